@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <keel/tensor.hpp>
+#include <keel/value.hpp>
+#include <span>
+
+namespace keel {
+
+/// This rank's part of a tensor.
+struct TensorRef {
+  void* data = nullptr;
+  TensorType type;  // with the local shape
+  Shape offset;     // where the local part begins in the whole tensor
+  Shape whole;      // the whole tensor's shape, for one micro-batch over all ranks
+  /// Outputs only: add to what is there, instead of overwriting it.
+  bool accumulate = false;
+};
+
+/// The scalars that one step hands to the next. They live on the device, so that the host never
+/// has to wait in order to decide something.
+struct StepState {
+  double loss = 0;
+  double counted = 0;        // items that the loss was averaged over
+  double gradient_norm = 0;  // before clipping
+  std::int64_t updates = 0;  // steps not skipped, the current one included
+  std::int64_t steps_since_rescale = 0;
+  float loss_scale = 1;
+  float unscale = 1;  // stored gradient × unscale = true gradient
+  float clip = 1;
+  std::int32_t skip = 0;  // if set, no weight or optimizer state may change
+};
+
+struct StepInfo {
+  std::uint64_t seed = 0;
+  std::int64_t step = 0;  // from 1
+  double learning_rate = 0;
+  bool training = true;
+  /// Row `r` of a TensorRef with leading dimensions is example `first_example + offset[0] + r` of
+  /// the step. Examples from `examples` on are padding, and must count for nothing.
+  std::int64_t first_example = 0;
+  std::int64_t examples = 0;
+};
+
+/// Everything that a kernel gets. Kernels neither allocate nor communicate.
+struct Launch {
+  std::span<TensorRef const> inputs;
+  std::span<TensorRef const> outputs;
+  Value attrs;
+  std::span<std::byte> scratch;  // aligned to 256 bytes
+  StepInfo step;
+  /// Stands for the node's name in random streams. A node's replays and gradients share it.
+  std::uint64_t node_key = 0;
+  StepState* state = nullptr;   // in the same memory as the operands
+  bool on_host = false;         // the operands are in host memory; only optimizers' rules see this
+  void const* space = nullptr;  // the Kokkos execution space; see <keel/kernel.hpp>
+};
+
+using Kernel = std::function<void(Launch const&)>;
+
+}  // namespace keel

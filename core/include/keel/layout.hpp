@@ -1,0 +1,79 @@
+#pragma once
+
+#include <functional>
+#include <keel/op.hpp>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace keel {
+
+/// An input or a parameter of the model.
+struct LayoutTensor {
+  std::string name;
+  TensorType type;
+  bool is_parameter = false;
+  int split_hint = -1;         // the dimension that the model file suggests, if any
+  std::vector<int> even_dims;  // dimensions that only a whole divisor may split, such as heads
+};
+
+/// A top-level node or one repetition of a block: pipeline cuts fall between these.
+struct LayoutUnit {
+  std::string name;
+  double flops = 0;
+};
+
+struct LayoutProblem {
+  Value options;  // `degree` included
+  int degree = 1;
+  int micro_batches = 1;
+  std::vector<LayoutTensor> tensors;
+  std::vector<LayoutUnit> units;
+};
+
+/// How buckets of parameters are stored over an axis that splits the batch.
+struct BucketStorage {
+  bool shard_state = false;
+  bool shard_gradients = false;   // needs shard_state
+  bool shard_parameters = false;  // needs shard_gradients
+  bool overlap = true;            // collectives run under computation
+  std::int64_t bucket_bytes = std::int64_t{32} << 20;
+};
+
+/// The forward or backward pass of one chunk on one micro-batch.
+struct Segment {
+  int chunk = 0;
+  int micro_batch = 0;
+  bool backward = false;
+};
+
+/// Chunk `c` runs on stage `c % degree`.
+struct Stages {
+  std::vector<int> chunk_of_unit;           // from 0, never falling, leaving none out
+  std::vector<std::vector<Segment>> order;  // for each stage
+};
+
+/// A layout's decisions for its own mesh axis. The core infers the rest.
+struct AxisLayout {
+  std::map<std::string, Placement> placements = {};  // of inputs and parameters, by name
+  /// Partial sums over tokens end up split on this leading dimension, instead of replicated.
+  int scatter_dim = -1;
+  /// Ways to split an op that take precedence over its own. Nothing but `keel check` tests them.
+  std::function<std::vector<Split>(std::string const& op, OpSite const&)> splits = {};
+  std::optional<BucketStorage> storage = {};  // at most one axis says
+  std::optional<Stages> stages = {};          // likewise, and then nothing else
+};
+
+struct LayoutDef {
+  std::string name;  // also its axis's name, and its key under `parallel`
+  std::string summary = {};
+  Options options = {};  // the core adds `degree`
+  /// Axes of greater depth lie further in, so their ranks are neighbours. Keel's own are
+  /// pipeline 10, data 20 and tensor 30.
+  int depth = 30;
+  bool splits_batch = false;      // each rank on the axis gets its own examples
+  bool fills_a_pipeline = false;  // by default, make at least `degree` micro-batches
+  std::function<AxisLayout(LayoutProblem const&)> arrange = {};
+};
+
+}  // namespace keel

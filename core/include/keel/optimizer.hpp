@@ -1,0 +1,53 @@
+#pragma once
+
+#include <functional>
+#include <keel/launch.hpp>
+#include <keel/options.hpp>
+#include <string>
+#include <vector>
+
+namespace keel {
+
+/// State that an optimizer keeps for each parameter. It starts at zero.
+struct Slot {
+  std::string name;
+  DType dtype = DType::f32;
+  Shape shape = {};  // for whole matrices only; empty: the parameter's own
+};
+
+struct ParameterInfo {
+  std::string name;
+  Shape shape;  // whole, and factored as in [heads, head_dim, hidden]
+  Role role = Role::matrix;
+  std::int64_t rows = 0;  // seen as a matrix
+  std::int64_t columns = 0;
+};
+
+/// What the compiler knows of an optimizer. <keel/update_rule.hpp> makes one from an update rule.
+///
+/// Both kernels get as attrs the optimizer's options, with `lr_ratio`, `weight_decay` and `sparse`
+/// (see OpDef::sparse_input) set for the parameter. Tensors are flat runs of one parameter, or
+/// [rows, columns] for whole matrices.
+///   update:  inputs {gradient, sums}; outputs {fp32 weight, slots..., 16-bit weight if any}
+///   measure: inputs {gradient, fp32 weight, slots...}; outputs {sums}, always accumulated
+/// `sums` is fp64 and may be empty. The true gradient is gradient × StepState's unscale × clip.
+struct OptimizerDef {
+  std::string name;
+  std::string summary = {};
+  Options options = {};
+  double default_weight_decay = 0;
+  std::function<std::vector<Slot>(ParameterInfo const&, Value const& options)> slots = {};
+  Kernel update = {};
+  /// How many sums over a whole parameter `update` needs. The core completes them across ranks.
+  int sums = 0;
+  Kernel measure = {};
+  /// If set, the optimizer gets the parameters that this accepts, each whole, and `fallback`
+  /// gets the others, with the options that the two have in common.
+  std::function<bool(ParameterInfo const&)> whole_matrices = {};
+  std::string fallback = {};
+  /// Bytes for either kernel, given the number of elements that it is handed.
+  std::function<std::int64_t(ParameterInfo const&, std::int64_t elements, Target const&)> scratch =
+      {};
+};
+
+}  // namespace keel

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <keel/launch.hpp>
+#include <keel/layout.hpp>
+#include <keel/op.hpp>
+#include <keel/optimizer.hpp>
+#include <keel/recompute.hpp>
+
+namespace keel {
+
+/// Where a plugin puts what it offers. A name that is taken is an InputError.
+class Registry {
+ public:
+  virtual ~Registry() = default;
+  virtual void add(OpDef op) = 0;
+  virtual void add(OptimizerDef optimizer) = 0;
+  virtual void add(RecomputeDef strategy) = 0;
+  virtual void add(LayoutDef layout) = 0;
+  virtual void add_kernel(std::string name, Kernel kernel) = 0;
+};
+
+}  // namespace keel

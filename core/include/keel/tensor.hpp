@@ -1,0 +1,79 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace keel {
+
+enum class DType { f32, bf16, f16, i32, f64 };
+
+constexpr std::int64_t size_of(DType dtype) {
+  if (dtype == DType::f64) return 8;
+  return dtype == DType::bf16 || dtype == DType::f16 ? 2 : 4;
+}
+
+/// "fp32", "bf16", "fp16", "int32" or "fp64".
+std::string to_string(DType dtype);
+
+/// Tensors are dense and row-major.
+using Shape = std::vector<std::int64_t>;
+
+/// Throws an InputError if the product overflows.
+std::int64_t elements(Shape const& shape);
+
+/// "[2, 64, 128]".
+std::string to_string(Shape const& shape);
+
+struct TensorType {
+  DType dtype = DType::f32;
+  Shape shape;
+  /// How many first dimensions index examples and positions: 2 for [batch, seq, heads, head_dim],
+  /// 1 for [batch, width], 0 for a weight. The others are features. If positive, dimension 0 is
+  /// the batch.
+  int leading = 0;
+
+  bool operator==(TensorType const&) const = default;
+};
+
+inline std::int64_t bytes(TensorType const& type) {
+  return elements(type.shape) * size_of(type.dtype);
+}
+
+/// What a parameter is for. Weight decay and optimizers follow roles, never names.
+enum class Role { matrix, embedding, bias, norm };
+
+/// How a tensor lies over one mesh axis.
+struct Placement {
+  enum class Kind {
+    replicated,
+    split,        // each rank has a range of `dim`; ranges differ in length by at most one
+    partial,      // the tensor is the sum of what the ranks have
+    log_partial,  // the tensor is the log of the summed exponentials of what the ranks have
+  };
+  Kind kind = Kind::replicated;
+  int dim = 0;
+
+  static constexpr Placement replicated() { return {}; }
+  static constexpr Placement split(int dim) { return {Kind::split, dim}; }
+  static constexpr Placement partial() { return {Kind::partial, 0}; }
+  static constexpr Placement log_partial() { return {Kind::log_partial, 0}; }
+
+  constexpr bool is_split() const { return kind == Kind::split; }
+  constexpr bool is_partial() const { return kind == Kind::partial || kind == Kind::log_partial; }
+  bool operator==(Placement const&) const = default;
+};
+
+/// "replicated", "split(1)", "partial" or "log_partial".
+std::string to_string(Placement placement);
+
+enum class Space { device, host, disk };
+
+/// The hardware that a plan is made for.
+struct Target {
+  enum class Kind { cpu, cuda };
+  Kind kind = Kind::cpu;
+  int threads = 1;  // host threads of one rank
+};
+
+}  // namespace keel

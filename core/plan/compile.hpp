@@ -1,0 +1,61 @@
+#pragma once
+
+#include <memory>
+
+#include "graph/graph.hpp"
+#include "plan/mesh.hpp"
+#include "plan/program.hpp"
+
+namespace keel {
+
+/// All that a plan depends on.
+struct Job {
+  Catalog const* catalog = nullptr;
+  Graph graph;  // built for batching.all_ranks examples
+  Mesh mesh;
+  Batching batching;
+  DType precision = DType::f32;
+  OptimizerSpec optimizer;
+  RecomputeSpec recompute;
+  Target target;
+  Purpose purpose = Purpose::train;
+};
+
+/// Plans a job for any of its ranks, sharing the work that they have in common.
+class Compiler {
+ public:
+  explicit Compiler(Job job);
+  ~Compiler();
+  Compiler(Compiler const&) = delete;
+  Compiler& operator=(Compiler const&) = delete;
+
+  Job const& job() const;
+  Program program(int rank) const;
+
+  /// The lowest rank whose program has the same sizes and instructions as this one's.
+  int representative(int rank) const;
+
+  /// Proves that all ranks' communication matches and cannot deadlock, and that no stream touches
+  /// memory that another is using. Throws if not.
+  void verify() const;
+
+  /// The model's own FLOPs for a step, and what recompute adds, over all ranks.
+  double flops() const;
+  double recompute_flops() const;
+
+  /// The share of a step that a pipeline stage spends idle, if all chunks cost the same.
+  double pipeline_bubble() const;
+
+  struct Placed {
+    std::string tensor;
+    std::vector<Placement> placements;  // for each mesh axis
+  };
+  /// What was pinned or inferred for each input, parameter and forward tensor.
+  std::vector<Placed> placements() const;
+
+ private:
+  struct Shared;
+  std::unique_ptr<Shared> shared_;
+};
+
+}  // namespace keel

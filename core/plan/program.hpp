@@ -1,0 +1,84 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "plan/plan.hpp"
+
+namespace keel {
+
+/// A box within a whole tensor.
+struct Window {
+  Shape offset;
+  Shape shape;
+
+  bool operator==(Window const&) const = default;
+};
+
+/// Elements [begin, begin + count), in row-major order, of a window of one logical tensor.
+struct Piece {
+  int parameter = 0;  // index into Graph::parameters
+  std::string slot;   // empty for the weight itself, else "<optimizer>.<slot>"
+  Shape whole;
+  Window window;
+  std::int64_t begin = 0;
+  std::int64_t count = 0;
+  DType dtype = DType::f32;
+  Span span;
+  /// For an fp32 master: its 16-bit copy, which has to be written with it.
+  std::optional<Span> rounded;
+  /// Of all ranks that hold an element, exactly one owns it.
+  bool owner = false;
+};
+
+/// Visits the stretches of a piece's elements [first, first + count) that are contiguous in the
+/// whole tensor. `local` counts from `first`.
+void for_each_run(
+    Piece const& piece, std::int64_t first, std::int64_t count,
+    std::function<void(std::int64_t global, std::int64_t local, std::int64_t length)> const& visit);
+
+/// Host memory that holds one row for each of this rank's examples of a step, in order.
+struct HostRows {
+  Span span;
+  DType dtype = DType::f32;
+  std::int64_t row_bytes = 0;
+};
+
+enum class Purpose { train, evaluate, predict };
+
+/// All that one rank needs in order to run.
+struct Program {
+  /// Training has `train` and `evaluate`; the other purposes have only the plan of their name.
+  std::optional<Plan> train;
+  std::optional<Plan> evaluate;
+  std::optional<Plan> predict;
+  ArenaSizes arenas;  // enough for each of the plans
+
+  std::vector<Piece> state;      // weights and optimizer slots: all that a checkpoint holds
+  std::vector<Piece> gradients;  // valid after a step; × StepState::unscale gives the true ones
+  /// Plan::train's instructions from here on compute the norm and update from `gradients`.
+  int update_begins = 0;
+  DType precision = DType::f32;
+
+  /// In micro-batch m, this rank has the `examples_here` examples from
+  /// m × Plan::examples_per_micro_batch + first_example on.
+  std::int64_t first_example = 0;
+  std::int64_t examples_here = 0;
+  int micro_batches = 1;
+  bool counts_examples = false;  // true on one of the ranks that share these examples
+
+  std::vector<HostRows> inputs;                          // one for each of Graph::inputs
+  std::vector<std::optional<HostRows>> input_gradients;  // scaled like `gradients`
+  std::optional<HostRows> logits;                        // written by `predict`
+
+  Span step_state;  // a StepState, on the device
+  /// Doubles on the device, complete on every rank after `evaluate`: the sum and the count of the
+  /// loss, then of each metric.
+  Span totals;
+  std::vector<Span> collective_staging;  // for each mesh axis; empty where there is none
+  Span transfer_staging;                 // on the host
+};
+
+}  // namespace keel

@@ -1,0 +1,33 @@
+#pragma once
+
+/// The kernels that the compiler emits itself. Unless a line says otherwise they take any float
+/// dtype, and give the same bits on every run.
+namespace keel::step_kernels {
+
+/// {} -> {y}: y = -0.0, the one value that adds nothing to any float. Also fp64.
+constexpr char const* clear = "step.clear";
+/// {x} -> {y}: y = x, or y += x, with the same element count and any two float dtypes.
+constexpr char const* convert = "step.convert";
+/// {a, b} -> {y}: y = a + b, all of one dtype and size; y may be a or b.
+constexpr char const* add = "step.add";
+/// {x} -> {y}: copies the elements that the two windows of one whole tensor share, and leaves the
+/// rest of y alone. Also int32.
+constexpr char const* copy_window = "step.copy_window";
+/// {parts [n, ...]} -> {y [...]}: y = log Σ exp parts[i], in fp32; -inf where all are.
+constexpr char const* log_sum = "step.log_sum";
+/// {items, labels?} -> {fp64 [2]}: adds the sum and the number of the counted items: those of real
+/// examples whose label, if there are labels (int32, of the items' shape), is not -100.
+constexpr char const* total = "step.total";
+/// {labels?} -> {gradient of the items}: StepState::loss_scale / attrs.items where counted, else 0.
+constexpr char const* seed = "step.seed";
+/// {fp32 x} -> {fp64 [1]}: adds Σ x². Gets reduction_scratch_bytes of scratch, as `total` does.
+constexpr char const* squares = "step.squares";
+/// {fp64 [loss sum, count, Σ stored gradient²]} -> {}: sets the StepState for the update.
+/// unscale = attrs.items / (count × loss_scale); clip = c / max(norm, c) if attrs.clip_norm is set;
+/// skip if the count is 0 or the norm is not finite. If attrs.dynamic_scale, a norm that is not
+/// finite halves loss_scale, and 2000 finite steps in a row double it.
+constexpr char const* decide = "step.decide";
+
+constexpr long reduction_scratch_bytes = 16384;
+
+}  // namespace keel::step_kernels

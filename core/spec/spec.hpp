@@ -1,0 +1,111 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "spec/catalog.hpp"
+
+namespace keel {
+
+struct LoraSpec {
+  std::int64_t rank = 8;
+  double alpha = 16;
+  Value targets;  // patterns; null: every linear inside the repeated blocks
+};
+
+struct ModelSpec {
+  Value from;   // a name in models/, or an absolute path
+  Value with;   // a map
+  Value fresh;  // patterns, or null
+  std::optional<LoraSpec> lora;
+};
+
+/// Paths inside these values are absolute.
+struct DataSpec {
+  Value train;
+  Value valid;
+  Value tokenizer;
+  Value chat_format;
+  std::optional<std::int64_t> seq_len;
+  bool shuffle = true;
+  std::filesystem::path cache;
+};
+
+struct TrainSpec {
+  std::optional<std::int64_t> steps;  // exactly one of steps and epochs is set
+  std::optional<double> epochs;
+  std::int64_t batch = 1;
+  std::optional<std::int64_t> micro_batch;
+  DType precision = DType::f32;
+  std::uint64_t seed = 0;
+  std::optional<std::int64_t> stop_at;
+  std::optional<double> time_limit;  // seconds
+};
+
+/// A plugin with its resolved options.
+template <class Def>
+struct Chosen {
+  Def const* def = nullptr;
+  Value options;
+};
+
+struct ScheduleSpec {
+  enum class Kind { constant, linear, cosine };
+  Kind kind = Kind::constant;
+  std::int64_t warmup = 0;
+  double min_lr = 0;
+};
+
+/// Where several groups match a parameter, each key comes from the last group that sets it.
+struct GroupSpec {
+  Value match;  // patterns
+  std::optional<double> lr_ratio;
+  std::optional<double> weight_decay;
+  std::optional<bool> frozen;
+  std::optional<std::string> color;
+  std::optional<Chosen<OptimizerDef>> optimizer;
+};
+
+struct OptimizerSpec {
+  Chosen<OptimizerDef> rule;
+  double lr = 1e-3;
+  std::optional<double> weight_decay;  // unset: each optimizer's own default
+  std::optional<double> clip_norm;
+  ScheduleSpec schedule;
+  std::vector<GroupSpec> groups;
+  Space offload = Space::device;
+  std::int64_t resident = 0;
+};
+
+struct RecomputeSpec {
+  Chosen<RecomputeDef> strategy;
+  Space offload = Space::device;
+  std::string partition;  // the mesh axis; empty for none
+};
+
+struct OutputSpec {
+  std::filesystem::path dir;
+  std::optional<std::int64_t> checkpoint_steps;
+  std::optional<double> checkpoint_seconds;
+  std::int64_t keep_checkpoints = 3;
+  std::optional<std::int64_t> eval_every;
+  std::optional<std::int64_t> eval_batches;
+  std::filesystem::path scratch;
+};
+
+struct Spec {
+  ModelSpec model;
+  DataSpec data;
+  TrainSpec train;
+  OptimizerSpec optimizer;
+  RecomputeSpec recompute;
+  /// Always includes `data`. The one whose `degree` is null takes the ranks that are left over.
+  std::vector<Chosen<LayoutDef>> parallel;
+  OutputSpec output;
+  /// The whole spec with positions, defaults filled in and paths absolute. It reads back as itself.
+  Value resolved;
+};
+
+}  // namespace keel
