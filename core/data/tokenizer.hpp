@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace keel {
+
+using Token = std::int32_t;
+using Tokens = std::vector<Token>;
+
+/// Small files by name, with their contents.
+using FileSet = std::map<std::string, std::string>;
+
+/// What a model sees of one or two texts: their ids inside the tokenizer's template.
+struct Framed {
+  Tokens ids;
+  Tokens types;
+};
+
+/// Text to ids and back. Every kind, bytes and characters too, is described by a tokenizer.json.
+/// Copies are cheap, and any number of threads may share one.
+class Tokenizer {
+ public:
+  static Tokenizer bytes();
+  /// One id for each character, in the order given.
+  static Tokenizer characters(std::vector<char32_t> const& alphabet);
+  /// `path` is a tokenizer.json or a folder with one. The settings beside it are read too.
+  static Tokenizer load(std::filesystem::path const& path);
+  /// From what `files` returned. `origin` names the tokenizer.json in messages.
+  static Tokenizer from_files(FileSet files, std::string const& origin);
+
+  /// tokenizer.json and its settings. Written into a folder, they are what `load` reads.
+  FileSet const& files() const;
+
+  /// One more than the highest id.
+  std::int64_t vocab_size() const;
+
+  /// The text's own ids, with nothing added.
+  Tokens encode(std::string_view text) const;
+  /// May end inside a character.
+  std::string decode(std::span<Token const> ids) const;
+
+  /// Adds what the template puts around one text, or a pair.
+  Framed frame(Tokens const& first, Tokens const* second = nullptr) const;
+
+  /// The last place in `text` where it can be cut so that the parts encode as the whole does,
+  /// whatever follows; 0 if there is none.
+  std::size_t last_safe_cut(std::string_view text) const;
+
+  std::optional<Token> find(std::string_view token) const;
+  /// The token with a role in the settings: "bos", "eos", "pad" or "mask".
+  std::optional<Token> special(std::string const& role) const;
+  bool is_special(Token id) const;
+  std::string const& chat_template() const;
+
+  bool takes_any_bytes() const;  // else its input has to be UTF-8
+  bool is_characters() const;
+
+ private:
+  struct Parts;
+  explicit Tokenizer(std::shared_ptr<Parts const> parts) : parts_(std::move(parts)) {}
+  std::shared_ptr<Parts const> parts_;
+};
+
+}  // namespace keel

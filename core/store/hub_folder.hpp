@@ -1,0 +1,36 @@
+#pragma once
+
+#include <filesystem>
+#include <keel/value.hpp>
+#include <memory>
+
+#include "data/tokenizer.hpp"
+#include "graph/graph.hpp"
+#include "store/tensor_source.hpp"
+
+namespace keel {
+
+/// Whether `path` is a folder with a config.json.
+bool is_hub_folder(std::filesystem::path const& path);
+
+/// A Hugging Face folder, as far as its config.json tells.
+struct HubFolder {
+  std::filesystem::path path;
+  /// The model file whose `huggingface:` section claims the config's model_type: one in the folder
+  /// itself, named keel_model.yaml, or else one in models/.
+  std::filesystem::path model_file;
+  Value with;  // that file's parameters; the spec's model.with goes on top
+  /// config.json and generation_config.json. Checkpoints keep them, so that an export can.
+  FileSet files;
+};
+
+/// Reads no weights.
+HubFolder open_hub_folder(std::filesystem::path const& path);
+
+/// The folder's weights under the graph's names and in its shapes. Left out, and so to be
+/// initialised, are LoRA's parameters and those that match `fresh` (patterns, or null). Any other
+/// that is missing or has another shape is an InputError, and so is a stored tensor with no use.
+std::unique_ptr<TensorSource> open_hub_weights(HubFolder const& folder, Graph const& graph,
+                                               Value const& fresh);
+
+}  // namespace keel
