@@ -1,0 +1,102 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "plan/compile.hpp"
+
+namespace keel {
+
+class Device;
+class Scheduler;
+class TensorSource;
+class World;
+
+/// Writes example `example` of a step into `rows`, which has one row for each of Graph::inputs.
+/// Returns how many tokens it has, without padding.
+using ExampleWriter =
+    std::function<std::int64_t(std::int64_t example, std::span<std::span<std::byte> const> rows)>;
+
+/// The sum and the number of the counted items of a loss or a metric.
+struct Total {
+  double sum = 0;
+  double count = 0;
+};
+
+/// One rank's program, with its memory, ready to run. The methods marked "collective" have to be
+/// called by all ranks of the world, in the same order.
+class Engine {
+ public:
+  /// Collective. Optimizer state starts at zero; the weights are still to be initialised or loaded.
+  /// `compiler` must outlive the engine. The disk arena, if the plan has one, goes in `scratch`.
+  Engine(Compiler const& compiler, World const& world, std::string const& scratch = {});
+  ~Engine();
+  Engine(Engine const&) = delete;
+  Engine& operator=(Engine const&) = delete;
+
+  Graph const& graph() const;
+  Program const& program() const;
+  World const& world() const;
+  Device& device() const;
+  Scheduler& scheduler() const;
+
+  /// A piece's elements from `first` on. Writing a master also writes its rounded copy.
+  void read(Piece const& piece, std::int64_t first, std::span<float> values) const;
+  void write(Piece const& piece, std::int64_t first, std::span<float const> values);
+  /// The same in the piece's own dtype.
+  void read_raw(Piece const& piece, std::int64_t first, std::span<std::byte> bytes) const;
+  void write_raw(Piece const& piece, std::int64_t first, std::span<std::byte const> bytes);
+
+  /// Fills a piece, a bounded chunk at a time. `source` gives the elements of the whole tensor from
+  /// `global` on, in row-major order.
+  using ElementSource = std::function<void(std::int64_t global, std::span<float> values)>;
+  void fill(Piece const& piece, ElementSource const& source);
+
+  /// Chooses among Graph::parameters, by name. An empty filter chooses all.
+  using ParameterFilter = std::function<bool(std::string const& name)>;
+  /// Fresh weights: a pure function of the seed, the parameter's name and the element's index.
+  void initialize(std::uint64_t seed, ParameterFilter const& filter = {});
+  void load(TensorSource const& weights, ParameterFilter const& filter = {});
+
+  StepState step_state() const;
+  void set_step_state(StepState const& state);
+
+  /// Asks `write` for those of a step's `examples` that this rank has, and pads the rest. Returns
+  /// their tokens, or 0 if another rank counts the same examples.
+  std::int64_t feed(std::int64_t examples, ExampleWriter const& write);
+
+  /// Collective, like the next four. One step on the examples fed.
+  StepState train(StepInfo const& step);
+  /// `train` in two halves. Between them Program::gradients may be read and written; they are
+  /// still scaled, and the StepState that `update` returns has the factor that undoes this.
+  void compute_gradients(StepInfo const& step);
+  StepState update(StepInfo const& step);
+  /// The loss, then each of Graph::metrics, over the examples fed.
+  std::vector<Total> evaluate(StepInfo const& step);
+  /// Runs the model on the examples fed, and leaves the result in Program::logits.
+  void predict(StepInfo const& step);
+
+  /// Elements from `first` on of this rank's rows, as floats.
+  void read(HostRows const& rows, std::int64_t first, std::span<float> values) const;
+
+  /// Collective, like the next two. Whole tensors on every rank, in memory outside the plan: for
+  /// checks and tests. Empty if no rank has such a tensor.
+  std::vector<float> gather(int parameter, std::string const& slot = {}) const;
+  /// As stored: multiply by StepState::unscale.
+  std::vector<float> gather_gradient(int parameter) const;
+  std::vector<float> gather_input_gradient(int input, std::int64_t examples) const;
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+/// The name of one of Graph::parameters.
+inline std::string const& parameter_name(Graph const& graph, int parameter) {
+  return graph.tensors[graph.parameters[parameter].tensor].name;
+}
+
+}  // namespace keel
