@@ -1,0 +1,18 @@
+#pragma once
+
+#include <keel/gemm.hpp>
+
+#include "kernels/attention.hpp"
+
+/// What a CUDA build takes from NVIDIA's libraries. Sizes are never 0 here.
+namespace keel::cuda {
+
+/// `scratch` is the library's workspace, of at least gemm_scratch_bytes.
+void gemm(Launch const& launch, Gemm const& product, std::span<std::byte> scratch);
+
+/// These return false, having written nothing, where the portable kernels must run instead.
+/// Launch::scratch has attention_scratch_bytes (ops/scratch.hpp).
+bool attention_forward(Launch const& launch, Attention const& problem);
+bool attention_backward(Launch const& launch, Attention const& problem);
+
+}  // namespace keel::cuda
