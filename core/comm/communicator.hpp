@@ -1,0 +1,39 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "comm/world.hpp"
+#include "device/device.hpp"
+#include "plan/plan.hpp"
+
+namespace keel {
+
+/// One in-order communication stream for each axis of a mesh.
+class Communicator {
+ public:
+  virtual ~Communicator() = default;
+
+  /// Queues a collective behind the compute work so far. It must stay alive until its wait.
+  /// `from` and `to` are its spans, located.
+  virtual Ticket start(Collective const& collective, Region from, Region to) = 0;
+  /// Moves what can move without waiting.
+  virtual void progress() = 0;
+  /// Later compute work waits for that collective. Each ticket is waited for once.
+  virtual void wait(int axis, Ticket ticket) = 0;
+  /// Returns when all that was waited for has really finished, or throws the watchdog's report.
+  virtual void settle() = 0;
+};
+
+struct CommunicatorOptions {
+  /// Ranks are numbered row-major over these, so their product is the world's size.
+  std::vector<int> degrees;
+  /// Device memory for each axis, of one size on all its ranks; needed only by axes that add.
+  std::vector<Region> staging;
+};
+
+/// This build's communicator. All ranks of the world must call it. The device must outlive it.
+std::unique_ptr<Communicator> make_communicator(World const& world, Device& device,
+                                                CommunicatorOptions const& options);
+
+}  // namespace keel
