@@ -1,0 +1,169 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <keel/options.hpp>
+
+#include "base/describe.hpp"
+#include "base/suggest.hpp"
+#include "base/units.hpp"
+
+namespace keel {
+namespace {
+
+using Kind = Value::Kind;
+
+// Each of these gives null for a value that it cannot take.
+
+Value as_boolean(Value const& value) {
+  if (value.kind() == Kind::boolean) return value;
+  // YAML 1.1's spellings count only where a boolean is wanted, so `no` can still name something.
+  if (value == "yes" || value == "on") return true;
+  if (value == "no" || value == "off") return false;
+  return {};
+}
+
+Value as_number(Value const& value) {
+  if (value.kind() != Kind::integer && value.kind() != Kind::number) return {};
+  return std::isfinite(value.number()) ? Value(value.number()) : Value();
+}
+
+Value as_integer(Value const& value) {
+  if (value.kind() == Kind::integer) return value;
+  if (value.kind() != Kind::number) return {};
+  double const number = value.number();
+  if (number != std::floor(number) || std::abs(number) > 0x1p53) return {};
+  return static_cast<std::int64_t>(number);
+}
+
+Value as_text(Value const& value) { return value.kind() == Kind::text ? value : Value(); }
+
+Value as_bytes(Value const& value) {
+  if (value.kind() == Kind::text) {
+    auto const bytes = parse_bytes(value.text());
+    return bytes ? Value(*bytes) : Value();
+  }
+  auto const bytes = as_integer(value);
+  return !bytes.is_null() && bytes.integer() >= 0 ? bytes : Value();
+}
+
+Value as_duration(Value const& value) {
+  if (value.kind() == Kind::text) {
+    auto const seconds = parse_duration(value.text());
+    return seconds ? Value(*seconds) : Value();
+  }
+  auto const seconds = as_number(value);
+  return !seconds.is_null() && seconds.number() >= 0 ? seconds : Value();
+}
+
+struct Reader {
+  Value (*convert)(Value const&);
+  char const* wanted;
+  bool list = false;
+};
+
+Reader reader_for(OptionType type) {
+  switch (type) {
+    case OptionType::boolean: return {as_boolean, "true or false"};
+    case OptionType::integer: return {as_integer, "a whole number"};
+    case OptionType::number: return {as_number, "a number"};
+    case OptionType::bytes: return {as_bytes, "a size such as 512MiB or 6 GB"};
+    case OptionType::duration: return {as_duration, "a time such as 90s or 3h50m"};
+    case OptionType::integers: return {as_integer, "a list of whole numbers", true};
+    case OptionType::numbers: return {as_number, "a list of numbers", true};
+    case OptionType::texts: return {as_text, "a list of texts", true};
+    default: return {as_text, "a text"};
+  }
+}
+
+Value check_item(Option const& option, Value const& given, std::string const& path) {
+  auto const reader = reader_for(option.type);
+  auto const value = reader.convert(given);
+  auto const refuse = [&](std::string const& wanted, std::string const& advice = "") {
+    throw InputError(given.position(), fmt::format("{} must be {}, not {}.{}", path, wanted,
+                                                   describe(given), advice));
+  };
+  if (value.is_null()) {
+    if (!option.choices.empty()) refuse(listing(option.choices));
+    bool const needs_quotes = reader.convert == as_text && !as_number(given).is_null();
+    refuse(reader.wanted, needs_quotes ? " Put it in quotes." : "");
+  }
+  if (value.kind() == Kind::text && !option.choices.empty() &&
+      std::count(option.choices.begin(), option.choices.end(), value.text()) == 0) {
+    refuse(listing(option.choices), did_you_mean(value.text(), option.choices));
+  }
+  if (auto const number = as_number(value); !number.is_null()) {
+    if (option.min && number.number() < *option.min)
+      refuse(fmt::format("at least {}", *option.min));
+    if (option.max && number.number() > *option.max) refuse(fmt::format("at most {}", *option.max));
+  }
+  return value.at(given.position(), given.key_position());
+}
+
+Value check(Option const& option, Value const& given, std::string const& path) {
+  if (option.type == OptionType::any) return given;
+  if (!reader_for(option.type).list) return check_item(option, given, path);
+  auto items = given.kind() == Kind::list ? given.items() : Value::List{given};
+  for (auto& item : items) item = check_item(option, item, path);
+  return Value::list(std::move(items)).at(given.position(), given.key_position());
+}
+
+void refuse_unknown_keys(Options const& options, Value const& given, std::string_view where) {
+  std::vector<std::string> known;
+  for (auto const& option : options) known.push_back(option.name);
+  for (auto const& [key, value] : given.entries()) {
+    if (std::count(known.begin(), known.end(), key) > 0) continue;
+    auto advice = known.empty() ? " It takes no options." : suggest(key, known);
+    if (key.find(':') != std::string::npos) advice = " Put a space after the colon.";
+    throw InputError(value.key_position(), fmt::format("unknown key {}{}{}.{}", describe(key),
+                                                       where.empty() ? "" : " in ", where, advice));
+  }
+}
+
+}  // namespace
+
+Value resolve(Options const& options, Value const& given, std::string_view where) {
+  if (!given.is_null() && given.kind() != Kind::map) {
+    throw InputError(given.position(),
+                     fmt::format("{} must be a map of keys and values, not {}.",
+                                 where.empty() ? "the file" : where, describe(given)));
+  }
+  refuse_unknown_keys(options, given, where);
+  Value::Map resolved;
+  for (auto const& option : options) {
+    auto const path = where.empty() ? option.name : fmt::format("{}.{}", where, option.name);
+    auto value = given[option.name];
+    if (value.is_null() && option.required) {
+      throw InputError(
+          given.key_position(),
+          fmt::format("{} is required.{}{}", path, option.help.empty() ? "" : " ", option.help));
+    }
+    if (value.is_null()) value = option.fallback.at(given.key_position());
+    if (!value.is_null()) resolved.emplace_back(option.name, check(option, value, path));
+  }
+  return Value::map(std::move(resolved)).at(given.position(), given.key_position());
+}
+
+bool matches(std::string_view pattern, std::string_view name) {
+  // Only the latest star ever needs to take more, which keeps this from being exponential.
+  auto star = std::string_view::npos;
+  std::size_t resume = 0;
+  std::size_t p = 0;
+  for (std::size_t n = 0; n < name.size();) {
+    if (p < pattern.size() && pattern[p] == '*') {
+      star = p++;
+      resume = n;
+    } else if (p < pattern.size() && pattern[p] == name[n]) {
+      ++p;
+      ++n;
+    } else if (star != std::string_view::npos) {
+      p = star + 1;
+      n = ++resume;
+    } else {
+      return false;
+    }
+  }
+  return pattern.find_first_not_of('*', p) == std::string_view::npos;
+}
+
+}  // namespace keel

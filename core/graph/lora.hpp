@@ -1,0 +1,14 @@
+#pragma once
+
+#include "graph/graph.hpp"
+#include "spec/spec.hpp"
+
+namespace keel {
+
+/// Gives each targeted linear NAME the parameters NAME.lora_A.weight [rank, inputs...] and
+/// NAME.lora_B.weight [features..., rank], and freezes all others but those that match `fresh`
+/// (patterns, or null). The linear then acts as weight + alpha / rank × B A.
+Graph add_lora(Graph const& model, LoraSpec const& lora, Value const& fresh,
+               Catalog const& catalog);
+
+}  // namespace keel

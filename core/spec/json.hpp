@@ -1,0 +1,20 @@
+#pragma once
+
+#include <filesystem>
+#include <keel/value.hpp>
+#include <string>
+#include <string_view>
+
+namespace keel {
+
+/// JSON of at most 64 levels. Positions have lines but no columns. Looking a key up takes time in
+/// proportion to its map, so this suits settings and not vocabularies.
+Value parse_json(std::string_view text, std::string const& name);
+
+/// Refuses files above 64 MiB.
+Value read_json(std::filesystem::path const& file);
+
+/// Indented JSON, without a final newline. `to_string(value)` gives one line.
+std::string pretty_json(Value const& value);
+
+}  // namespace keel

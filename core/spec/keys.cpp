@@ -1,0 +1,202 @@
+#include "spec/keys.hpp"
+
+namespace keel {
+namespace {
+
+using Type = OptionType;
+
+// Far beyond real use, and low enough that products of a few such numbers fit 64 bits.
+constexpr double most_examples = 1 << 24;
+constexpr double most_steps = 1e12;
+constexpr double most_ranks = 1 << 20;
+
+Option required(Option option) {
+  option.required = true;
+  return option;
+}
+
+Option count(std::string name, Value fallback, std::string help, double most, double least = 1) {
+  return {std::move(name), Type::integer, std::move(fallback), std::move(help), false, {},
+          least,           most};
+}
+
+Option amount(std::string name, Value fallback, std::string help) {
+  return {std::move(name), Type::number, std::move(fallback), std::move(help), false, {}, 0.0};
+}
+
+/// The first choice is the default.
+Option choice(std::string name, std::vector<std::string> const& choices, std::string help) {
+  return {std::move(name), Type::text, choices.front(), std::move(help), false, choices};
+}
+
+}  // namespace
+
+Options spec_keys() {
+  return {
+      {"model", Type::any, {}, "What to train."},
+      {"data", Type::any, {}, "What to train it on."},
+      {"train", Type::any, {}, "How long, and in what batches."},
+      {"optimizer", Type::any, {}, "The update rule and its learning rate."},
+      {"recompute", Type::any, {}, "Which activations to keep for the backward pass."},
+      {"parallel", Type::any, {}, "The mesh axes, each named after its layout plugin."},
+      {"plugins", Type::texts, {}, "Shared objects to load."},
+      {"output", Type::any, {}, "Where and how often to save and evaluate."},
+  };
+}
+
+Options model_keys() {
+  return {
+      required({"from",
+                Type::text,
+                {},
+                "A shipped model's name, a model file, a run folder or a Hugging Face folder."}),
+      {"with", Type::any, Value::map({}), "Values for the model file's parameters."},
+      {"fresh", Type::texts, {}, "Patterns of parameters to initialise instead of loading."},
+      {"lora", Type::any, {}, "Freeze the model and train low-rank adapters."},
+  };
+}
+
+Options lora_keys() {
+  return {
+      count("rank", 8, "The adapters' inner width.", 1 << 16),
+      amount("alpha", 16, "An adapter's output is scaled by alpha / rank."),
+      {"targets", Type::texts, {}, "Patterns of linears. Default: all inside the repeated blocks."},
+  };
+}
+
+Options data_keys() {
+  return {
+      required({"train",
+                Type::any,
+                {},
+                "A path, a glob, a list of them, {INPUT: file.npy, ...} or {random: EXAMPLES}."}),
+      {"valid", Type::any, {}, "Like train, or the last fraction of train."},
+      {"tokenizer",
+       Type::text,
+       {},
+       "bytes, chars or a tokenizer.json. Default: the model folder's, else bytes."},
+      {"chat_format",
+       Type::text,
+       {},
+       "Default: recognised from the model folder's template.",
+       false,
+       {"chatml", "llama3"}},
+      count("seq_len", {}, "Tokens in one example. Sequence models need it.", most_examples),
+      {"shuffle", Type::boolean, true, "If false, examples come in file order."},
+      {"cache", Type::text, {}, "Where tokenized corpora are kept. Default: ~/.cache/keel."},
+  };
+}
+
+Options train_keys() {
+  return {
+      count("steps", {}, "How many updates to make. Give this or epochs.", most_steps),
+      {"epochs", Type::number, {}, "How many passes over the data to make.", false, {}, 0.0, 1e9},
+      required(count("batch", {}, "Examples in one step, over all ranks.", most_examples)),
+      count("micro_batch", {},
+            "Examples in one forward pass on one rank. Default: its whole share.", most_examples),
+      choice("precision", {"fp32", "bf16", "fp16"}, "How weights and activations are stored."),
+      {"tf32", Type::boolean, false, "Let a GPU round the operands of fp32 products to TF32."},
+      {"seed",
+       Type::integer,
+       0,
+       "Fixes initial weights, sample order and dropout.",
+       false,
+       {},
+       0.0},
+      count("stop_at", {}, "Checkpoint and exit after this step.", most_steps),
+      {"time_limit", Type::duration, {}, "Checkpoint and exit after this long, as in 3h50m."},
+      {"watchdog",
+       Type::duration,
+       "30m",
+       "The longest that one wait for other ranks may take; 0 for no limit.",
+       false,
+       {},
+       0.0,
+       1e9},
+  };
+}
+
+Options optimizer_keys() {
+  return {
+      {"name", Type::text, "adamw", "An optimizer plugin. Its options stand beside this key."},
+      amount("lr", 1e-3, "The learning rate at the schedule's peak."),
+      amount("weight_decay", {}, "Of matrices and embeddings. Default: 0.01 for adamw, else 0."),
+      amount("clip_norm", {}, "Scale the gradient down to this norm. Default: no clipping."),
+      {"schedule", Type::any, {}, "How the learning rate changes."},
+      {"groups", Type::any, {}, "Other settings for the parameters that match a pattern."},
+      choice("offload", {"none", "host", "disk"}, "Where moments and master weights live."),
+      {"resident", Type::bytes, 0,
+       "Bytes of offloaded state that stay on the device all the same."},
+  };
+}
+
+Options schedule_keys() {
+  return {
+      choice("name", {"constant", "linear", "cosine"}, "The shape of the decay after warm-up."),
+      count("warmup", 0, "Step t <= warmup runs at lr * t / warmup.", most_steps, 0),
+      amount("min_lr", 0, "The rate that the decay ends at."),
+  };
+}
+
+Options group_keys() {
+  return {
+      required({"match", Type::texts, {}, "Patterns of parameter names; * matches anything."}),
+      amount("lr_ratio", {}, "Multiplies the learning rate."),
+      amount("weight_decay", {}, "Replaces the optimizer's."),
+      {"frozen", Type::boolean, {}, "Leave these parameters as they are."},
+      {"color", Type::text, {}, "Parameters of different colours never share a bucket."},
+      {"optimizer", Type::any, {}, "Another optimizer: a name, or {name: ..., its options}."},
+  };
+}
+
+Options recompute_keys() {
+  return {
+      {"name", Type::text, "none", "A recompute strategy. Its options stand beside this key."},
+      choice("offload", {"none", "host", "disk"}, "Where the saved block inputs wait."),
+      {"partition", Type::any, false,
+       "Keep one slice of them on each rank of a mesh axis: true for tensor, or the axis's name."},
+  };
+}
+
+Options layout_keys(std::string const& layout) {
+  if (layout == "data") {
+    return {
+        count("degree", {}, "Ranks on this axis. Default: all that are left over.", most_ranks)};
+  }
+  return {required(count("degree", {}, "Ranks on this axis.", most_ranks))};
+}
+
+Options output_keys() {
+  return {
+      {"dir", Type::text, {}, "The run folder. Default: runs/<the spec's name>."},
+      {"checkpoint_every",
+       Type::any,
+       {},
+       "Steps, or a time such as 30m. The last step always saves."},
+      count("keep_checkpoints", 3, "How many of the newest checkpoints stay.", most_steps),
+      count("eval_every", {}, "Steps between evaluations. The last step always evaluates.",
+            most_steps),
+      count("eval_batches", {}, "Batches in one evaluation. Default: all of data.valid.",
+            most_steps),
+      {"scratch", Type::text, {}, "The folder for disk offload. Default: inside dir."},
+  };
+}
+
+Options op_node_keys() {
+  return {
+      {"op", Type::any, {}, "The op to apply."},
+      {"block", Type::any, {}, "The block to apply, instead of an op."},
+      {"in", Type::any, {}, "Its inputs."},
+      {"if", Type::any, {}, "If false, the node is left out and stands for its inputs."},
+      {"tag", Type::any, {}, "Names by which recompute strategies find it."},
+      {"init", Type::any, {}, "How its parameters are filled."},
+      {"split", Type::any, {}, "How tensor parallelism should split its parameters."},
+  };
+}
+
+Options joined(Options first, Options const& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+}  // namespace keel

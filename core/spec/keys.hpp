@@ -1,0 +1,28 @@
+#pragma once
+
+#include <keel/options.hpp>
+#include <string>
+
+// The core's own keys. Validation and the JSON Schema both come from these, and a plugin's options
+// may not take the name of a key that they would stand beside.
+namespace keel {
+
+Options spec_keys();
+Options model_keys();
+Options lora_keys();
+Options data_keys();
+Options train_keys();
+Options optimizer_keys();
+Options schedule_keys();
+Options group_keys();
+Options recompute_keys();
+Options layout_keys(std::string const& layout);
+Options output_keys();
+
+/// Of a model file's node that applies an op.
+Options op_node_keys();
+
+/// `first`, then `second`.
+Options joined(Options first, Options const& second);
+
+}  // namespace keel
