@@ -4,7 +4,7 @@ foreach source : run_command(find, 'layout', 'optimizer', 'recompute', '-maxdept
   kind = source.split('/')[0]
   plugins += shared_module(source.replace('/', '-').replace('.cpp', ''), source,
     include_directories: public_headers,
-    cpp_args: kind == 'optimizer' ? kernel_args + ['-ffp-contract=off'] : [],
+    cpp_args: kind == 'optimizer' ? update_args : [],
     link_with: libkeel,
     dependencies: [kokkos, openmp, dependency('fmt')],
     build_rpath: kokkos_rpath,

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <filesystem>
+
+// What Keel ships is found from the place of its library, so an installation can be moved.
+
+namespace keel {
+
+/// The plugins that come with Keel.
+std::filesystem::path plugins_dir();
+
+/// The model files that `model.from` knows by name.
+std::filesystem::path models_dir();
+
+/// The example specs.
+std::filesystem::path configs_dir();
+
+/// The files that `keel new-plugin` copies.
+std::filesystem::path templates_dir();
+
+}  // namespace keel

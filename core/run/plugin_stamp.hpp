@@ -1,0 +1,17 @@
+#pragma once
+
+#include <filesystem>
+#include <keel/stamp.hpp>
+#include <string>
+#include <vector>
+
+namespace keel {
+
+/// The stamps in a shared object's notes, read without loading it: none if it is no plugin.
+/// A file that is not a whole shared object for this kind of machine is an InputError.
+std::vector<Stamp> read_stamps(std::filesystem::path const& file);
+
+/// Why code with the stamp `plugin` cannot be loaded beside `core`, or nothing if it can.
+std::string stamp_mismatch(Stamp const& plugin, Stamp const& core);
+
+}  // namespace keel
