@@ -5,6 +5,7 @@
 #include "graph/graph.hpp"
 #include "plan/mesh.hpp"
 #include "plan/program.hpp"
+#include "plan/timetable.hpp"
 
 namespace keel {
 
@@ -32,7 +33,7 @@ class Compiler {
   Job const& job() const;
   Program program(int rank) const;
 
-  /// The lowest rank whose program has the same sizes and instructions as this one's.
+  /// The lowest rank whose program has the same sizes and communication as this one's.
   int representative(int rank) const;
 
   /// Proves that all ranks' communication matches and cannot deadlock, and that no stream touches
@@ -43,8 +44,7 @@ class Compiler {
   double flops() const;
   double recompute_flops() const;
 
-  /// The share of a step that a pipeline stage spends idle, if all chunks cost the same.
-  double pipeline_bubble() const;
+  Timetable const& timetable() const;
 
   struct Placed {
     std::string tensor;
