@@ -1,0 +1,267 @@
+#pragma once
+
+#include <keel/kernel.hpp>
+#include <keel/optimizer.hpp>
+#include <keel/sum.hpp>
+#include <string>
+#include <type_traits>
+#include <utility>
+
+// An update rule says what happens to one element. It is a plain struct, copied to the device:
+//
+//   struct Rule {
+//     explicit Rule(Value const& options);   // on the host; may throw InputError
+//     KEEL_INLINE void update(UpdateStep const&, float& weight, float gradient,
+//                             float& slot...) const;
+//
+//     // Optional: works out what is the same for all elements, once a step.
+//     KEEL_INLINE void prepare(UpdateStep const&);
+//
+//     // Optional: sums over the whole parameter, which `prepare` then finds in UpdateStep::sums.
+//     static constexpr int sums = 2;
+//     KEEL_INLINE void measure(UpdateStep const&, double* terms, float weight, float gradient,
+//                              float slot...) const;
+//
+//     // Optional: if true, the rows of an embedding that no token touched are left alone.
+//     bool lazy;
+//   };
+//
+// The gradient is already unscaled and clipped, and the weight is the fp32 master. For host and
+// device to agree, compile without FMA contraction, as Keel's pkg-config flags do.
+
+namespace keel {
+
+/// What a rule knows about the step, for one parameter.
+struct UpdateStep {
+  float lr = 0;  // the schedule's rate times the parameter's lr_ratio
+  float weight_decay = 0;
+  std::int64_t updates = 0;  // from 1; skipped steps do not count
+  /// Read it in `prepare`. It holds zeros in the call that comes before `measure`.
+  double const* sums = nullptr;
+};
+
+/// A slot of an update rule, stored as float, BFloat16 or Float16. The rule sees a float.
+template <class Storage = float>
+struct SlotOf {
+  std::string name;
+};
+
+/// base to a power that is not negative, with the same bits on host and device.
+KEEL_INLINE double power(double base, std::int64_t exponent) {
+  double result = 1;
+  for (; exponent > 0; exponent /= 2, base *= base) {
+    if (exponent % 2 == 1) result *= base;
+  }
+  return result;
+}
+
+/// For kernels written by hand: the gradient that an optimizer is meant to see.
+KEEL_INLINE float true_gradient(float stored, StepState const& state) {
+  return stored * state.unscale * state.clip;
+}
+
+/// For kernels written by hand: the parameter's rate and decay. The rest is on the device.
+inline UpdateStep rate_and_decay(Launch const& launch) {
+  return {.lr = static_cast<float>(launch.step.learning_rate * launch.attrs["lr_ratio"].number()),
+          .weight_decay = static_cast<float>(launch.attrs["weight_decay"].number())};
+}
+
+namespace detail {
+
+template <class Rule>
+constexpr int sums_of() {
+  if constexpr (requires { Rule::sums; }) {
+    return Rule::sums;
+  } else {
+    return 0;
+  }
+}
+
+template <class Storage>
+constexpr DType dtype_of() {
+  static_assert(std::is_same_v<Storage, float> || std::is_same_v<Storage, BFloat16> ||
+                std::is_same_v<Storage, Float16>);
+  if (std::is_same_v<Storage, float>) return DType::f32;
+  return std::is_same_v<Storage, BFloat16> ? DType::bf16 : DType::f16;
+}
+
+/// A rule with all that it needs from the StepState.
+template <class Rule>
+struct Prepared {
+  static constexpr bool has_prepare = requires(Rule r, UpdateStep s) { r.prepare(s); };
+  Rule rule;
+  UpdateStep step;
+  StepState state;
+
+  KEEL_INLINE Prepared completed(StepState const& now, double const* sums) const {
+    double const zeros[sums_of<Rule>() + 1] = {};
+    Prepared ready = *this;
+    ready.state = now;
+    ready.step.updates = now.updates;
+    ready.step.sums = sums != nullptr ? sums : zeros;
+    if constexpr (has_prepare) ready.rule.prepare(ready.step);
+    ready.step.sums = sums;
+    return ready;
+  }
+};
+
+/// An element's work, with the prepared rule at hand.
+template <class Rule, class Work>
+struct WithRule {
+  Prepared<Rule> ready;
+  Work work;
+
+  template <class... Arguments>
+  KEEL_INLINE void operator()(Arguments... arguments) const {
+    work(ready, arguments...);
+  }
+};
+
+#ifdef KOKKOS_ENABLE_CUDA
+
+template <class Rule>
+struct PrepareOnDevice {
+  Prepared<Rule> start;
+  StepState const* state;
+  double const* sums;
+  Prepared<Rule>* ready;
+
+  KEEL_INLINE void operator()(Index) const { *ready = start.completed(*state, sums); }
+};
+
+template <class Rule, class Work>
+struct WithRuleOnDevice {
+  Prepared<Rule> const* ready;
+  Work work;
+
+  template <class... Arguments>
+  KEEL_INLINE void operator()(Arguments... arguments) const {
+    if (ready->state.skip == 0) work(*ready, arguments...);
+  }
+};
+
+#endif
+
+/// The scratch holds the partial sums, if any, and then a GPU's copy of the prepared rule.
+template <class Rule>
+constexpr std::int64_t prepared_offset = sums_of<Rule>() > 0 ? sum_scratch_bytes : 0;
+
+/// Hands `run` the work for one element, such that nothing happens in a skipped step.
+template <class Rule, class Work, class Run>
+void run_rule(Launch const& launch, double const* sums, Work const& work, Run const& run) {
+  Prepared<Rule> const start{Rule(launch.attrs), rate_and_decay(launch), {}};
+#ifdef KOKKOS_ENABLE_CUDA
+  if (!launch.on_host) {
+    auto* ready = reinterpret_cast<Prepared<Rule>*>(launch.scratch.data() + prepared_offset<Rule>);
+    for_each(launch, "optimizer.prepare", 1,
+             PrepareOnDevice<Rule>{start, launch.state, sums, ready});
+    run(WithRuleOnDevice<Rule, Work>{ready, work});
+    return;
+  }
+#endif
+  if (launch.state->skip != 0) return;
+  run(WithRule<Rule, Work>{start.completed(*launch.state, sums), work});
+}
+
+/// The kernels for slots of the types `Storage`, numbered by `Numbers`.
+template <class Rule, class Numbers, class... Storage>
+struct RuleKernels;
+
+template <class Rule, std::size_t... I, class... Storage>
+struct RuleKernels<Rule, std::index_sequence<I...>, Storage...> {
+  static constexpr std::size_t slot_count = sizeof...(I);
+
+  /// `Rounded` is the type of the weight's 16-bit copy, or float if it has none.
+  template <class Rounded, bool Lazy>
+  struct Update {
+    float const* gradient;
+    float* weight;
+    Rounded* rounded;
+    void* slots[slot_count + 1];
+
+    KEEL_INLINE void operator()(Prepared<Rule> const& ready, Index i) const {
+      constexpr std::uint32_t minus_zero = 0x80000000U;
+      float value = weight[i];
+      if (!Lazy || bits_of(gradient[i]) != minus_zero) {
+        [[maybe_unused]] float state[slot_count + 1] = {static_cast<Storage*>(slots[I])[i]...};
+        ready.rule.update(ready.step, value, true_gradient(gradient[i], ready.state), state[I]...);
+        ((static_cast<Storage*>(slots[I])[i] = state[I]), ...);
+        weight[i] = value;
+      }
+      if constexpr (!std::is_same_v<Rounded, float>) rounded[i] = value;
+    }
+  };
+
+  struct Measure {
+    float const* gradient;
+    float const* weight;
+    void* slots[slot_count + 1];
+
+    KEEL_INLINE void operator()(Prepared<Rule> const& ready, Index i, double* terms) const {
+      ready.rule.measure(ready.step, terms, weight[i], true_gradient(gradient[i], ready.state),
+                         static_cast<float>(static_cast<Storage*>(slots[I])[i])...);
+    }
+  };
+
+  template <bool Lazy>
+  static void update_with(Launch const& launch) {
+    auto const& out = launch.outputs;
+    auto const* sums = sums_of<Rule>() > 0 ? data<double>(launch.inputs[1]) : nullptr;
+    // Without a 16-bit copy, the last output is a slot or the weight itself.
+    DType const rounded = out.size() > slot_count + 1 ? out.back().type.dtype : DType::f32;
+    with_float_type(rounded, [&](auto type) {
+      using Rounded = decltype(type);
+      Update<Rounded, Lazy> const work{data<float>(launch.inputs[0]),
+                                       data<float>(out[0]),
+                                       data<Rounded>(out.back()),
+                                       {out[I + 1].data...}};
+      run_rule<Rule>(launch, sums, work, [&](auto const& body) {
+        for_each(launch, "optimizer.update", count(out[0]), body);
+      });
+    });
+  }
+
+  static void update(Launch const& launch) {
+    if constexpr (requires(Rule rule) { rule.lazy; }) {
+      if (launch.attrs["sparse"].boolean() && Rule(launch.attrs).lazy) {
+        return update_with<true>(launch);
+      }
+    }
+    update_with<false>(launch);
+  }
+
+  static void measure(Launch const& launch) {
+    auto const& in = launch.inputs;
+    Measure const work{data<float>(in[0]), data<float>(in[1]), {in[I + 2].data...}};
+    run_rule<Rule>(launch, nullptr, work, [&](auto const& terms) {
+      add_sums<sums_of<Rule>()>(launch, "optimizer.measure", count(in[0]), terms,
+                                data<double>(launch.outputs[0]));
+    });
+  }
+};
+
+}  // namespace detail
+
+/// Completes `optimizer`, which has its name and options, with the slots and kernels of a rule.
+template <class Rule, class... Storage>
+OptimizerDef with_update_rule(OptimizerDef optimizer, SlotOf<Storage> const&... slots) {
+  static_assert(std::is_trivially_copyable_v<Rule>, "a rule is copied to the device as bytes");
+  using Kernels = detail::RuleKernels<Rule, std::index_sequence_for<Storage...>, Storage...>;
+
+  std::vector<Slot> const declared = {Slot{slots.name, detail::dtype_of<Storage>()}...};
+  optimizer.slots = [declared](ParameterInfo const&, Value const& options) {
+    // Lets the rule refuse its options while the job is being planned.
+    [[maybe_unused]] Rule const checked(options);
+    return std::vector<Slot>(declared);
+  };
+  optimizer.update = Kernels::update;
+  optimizer.sums = detail::sums_of<Rule>();
+  if constexpr (detail::sums_of<Rule>() > 0) optimizer.measure = Kernels::measure;
+  optimizer.scratch = [](ParameterInfo const&, std::int64_t, Target const& target) {
+    std::int64_t const rule = sizeof(detail::Prepared<Rule>);
+    return detail::prepared_offset<Rule> + (target.kind == Target::Kind::cuda ? rule : 0);
+  };
+  return optimizer;
+}
+
+}  // namespace keel
