@@ -1,0 +1,24 @@
+# Keel's tools and libraries, for a machine where you have no root:
+#
+#   conda env create -f environment.yml && conda activate keel && tools/build
+#
+# The compiler and MPI are left out, since a cluster's own MPI knows its network: load their
+# modules. So is Kokkos, which has to suit your GPU: see docs/install.md.
+name: keel
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - cli11
+  - cmake
+  - doctest
+  - fmt
+  - libutf8proc
+  - meson >=1.0
+  - ninja
+  - nlohmann_json
+  - onednn * omp*
+  - pcre2
+  - pkg-config
+  - xxhash
+  - yaml-cpp

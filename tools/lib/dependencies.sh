@@ -1,0 +1,65 @@
+# shellcheck shell=bash
+# Finds the tools and libraries that the build needs, and installs the rest. Sourced.
+
+# Lets pkg-config see what conda and modules provide.
+use_user_prefixes() {
+  local prefix folder
+  while read -r prefix; do
+    for folder in "$prefix"/{lib,lib64,share}/pkgconfig; do
+      [[ -d $folder && :${PKG_CONFIG_PATH:-}: != *:$folder:* ]] || continue
+      export PKG_CONFIG_PATH=${PKG_CONFIG_PATH:+$PKG_CONFIG_PATH:}$folder
+    done
+  done < <(user_prefixes)
+}
+
+# have_library PKG_CONFIG_NAME HEADER
+have_library() {
+  pkg-config --exists "$1" 2>/dev/null && return
+  local prefix
+  while read -r prefix; do
+    [[ -e $prefix/include/$2 ]] && return
+  done < <(user_prefixes)
+  [[ -e /usr/include/$2 ]] && return
+  # shellcheck disable=SC2086 # CXX may carry a launcher, and the flags are several words
+  printf '#if !__has_include(<%s>)\n#error\n#endif\n' "$2" |
+    ${CXX:-c++} ${CPPFLAGS:-} ${CXXFLAGS:-} -E -x c++ - &>/dev/null
+}
+
+# Prints "DEBIAN_PACKAGE description" for each thing that is missing.
+missing_dependencies() {
+  local compiler=${CXX:-c++}
+  have "${compiler%% *}" || echo "g++ a C++20 compiler"
+  have meson || echo "meson Meson 1.0 or later"
+  have ninja || echo "ninja-build Ninja"
+  have cmake || echo "cmake CMake"
+  have pkg-config || echo "pkg-config pkg-config"
+  have mpicxx || echo "libopenmpi-dev MPI's compiler wrapper, mpicxx"
+  have mpirun || have srun || echo "openmpi-bin MPI's launcher, mpirun"
+  have_library dnnl dnnl.h || echo "libdnnl-dev oneDNN"
+  have_library fmt fmt/core.h || echo "libfmt-dev fmt"
+  have_library yaml-cpp yaml-cpp/yaml.h || echo "libyaml-cpp-dev yaml-cpp"
+  have_library nlohmann_json nlohmann/json.hpp || echo "nlohmann-json3-dev nlohmann-json"
+  have_library CLI11 CLI/CLI.hpp || echo "libcli11-dev CLI11"
+  have_library doctest doctest/doctest.h || echo "doctest-dev doctest"
+  have_library libpcre2-8 pcre2.h || echo "libpcre2-dev PCRE2"
+  have_library libutf8proc utf8proc.h || echo "libutf8proc-dev utf8proc"
+  have_library libxxhash xxhash.h || echo "libxxhash-dev xxHash"
+}
+
+install_dependencies() {
+  use_user_prefixes
+  local missing packages
+  missing=$(missing_dependencies)
+  [[ -n $missing ]] || return 0
+  if can_install; then
+    mapfile -t packages < <(cut -d' ' -f1 <<<"$missing")
+    have ccache || packages+=(ccache)
+    apt_install "${packages[@]}"
+    return
+  fi
+  say "Keel needs these, and cannot install them here (Debian's package in brackets):"
+  sed -E 's/^([^ ]+) (.*)/  \2 [\1]/' <<<"$missing" >&2
+  say "Load your site's modules for the compiler and MPI. For the rest, load modules too, or run"
+  say "  conda env create -f environment.yml && conda activate keel"
+  exit 1
+}

@@ -1,0 +1,70 @@
+# shellcheck shell=bash disable=SC2154 # common.sh sets root and cache
+# Builds a threaded Kokkos for those who have none. Debian's binary package is serial, so this one
+# comes from the source package of Trilinos. Sourced.
+
+fetch_kokkos_source() {
+  local work=$1
+  [[ -d $cache/kokkos-source ]] && return
+  say "Fetching Kokkos from the distribution's trilinos source package (about 170 MB, once)"
+  private_apt "$work" deb-src source --download-only trilinos ||
+    die "found no Kokkos, and cannot fetch one with apt-get here. Load a Kokkos module, run" \
+      "'conda install -c conda-forge kokkos', or set Kokkos_ROOT to a shared build with OpenMP."
+  mkdir "$work/source"
+  tar -xf "$work"/trilinos_*.orig.tar.* -C "$work/source" --strip-components=3 --no-same-owner \
+    --wildcards --no-wildcards-match-slash '*/packages/kokkos'
+  mv "$work/source" "$cache/kokkos-source"
+}
+
+# Kokkos 3.4 is older than the CUDA toolkits that it meets.
+adapt_kokkos_to_cuda() {
+  local cuda=$1/core/src/Cuda
+  # Its fp16 header no longer compiles, and Keel has 16-bit types of its own.
+  : >"$cuda/Kokkos_Cuda_Half.hpp"
+  if (($(nvcc --version | sed -n 's/.*release \([0-9]*\).*/\1/p') >= 13)); then
+    sed -i 's/\(cudaMemPrefetchAsync(ptr, bytes,\) space.cuda_device(),/\1 (cudaMemLocation{cudaMemLocationTypeDevice, space.cuda_device()}), 0,/' \
+      "$cuda/Kokkos_CudaSpace.cpp"
+  fi
+}
+
+build_kokkos() {
+  local backend=$1 work=$2
+  local options=(-G Ninja -DCMAKE_BUILD_TYPE=Release -DBUILD_SHARED_LIBS=ON
+    -DCMAKE_INSTALL_LIBDIR=lib -DKokkos_ENABLE_OPENMP=ON)
+  cp -r "$cache/kokkos-source" "$work/kokkos"
+  if [[ $backend == cuda ]]; then
+    adapt_kokkos_to_cuda "$work/kokkos"
+    sed -i 's/^default_arch=.*/default_arch="sm_80"/' "$work/kokkos/bin/nvcc_wrapper"
+    options+=("-DCMAKE_CXX_COMPILER=$work/kokkos/bin/nvcc_wrapper" -DCMAKE_CXX_STANDARD=17
+      -DKokkos_ENABLE_CUDA=ON -DKokkos_ENABLE_CUDA_LAMBDA=ON -DKokkos_ARCH_AMPERE80=ON)
+  else
+    options+=(-DCMAKE_CXX_STANDARD=20)
+  fi
+  say "Building Kokkos into $cache/kokkos-$backend (a minute or two, once)"
+  {
+    quietly cmake -S "$work/kokkos" -B "$work/build" "${options[@]}" &&
+      quietly cmake --build "$work/build" &&
+      quietly cmake --install "$work/build" --prefix "$work/prefix"
+  } || die "Kokkos did not build. Set Kokkos_ROOT to a shared build of your own."
+  cp "$work/kokkos/LICENSE" "$work/prefix"
+  touch "$work/prefix/built-by-keel"
+  # Renamed last, so that an interrupted build is never taken for a whole one.
+  mv -T "$work/prefix" "$cache/kokkos-$backend"
+}
+
+# provide_kokkos openmp|cuda [PREFIX...]: as find-kokkos, but builds one if there is none.
+provide_kokkos() {
+  local backend=$1 status=0
+  "$root/tools/lib/find-kokkos" "$@" || status=$?
+  ((status == 1)) || return "$status"
+  mkdir -p "$cache"
+  (
+    set -e
+    flock 9
+    [[ -d $cache/kokkos-$backend ]] && exit
+    work=$(mktemp -d "$cache/kokkos-work.XXXXXX")
+    trap 'rm -rf "$work"' EXIT
+    fetch_kokkos_source "$work"
+    build_kokkos "$backend" "$work"
+  ) 9>"$cache/kokkos.lock" >&2
+  echo "$cache/kokkos-$backend"
+}
