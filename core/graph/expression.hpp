@@ -26,6 +26,14 @@ Value evaluate(Value const& expression, Names const& names);
 /// With the entries of a map as the names.
 Value evaluate(Value const& expression, Value const& names);
 
+/// For a setting that may be a word. Where the result would be a name that `names` lacks, as in
+/// `gelu` or `gelu if exact else gelu_tanh`, it is that name as a text.
+Value evaluate_setting(Value const& expression, Names const& names);
+
+/// For a setting that names a node. Only conditions are worked out: `a if tied else b` is the text
+/// "a" or "b" even if there is a value of that name.
+Value evaluate_reference(Value const& expression, Names const& names);
+
 /// False for false, null, 0 and whatever is empty.
 bool is_true(Value const& value);
 

@@ -87,6 +87,10 @@ Options data_keys() {
   };
 }
 
+Options random_data_keys() {
+  return {required(count("random", {}, "How many random examples to make.", most_steps))};
+}
+
 Options train_keys() {
   return {
       count("steps", {}, "How many updates to make. Give this or epochs.", most_steps),
@@ -134,9 +138,10 @@ Options schedule_keys() {
   return {
       choice("name", {"constant", "linear", "cosine"}, "The shape of the decay after warm-up."),
       count("warmup", 0, "Step t <= warmup runs at lr * t / warmup.", most_steps, 0),
-      amount("min_lr", 0, "The rate that the decay ends at."),
   };
 }
+
+Options decay_keys() { return {amount("min_lr", 0, "The rate that the decay ends at.")}; }
 
 Options group_keys() {
   return {
@@ -147,6 +152,11 @@ Options group_keys() {
       {"color", Type::text, {}, "Parameters of different colours never share a bucket."},
       {"optimizer", Type::any, {}, "Another optimizer: a name, or {name: ..., its options}."},
   };
+}
+
+Options group_optimizer_keys() {
+  return {required(
+      {"name", Type::text, {}, "An optimizer plugin. Its options stand beside this key."})};
 }
 
 Options recompute_keys() {

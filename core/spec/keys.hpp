@@ -11,10 +11,13 @@ Options spec_keys();
 Options model_keys();
 Options lora_keys();
 Options data_keys();
+Options random_data_keys();
 Options train_keys();
 Options optimizer_keys();
 Options schedule_keys();
+Options decay_keys();  // beside those, for every schedule but `constant`
 Options group_keys();
+Options group_optimizer_keys();
 Options recompute_keys();
 Options layout_keys(std::string const& layout);
 Options output_keys();

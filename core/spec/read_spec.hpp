@@ -12,9 +12,9 @@ namespace keel {
 /// A spec as the user wrote it, with overrides applied, but not yet checked.
 struct SpecDocument {
   Value settings;
-  /// The settings before the overrides. Where a plugin's name has changed, they tell which options
-  /// were meant for the old one.
-  Value original = {};
+  /// The settings before each override of a `name`. They tell which options were meant for a
+  /// plugin that has been replaced.
+  std::vector<Value> earlier = {};
   std::string name = "run";  // of its file, for the default output.dir
 };
 

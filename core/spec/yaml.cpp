@@ -225,8 +225,9 @@ class Builder : public YAML::EventHandler {
   std::map<YAML::anchor_t, Tree> anchors_;
 };
 
-/// yaml-cpp's own words do not name the two commonest slips.
+/// yaml-cpp's own words do not name the commonest slips.
 std::string advice_for(std::string_view text, YAML::Exception const& error) {
+  if (error.msg == YAML::ErrorMsg::EOF_IN_SCALAR) return " A quote above is never closed.";
   for (int line = 0; line < error.mark.line; ++line) {
     text.remove_prefix(std::min(text.find('\n'), text.size() - 1) + 1);
   }
@@ -239,6 +240,25 @@ std::string advice_for(std::string_view text, YAML::Exception const& error) {
   return "";
 }
 
+/// Keeps yaml-cpp from the inputs that it misreads without a word.
+std::string prepare(std::string_view text, std::string const& name) {
+  std::string prepared;
+  int line = 1;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    if (text.substr(i).starts_with("\r\n")) continue;
+    char const c = text[i] == '\r' ? '\n' : text[i];
+    if (static_cast<unsigned char>(c) < 0x20 && c != '\n' && c != '\t') {
+      throw InputError(
+          {name, line},
+          fmt::format("not a YAML file: it has the control byte {:#04x}.", static_cast<int>(c)));
+    }
+    line += c == '\n' ? 1 : 0;
+    prepared += c;
+  }
+  // It notices an unclosed quote only if the file ends inside a line.
+  return prepared + (prepared.ends_with('\n') ? "#" : "");
+}
+
 }  // namespace
 
 Value parse_yaml(std::string_view text, std::string const& name) {
@@ -246,7 +266,8 @@ Value parse_yaml(std::string_view text, std::string const& name) {
     throw InputError(
         {name}, fmt::format("the file is larger than the limit of {}.", format_bytes(most_bytes)));
   }
-  std::istringstream stream{std::string(text)};
+  bool const utf16 = text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff");
+  std::istringstream stream(utf16 ? std::string(text) : prepare(text, name));
   Builder builder(name);
   try {
     YAML::Parser parser(stream);
