@@ -43,4 +43,6 @@ fs::path configs_dir() { return shared_dir("configs"); }
 
 fs::path templates_dir() { return shared_dir("templates"); }
 
+fs::path pkgconfig_dir() { return library_dir / "pkgconfig"; }
+
 }  // namespace keel

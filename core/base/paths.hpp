@@ -18,4 +18,7 @@ std::filesystem::path configs_dir();
 /// The files that `keel new-plugin` copies.
 std::filesystem::path templates_dir();
 
+/// The folder of keel.pc, which plugins are built against.
+std::filesystem::path pkgconfig_dir();
+
 }  // namespace keel

@@ -71,7 +71,8 @@ std::vector<fs::path> plugins_in(fs::path const& folder) {
   std::error_code absent;
   for (auto const& entry : fs::directory_iterator(folder, absent)) {
     if (entry.path().extension() != ".so" || !entry.is_regular_file()) continue;
-    if (!read_stamps(entry.path()).empty()) found.push_back(entry.path());
+    // Other libraries and linker scripts may share the folder.
+    if (is_elf(entry.path()) && !read_stamps(entry.path()).empty()) found.push_back(entry.path());
   }
   std::sort(found.begin(), found.end());
   return found;
@@ -102,6 +103,10 @@ std::vector<PluginFile> all_plugins(std::vector<PluginFile> const& named) {
     if (std::none_of(all.begin(), all.end(), same)) all.push_back(std::move(file));
   };
   for (auto const& file : plugins_in(plugins_dir())) add({file});
+  if (all.empty()) {
+    throw std::runtime_error(fmt::format("this installation is incomplete: {} holds no plugins",
+                                         plugins_dir().string()));
+  }
   auto const searched = plugins_on_search_path();
   for (auto const& file : searched) add({file});
   for (auto const& file : named) {

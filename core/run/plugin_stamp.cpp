@@ -3,7 +3,6 @@
 #include <elf.h>
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <fstream>
@@ -94,10 +93,16 @@ std::string kokkos_name(Stamp const& stamp) {
 
 }  // namespace
 
+bool is_elf(std::filesystem::path const& file) {
+  ElfFile elf(file);
+  return elf.size() >= sizeof(Elf64_Ehdr) &&
+         std::memcmp(elf.read<Elf64_Ehdr>(0).e_ident, ELFMAG, SELFMAG) == 0;
+}
+
 std::vector<Stamp> read_stamps(std::filesystem::path const& file) {
   ElfFile elf(file);
-  auto const header = elf.size() < sizeof(Elf64_Ehdr) ? Elf64_Ehdr{} : elf.read<Elf64_Ehdr>(0);
-  if (std::memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 || header.e_type != ET_DYN) {
+  auto const header = is_elf(file) ? elf.read<Elf64_Ehdr>(0) : Elf64_Ehdr{};
+  if (header.e_type != ET_DYN) {
     elf.refuse("is not a shared object. Name the .so file that the plugin's build makes.");
   }
   if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_machine != __ehdr_start.e_machine) {

@@ -7,6 +7,9 @@
 
 namespace keel {
 
+/// Whether the file begins as a program or library does.
+bool is_elf(std::filesystem::path const& file);
+
 /// The stamps in a shared object's notes, read without loading it: none if it is no plugin.
 /// A file that is not a whole shared object for this kind of machine is an InputError.
 std::vector<Stamp> read_stamps(std::filesystem::path const& file);

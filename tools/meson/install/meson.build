@@ -27,9 +27,16 @@ to_prefix = '${pcfiledir}/..'
 foreach _ : get_option('libdir').split('/')
   to_prefix += '/..'
 endforeach
+plugin_nvcc_flags = ''
+if cuda
+  plugin_nvcc_flags = ' '.join(nvcc_flags + nvcc_update_args) + ' -I${includedir}'
+  plugin_nvcc_flags += kokkos_prefix == '/usr' ? '' : ' -isystem=${kokkos_includedir}'
+endif
 package = {
   'version': meson.project_version(),
-  'nvcc_flags': ' '.join(nvcc_flags),
+  'cflags': ' '.join(update_args),
+  'kokkos_cflags': kokkos_prefix == '/usr' ? '' : '-isystem${kokkos_includedir}',
+  'nvcc_flags': plugin_nvcc_flags,
   'kokkos_includedir': kokkos_includedir,
   'kokkos_libdir': kokkos_libdir,
 }

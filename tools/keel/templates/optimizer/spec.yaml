@@ -1,0 +1,11 @@
+plugins: [build/libPLUGIN_NAME.so]
+model:
+  from: llama
+  with: {layers: 2, hidden: 32, heads: 2, kv_heads: 2, ffn: 64}
+data:
+  train: PLUGIN_NAME.cpp  # any text will do
+  seq_len: 32
+train: {steps: 40, batch: 8}
+optimizer: {name: PLUGIN_NAME, lr: 3e-3, decay: 0.9}
+parallel:
+  data: {zero: 1}  # Keel shards the state; the plugin need not know
