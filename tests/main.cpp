@@ -1,2 +1,120 @@
-#define DOCTEST_CONFIG_IMPLEMENT_WITH_MAIN
+#define DOCTEST_CONFIG_IMPLEMENT
 #include <doctest/doctest.h>
+#include <fmt/core.h>
+
+#include <cstdio>
+#include <functional>
+#include <iostream>
+#include <set>
+#include <sstream>
+
+#include "comm/process.hpp"
+
+namespace {
+
+/// Names by file and line, so that a case that fails on several ranks counts once.
+struct Outcomes {
+  std::string ran;
+  std::string failed;
+};
+
+Outcomes outcomes;
+
+/// Called only if tests are to run, so that listing them needs no GPU.
+std::function<void()> start_runtime;
+
+/// Doctest's console output, but a rank speaks only of failures, and says which rank it is.
+class RankReporter : public doctest::ConsoleReporter {
+ public:
+  explicit RankReporter(doctest::ContextOptions const& options)
+      : ConsoleReporter(options, text()) {}
+
+  void report_query(doctest::QueryData const& query) override {
+    ConsoleReporter::report_query(query);
+    if (world_.rank() == 0) std::cout << text().str();
+  }
+  void test_run_start() override { start_runtime(); }
+  void test_run_end(doctest::TestRunStats const& /*stats*/) override {}
+
+  void test_case_end(doctest::CurrentTestCaseStats const& stats) override {
+    ConsoleReporter::test_case_end(stats);
+    auto const name = fmt::format("{}:{}: {}\n", tc->m_file.c_str(), tc->m_line, tc->m_name);
+    outcomes.ran += name;
+    if (!stats.testCaseSuccess) outcomes.failed += name;
+    flush(!stats.testCaseSuccess);
+  }
+
+  // Failures go out at once, since the other ranks may now wait for this one until the watchdog
+  // barks.
+  void log_assert(doctest::AssertData const& data) override {
+    ConsoleReporter::log_assert(data);
+    if (data.m_failed) flush(true);
+  }
+  void test_case_exception(doctest::TestCaseException const& exception) override {
+    ConsoleReporter::test_case_exception(exception);
+    flush(true);
+  }
+  void log_message(doctest::MessageData const& message) override {
+    ConsoleReporter::log_message(message);
+    flush((message.m_severity & doctest::assertType::is_warn) == 0);
+  }
+
+ private:
+  static std::ostringstream& text() {
+    static std::ostringstream stream;
+    return stream;
+  }
+
+  void flush(bool failure) {
+    std::string const pending = text().str();
+    text().str("");
+    if (pending.empty() || (!failure && world_.rank() != 0)) return;
+    auto const source =
+        failure && world_.size() > 1 ? fmt::format("[rank {}]\n", world_.rank()) : "";
+    std::cout << source + pending << std::flush;
+  }
+
+  keel::World world_ = keel::World::all();
+};
+
+std::set<std::string> lines_of_all_ranks(keel::World const& world, std::string const& mine) {
+  std::set<std::string> lines;
+  for (auto const& text : world.all_gather(mine)) {
+    std::istringstream stream(text);
+    for (std::string line; std::getline(stream, line);) lines.insert(line);
+  }
+  return lines;
+}
+
+int run_tests(keel::Process& process, int argc, char** argv) {
+  doctest::Context context;
+  context.setOption("reporters", "ranks");
+  context.applyCommandLine(argc, argv);
+  start_runtime = [&] { process.runtime(); };
+  int const status = context.run();
+  if (context.shouldExit()) return status;
+
+  auto const world = process.world();
+  auto const ran = lines_of_all_ranks(world, outcomes.ran);
+  auto const failed = lines_of_all_ranks(world, outcomes.failed);
+  if (world.rank() == 0) {
+    for (auto const& name : failed) fmt::print("FAILED {}\n", name);
+    fmt::print("{} passed, {} failed\n", ran.size() - failed.size(), failed.size());
+    std::fflush(stdout);
+  }
+  return failed.empty() ? status : 1;
+}
+
+}  // namespace
+
+REGISTER_REPORTER("ranks", 0, RankReporter);
+
+int main(int argc, char** argv) {
+  keel::Process process;
+  process.world().set_watchdog(300);
+  try {
+    return run_tests(process, argc, argv);
+  } catch (std::exception const& error) {
+    process.fail(error.what(), 1);
+  }
+}

@@ -21,6 +21,8 @@ class Communicator {
   virtual void progress() = 0;
   /// Later compute work waits for that collective. Each ticket is waited for once.
   virtual void wait(int axis, Ticket ticket) = 0;
+  /// Whether a collective that has not been waited for is over.
+  virtual bool finished(int axis, Ticket ticket) = 0;
   /// Returns when all that was waited for has really finished, or throws the watchdog's report.
   virtual void settle() = 0;
 };

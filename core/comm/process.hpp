@@ -29,6 +29,7 @@ class Process {
   [[noreturn]] void fail(std::string const& message, int status);
 
  private:
+  bool mpi_started_ = false;
   World failures_ = World::self();
   std::optional<Runtime> runtime_;
 };

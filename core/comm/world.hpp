@@ -57,7 +57,7 @@ class World {
 
   struct Handle;  // defined in comm/mpi.hpp
   explicit World(std::shared_ptr<Handle> handle) : handle_(std::move(handle)) {}
-  Handle const& handle() const { return *handle_; }
+  Handle& handle() const { return *handle_; }
 
  private:
   void all_gather_bytes(void const* mine, void* all, std::size_t bytes) const;

@@ -47,6 +47,8 @@ class Device {
   /// Where a collective finds it.
   virtual std::byte* transfer_address(Region region) const { return address(region); }
   virtual bool strict() const { return false; }
+  /// Never frees the device arena, because an abandoned collective may still reach it.
+  virtual void abandon() {}
 
   /// Sets launch.space and runs the kernel on the compute stream.
   virtual void launch(Kernel const& kernel, Launch& launch) = 0;
@@ -56,6 +58,8 @@ class Device {
   virtual Ticket start_copy(Region to, Region from) = 0;
   /// Later compute work waits for that copy. Each ticket is waited for once.
   virtual void wait(Ticket ticket) = 0;
+  /// Whether a copy that has not been waited for is over.
+  virtual bool finished(Ticket ticket) = 0;
   /// Returns when the compute stream is idle.
   virtual void synchronize() = 0;
 

@@ -1,0 +1,37 @@
+#include "comm/patience.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <thread>
+
+#include "comm/mpi.hpp"
+
+namespace keel {
+
+Patience::Patience(World const& world)
+    : limit_(world.watchdog()), eager_seconds_(world.handle().crowded ? 100e-6 : 20e-3) {}
+
+double Patience::seconds() const {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - since_).count();
+}
+
+bool Patience::pause() const {
+  double const waited = seconds();
+  if (waited < eager_seconds_) {
+    std::this_thread::yield();
+  } else {
+    // Oversleeping then costs only a small part of the time that was lost anyway.
+    std::this_thread::sleep_for(std::chrono::duration<double>(std::min(waited / 64, 2e-3)));
+  }
+  return limit_ <= 0 || waited < limit_;
+}
+
+std::string hang_report(World const& world, std::string const& awaited) {
+  return fmt::format(
+      "watchdog: nothing moved for {:g} s while rank {} was waiting for {}. A rank has stopped or "
+      "is stuck; if it is only slow, raise train.watchdog.",
+      world.watchdog(), world.rank(), awaited);
+}
+
+}  // namespace keel

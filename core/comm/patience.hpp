@@ -1,0 +1,30 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+
+#include "comm/world.hpp"
+
+namespace keel {
+
+/// Paces a loop that polls for other ranks: eager at first, then sleeping ever longer.
+class Patience {
+ public:
+  explicit Patience(World const& world);
+
+  /// Something moved, so the wait begins anew.
+  void renew() { since_ = std::chrono::steady_clock::now(); }
+  double seconds() const;
+  /// Pauses between two polls. False once the watchdog's limit has passed.
+  bool pause() const;
+
+ private:
+  double limit_;
+  double eager_seconds_;
+  std::chrono::steady_clock::time_point since_ = std::chrono::steady_clock::now();
+};
+
+/// The watchdog's message.
+std::string hang_report(World const& world, std::string const& awaited);
+
+}  // namespace keel
