@@ -89,6 +89,7 @@ std::set<std::string> lines_of_all_ranks(keel::World const& world, std::string c
 int run_tests(keel::Process& process, int argc, char** argv) {
   doctest::Context context;
   context.setOption("reporters", "ranks");
+  context.setOption("no-colors", true);  // mpirun always looks like a terminal
   context.applyCommandLine(argc, argv);
   start_runtime = [&] { process.runtime(); };
   int const status = context.run();
