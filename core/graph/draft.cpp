@@ -1,0 +1,140 @@
+#include "graph/draft.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace keel {
+namespace {
+
+void check_type(TensorType const& type) {
+  auto const rank = std::ssize(type.shape);
+  if (type.leading < 0 || type.leading > rank ||
+      std::any_of(type.shape.begin(), type.shape.end(), [](auto size) { return size < 1; })) {
+    throw InputError(fmt::format("a tensor cannot have shape {} with {} leading dimensions.",
+                                 to_string(type.shape), type.leading));
+  }
+  elements(type.shape);
+}
+
+/// Marks what the marked tensors are made from. Producers come before readers in a draft too.
+void mark_sources(Graph const& graph, std::vector<bool>& marked) {
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if (std::none_of(node->outputs.begin(), node->outputs.end(),
+                     [&](auto output) { return marked[output]; }))
+      continue;
+    for (auto const input : node->inputs) marked[input] = true;
+    for (auto const output : node->outputs) marked[output] = true;
+  }
+}
+
+}  // namespace
+
+void infer_outputs(Graph& graph, Node& node) {
+  if (!node.op->infer) throw InputError(fmt::format("op '{}' has no shape rule.", node.op->name));
+  OpSite site{{}, {}, node.attrs};
+  for (auto const input : node.inputs) site.inputs.push_back(graph.tensors.at(input).type);
+  for (auto& type : node.op->infer(site)) {
+    check_type(type);
+    node.outputs.push_back(static_cast<TensorId>(graph.tensors.size()));
+    graph.tensors.push_back({{}, std::move(type)});
+  }
+  if (node.outputs.empty()) throw InputError(fmt::format("op '{}' has no outputs.", node.op->name));
+}
+
+int Draft::open_unit(std::string name, bool is_layer) {
+  units_.push_back({std::move(name), is_layer});
+  return static_cast<int>(units_.size()) - 1;
+}
+
+TensorId Draft::add_tensor(std::string name, TensorType type) {
+  check_type(type);
+  if (!names_.insert(name).second)
+    throw InputError(fmt::format("the name '{}' is taken. Rename a node.", name));
+  graph.tensors.push_back({std::move(name), std::move(type)});
+  return static_cast<TensorId>(graph.tensors.size()) - 1;
+}
+
+std::size_t Draft::add_node(Node node) {
+  infer_outputs(graph, node);
+  graph.nodes.push_back(std::move(node));
+  return graph.nodes.size() - 1;
+}
+
+void Draft::name_node(std::size_t index, std::string const& name) {
+  if (!names_.insert(name).second)
+    throw InputError(fmt::format("the name '{}' is taken. Rename a node.", name));
+  auto& node = graph.nodes[index];
+  node.name = name;
+  for (std::size_t i = 0; i < node.outputs.size(); ++i) {
+    graph.tensors[node.outputs[i]].name = i == 0 ? name : fmt::format("{}/{}", name, i);
+  }
+}
+
+Parameter& Draft::add_parameter(std::string const& name, TensorType type) {
+  auto const tensor = add_tensor(name, std::move(type));
+  parameters_[name] = graph.parameters.size();
+  return graph.parameters.emplace_back(Parameter{.tensor = tensor});
+}
+
+Parameter* Draft::parameter_named(std::string const& name) {
+  auto const found = parameters_.find(name);
+  return found == parameters_.end() ? nullptr : &graph.parameters[found->second];
+}
+
+Parameter* Draft::parameter_of(TensorId tensor) {
+  return parameter_named(graph.tensors[tensor].name);
+}
+
+Graph Draft::finish() const {
+  std::vector<bool> trains(graph.tensors.size());
+  trains[graph.loss] = true;
+  mark_sources(graph, trains);
+  auto needed = trains;
+  for (auto const& metric : graph.metrics) needed[metric.second] = true;
+  if (graph.logits >= 0) needed[graph.logits] = true;
+  mark_sources(graph, needed);
+
+  Graph result{.task = graph.task};
+  std::vector<TensorId> renumbered(graph.tensors.size(), -1);
+  for (std::size_t i = 0; i < graph.tensors.size(); ++i) {
+    if (!needed[i]) continue;
+    renumbered[i] = static_cast<TensorId>(result.tensors.size());
+    result.tensors.push_back(graph.tensors[i]);
+  }
+  for (auto const& input : graph.inputs) {
+    if (needed[input.tensor])
+      result.inputs.push_back({renumbered[input.tensor], input.wants_gradient});
+  }
+  for (auto parameter : graph.parameters) {
+    if (!needed[parameter.tensor]) continue;
+    parameter.frozen = !trains[parameter.tensor];
+    parameter.tensor = renumbered[parameter.tensor];
+    result.parameters.push_back(std::move(parameter));
+  }
+
+  std::vector<std::vector<Node const*>> nodes_of(units_.size());
+  for (auto const& node : graph.nodes) {
+    if (needed[node.outputs.front()]) nodes_of[node.unit].push_back(&node);
+  }
+  for (auto const unit : closed_) {
+    if (nodes_of[unit].empty()) continue;
+    int const layer = units_[unit].is_layer ? result.layers++ : -1;
+    for (auto const* source : nodes_of[unit]) {
+      auto& node = result.nodes.emplace_back(*source);
+      node.unit = static_cast<int>(result.units.size());
+      node.layer = layer;
+      for (auto& tensor : node.inputs) tensor = renumbered[tensor];
+      for (auto& tensor : node.outputs) tensor = renumbered[tensor];
+    }
+    result.units.push_back(units_[unit].name);
+  }
+
+  result.loss = renumbered[graph.loss];
+  for (auto const& [name, tensor] : graph.metrics)
+    result.metrics.emplace_back(name, renumbered[tensor]);
+  if (graph.logits >= 0) result.logits = renumbered[graph.logits];
+  return result;
+}
+
+}  // namespace keel

@@ -1,0 +1,198 @@
+#include "graph/lora.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "base/describe.hpp"
+#include "base/suggest.hpp"
+#include "graph/bindings.hpp"
+#include "graph/draft.hpp"
+
+namespace keel {
+namespace {
+
+bool matches_any(Value const& patterns, std::string const& name) {
+  auto const items = items_of(patterns);
+  return std::any_of(items.begin(), items.end(),
+                     [&](auto const& pattern) { return matches(pattern.text(), name); });
+}
+
+/// A weight that some linear multiplies by.
+struct Candidate {
+  Parameter weight;
+  std::string name;  // without ".weight"
+  bool in_layer = false;
+  bool tied = false;  // something other than a linear reads it too
+};
+
+std::map<TensorId, Candidate> find_candidates(Graph const& graph, OpDef const& linear) {
+  std::map<TensorId, Parameter const*> parameters;
+  for (auto const& parameter : graph.parameters) parameters[parameter.tensor] = &parameter;
+  std::map<TensorId, Candidate> candidates;
+  for (auto const& node : graph.nodes) {
+    if (node.op != &linear || !parameters.contains(node.inputs[1])) continue;
+    auto const& name = graph.tensors[node.inputs[1]].name;
+    candidates.emplace(node.inputs[1], Candidate{*parameters[node.inputs[1]],
+                                                 name.substr(0, name.rfind('.')), node.layer >= 0});
+  }
+  for (auto const& node : graph.nodes) {
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      auto const found = candidates.find(node.inputs[i]);
+      if (found == candidates.end() || (node.op == &linear && i == 1)) continue;
+      found->second.tied = true;
+    }
+  }
+  return candidates;
+}
+
+void check_pattern(Value const& pattern, Graph const& graph, OpDef const& linear,
+                   std::map<TensorId, Candidate> const& candidates) {
+  std::vector<std::string> hints;
+  for (auto const& entry : candidates) {
+    auto const& name = entry.second.name;
+    if (entry.second.tied) continue;
+    if (matches(pattern.text(), name) || matches(pattern.text(), name + ".weight")) return;
+    auto const hint = "*" + name.substr(name.rfind('.') + 1);
+    if (std::count(hints.begin(), hints.end(), hint) == 0) hints.push_back(hint);
+  }
+  for (auto const& node : graph.nodes) {
+    if (node.op != &linear || !matches(pattern.text(), node.name)) continue;
+    throw InputError(pattern.position(),
+                     fmt::format("model.lora.targets: {} uses {} as its weight, so an adapter "
+                                 "could not be merged into it. Leave it out.",
+                                 node.name, graph.tensors[node.inputs[1]].name));
+  }
+  throw InputError(pattern.position(),
+                   fmt::format("model.lora.targets: {} matches no linear.{}", describe(pattern),
+                               suggest(pattern.text(), hints)));
+}
+
+std::map<TensorId, Candidate> find_targets(Graph const& graph, OpDef const& linear,
+                                           LoraSpec const& lora, Value const& fresh) {
+  auto targets = find_candidates(graph, linear);
+  for (auto const& pattern : items_of(lora.targets)) check_pattern(pattern, graph, linear, targets);
+  std::erase_if(targets, [&](auto const& entry) {
+    auto const& target = entry.second;
+    auto const& weight = graph.tensors[entry.first].name;
+    bool const named = matches_any(lora.targets, target.name) || matches_any(lora.targets, weight);
+    // A fresh weight trains in full.
+    return !(lora.targets.is_null() ? target.in_layer : named) || target.tied ||
+           target.weight.frozen || matches_any(fresh, weight);
+  });
+  if (targets.empty()) {
+    throw InputError(
+        lora.targets.position(),
+        "model.lora has no linear to adapt. Name some that are not fresh in model.lora.targets.");
+  }
+  return targets;
+}
+
+class Rewriter {
+ public:
+  Rewriter(Graph& graph, LoraSpec const& lora, Catalog const& catalog)
+      : graph_(graph), lora_(lora), catalog_(catalog) {}
+
+  /// The sum takes over the linear's output, so its readers stay as they are.
+  void adapt(Node const& linear, Candidate const& target) {
+    auto const x = linear.inputs[0];
+    auto const [a, b] = adapters(target, graph_.tensors[x].type);
+    auto const base = emit(linear, "", "linear", linear.inputs, linear.attrs);
+    graph_.tensors[base].name += "/base";
+    auto const down = emit(linear, "/lora_A", "linear", {x, a}, linear.attrs);
+    auto const factor = Value::map({{"factor", lora_.alpha / static_cast<double>(lora_.rank)}});
+    auto const scaled = emit(linear, "/lora_scale", "scale", {down}, factor);
+    auto const up = emit(linear, "/lora_B", "linear", {scaled, b}, linear.attrs);
+    auto& sum =
+        graph_.nodes.emplace_back(like(linear, "/lora_add", "add", {base, up}, Value::map({})));
+    sum.outputs = linear.outputs;
+  }
+
+ private:
+  Node like(Node const& linear, char const* suffix, char const* op, std::vector<TensorId> inputs,
+            Value attrs) const {
+    return {linear.name + suffix, &catalog_.ops.at(op), std::move(attrs), std::move(inputs), {},
+            linear.tags,          linear.unit,          linear.layer};
+  }
+
+  TensorId emit(Node const& linear, char const* suffix, char const* op,
+                std::vector<TensorId> inputs, Value attrs) {
+    auto& node =
+        graph_.nodes.emplace_back(like(linear, suffix, op, std::move(inputs), std::move(attrs)));
+    infer_outputs(graph_, node);
+    graph_.tensors[node.outputs[0]].name = node.name;
+    return node.outputs[0];
+  }
+
+  /// Linears that share a weight share its adapters.
+  std::pair<TensorId, TensorId> adapters(Candidate const& target, TensorType const& x) {
+    if (auto const found = made_.find(target.weight.tensor); found != made_.end())
+      return found->second;
+    auto const shape = graph_.tensors[target.weight.tensor].type.shape;
+    auto const dims = static_cast<int>(shape.size());
+    int const out_dims = dims - (static_cast<int>(x.shape.size()) - x.leading);
+    Shape a_shape(shape.begin() + out_dims, shape.end());
+    Shape b_shape(shape.begin(), shape.begin() + out_dims);
+    // As in PEFT: A is filled like a PyTorch linear, and B with zeros, so nothing changes at first.
+    Parameter a{
+        .init = {Init::Kind::uniform, 1 / std::sqrt(static_cast<double>(elements(a_shape)))},
+        .rows = lora_.rank};
+    Parameter b{.init = {Init::Kind::constant, 0}, .rows = elements(b_shape)};
+    a_shape.insert(a_shape.begin(), lora_.rank);
+    b_shape.push_back(lora_.rank);
+    if (int const hint = target.weight.split_hint; hint >= out_dims) {
+      a.split_hint = hint - out_dims + 1;
+    } else {
+      b.split_hint = hint;
+    }
+    for (int const dim : target.weight.even_dims) {
+      if (dim >= out_dims) {
+        a.even_dims.push_back(dim - out_dims + 1);
+      } else {
+        b.even_dims.push_back(dim);
+      }
+    }
+    auto const a_id = add_parameter(a, {target.name + ".lora_A.weight", {x.dtype, a_shape, 0}});
+    auto const b_id = add_parameter(b, {target.name + ".lora_B.weight", {x.dtype, b_shape, 0}});
+    return made_[target.weight.tensor] = {a_id, b_id};
+  }
+
+  TensorId add_parameter(Parameter parameter, Tensor tensor) {
+    parameter.tensor = static_cast<TensorId>(graph_.tensors.size());
+    graph_.tensors.push_back(std::move(tensor));
+    return graph_.parameters.emplace_back(std::move(parameter)).tensor;
+  }
+
+  Graph& graph_;
+  LoraSpec const& lora_;
+  Catalog const& catalog_;
+  std::map<TensorId, std::pair<TensorId, TensorId>> made_;
+};
+
+}  // namespace
+
+Graph add_lora(Graph const& model, LoraSpec const& lora, Value const& fresh,
+               Catalog const& catalog) {
+  auto const& linear = catalog.ops.at("linear");
+  auto const targets = find_targets(model, linear, lora, fresh);
+  auto graph = model;
+  for (auto& parameter : graph.parameters) {
+    parameter.frozen =
+        parameter.frozen || !matches_any(fresh, graph.tensors[parameter.tensor].name);
+  }
+  graph.nodes.clear();
+  Rewriter rewriter(graph, lora, catalog);
+  for (auto const& node : model.nodes) {
+    auto const target = node.op == &linear ? targets.find(node.inputs[1]) : targets.end();
+    if (target == targets.end()) {
+      graph.nodes.push_back(node);
+    } else {
+      rewriter.adapt(node, target->second);
+    }
+  }
+  return graph;
+}
+
+}  // namespace keel

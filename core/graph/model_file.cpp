@@ -1,0 +1,250 @@
+#include "graph/model_file.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/describe.hpp"
+#include "graph/scope.hpp"
+#include "graph/syntax.hpp"
+
+namespace keel {
+namespace {
+
+using Kind = Value::Kind;
+
+Option required(char const* name, char const* help) {
+  return {.name = name, .help = help, .required = true};
+}
+
+Value checked(Value const& model) {
+  static Options const keys = {
+      {"with"},
+      {"require"},
+      {"task"},
+      {"init", OptionType::any, Value::map({{"normal", 0.02}})},
+      required("inputs", "It maps each input's name to its dtype and shape."),
+      {"blocks"},
+      required("nodes", "It maps each node's name to its op and inputs."),
+      required("loss", "It names the node to minimise."),
+      {"metrics"},
+      {"logits"},
+      {"huggingface"}};
+  return resolve(keys, model, "");
+}
+
+Bindings bind_parameters(Value const& model, Value const& with) {
+  return bind_section(model["with"], with, nullptr, no_names(), "model.with");
+}
+
+/// `parameters`, and `seq`.
+Names with_seq(Names const& parameters, std::optional<std::int64_t> seq, Position const& file) {
+  auto const find = [&parameters, seq, file](std::string const& name) -> std::optional<Value> {
+    if (name != "seq") return parameters.find(name);
+    if (!seq) throw InputError(file, "this model works on sequences, so data.seq_len is required.");
+    return *seq;
+  };
+  auto const known = [&parameters] {
+    auto names = parameters.known();
+    names.emplace_back("seq");
+    return names;
+  };
+  return {find, known};
+}
+
+Task read_task(Value const& model, Names const& names) {
+  static std::map<std::string, Task> const tasks = {{"causal_lm", Task::causal_lm},
+                                                    {"masked_lm", Task::masked_lm},
+                                                    {"classification", Task::classification},
+                                                    {"generic", Task::generic}};
+  Option option{"task", OptionType::text};
+  for (auto const& task : tasks) option.choices.push_back(task.first);
+  auto const task =
+      resolve({option}, Value::map({{"task", evaluate_word(model["task"], names)}}), "")["task"];
+  if (!task.is_null()) return tasks.at(task.text());
+  entries_of(model["inputs"], "inputs");
+  auto const& labels = model["inputs"]["labels"];
+  if (model["inputs"]["input_ids"].is_null() || labels.kind() != Kind::map) return Task::generic;
+  if (labels["shape"] == Value::list({"batch", "seq"})) return Task::causal_lm;
+  return labels["shape"] == Value::list({"batch"}) ? Task::classification : Task::generic;
+}
+
+/// Returns `absent` for an input that is left out.
+TensorId add_input(Loading& loading, std::string const& name, Value const& definition,
+                   Names const& names) {
+  auto const where = "inputs." + name;
+  static Options const written = {required("dtype", "It is int32 or float."),
+                                  required("shape", "It starts with batch."),
+                                  {"leading"},
+                                  {"grad"},
+                                  {"if"}};
+  auto const given = resolve(written, definition, where);
+  if (!given["if"].is_null() && !is_true(evaluate(given["if"], names))) return absent;
+  // As a word, `batch` can be told from a number that happens to equal it.
+  Bindings const batch = {{"batch", "batch"}};
+  auto dims = items_of(evaluate(given["shape"], names_of(batch, names)));
+  if (dims.empty() || dims.front() != "batch") {
+    throw InputError(given["shape"].position(),
+                     fmt::format("{}.shape must be a list that starts with batch.", where));
+  }
+  auto const spelt =
+      items_of(given["shape"].kind() == Kind::text ? evaluate_reference(given["shape"], names)
+                                                   : given["shape"]);
+  int const leading = spelt.size() > 1 && spelt[1] == "seq" ? 2 : 1;
+  dims.front() = loading.batch;
+  Options const typed = {{.name = "dtype",
+                          .type = OptionType::text,
+                          .required = true,
+                          .choices = {"int32", "float", "fp32", "float32"}},
+                         {.name = "shape", .type = OptionType::integers, .min = 1},
+                         {.name = "leading",
+                          .type = OptionType::integer,
+                          .fallback = leading,
+                          .min = 1,
+                          .max = static_cast<double>(dims.size())},
+                         {"grad", OptionType::boolean, false}};
+  auto const settings =
+      resolve(typed,
+              Value::map({{"dtype", evaluate_word(given["dtype"], names)},
+                          {"shape", Value::list(dims).at(given["shape"].position())},
+                          {"leading", evaluate(given["leading"], names)},
+                          {"grad", evaluate_setting(given["grad"], names)}})
+                  .at(definition.position()),
+              where);
+  TensorType type{settings["dtype"] == "int32" ? DType::i32 : DType::f32,
+                  {},
+                  static_cast<int>(settings["leading"].integer())};
+  for (auto const& size : settings["shape"].items()) type.shape.push_back(size.integer());
+  if (type.dtype == DType::i32 && settings["grad"].boolean()) {
+    throw InputError(given["grad"].position(),
+                     fmt::format("{} is int32, and only floats have gradients.", where));
+  }
+  try {
+    auto const tensor = loading.draft.add_tensor(name, std::move(type));
+    loading.draft.graph.inputs.push_back({tensor, settings["grad"].boolean()});
+    return tensor;
+  } catch (InputError const& error) {
+    throw InputError(definition.key_position(), fmt::format("{}: {}", where, error.what()));
+  }
+}
+
+Node const* producer_of(Graph const& graph, TensorId tensor) {
+  for (auto const& node : graph.nodes) {
+    if (std::count(node.outputs.begin(), node.outputs.end(), tensor) > 0) return &node;
+  }
+  return nullptr;
+}
+
+/// The loss or a metric, in fp32.
+TensorId per_item(Loading& loading, TensorId tensor, Value const& reference,
+                  std::string const& what) {
+  auto& graph = loading.draft.graph;
+  auto const* producer = producer_of(graph, tensor);
+  if (producer == nullptr)
+    throw InputError(reference.position(),
+                     fmt::format("{} must name a node that computes something.", what));
+  auto const type = graph.tensors[tensor].type;
+  if (type.leading == 0 || type.dtype == DType::i32) {
+    throw InputError(
+        reference.position(),
+        fmt::format("{} must be a float for each example or token, batch first, but {} is {} {}{}.",
+                    what, describe(reference), to_string(type.dtype), to_string(type.shape),
+                    type.leading == 0 ? " and has no batch" : ""));
+  }
+  if (type.dtype == DType::f32) return tensor;
+  auto const name = producer->name + "/" + what;
+  auto const cast = loading.draft.add_node({.op = &loading.catalog.ops.at("cast"),
+                                            .attrs = Value::map({{"dtype", "fp32"}}),
+                                            .inputs = {tensor},
+                                            .tags = producer->tags,
+                                            .unit = producer->unit});
+  loading.draft.name_node(cast, name);
+  return graph.nodes[cast].outputs.front();
+}
+
+/// What the loss's own op takes as too large to hold, if that is how it is made.
+TensorId default_logits(Graph const& graph) {
+  auto const* node = producer_of(graph, graph.loss);
+  if (node != nullptr && !node->op->chunked && !node->inputs.empty())
+    node = producer_of(graph, node->inputs.front());
+  return node != nullptr && node->op->chunked ? node->inputs.front() : absent;
+}
+
+void read_results(Loading& loading, Value const& model) {
+  auto& graph = loading.draft.graph;
+  auto& top = *loading.top;
+  graph.loss = per_item(loading, top.one_tensor(model["loss"]), model["loss"], "loss");
+  constexpr std::size_t most_metrics = 64;
+  for (auto const& [name, reference] : entries_of(model["metrics"], "metrics")) {
+    check_name(name, reference.key_position(), "metric");
+    if (name == "loss")
+      throw InputError(reference.key_position(), "a metric cannot be called 'loss'. Rename it.");
+    if (graph.metrics.size() == most_metrics) {
+      throw InputError(reference.key_position(),
+                       fmt::format("this is beyond the limit of {} metrics.", most_metrics));
+    }
+    auto const tensor = top.one_tensor(reference);
+    if (tensor != absent)
+      graph.metrics.emplace_back(name, per_item(loading, tensor, reference, "metrics." + name));
+  }
+  if (!model["logits"].is_null()) {
+    graph.logits = top.one_tensor(model["logits"]);
+  } else if (graph.task == Task::causal_lm) {
+    graph.logits = default_logits(graph);
+  }
+}
+
+/// The names by which anything but its other nodes may refer to a node of the top level.
+std::vector<std::string> outside_mentions(Value const& model) {
+  auto names = names_in(Value::list({model["loss"], model["metrics"], model["logits"]}));
+  for (auto const& entry : model["blocks"].entries()) {
+    auto const& block = entry.second;
+    if (block.kind() != Kind::map || block["nodes"].kind() != Kind::map) continue;
+    std::set<std::string> own;
+    for (auto const& node : block["nodes"].entries()) own.insert(node.first);
+    for (auto& input : names_in(block["in"])) own.insert(std::move(input));
+    for (auto const& list : {Scope::mentions(block["nodes"]), names_in(block["out"])}) {
+      std::copy_if(list.begin(), list.end(), std::back_inserter(names),
+                   [&](auto const& name) { return !own.contains(name); });
+    }
+  }
+  return names;
+}
+
+}  // namespace
+
+Value model_parameters(Value const& model, Value const& with) {
+  auto const bindings = bind_parameters(checked(model), with);
+  Value::Map in_order;
+  for (auto const& entry : model["with"].entries())
+    in_order.emplace_back(entry.first, bindings.at(entry.first));
+  return Value::map(std::move(in_order));
+}
+
+Task model_task(Value const& model, Value const& with) {
+  auto const bindings = bind_parameters(checked(model), with);
+  return read_task(model, names_of(bindings, no_names()));
+}
+
+Graph build_graph(Value const& model, ModelSettings const& settings, Catalog const& catalog) {
+  auto const file = checked(model);
+  auto const bindings = bind_parameters(file, settings.with);
+  auto const parameters = names_of(bindings, no_names());
+  auto const names = with_seq(parameters, settings.seq, {model.position().file});
+  check_requirements(file["require"], names);
+
+  auto const& blocks = entries_of(file["blocks"], "blocks");
+  Loading loading{catalog, {blocks.begin(), blocks.end()}, settings.batch, settings.precision};
+  loading.draft.graph.task = read_task(file, parameters);
+  Scope top(loading, file["nodes"], {.init = read_init(file["init"], names)}, names);
+  loading.top = &top;
+  for (auto const& [name, definition] : entries_of(file["inputs"], "inputs")) {
+    top.add_input(name, definition.key_position(), add_input(loading, name, definition, names));
+  }
+  top.build_all();
+  read_results(loading, file);
+  top.refuse_unused(outside_mentions(file));
+  return loading.draft.finish();
+}
+
+}  // namespace keel

@@ -1,0 +1,100 @@
+# BERT: a post-norm encoder with learned positions and token types, and a choice of two heads.
+with:
+  vocab: 30522
+  hidden: 768
+  layers: 12
+  heads: 12
+  ffn: 4 * hidden
+  positions: 512
+  token_types: 2
+  activation: gelu
+  eps: 1e-12
+  causal: false
+  padding_row: 0      # this token's embedding gets no gradient from lookups; -1 for none
+  head: masked_lm     # or classifier
+  tied: true          # the masked-LM head reuses the embedding
+  classes: 2          # of the classifier
+  dropout: 0
+  attention_dropout: dropout
+  classifier_dropout: dropout
+  init_std: 0.02
+require:
+  - heads > 0 and hidden % heads == 0
+  - seq <= positions
+  - head in ['masked_lm', 'classifier']
+task: classification if head == 'classifier' else causal_lm if causal else masked_lm
+init: {normal: init_std}
+inputs:
+  input_ids: {dtype: int32, shape: [batch, seq]}
+  token_type_ids: {dtype: int32, shape: [batch, seq]}
+  attention_mask: {dtype: int32, shape: [batch, seq]}  # 0 marks padding
+  labels: {dtype: int32, shape: "[batch] if head == 'classifier' else [batch, seq]"}
+
+blocks:
+  self_attention:
+    in: [x, mask]
+    tag: full_attn
+    nodes:
+      query: &projection
+        {op: linear, in: x, features: [heads, hidden / heads], bias: true, split: column, tag: attention_column_ln}
+      key: *projection
+      value: *projection
+      attend: {op: attention, in: [query, key, value, mask], causal: causal, dropout: attention_dropout, tag: [flash_attn, core_attn]}
+    out: attend
+  encoder:
+    in: [x, mask]
+    nodes:
+      attention.self: {block: self_attention, in: [x, mask]}
+      attention.output.dense: {op: linear, in: attention.self, features: hidden, bias: true, split: row, tag: [attention_row_ln, full_attn]}
+      attention.output.drop: {op: dropout, in: attention.output.dense, rate: dropout}
+      attention.output.sum: {op: add, in: [x, attention.output.drop]}
+      attention.output.LayerNorm: {op: layer_norm, in: attention.output.sum, eps: eps}
+      intermediate.dense: {op: linear, in: attention.output.LayerNorm, features: ffn, bias: true, split: column, tag: mlp_column_ln}
+      intermediate.act: {op: activation, in: intermediate.dense}
+      output.dense: {op: linear, in: intermediate.act, features: hidden, bias: true, split: row, tag: mlp_row_ln}
+      output.drop: {op: dropout, in: output.dense, rate: dropout}
+      output.sum: {op: add, in: [attention.output.LayerNorm, output.drop]}
+      output.LayerNorm: {op: layer_norm, in: output.sum, eps: eps}
+    out: output.LayerNorm
+
+nodes:
+  embeddings.word_embeddings:
+    op: embedding
+    in: input_ids
+    rows: vocab
+    features: hidden
+    padding_row: padding_row if padding_row >= 0 else null
+    split: vocab
+  embeddings.token_type_embeddings: {op: embedding, in: token_type_ids, rows: token_types, features: hidden}
+  embeddings.position_embeddings: {op: position_embedding, in: input_ids, rows: positions, features: hidden}
+  embeddings.sum:
+    op: add
+    in: [embeddings.word_embeddings, embeddings.token_type_embeddings, embeddings.position_embeddings]
+  embeddings.LayerNorm: {op: layer_norm, in: embeddings.sum, eps: eps}
+  embeddings.drop: {op: dropout, in: embeddings.LayerNorm, rate: dropout}
+  encoder.layer: {block: encoder, in: [embeddings.drop, attention_mask], repeat: layers}
+
+  # Both heads are written out. The one that `scores` does not pick is dropped, with its parameters.
+  cls.predictions.transform.dense: {op: linear, in: encoder.layer, features: hidden, bias: true}
+  cls.predictions.transform.act: {op: activation, in: cls.predictions.transform.dense}
+  cls.predictions.transform.LayerNorm: {op: layer_norm, in: cls.predictions.transform.act, eps: eps}
+  cls.predictions:
+    op: linear
+    in: cls.predictions.transform.LayerNorm
+    features: vocab
+    weight: embeddings.word_embeddings.weight if tied else null
+    bias: true
+    split: vocab
+
+  pooler.first: {op: select, in: encoder.layer, axis: 1, index: 0}
+  pooler.dense: {op: linear, in: pooler.first, features: hidden, bias: true}
+  pooler.act: {op: tanh, in: pooler.dense}
+  pooler.drop: {op: dropout, in: pooler.act, rate: classifier_dropout}
+  classifier: {op: linear, in: pooler.drop, features: classes, bias: true}
+
+  loss: {op: cross_entropy, in: [&scores classifier if head == 'classifier' else cls.predictions, labels]}
+  correct: {op: correct, in: [*scores, labels]}
+loss: loss
+logits: *scores
+metrics:
+  accuracy: correct if head == 'classifier' else null

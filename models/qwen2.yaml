@@ -1,0 +1,67 @@
+# Qwen2 and Qwen2.5: a Llama whose query, key and value projections have biases.
+with:
+  vocab: 256
+  hidden: 256
+  layers: 4
+  heads: 4
+  kv_heads: heads
+  head_dim: hidden / heads
+  ffn: 64 * ceil(hidden / 24)  # 8/3 of the width, rounded up to a multiple of 64
+  activation: silu
+  eps: 1e-6
+  tied: false                  # the head reuses the embedding
+  attention_dropout: 0
+  rope_theta: 10000
+  init_std: 0.02
+require:
+  - heads > 0 and (head_dim != hidden / heads or hidden % heads == 0)
+  - kv_heads > 0 and heads % kv_heads == 0
+  - head_dim % 2 == 0
+task: causal_lm
+init: {normal: init_std}
+inputs:
+  input_ids: {dtype: int32, shape: [batch, seq]}
+  labels: {dtype: int32, shape: [batch, seq]}
+
+blocks:
+  attention:
+    in: [x]
+    tag: full_attn
+    nodes:
+      q_proj: &projection
+        {op: linear, in: x, features: [heads, head_dim], bias: true, split: column, tag: attention_column_ln}
+      k_proj: {<<: *projection, features: [kv_heads, head_dim]}
+      v_proj: {<<: *projection, features: [kv_heads, head_dim]}
+      q: {op: rope, in: q_proj, theta: rope_theta}
+      k: {op: rope, in: k_proj, theta: rope_theta}
+      attend: {op: attention, in: [q, k, v_proj], causal: true, dropout: attention_dropout, tag: [flash_attn, core_attn]}
+      o_proj: {op: linear, in: attend, features: hidden, split: row, tag: attention_row_ln}
+    out: o_proj
+  mlp:
+    in: [x]
+    nodes:
+      gate_proj: {op: linear, in: x, features: ffn, split: column, tag: mlp_column_ln}
+      up_proj: {op: linear, in: x, features: ffn, split: column, tag: mlp_column_ln}
+      gate: {op: activation, in: gate_proj, if: activation != 'silu'}  # swiglu has its own SiLU
+      act: {op: swiglu if activation == 'silu' else multiply, in: [gate, up_proj]}
+      down_proj: {op: linear, in: act, features: hidden, split: row, tag: mlp_row_ln}
+    out: down_proj
+  decoder:
+    in: [x]
+    nodes:
+      input_layernorm: {op: rms_norm, in: x, eps: eps}
+      self_attn: {block: attention, in: input_layernorm}
+      mixed: {op: add, in: [x, self_attn]}
+      post_attention_layernorm: {op: rms_norm, in: mixed, eps: eps}
+      mlp: {block: mlp, in: post_attention_layernorm}
+      y: {op: add, in: [mixed, mlp]}
+    out: y
+
+nodes:
+  embed_tokens: {op: embedding, in: input_ids, rows: vocab, features: hidden, split: vocab}
+  layers: {block: decoder, in: embed_tokens, repeat: layers}
+  norm: {op: rms_norm, in: layers, eps: eps}
+  lm_head: {op: linear, in: norm, features: vocab, weight: embed_tokens.weight if tied else null, split: vocab}
+  loss: {op: cross_entropy, in: [lm_head, labels]}
+loss: loss
+logits: lm_head
