@@ -49,6 +49,7 @@ command_sources = run_command(find, 'tools/keel', '-name', '*.cpp', '-not', '-pa
 keel = []
 if command_sources.length() > 0
 keel = executable('keel', command_sources,
+  cpp_args: '-DKEEL_VERSION="@0@"'.format(meson.project_version()),
   dependencies: [core, dependency('CLI11')],
   build_rpath: kokkos_libdir,
   install: true,
