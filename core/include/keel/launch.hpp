@@ -38,6 +38,7 @@ struct StepInfo {
   std::int64_t step = 0;  // from 1
   double learning_rate = 0;
   bool training = true;
+  bool tf32 = false;  // whether fp32 products on a GPU may round their operands to TF32
   /// Row `r` of a TensorRef with leading dimensions is example `first_example + offset[0] + r` of
   /// the step. Examples from `examples` on are padding, and must count for nothing.
   std::int64_t first_example = 0;

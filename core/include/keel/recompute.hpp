@@ -24,7 +24,7 @@ struct ForwardNode {
   std::string name;
   std::vector<std::string> tags;  // its own and its enclosing blocks'
   int layer = -1;                 // counted over the whole model; -1 outside any block
-  double flops = 0;               // of one replay on one rank
+  double flops = 0;               // of one replay on one rank; 0 for a change of placement
   std::vector<int> inputs;        // indices of activations; weights and data are left out
   std::vector<int> outputs;
 };
@@ -51,6 +51,15 @@ struct RecomputeProblem {
   std::function<std::int64_t(RecomputeChoice const&)> peak;
   /// The FLOPs that a choice replays for one micro-batch. Much cheaper than `peak`.
   std::function<double(RecomputeChoice const&)> flops;
+};
+
+/// No choice meets a budget. Of all stages' refusals, the user sees the one that needs the most.
+class __attribute__((visibility("default"))) DoesNotFit : public InputError {
+ public:
+  DoesNotFit(Position const& position, std::string const& message, std::int64_t least_bytes)
+      : InputError(position, message), least(least_bytes) {}
+
+  std::int64_t least;
 };
 
 struct RecomputeDef {
