@@ -1,0 +1,20 @@
+#include "ops/builtin.hpp"
+
+#include "ops/rules.hpp"
+
+namespace keel {
+
+void add_builtin_ops(Registry& registry) {
+  ops::add_attention_ops(registry);
+  ops::add_broadcast_ops(registry);
+  ops::add_elementwise_ops(registry);
+  ops::add_embedding_ops(registry);
+  ops::add_linear_ops(registry);
+  ops::add_loss_ops(registry);
+  ops::add_matmul_op(registry);
+  ops::add_norm_ops(registry);
+  ops::add_shape_ops(registry);
+  ops::add_source_ops(registry);
+}
+
+}  // namespace keel

@@ -1,0 +1,131 @@
+#include "ops/rules.hpp"
+
+namespace keel::ops {
+namespace {
+
+enum class Saved { nothing, input, output };
+
+OpDef unary(std::string const& name, std::string const& summary, Saved saved) {
+  Gradient gradient{.kernel = name + ".gradient", .of = {0}, .in_place = {{0, 0}}};
+  if (saved == Saved::input) gradient.saved_inputs = {0};
+  if (saved == Saved::output) gradient.saved_outputs = {0};
+  return {.name = name,
+          .summary = summary,
+          .infer =
+              [](OpSite const& site) {
+                require_float(site.inputs[0], "the input");
+                return site.inputs;
+              },
+          .splits = split_any_dim,
+          .gradients = [gradient](OpSite const& /*site*/) { return std::vector{gradient}; },
+          .in_place = {{0, 0}}};
+}
+
+OpDef scale() {
+  auto op = unary("scale", "Multiplies by a number.", Saved::nothing);
+  op.options = {{"factor", OptionType::number, {}, "The number.", true}};
+  return op;
+}
+
+OpDef dropout() {
+  auto op = unary("dropout", "In training, zeroes elements at random and scales up the rest.",
+                  Saved::nothing);
+  op.options = {{.name = "rate",
+                 .type = OptionType::number,
+                 .help = "The chance of being zeroed.",
+                 .required = true,
+                 .min = 0,
+                 .max = 1}};
+  op.build = [](NodeBuilder& node) {
+    if (node.attrs()["rate"].number() == 0) return node.inputs();
+    return node.emit("dropout", node.inputs(), node.attrs());
+  };
+  return op;
+}
+
+DType dtype_named(Value const& name) {
+  for (auto const dtype : {DType::f32, DType::bf16, DType::f16}) {
+    if (name.text() == to_string(dtype)) return dtype;
+  }
+  throw InputError("cannot cast to '" + name.text() + "'. Use fp32, bf16 or fp16.");
+}
+
+OpDef cast() {
+  return {
+      .name = "cast",
+      .summary = "Converts to another float dtype.",
+      .options = {{"dtype",
+                   OptionType::text,
+                   {},
+                   "The dtype; by default the run's precision.",
+                   false,
+                   {"fp32", "bf16", "fp16"}}},
+      .build =
+          [](NodeBuilder& node) {
+            auto const& name = node.attrs()["dtype"];
+            return Ids{cast_to(node, node.inputs()[0],
+                               name.is_null() ? node.precision() : dtype_named(name))};
+          },
+      .infer =
+          [](OpSite const& site) {
+            auto type = site.inputs[0];
+            require_float(type, "the input");
+            type.dtype = dtype_named(site.attrs["dtype"]);
+            return Types{type};
+          },
+      .splits = split_any_dim,
+      .gradients =
+          [](OpSite const& /*site*/) {
+            return std::vector<Gradient>{{.kernel = "cast.gradient", .of = {0}, .flops = no_flops}};
+          },
+      .flops = no_flops};
+}
+
+/// The next linear saves the output anyway, and `up` can be divided back out of it. fp16 has too
+/// little range for that.
+std::vector<Gradient> swiglu_gradients(OpSite const& site) {
+  Gradient gradient{.kernel = "swiglu.gradient", .of = {0, 1}, .in_place = {{0, 1}, {1, 0}}};
+  if (site.inputs[0].dtype == DType::f16) {
+    gradient.saved_inputs = {0, 1};
+  } else {
+    gradient.saved_inputs = {0};
+    gradient.saved_outputs = {0};
+  }
+  return {gradient};
+}
+
+OpDef swiglu() {
+  return {.name = "swiglu",
+          .summary = "silu(gate) × up.",
+          .min_inputs = 2,
+          .max_inputs = 2,
+          .build = build_in_one_dtype("swiglu"),
+          .infer =
+              [](OpSite const& site) {
+                require_same_dtype(site.inputs[0], site.inputs[1]);
+                require_shape(site.inputs[1], site.inputs[0].shape, "the second input");
+                return Types{site.inputs[0]};
+              },
+          .splits = split_any_dim,
+          .gradients = swiglu_gradients,
+          .in_place = {{0, 1}, {0, 0}}};
+}
+
+}  // namespace
+
+void add_elementwise_ops(Registry& registry) {
+  registry.add(unary("relu", "max(x, 0).", Saved::output));
+  registry.add(unary("relu2", "max(x, 0) squared.", Saved::output));
+  registry.add(unary("gelu", "GELU, by the error function.", Saved::input));
+  registry.add(unary("gelu_tanh", "GELU, in the tanh form that GPT-2 uses.", Saved::input));
+  registry.add(unary("quick_gelu", "x × sigmoid(1.702 x).", Saved::input));
+  registry.add(unary("silu", "x × sigmoid(x).", Saved::input));
+  registry.add(unary("tanh", "The hyperbolic tangent.", Saved::output));
+  registry.add(unary("sigmoid", "1 / (1 + exp(-x)).", Saved::output));
+  registry.add(scale());
+  registry.add(dropout());
+  registry.add(cast());
+  registry.add(swiglu());
+}
+
+}  // namespace keel::ops

@@ -1,0 +1,133 @@
+#include <fmt/core.h>
+
+#include "ops/rules.hpp"
+#include "ops/scratch.hpp"
+
+// Both norms work over the last dimension. A second output holds each row's statistics for the
+// backward pass: 1 / deviation, and for layer_norm then the mean.
+namespace keel::ops {
+namespace {
+
+void require_features(TensorType const& x) {
+  if (rank(x) == x.leading) {
+    throw InputError(
+        fmt::format("the input, of shape {}, has no features to normalise.", to_string(x.shape)));
+  }
+}
+
+Ids build_norm(NodeBuilder& node, std::string const& name, bool has_bias) {
+  Ids inputs = {cast_to(node, node.inputs()[0], node.precision())};
+  auto const x = node.type(inputs[0]);
+  require_features(x);
+  Shape const width = {x.shape.back()};
+  inputs.push_back(weight(node, {"weight", width, Role::norm, {Init::Kind::constant, 1}}));
+  if (has_bias)
+    inputs.push_back(weight(node, {"bias", width, Role::bias, {Init::Kind::constant, 0}}));
+  return {node.emit(name, inputs, node.attrs())[0]};
+}
+
+Types infer_norm(OpSite const& site, std::int64_t statistics) {
+  auto const& x = site.inputs[0];
+  require_features(x);
+  for (std::size_t i = 1; i < site.inputs.size(); ++i) {
+    require_same_dtype(x, site.inputs[i]);
+    require_shape(site.inputs[i], {x.shape.back()}, i == 1 ? "the weight" : "the bias");
+  }
+  return {x, {DType::f32, joined(slice(x.shape, 0, rank(x) - 1), {statistics}), x.leading}};
+}
+
+std::vector<Split> split_norm(OpSite const& site, int /*degree*/) {
+  std::vector<Split> splits;
+  for (int dim = 0; dim + 1 < rank(site.inputs[0]); ++dim) {
+    auto& split = splits.emplace_back(split_all(site, dim));
+    std::fill(split.inputs.begin() + 1, split.inputs.end(), Placement::replicated());
+  }
+  return splits;
+}
+
+Gradient parameter_gradient(std::string const& kernel, int input,
+                            std::vector<int> const& saved_inputs,
+                            std::vector<int> const& saved_outputs) {
+  return {.kernel = kernel,
+          .of = {input},
+          .saved_inputs = saved_inputs,
+          .saved_outputs = saved_outputs,
+          .fp32 = true,
+          .accumulates = true,
+          .flops = flops_per_element(2),
+          .scratch = [](OpSite const& site, Target const& /*target*/) {
+            auto const& x = site.inputs[0];
+            return scratch::row_sum_bytes(elements(slice(x.shape, 0, rank(x) - 1)), x.shape.back());
+          }};
+}
+
+Gradient input_gradient(std::string const& kernel, std::vector<int> const& saved_inputs,
+                        std::vector<int> const& saved_outputs) {
+  return {.kernel = kernel,
+          .of = {0},
+          .saved_inputs = saved_inputs,
+          .saved_outputs = saved_outputs,
+          .accumulates = true,
+          .in_place = {{0, 0}},
+          .flops = flops_per_element(6)};
+}
+
+std::vector<Gradient> layer_norm_gradients(OpSite const& site) {
+  std::vector gradients = {parameter_gradient("layer_norm.weight_gradient", 1, {0}, {1})};
+  if (site.inputs.size() == 3)
+    gradients.push_back(parameter_gradient("add_bias.gradient", 2, {}, {}));
+  gradients.push_back(input_gradient("layer_norm.input_gradient", {0, 1}, {1}));
+  return gradients;
+}
+
+/// The next linear saves the output anyway, and the weight can be divided back out of it, so the
+/// input need not be kept. fp16 has too little range for that.
+std::vector<Gradient> rms_norm_gradients(OpSite const& site) {
+  bool const from_input = site.inputs[0].dtype == DType::f16;
+  auto const inputs = from_input ? std::vector{1, 0} : std::vector{1};
+  auto const outputs = from_input ? std::vector{1} : std::vector{0, 1};
+  return {parameter_gradient("rms_norm.weight_gradient", 1, inputs, outputs),
+          input_gradient("rms_norm.input_gradient", inputs, outputs)};
+}
+
+Options norm_options(double eps) {
+  return {{.name = "eps",
+           .type = OptionType::number,
+           .fallback = eps,
+           .help = "Added to the variance.",
+           .min = 0},
+          {"weight", OptionType::text, {}, "A tensor to use instead of a new gain."}};
+}
+
+}  // namespace
+
+void add_norm_ops(Registry& registry) {
+  auto options = norm_options(1e-5);
+  options.push_back(
+      {"bias", OptionType::any, true, "true, false, or a tensor to use as the bias."});
+  registry.add(
+      OpDef{.name = "layer_norm",
+            .summary = "Gives the last dimension mean 0 and variance 1, then a gain and a bias.",
+            .options = options,
+            .build =
+                [](NodeBuilder& node) {
+                  return build_norm(node, "layer_norm", wanted(node.attrs(), "bias"));
+                },
+            .infer = [](OpSite const& site) { return infer_norm(site, 2); },
+            .splits = split_norm,
+            .gradients = layer_norm_gradients,
+            .flops = flops_per_element(6),
+            .in_place = {{0, 0}}});
+
+  registry.add(OpDef{.name = "rms_norm",
+                     .summary = "Gives the last dimension a mean square of 1, then a gain.",
+                     .options = norm_options(1e-6),
+                     .build = [](NodeBuilder& node) { return build_norm(node, "rms_norm", false); },
+                     .infer = [](OpSite const& site) { return infer_norm(site, 1); },
+                     .splits = split_norm,
+                     .gradients = rms_norm_gradients,
+                     .flops = flops_per_element(4),
+                     .in_place = {{0, 0}}});
+}
+
+}  // namespace keel::ops

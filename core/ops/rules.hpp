@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <keel/op.hpp>
+#include <keel/registry.hpp>
+#include <string>
+#include <vector>
+
+/// What the definitions of the built-in ops share.
+namespace keel::ops {
+
+using Types = std::vector<TensorType>;
+using Ids = std::vector<TensorId>;
+
+constexpr int most_inputs = 64;
+
+inline int rank(TensorType const& type) { return static_cast<int>(type.shape.size()); }
+
+Shape slice(Shape const& shape, int first, int last);
+Shape joined(Shape first, Shape const& second);
+inline Shape leading_of(TensorType const& type) { return slice(type.shape, 0, type.leading); }
+inline Shape features_of(TensorType const& type) {
+  return slice(type.shape, type.leading, rank(type));
+}
+
+/// The items of an option that lists integers; none if it is unset.
+Shape integers(Value const& list);
+
+/// A dimension of `type` that may be counted from the end. Refuses the batch.
+int axis_of(TensorType const& type, std::int64_t axis);
+
+/// `what` names the operand in the message, as in "the input".
+void require_float(TensorType const& type, std::string const& what);
+void require_int(TensorType const& type, std::string const& what);
+void require_same_dtype(TensorType const& first, TensorType const& second);
+void require_shape(TensorType const& type, Shape const& shape, std::string const& what);
+
+/// The tensor in that float dtype, through a cast if need be.
+TensorId cast_to(NodeBuilder& node, TensorId tensor, DType dtype);
+/// The node's inputs; if their float dtypes differ, in the model's precision.
+Ids in_one_dtype(NodeBuilder& node);
+/// A `build` that emits `op` on those.
+std::function<Ids(NodeBuilder&)> build_in_one_dtype(std::string op);
+
+/// Whether an option such as `bias`, which is true, false or a tensor's name, asks for a tensor.
+bool wanted(Value const& attrs, std::string const& option);
+/// A parameter, or the tensor named in its stead, in the precision and with its shape checked.
+TensorId weight(NodeBuilder& node, ParameterSpec const& spec);
+
+/// Every input and output split on `dim`.
+Split split_all(OpSite const& site, int dim);
+/// A `splits` rule for ops that treat each element alike.
+std::vector<Split> split_any_dim(OpSite const& site, int degree);
+
+double no_flops(OpSite const& site);
+/// So many for each element of the first input.
+FlopRule flops_per_element(double flops);
+
+void add_attention_ops(Registry& registry);
+void add_broadcast_ops(Registry& registry);
+void add_elementwise_ops(Registry& registry);
+void add_embedding_ops(Registry& registry);
+void add_linear_ops(Registry& registry);
+void add_loss_ops(Registry& registry);
+void add_matmul_op(Registry& registry);
+void add_norm_ops(Registry& registry);
+void add_shape_ops(Registry& registry);
+void add_source_ops(Registry& registry);
+
+}  // namespace keel::ops

@@ -1,0 +1,50 @@
+#include "ops/scratch.hpp"
+
+#include <keel/gemm.hpp>
+
+namespace keel {
+namespace scratch {
+
+GemmBlocks::GemmBlocks(std::int64_t m, std::int64_t n, std::int64_t k) {
+  auto const depth = std::min(k, most_depth);
+  auto const columns = round_up(std::min(n, most_columns), row_unit);
+  a = round_up((round_up(std::min(m, most_rows), 6) + 2) * depth, 64);
+  b = round_up(depth * columns, 64);
+  c = round_up(std::min(m, most_tall) * columns, 64);
+}
+
+std::int64_t attention_thread_floats(AttentionSizes const& sizes) {
+  auto const width = round_up(sizes.head_dim, row_unit);
+  auto const tokens = round_up(std::max(sizes.queries, sizes.keys), row_unit);
+  auto const rows = std::min(query_tile, tokens);
+  auto const columns = std::min(key_tile, tokens);
+  return round_up((3 * tokens + 5 * columns) * width + 3 * tokens + 2 * rows * (columns + 16), 64);
+}
+
+std::int64_t attention_bytes(AttentionSizes const& sizes, DType dtype, bool backward,
+                             Target const& target) {
+  auto const all_heads = sizes.batch * sizes.heads;
+  // The portable backward pass keeps one float for each query.
+  auto const row_bytes = backward ? round_up(all_heads * sizes.queries * 4, 256) : 0;
+  // Heads that share keys and values keep their gradients apart until all are done.
+  auto const apart_bytes = backward ? 2 * all_heads * sizes.keys * sizes.head_dim * 4 : 0;
+  if (target.kind == Target::Kind::cpu) {
+    return std::max(row_bytes, target.threads * attention_thread_floats(sizes) * 4 +
+                                   (sizes.heads == sizes.kv_heads ? 0 : apart_bytes));
+  }
+  if (dtype == DType::f32) return row_bytes;
+  // cuDNN also sums the queries' gradient in fp32.
+  constexpr std::int64_t cudnn_bytes = 1 << 20;
+  return cudnn_bytes + row_bytes * (1 + sizes.head_dim) + apart_bytes;
+}
+
+}  // namespace scratch
+
+std::int64_t gemm_scratch_bytes(std::int64_t m, std::int64_t n, std::int64_t k,
+                                Target const& target) {
+  // The workspace that cuBLAS asks for on Hopper.
+  if (target.kind == Target::Kind::cuda) return std::int64_t{32} << 20;
+  return target.threads * scratch::GemmBlocks(m, n, k).floats() * 4;
+}
+
+}  // namespace keel

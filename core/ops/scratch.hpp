@@ -1,0 +1,64 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <keel/tensor.hpp>
+
+/// How kernels lay out their scratch, which the planner has to know without them.
+namespace keel::scratch {
+
+constexpr std::int64_t ceil_div(std::int64_t value, std::int64_t unit) {
+  return (value + unit - 1) / unit;
+}
+
+constexpr std::int64_t round_up(std::int64_t value, std::int64_t unit) {
+  return ceil_div(value, unit) * unit;
+}
+
+/// Packed rows are padded to this many floats, which suits any vector width.
+constexpr std::int64_t row_unit = 32;
+
+/// What one host thread holds of a product: fp32 blocks of a [rows, depth] and b [depth, columns],
+/// and of c [tall, columns] where c is stored in 16 bits.
+struct GemmBlocks {
+  static constexpr std::int64_t most_rows = 96;
+  static constexpr std::int64_t most_depth = 256;
+  static constexpr std::int64_t most_columns = 256;
+  static constexpr std::int64_t most_tall = 576;
+
+  GemmBlocks(std::int64_t m, std::int64_t n, std::int64_t k);
+  std::int64_t floats() const { return a + b + c; }
+
+  std::int64_t a, b, c;
+};
+
+/// Sums over rows are taken in this many groups of rows first, whatever the thread count.
+constexpr std::int64_t row_groups(std::int64_t rows, std::int64_t width) {
+  constexpr std::int64_t most_floats = 1 << 18;
+  auto const fitting = std::max<std::int64_t>(most_floats / std::max<std::int64_t>(width, 1), 1);
+  return std::clamp<std::int64_t>(rows / 64, 1, fitting);
+}
+
+constexpr std::int64_t row_sum_bytes(std::int64_t rows, std::int64_t width) {
+  return row_groups(rows, width) * width * 4;
+}
+
+/// The frequencies as doubles, then a cosine and a sine for each position and frequency.
+constexpr std::int64_t rope_bytes(std::int64_t positions, std::int64_t head_dim) {
+  return round_up(head_dim * 4, 256) + positions * head_dim * 4;
+}
+
+struct AttentionSizes {
+  std::int64_t batch, queries, keys, heads, kv_heads, head_dim;
+};
+
+constexpr std::int64_t query_tile = 96;
+constexpr std::int64_t key_tile = 192;
+
+/// What one host thread holds of one head, in either direction.
+std::int64_t attention_thread_floats(AttentionSizes const& sizes);
+
+std::int64_t attention_bytes(AttentionSizes const& sizes, DType dtype, bool backward,
+                             Target const& target);
+
+}  // namespace keel::scratch
