@@ -1,0 +1,243 @@
+// The candidates never depend on the budget, and each search among them asks the real peak. That
+// is why more budget cannot cost more FLOPs: where two budgets first get different answers from a
+// bisection, the larger one goes on among cheaper candidates than the smaller one can reach.
+
+#include <array>
+#include <cstdio>
+#include <keel/plugin.hpp>
+#include <limits>
+#include <optional>
+#include <set>
+
+#include "auto/ladder.hpp"
+#include "layers.hpp"
+
+namespace keel::recompute {
+namespace {
+
+/// A graph with no more distinct choices than this has them all tried.
+constexpr std::size_t max_enumerated = 4096;
+/// Every setting of `refined` is tried for this many of the model's tags.
+constexpr std::size_t max_tags = 10;
+/// Rungs that are tried one by one, in case the peak does not fall steadily along the ladder.
+constexpr std::size_t sampled_rungs = 32;
+
+RecomputeChoice to_choice(Dropped const& dropped) {
+  RecomputeChoice choice(dropped.size());
+  for (std::size_t i = 0; i < dropped.size(); ++i) choice[i].recompute = dropped[i];
+  return choice;
+}
+
+/// The activations that backward or some replay reads.
+std::vector<bool> needed_under(RecomputeProblem const& problem, Dropped const& dropped) {
+  std::vector<bool> needed;
+  for (auto const& activation : problem.activations) needed.push_back(activation.read_by_backward);
+  for (auto node = problem.nodes.rbegin(); node != problem.nodes.rend(); ++node) {
+    auto const wanted = [&](int output) { return needed[output] && dropped[output]; };
+    if (std::none_of(node->outputs.begin(), node->outputs.end(), wanted)) continue;
+    for (int const input : node->inputs) needed[input] = true;
+  }
+  return needed;
+}
+
+/// Leaves out what nobody needs, so that choices with one effect compare equal.
+Dropped effect_of(RecomputeProblem const& problem, RecomputeChoice const& choice) {
+  Dropped dropped;
+  for (auto const& fate : choice) dropped.push_back(fate.recompute);
+  auto const needed = needed_under(problem, dropped);
+  for (std::size_t i = 0; i < dropped.size(); ++i) dropped[i] = dropped[i] && needed[i];
+  return dropped;
+}
+
+/// Every choice with an effect of its own, unless there are too many.
+std::optional<std::vector<Dropped>> all_choices(RecomputeProblem const& problem) {
+  std::vector<Dropped> choices = {Dropped(problem.activations.size())};
+  std::vector<std::vector<bool>> needed = {needed_under(problem, choices[0])};
+  for (auto node = problem.nodes.rbegin(); node != problem.nodes.rend(); ++node) {
+    for (int const output : node->outputs) {
+      for (std::size_t i = 0, count = choices.size(); i < count; ++i) {
+        if (!needed[i][output]) continue;
+        if (choices.size() == max_enumerated) return std::nullopt;
+        choices.push_back(choices[i]);
+        needed.push_back(needed[i]);
+        choices.back()[output] = true;
+        for (int const input : node->inputs) needed.back()[input] = true;
+      }
+    }
+  }
+  return choices;
+}
+
+/// What `full` and `refined` can choose when they treat all layers alike.
+std::set<Dropped> settings_of_other_strategies(RecomputeProblem const& problem) {
+  std::set<Dropped> settings;
+  auto const tags = std::min(problem.tags.size(), max_tags);
+  std::vector<unsigned> tags_of_node;
+  for (auto const& node : problem.nodes) {
+    auto& bits = tags_of_node.emplace_back(0);
+    for (std::size_t tag = 0; tag < tags; ++tag) {
+      if (has_tag(node, problem.tags[tag])) bits |= 1U << tag;
+    }
+  }
+  for (unsigned subset = 0; subset < 1U << tags; ++subset) {
+    auto const tagged = [&](ForwardNode const& node) {
+      return (tags_of_node[&node - problem.nodes.data()] & subset) != 0;
+    };
+    settings.insert(effect_of(problem, replay_all_but(problem, tagged)));
+  }
+  for (auto const& tag : problem.tags) {
+    auto const tagged = [&](ForwardNode const& node) { return has_tag(node, tag); };
+    settings.insert(effect_of(problem, replay_only(problem, tagged)));
+  }
+  return settings;
+}
+
+struct Candidate {
+  Dropped dropped;
+  double flops = 0;
+};
+
+class Search {
+ public:
+  explicit Search(RecomputeProblem const& problem)
+      : problem_(problem), budget_(problem.options["budget"].integer()) {}
+
+  RecomputeChoice run() {
+    Candidate const none = {Dropped(problem_.activations.size())};
+    if (try_out(none)) return to_choice(none.dropped);
+
+    if (auto choices = all_choices(problem_)) {
+      scan(cheapest_first(std::move(*choices)));
+    } else {
+      search_large_graph();
+    }
+    if (!best_) refuse();
+    return to_choice(best_->dropped);
+  }
+
+ private:
+  std::vector<Candidate> cheapest_first(std::vector<Dropped> choices) const {
+    std::vector<Candidate> candidates;
+    for (auto& dropped : choices) {
+      double const flops = problem_.flops(to_choice(dropped));
+      candidates.push_back({std::move(dropped), flops});
+    }
+    std::stable_sort(candidates.begin(), candidates.end(),
+                     [](Candidate const& a, Candidate const& b) { return a.flops < b.flops; });
+    return candidates;
+  }
+
+  bool try_out(Candidate const& candidate) {
+    auto const peak = problem_.peak(to_choice(candidate.dropped));
+    least_peak_ = std::min(least_peak_, peak);
+    if (peak > budget_) return false;
+    if (!best_ || candidate.flops < best_->flops) best_ = candidate;
+    return true;
+  }
+
+  void scan(std::vector<Candidate> const& candidates) {
+    for (auto const& candidate : candidates) {
+      if ((best_ && candidate.flops >= best_->flops) || try_out(candidate)) return;
+    }
+  }
+
+  /// Returns the index of the candidate that failed last, or -1 if none did.
+  int bisect(std::vector<Candidate> const& candidates) {
+    int fails = -1;
+    int fits = static_cast<int>(candidates.size());
+    while (fits - fails > 1) {
+      int const middle = (fails + fits) / 2;
+      (try_out(candidates[middle]) ? fits : fails) = middle;
+    }
+    return fails;
+  }
+
+  void search_large_graph() {
+    auto const stretches = stretches_of(problem_);
+    auto const inner = inner_activations(problem_, stretches);
+    auto const ladder = cheapest_first(ladder_of(problem_, stretches, inner));
+    int const failed = bisect(ladder);
+
+    auto others = settings_of_other_strategies(problem_);
+    auto const stride = (ladder.size() + sampled_rungs - 1) / sampled_rungs;
+    for (std::size_t i = 0; i < ladder.size(); i += stride) others.insert(ladder[i].dropped);
+    std::vector<Dropped> hopeful(others.begin(), others.end());
+    if (failed >= 0) {
+      auto const limit = kept_bytes(ladder[failed].dropped, inner) + slack(inner);
+      std::erase_if(hopeful, [&](Dropped const& d) { return kept_bytes(d, inner) > limit; });
+    }
+    scan(cheapest_first(std::move(hopeful)));
+  }
+
+  std::int64_t kept_bytes(Dropped const& dropped, std::vector<bool> const& inner) const {
+    auto const needed = needed_under(problem_, dropped);
+    std::int64_t bytes = 0;
+    for (std::size_t i = 0; i < dropped.size(); ++i) {
+      if (inner[i] && needed[i] && !dropped[i]) bytes += problem_.activations[i].bytes;
+    }
+    return bytes;
+  }
+
+  /// How much more than another a choice can keep and still have the lower peak: by what replays
+  /// hold for a while, by inputs of stretches that only replays need, and by gaps in the arena.
+  std::int64_t slack(std::vector<bool> const& inner) const {
+    std::map<int, std::int64_t> bytes_of_layer;
+    std::int64_t largest_layer = 0;
+    std::int64_t inputs = 0;
+    std::int64_t saved = 0;
+    for (std::size_t i = 0; i < inner.size(); ++i) {
+      auto const& activation = problem_.activations[i];
+      int const layer = activation.node < 0 ? -1 : problem_.nodes[activation.node].layer;
+      largest_layer = std::max(largest_layer, bytes_of_layer[layer] += activation.bytes);
+      if (activation.read_by_backward) {
+        saved += activation.bytes;
+      } else if (!inner[i]) {
+        inputs += activation.bytes;
+      }
+    }
+    return 2 * largest_layer + inputs + saved / 20;
+  }
+
+  [[noreturn]] void refuse() const {
+    throw DoesNotFit(problem_.options["budget"].position(),
+                     "recompute.budget is " + describe(budget_) + ", but the least that fits is " +
+                         describe(least_peak_) +
+                         ". Raise it, or make room with a smaller train.micro_batch, with sharding "
+                         "(parallel.data.zero, parallel.tensor, parallel.pipeline), or with "
+                         "optimizer.offload and recompute.offload.",
+                     least_peak_);
+  }
+
+  /// The exact number, which the user can copy into the spec, and a readable one.
+  static std::string describe(std::int64_t bytes) {
+    bool const large = bytes >= std::int64_t{1} << 30;
+    std::array<char, 32> rounded{};
+    std::snprintf(rounded.data(), rounded.size(), "%.2f %s",
+                  std::ldexp(static_cast<double>(bytes), large ? -30 : -20), large ? "GiB" : "MiB");
+    return std::to_string(bytes) + " bytes (" + rounded.data() + ")";
+  }
+
+  RecomputeProblem const& problem_;
+  std::int64_t budget_;
+  std::int64_t least_peak_ = std::numeric_limits<std::int64_t>::max();
+  std::optional<Candidate> best_;
+};
+
+}  // namespace
+}  // namespace keel::recompute
+
+KEEL_PLUGIN(registry) {
+  registry.add(keel::RecomputeDef{
+      .name = "auto",
+      .summary = "Replays the fewest FLOPs that make the plan fit a budget.",
+      .options = {{.name = "budget",
+                   .type = keel::OptionType::bytes,
+                   .help = "The most device memory that any rank may plan for.",
+                   .required = true,
+                   .min = 1}},
+      .choose =
+          [](keel::RecomputeProblem const& problem) {
+            return keel::recompute::Search(problem).run();
+          },
+  });
+}
