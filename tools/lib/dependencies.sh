@@ -63,3 +63,24 @@ install_dependencies() {
   say "  conda env create -f environment.yml && conda activate keel"
   exit 1
 }
+
+# Prints the include folder of NVIDIA's header-only front end to cuDNN, which comes in a Python
+# wheel. Keel builds without it, so failing to fetch it is only a warning.
+provide_cudnn_frontend() {
+  local version=1.35.1 work
+  # shellcheck disable=SC2154 # common.sh sets it
+  local folder=$cache/cudnn-frontend-$version
+  if [[ ! -d $folder ]]; then
+    if ! python3 -m pip --version &>/dev/null && can_install; then apt_install python3-pip; fi
+    say "Fetching the cuDNN front end (once)"
+    mkdir -p "$cache"
+    work=$(mktemp -d "$folder.XXXXXX")
+    quietly python3 -m pip download --no-deps --only-binary :all: --dest "$work" \
+      "nvidia-cudnn-frontend==$version" &&
+      python3 -m zipfile --extract "$work"/*.whl "$work" && mv -T "$work/include" "$folder"
+    rm -rf "$work"
+  fi
+  [[ -d $folder ]] && echo "$folder" && return
+  say "Warning: without the cuDNN front end, attention uses the slower portable kernels."
+  say "If you have its headers, give -Dcudnn_frontend=INCLUDE_FOLDER."
+}

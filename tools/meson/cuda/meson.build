@@ -3,9 +3,12 @@ nvcc_program = find_program('nvcc')
 toolkit = fs.parent(fs.parent(run_command('realpath', nvcc_program, check: true).stdout().strip()))
 vendor_libdirs = [toolkit / 'lib64']
 toolkit_args = toolkit == '/usr' ? [] : ['-isystem' + toolkit / 'include']
+if get_option('cudnn_frontend') != ''
+  toolkit_args += '-isystem' + get_option('cudnn_frontend')
+endif
 
 vendor_libraries = []
-foreach name : ['cudart', 'cublas', 'cublasLt', 'cudnn', 'nccl']
+foreach name : ['cudart', 'cublas', 'cudnn', 'nccl', 'nvrtc']
   vendor_libraries += cxx.find_library(name, dirs: vendor_libdirs)
 endforeach
 vendor = declare_dependency(compile_args: toolkit_args, dependencies: vendor_libraries)
