@@ -11,7 +11,7 @@
 namespace keel {
 
 class Device;
-class Scheduler;
+class Profiler;
 class TensorSource;
 class World;
 
@@ -33,6 +33,8 @@ class Engine {
   /// Collective. Optimizer state starts at zero; the weights are still to be initialised or loaded.
   /// `compiler` must outlive the engine. The disk arena, if the plan has one, goes in `scratch`.
   Engine(Compiler const& compiler, World const& world, std::string const& scratch = {});
+  /// With this rank's program already at hand.
+  Engine(Compiler const& compiler, Program program, World const& world, std::string const& scratch);
   ~Engine();
   Engine(Engine const&) = delete;
   Engine& operator=(Engine const&) = delete;
@@ -41,7 +43,8 @@ class Engine {
   Program const& program() const;
   World const& world() const;
   Device& device() const;
-  Scheduler& scheduler() const;
+  /// Times the training steps from now on; null stops that.
+  void profile_with(Profiler* profiler);
 
   /// A piece's elements from `first` on. Writing a master also writes its rounded copy.
   void read(Piece const& piece, std::int64_t first, std::span<float> values) const;
@@ -54,6 +57,8 @@ class Engine {
   /// `global` on, in row-major order.
   using ElementSource = std::function<void(std::int64_t global, std::span<float> values)>;
   void fill(Piece const& piece, ElementSource const& source);
+  using RawSource = std::function<void(std::int64_t global, std::span<std::byte> bytes)>;
+  void fill_raw(Piece const& piece, RawSource const& source);
 
   /// Chooses among Graph::parameters, by name. An empty filter chooses all.
   using ParameterFilter = std::function<bool(std::string const& name)>;
@@ -93,6 +98,12 @@ class Engine {
   struct Parts;
   std::unique_ptr<Parts> parts_;
 };
+
+/// The label of an item that does not count.
+constexpr std::int32_t ignored_label = -100;
+
+/// For each of Graph::inputs, whether it holds the labels of a loss.
+std::vector<bool> label_inputs(Graph const& graph);
 
 /// The name of one of Graph::parameters.
 inline std::string const& parameter_name(Graph const& graph, int parameter) {

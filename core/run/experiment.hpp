@@ -6,22 +6,26 @@
 #include <vector>
 
 #include "plan/compile.hpp"
+#include "spec/read_spec.hpp"
 
 namespace keel {
 
 class Dataset;
 class Engine;
+class TensorSource;
 class Tokenizer;
+class World;
+struct Datasets;
 struct ModelSource;
 
 /// A spec with all that it names: plugins, model, tokenizer and data. It needs neither MPI nor
 /// Kokkos, and opens the weights, the tokenizer and the data only when they are asked for.
 class Experiment {
  public:
-  /// Reads a spec file and loads its plugins.
   Experiment(std::filesystem::path const& spec_file, std::vector<std::string> const& overrides);
-  /// From a spec already parsed, with the overrides applied. Without a catalog, it loads one.
-  explicit Experiment(Value const& document, std::shared_ptr<Catalog const> catalog = nullptr);
+  /// Without a catalog, it loads one with the spec's plugins.
+  explicit Experiment(SpecDocument const& document,
+                      std::shared_ptr<Catalog const> catalog = nullptr);
   ~Experiment();
   Experiment(Experiment const&) = delete;
   Experiment& operator=(Experiment const&) = delete;
@@ -29,6 +33,8 @@ class Experiment {
   Catalog const& catalog() const;
   Spec const& spec() const;
   ModelSource const& model() const;
+  /// The model built for one example.
+  Graph const& example_graph() const;
 
   /// What to compile for that many ranks.
   Job job(int ranks, Target const& target, Purpose purpose = Purpose::train) const;
@@ -36,24 +42,33 @@ class Experiment {
   Job job(Spec const& variant, int ranks, Target const& target,
           Purpose purpose = Purpose::train) const;
 
-  /// Null if the model takes no text.
-  Tokenizer const* tokenizer() const;
-  Dataset const& train_data() const;
-  /// Null without `data.valid`.
-  Dataset const* valid_data() const;
+  Tokenizer const& tokenizer() const;
+  Datasets const& data() const;
   /// `train.steps`, or what `train.epochs` comes to.
   std::int64_t steps() const;
 
-  /// The weights that training starts from: loaded from the model's folder, or fresh.
+  /// Collective the first time. The weights of the model's folder; null for a model file.
+  TensorSource const* stored_weights(World const& world) const;
+  /// Collective. The weights that training starts from: the stored ones, and the rest fresh.
   void set_first_weights(Engine& engine) const;
+
   /// Feeds the examples of a training step, counted from 1. Returns what Engine::feed does.
   std::int64_t feed(Engine& engine, std::int64_t step) const;
   /// That step's seed, learning rate and number of examples.
   StepInfo step_info(std::int64_t step) const;
+  bool allows_tf32() const;
 
  private:
   struct Parts;
   std::unique_ptr<Parts> parts_;
 };
+
+/// Feeds `examples` of a dataset, from `position` on.
+std::int64_t feed_dataset(Engine& engine, Dataset const& data, std::int64_t position,
+                          std::int64_t examples);
+
+/// The spec of an experiment that only runs the model of a run folder or a Hugging Face folder.
+SpecDocument folder_spec(std::filesystem::path const& folder, std::int64_t batch, std::int64_t seq,
+                         std::vector<std::string> const& plugins = {});
 
 }  // namespace keel

@@ -38,7 +38,8 @@ std::vector<std::string> environment_with(std::vector<std::string> settings) {
 
 }  // namespace
 
-Process::Process(std::vector<std::string> const& command, CommandOptions const& options)
+RunningCommand::RunningCommand(std::vector<std::string> const& command,
+                               CommandOptions const& options)
     : timeout_(options.timeout) {
   std::vector<std::string> words;
   if (options.ranks > 0) {
@@ -72,14 +73,14 @@ Process::Process(std::vector<std::string> const& command, CommandOptions const& 
   if (error != 0) throw std::runtime_error("cannot start " + words[0] + ": " + strerror(error));
 }
 
-Process::~Process() {
+RunningCommand::~RunningCommand() {
   if (!running()) return;
   for (auto const child : children()) kill(child, SIGKILL);
   kill(pid_, SIGKILL);
   waitpid(pid_, nullptr, 0);
 }
 
-std::vector<pid_t> Process::children() const {
+std::vector<pid_t> RunningCommand::children() const {
   std::vector<pid_t> result;
   if (status_) return result;
   std::error_code gone;
@@ -97,7 +98,7 @@ std::vector<pid_t> Process::children() const {
   return result;
 }
 
-bool Process::running() {
+bool RunningCommand::running() {
   int status = 0;
   if (!status_ && waitpid(pid_, &status, WNOHANG) == pid_) {
     status_ = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
@@ -105,7 +106,7 @@ bool Process::running() {
   return !status_;
 }
 
-CommandResult Process::wait() {
+CommandResult RunningCommand::wait() {
   auto const deadline = std::chrono::steady_clock::now() + std::chrono::duration<double>(timeout_);
   while (running()) {
     if (std::chrono::steady_clock::now() > deadline) {
@@ -124,7 +125,7 @@ std::vector<std::string> keel_command(std::vector<std::string> const& arguments)
 }
 
 CommandResult run_keel(std::vector<std::string> const& arguments, CommandOptions const& options) {
-  return Process(keel_command(arguments), options).wait();
+  return RunningCommand(keel_command(arguments), options).wait();
 }
 
 int occurrences(std::string const& text, std::string const& part) {

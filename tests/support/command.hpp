@@ -24,12 +24,12 @@ struct CommandResult {
 };
 
 /// A running program. If it is still there when this goes, it is killed with its children.
-class Process {
+class RunningCommand {
  public:
-  Process(std::vector<std::string> const& command, CommandOptions const& options = {});
-  ~Process();
-  Process(Process const&) = delete;
-  Process& operator=(Process const&) = delete;
+  RunningCommand(std::vector<std::string> const& command, CommandOptions const& options = {});
+  ~RunningCommand();
+  RunningCommand(RunningCommand const&) = delete;
+  RunningCommand& operator=(RunningCommand const&) = delete;
 
   pid_t pid() const { return pid_; }
   /// Under mpirun, the ranks that are running, in the order in which they started.

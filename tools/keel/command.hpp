@@ -10,6 +10,7 @@
 
 namespace keel {
 
+class Runtime;
 class World;
 
 /// One argument of a command, and the variable that receives it.
@@ -43,8 +44,13 @@ class LocalCommand : public Command {
 /// A command that runs on every rank, with MPI and Kokkos started. Only rank 0 should print.
 class ParallelCommand : public Command {
  public:
+  /// Runs before MPI starts, which can take seconds.
+  virtual void prepare() {}
   /// Returns the exit status, which must be the same on all ranks.
   virtual int run(World const& world) = 0;
+
+  /// Set before `run`.
+  Runtime const* runtime = nullptr;
 };
 
 struct CommandEntry {

@@ -1,0 +1,227 @@
+#include "store/checkpoint_manifest.hpp"
+
+#include <fmt/core.h>
+
+#include <charconv>
+#include <limits>
+#include <nlohmann/json.hpp>
+
+#include "store/checksum.hpp"
+
+namespace keel {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr char const* format_name = "keel-checkpoint";
+constexpr int deepest_nesting = 16;
+constexpr std::size_t most_dimensions = 16;
+constexpr std::int64_t largest_count = std::int64_t{1} << 56;
+
+std::string hex(std::uint64_t value) { return fmt::format("{:016x}", value); }
+
+std::string seal_line(std::string_view rest) {
+  return "{\"xxh3\": \"" + hex(checksum(rest)) + "\",\n";
+}
+
+/// One entry on each line, so that the file can be read and compared.
+std::string lines_of(Json const& object) {
+  std::string text;
+  for (auto const& entry : object.items()) {
+    text +=
+        (text.empty() ? "\n  " : ",\n  ") + Json(entry.key()).dump() + ": " + entry.value().dump();
+  }
+  return "{" + text + "\n}";
+}
+
+Json const& field(Json const& object, char const* key, Json::value_t type) {
+  auto const found = object.find(key);
+  if (found == object.end()) throw InputError(fmt::format("'{}' is missing", key));
+  if (found->type() != type) throw InputError(fmt::format("'{}' has the wrong type", key));
+  return *found;
+}
+
+std::string text_field(Json const& object, char const* key) {
+  return field(object, key, Json::value_t::string).get<std::string>();
+}
+
+std::int64_t as_count(Json const& value, char const* key) {
+  if (!value.is_number_unsigned() || value.get<std::uint64_t>() > largest_count) {
+    throw InputError(fmt::format("'{}' is not a count", key));
+  }
+  return value.get<std::int64_t>();
+}
+
+std::int64_t count_field(Json const& object, char const* key) {
+  return as_count(field(object, key, Json::value_t::number_unsigned), key);
+}
+
+Shape shape_field(Json const& object, char const* key) {
+  Shape shape;
+  for (auto const& size : field(object, key, Json::value_t::array)) {
+    shape.push_back(as_count(size, key));
+  }
+  if (shape.size() > most_dimensions) throw InputError(fmt::format("'{}' is too long", key));
+  return shape;
+}
+
+Progress parse_progress(Json const& json) {
+  auto const scale = field(json, "loss_scale", Json::value_t::number_float).get<double>();
+  if (scale < 0 || scale > std::numeric_limits<float>::max()) {
+    throw InputError("'loss_scale' is out of range");
+  }
+  return {.step = count_field(json, "step"),
+          .data_position = count_field(json, "data_position"),
+          .updates = count_field(json, "updates"),
+          .steps_since_rescale = count_field(json, "steps_since_rescale"),
+          .loss_scale = static_cast<float>(scale),
+          .skipped_in_a_row = count_field(json, "skipped_in_a_row")};
+}
+
+SavedFile parse_file(std::string const& name, Json const& json) {
+  if (name.empty() || name == "." || name == ".." ||
+      name.find_first_of(std::string_view("/\\\0", 3)) != std::string::npos) {
+    throw InputError(fmt::format("'{}' is not the name of a file in the same folder", name));
+  }
+  SavedFile file{.bytes = count_field(json, "bytes")};
+  auto const digits = text_field(json, "xxh3");
+  std::from_chars(digits.data(), digits.data() + digits.size(), file.checksum, 16);
+  if (hex(file.checksum) != digits) throw InputError("'xxh3' is not 16 hexadecimal digits");
+  return file;
+}
+
+DType parse_dtype(std::string const& name) {
+  for (auto const dtype : {DType::f32, DType::bf16, DType::f16, DType::i32, DType::f64}) {
+    if (to_string(dtype) == name) return dtype;
+  }
+  throw InputError(fmt::format("the dtype '{}' is unknown", name));
+}
+
+StoredPiece parse_piece(Json const& json, Shape const& whole) {
+  StoredPiece piece{text_field(json, "file"), text_field(json, "key"),
+                    Window{shape_field(json, "offset"), shape_field(json, "shape")},
+                    count_field(json, "begin"), count_field(json, "count")};
+  auto const& window = piece.window;
+  bool inside = window.offset.size() == whole.size() && window.shape.size() == whole.size();
+  for (std::size_t dim = 0; inside && dim < whole.size(); ++dim) {
+    inside = window.offset[dim] + window.shape[dim] <= whole[dim];
+  }
+  if (!inside || piece.count == 0 || piece.begin + piece.count > elements(window.shape)) {
+    throw InputError("a piece lies outside it");
+  }
+  return piece;
+}
+
+SavedTensor parse_tensor(Json const& json, Manifest const& manifest) {
+  SavedTensor tensor{parse_dtype(text_field(json, "dtype")), shape_field(json, "shape"), {}};
+  auto missing = elements(tensor.shape);
+  for (auto const& entry : field(json, "pieces", Json::value_t::array)) {
+    auto const& piece = tensor.pieces.emplace_back(parse_piece(entry, tensor.shape));
+    if (!manifest.files.contains(piece.file)) {
+      throw InputError(fmt::format("the file '{}' is not listed", piece.file));
+    }
+    missing -= piece.count;
+    if (missing < 0) break;
+  }
+  if (missing != 0) throw InputError("its pieces do not add up to its size");
+  return tensor;
+}
+
+Manifest parse_contents(Json const& json) {
+  Manifest manifest;
+  manifest.progress = parse_progress(field(json, "progress", Json::value_t::object));
+  for (auto const& file : field(json, "files", Json::value_t::object).items()) {
+    manifest.files[file.key()] = parse_file(file.key(), file.value());
+  }
+  for (auto const& tensor : field(json, "tensors", Json::value_t::object).items()) {
+    try {
+      manifest.tensors[tensor.key()] = parse_tensor(tensor.value(), manifest);
+    } catch (InputError const& error) {
+      throw InputError(fmt::format("tensor '{}': {}", tensor.key(), error.what()));
+    }
+  }
+  return manifest;
+}
+
+/// The library's own hook for this makes parsing quadratic.
+void check_nesting(std::string_view text) {
+  int depth = 0;
+  bool quoted = false;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    char const letter = text[at];
+    if (quoted && letter == '\\') ++at;
+    if (letter == '"') quoted = !quoted;
+    if (quoted) continue;
+    if (letter == ']' || letter == '}') --depth;
+    if ((letter == '[' || letter == '{') && ++depth > deepest_nesting) {
+      throw InputError("it is nested too deeply");
+    }
+  }
+}
+
+}  // namespace
+
+std::string to_json(Manifest const& manifest) {
+  auto const& progress = manifest.progress;
+  Json const where = {{"step", progress.step},
+                      {"data_position", progress.data_position},
+                      {"updates", progress.updates},
+                      {"steps_since_rescale", progress.steps_since_rescale},
+                      {"loss_scale", progress.loss_scale},
+                      {"skipped_in_a_row", progress.skipped_in_a_row}};
+  auto files = Json::object();
+  for (auto const& [name, file] : manifest.files) {
+    files[name] = {{"bytes", file.bytes}, {"xxh3", hex(file.checksum)}};
+  }
+  auto tensors = Json::object();
+  for (auto const& [name, tensor] : manifest.tensors) {
+    auto pieces = Json::array();
+    for (auto const& piece : tensor.pieces) {
+      pieces.push_back({{"file", piece.file},
+                        {"key", piece.key},
+                        {"offset", piece.window.offset},
+                        {"shape", piece.window.shape},
+                        {"begin", piece.begin},
+                        {"count", piece.count}});
+    }
+    tensors[name] = {
+        {"dtype", to_string(tensor.dtype)}, {"shape", tensor.shape}, {"pieces", std::move(pieces)}};
+  }
+  return fmt::format(
+      "{{\"format\": \"{}\",\n\"version\": {},\n\"progress\": {},\n\"files\": {},\n\"tensors\": "
+      "{}}}\n",
+      format_name, checkpoint_format_version, where.dump(), lines_of(files), lines_of(tensors));
+}
+
+Manifest parse_manifest(std::string_view json, std::string const& origin) {
+  std::int64_t version = 0;
+  try {
+    check_nesting(json);
+    auto const tree = Json::parse(json);
+    if (text_field(tree, "format") != format_name) throw InputError("it is not Keel's manifest");
+    version = count_field(tree, "version");
+    if (version == 0) throw InputError("there is no format version 0");
+    if (version <= checkpoint_format_version) return parse_contents(tree);
+  } catch (InputError const& error) {
+    throw InputError({origin}, error.what());
+  } catch (Json::exception const& error) {
+    throw InputError({origin}, fmt::format("it is not valid JSON ({})", error.what()));
+  }
+  throw NewerFormat({origin}, fmt::format("the checkpoint has format version {}, and this release "
+                                          "reads up to {}. Use the Keel that wrote it.",
+                                          version, checkpoint_format_version));
+}
+
+std::string seal(std::string const& json) {
+  auto const rest = json.substr(1);
+  return seal_line(rest) + rest;
+}
+
+void check_seal(std::string_view text, std::string const& origin) {
+  auto const end = text.find('\n');
+  if (end == std::string_view::npos || text.substr(0, end + 1) != seal_line(text.substr(end + 1))) {
+    throw InputError({origin}, "its checksum does not match its contents");
+  }
+}
+
+}  // namespace keel

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstdint>
+#include <keel/error.hpp>
+#include <keel/launch.hpp>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "plan/program.hpp"
+
+namespace keel {
+
+constexpr int checkpoint_format_version = 1;
+constexpr char const* manifest_name = "manifest.json";
+constexpr std::int64_t largest_manifest = std::int64_t{256} << 20;
+
+/// Elements [begin, begin + count), in row-major order, of a window of a tensor.
+struct StoredPiece {
+  std::string file;
+  std::string key;  // its name in that safetensors file
+  Window window;
+  std::int64_t begin = 0;
+  std::int64_t count = 0;
+
+  bool operator==(StoredPiece const&) const = default;
+};
+
+struct SavedTensor {
+  DType dtype = DType::f32;
+  Shape shape;
+  std::vector<StoredPiece> pieces;
+
+  bool operator==(SavedTensor const&) const = default;
+};
+
+struct SavedFile {
+  std::int64_t bytes = 0;
+  std::uint64_t checksum = 0;  // XXH3, 64 bits
+
+  bool operator==(SavedFile const&) const = default;
+};
+
+/// How far a run has come.
+struct Progress {
+  std::int64_t step = 0;
+  std::int64_t data_position = 0;  // examples drawn
+  std::int64_t updates = 0;        // this and the next two as in StepState
+  std::int64_t steps_since_rescale = 0;
+  float loss_scale = 1;
+  std::int64_t skipped_in_a_row = 0;
+
+  bool operator==(Progress const&) const = default;
+};
+
+/// What a checkpoint's folder holds.
+struct Manifest {
+  Progress progress;
+  std::map<std::string, SavedFile> files;
+  /// A weight has its parameter's name, and optimizer state "<parameter>:<optimizer>.<slot>".
+  std::map<std::string, SavedTensor> tensors;
+
+  bool operator==(Manifest const&) const = default;
+};
+
+/// A sound checkpoint that only a later release can read. Unlike a damaged one, it is never passed
+/// over.
+class NewerFormat : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+std::string to_json(Manifest const& manifest);
+/// Throws an InputError that names `origin` unless every piece lies inside its tensor, in a listed
+/// file of the folder itself, and each tensor's pieces add up to its size.
+Manifest parse_manifest(std::string_view json, std::string const& origin);
+
+/// Puts a line before a JSON object's entries that holds the checksum of all later lines.
+std::string seal(std::string const& json);
+/// Throws an InputError unless that line is there and right.
+void check_seal(std::string_view text, std::string const& origin);
+
+/// The name under which a checkpoint keeps a parameter's weight, or one of its slots.
+inline std::string saved_name(std::string const& parameter, std::string const& slot) {
+  return slot.empty() ? parameter : parameter + ":" + slot;
+}
+
+}  // namespace keel

@@ -1,0 +1,34 @@
+#include "store/elements.hpp"
+
+#include <algorithm>
+#include <keel/half.hpp>
+
+namespace keel {
+namespace {
+
+template <class Visit>
+void with_element_type(DType dtype, Visit const& visit) {
+  switch (dtype) {
+    case DType::f32: return visit(float{});
+    case DType::bf16: return visit(BFloat16{});
+    case DType::f16: return visit(Float16{});
+    case DType::i32: return visit(std::int32_t{});
+    case DType::f64: return visit(double{});
+  }
+}
+
+}  // namespace
+
+void to_floats(DType dtype, void const* from, std::span<float> to) {
+  with_element_type(dtype, [&](auto element) {
+    std::copy_n(static_cast<decltype(element) const*>(from), to.size(), to.data());
+  });
+}
+
+void from_floats(DType dtype, std::span<float const> from, void* to) {
+  with_element_type(dtype, [&](auto element) {
+    std::copy_n(from.data(), from.size(), static_cast<decltype(element)*>(to));
+  });
+}
+
+}  // namespace keel

@@ -1,0 +1,80 @@
+#include <cmath>
+#include <iostream>
+
+#include "command.hpp"
+#include "run/checkpointing.hpp"
+#include "run/evaluation.hpp"
+#include "run/identity.hpp"
+#include "run/messages.hpp"
+#include "run/model_source.hpp"
+#include "run/preflight.hpp"
+#include "run/resume.hpp"
+#include "run/run_folder.hpp"
+
+namespace keel {
+namespace {
+
+/// What `keel train` has made of this model in output.dir, if anything; else model.from itself.
+void set_weights(Engine& engine, Experiment const& experiment) {
+  auto const& world = engine.world();
+  auto const& spec = experiment.spec();
+  auto const& model = experiment.model();
+  auto const trained = newest_sound_checkpoint(spec.output.dir, world);
+  if (trained &&
+      differences(saved_identity(*trained)["model"], model_identity(experiment, world)).empty()) {
+    inform(world, "evaluating " + trained->folder().string());
+    world.together([&] { engine.load(*trained); });
+    return;
+  }
+  if (model.folder.empty()) {
+    warn(world, "evaluating fresh weights: " + spec.output.dir.string() +
+                    " has no checkpoint of this model, and model.from is no folder");
+  } else {
+    inform(world, "evaluating " + (model.run.empty() ? model.folder : model.run).string());
+    if (!spec.model.fresh.is_null()) warn(world, "the parameters in model.fresh are untrained");
+  }
+  experiment.set_first_weights(engine);
+}
+
+std::string to_json(Evaluation evaluation, Task task) {
+  if (task == Task::causal_lm || task == Task::masked_lm) {
+    evaluation.means.emplace_back("perplexity", std::exp(evaluation.means.front().second));
+  }
+  std::string json = "{";
+  for (auto const& [name, value] : evaluation.means) {
+    json += to_string(Value(name)) + ": " + json_number(value) + ", ";
+  }
+  return json + "\"examples\": " + std::to_string(evaluation.examples) + "}";
+}
+
+class Eval : public ParallelCommand {
+ public:
+  std::vector<Argument> arguments() override { return spec_.with(); }
+
+  int run(World const& world) override {
+    auto const experiment = open_experiment(spec_.file, spec_.overrides, world);
+    auto const& spec = experiment->spec();
+    if (spec.data.valid.is_null()) {
+      throw InputError({spec_.file},
+                       "there is nothing to evaluate on. Set data.valid to a file, or "
+                       "to the last fraction of data.train, such as 0.1.");
+    }
+    auto const compiler = compile_for(*experiment, Purpose::evaluate, world);
+    auto program = checked_program(*compiler, world);
+    open_data(*experiment, world);
+    Engine engine(*compiler, std::move(program), world, spec.output.scratch);
+    set_weights(engine, *experiment);
+    auto const evaluation = evaluate(*experiment, engine);
+    if (world.rank() == 0) std::cout << to_json(evaluation, engine.graph().task) << std::endl;
+    return 0;
+  }
+
+ private:
+  SpecArguments spec_;
+};
+
+Registration<Eval> const registration{"eval",
+                                      "Print the loss, and perplexity or accuracy, on data.valid"};
+
+}  // namespace
+}  // namespace keel

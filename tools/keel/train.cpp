@@ -1,0 +1,40 @@
+#include <iostream>
+
+#include "command.hpp"
+#include "device/runtime.hpp"
+#include "run/preflight.hpp"
+#include "run/stop_signals.hpp"
+#include "run/training.hpp"
+
+namespace keel {
+namespace {
+
+class Train : public ParallelCommand {
+ public:
+  std::vector<Argument> arguments() override {
+    return spec_.with({
+        {"--resume-changed", &options_.resume_changed,
+         "Carry on from the checkpoint in output.dir although the experiment has changed"},
+        {"--profile", &options_.profile, "Print each op's time, FLOP/s and bytes/s"},
+        {"--trace", &options_.trace, "Write trace.json, a timeline that Perfetto opens"},
+    });
+  }
+
+  void prepare() override { catch_stop_signals(); }
+
+  int run(World const& world) override {
+    options_.hardware = runtime->summary();
+    auto const experiment = open_experiment(spec_.file, spec_.overrides, world);
+    std::cout << run_training(*experiment, options_, world) << std::flush;
+    return 0;
+  }
+
+ private:
+  SpecArguments spec_;
+  TrainingOptions options_;
+};
+
+Registration<Train> const registration{"train", "Train, or carry on from the newest checkpoint"};
+
+}  // namespace
+}  // namespace keel
