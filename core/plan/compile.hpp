@@ -37,8 +37,8 @@ class Compiler {
   int representative(int rank) const;
 
   /// Proves that all ranks' communication matches and cannot deadlock, and that no stream touches
-  /// memory that another is using. Throws if not.
-  void verify() const;
+  /// memory that another is using. Throws if not. `inspect` sees each representative's program.
+  void verify(std::function<void(int rank, Program const&)> const& inspect = {}) const;
 
   /// The model's own FLOPs for a step, and what recompute adds, over all ranks.
   double flops() const;

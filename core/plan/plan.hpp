@@ -11,6 +11,10 @@ namespace keel {
 /// Buffers start on multiples of this.
 constexpr std::int64_t buffer_alignment = 256;
 
+constexpr std::int64_t aligned(std::int64_t bytes) {
+  return (bytes + buffer_alignment - 1) / buffer_alignment * buffer_alignment;
+}
+
 /// What `keel plan` files a buffer under.
 enum class Part { parameters, gradients, optimizer_state, activations, buffers, scratch };
 
@@ -66,8 +70,8 @@ struct Copy {
   std::int64_t to_stride = 0;
 };
 
-/// Runs on its mesh axis's communication stream, on device memory. Sums go in the order of
-/// `members`, in fp32 or wider.
+/// Runs on its mesh axis's communication stream, on device memory. On a CPU, sums go in the order
+/// of `members`, in fp32 or wider.
 struct Collective {
   enum class Kind {
     all_reduce,      // counts = {elements}; `from` may be `to`

@@ -49,6 +49,7 @@ struct PlanSummary {
 };
 
 RankSummary summarize(Program const& program, Mesh const& mesh);
+/// Also verifies the plans, since it has them all at hand.
 PlanSummary summarize(Compiler const& compiler);
 
 /// Several lines: the arenas, their parts and the largest tensors.

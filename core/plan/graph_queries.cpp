@@ -1,0 +1,138 @@
+#include "plan/graph_queries.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+namespace keel {
+namespace {
+
+bool all_below(std::vector<int> const& indices, std::size_t count) {
+  return std::all_of(indices.begin(), indices.end(), [&](int index) {
+    return index >= 0 && static_cast<std::size_t>(index) < count;
+  });
+}
+
+bool is_well_formed(Gradient const& gradient, OpSite const& site) {
+  if (gradient.from.empty() || !all_below(gradient.of, site.inputs.size()) ||
+      !all_below(gradient.saved_inputs, site.inputs.size()) ||
+      !all_below(gradient.from, site.outputs.size()) ||
+      !all_below(gradient.saved_outputs, site.outputs.size())) {
+    return false;
+  }
+  auto const same_shape = [&](int input) {
+    return site.inputs[input].shape == site.outputs[gradient.from[0]].shape;
+  };
+  return !gradient.kernel.empty() ||
+         std::all_of(gradient.of.begin(), gradient.of.end(), same_shape);
+}
+
+}  // namespace
+
+OpSite site_of(Graph const& graph, Node const& node) {
+  OpSite site{.attrs = node.attrs};
+  for (auto const input : node.inputs) site.inputs.push_back(graph.tensors[input].type);
+  for (auto const output : node.outputs) site.outputs.push_back(graph.tensors[output].type);
+  return site;
+}
+
+std::vector<Gradient> gradients_of(Graph const& graph, Node const& node) {
+  if (!node.op->gradients) return {};
+  auto const site = site_of(graph, node);
+  auto gradients = node.op->gradients(site);
+  for (auto const& gradient : gradients) {
+    if (is_well_formed(gradient, site)) continue;
+    throw InputError(fmt::format(
+        "{}: op '{}' has a gradient '{}' that does not fit its {} inputs "
+        "and {} outputs.",
+        node.name, node.op->name, gradient.kernel, site.inputs.size(), site.outputs.size()));
+  }
+  return gradients;
+}
+
+double count_flops(FlopRule const& rule, OpSite const& site,
+                   std::vector<TensorType> const& written) {
+  if (rule) return rule(site);
+  double flops = 0;
+  for (auto const& type : written) flops += static_cast<double>(elements(type.shape));
+  return flops;
+}
+
+std::vector<Split> splits_of(OpDef const& op, OpSite const& site, int degree) {
+  if (op.splits) return op.splits(site, degree);
+  Split split;
+  for (auto const& type : site.inputs) {
+    split.inputs.push_back(type.leading > 0 ? Placement::split(0) : Placement::replicated());
+  }
+  for (auto const& type : site.outputs) {
+    if (type.leading == 0) return {};
+    split.outputs.push_back(Placement::split(0));
+  }
+  return {split};
+}
+
+std::vector<int> producers_of(Graph const& graph) {
+  std::vector<int> producers(graph.tensors.size(), -1);
+  for (int index = 0; index < std::ssize(graph.nodes); ++index) {
+    for (auto const output : graph.nodes[index].outputs) producers[output] = index;
+  }
+  return producers;
+}
+
+std::vector<bool> reached_by_gradients(Graph const& graph) {
+  std::vector<bool> reached(graph.tensors.size(), false);
+  reached[graph.loss] = true;
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    for (auto const& gradient : gradients_of(graph, *node)) {
+      auto const has_gradient = [&](int output) { return reached[node->outputs[output]]; };
+      if (std::none_of(gradient.from.begin(), gradient.from.end(), has_gradient)) continue;
+      for (auto const input : gradient.of) reached[node->inputs[input]] = true;
+    }
+  }
+  return reached;
+}
+
+TensorId labels_of(Graph const& graph, TensorId items) {
+  auto const& shape = graph.tensors[items].type.shape;
+  std::set<TensorId> upstream{items};
+  std::set<TensorId> labels;
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    auto const feeds_items = [&](TensorId output) { return upstream.contains(output); };
+    if (std::none_of(node->outputs.begin(), node->outputs.end(), feeds_items)) continue;
+    if (node->op->labels_input >= 0) {
+      labels.insert(node->inputs[node->op->labels_input]);
+      continue;
+    }
+    for (auto const input : node->inputs) {
+      if (graph.tensors[input].type.shape == shape) upstream.insert(input);
+    }
+  }
+  bool const is_clear = labels.size() == 1 && graph.tensors[*labels.begin()].type.shape == shape;
+  return is_clear ? *labels.begin() : -1;
+}
+
+int find_head(Graph const& graph) {
+  auto const reader = std::find_if(graph.nodes.begin(), graph.nodes.end(),
+                                   [](Node const& node) { return node.op->chunked; });
+  if (reader == graph.nodes.end()) return -1;
+  auto const producers = producers_of(graph);
+  auto const& shape = graph.tensors[reader->inputs[0]].type.shape;
+  auto const is_matrix = [&](TensorId input) {
+    auto const& type = graph.tensors[input].type;
+    return type.leading == 0 && type.shape.size() > 1;
+  };
+  // Back over biases and scales, to the product that widens the tokens.
+  for (int index = producers[reader->inputs[0]]; index >= 0;) {
+    auto const& inputs = graph.nodes[index].inputs;
+    if (inputs.empty()) return -1;
+    if (graph.tensors[inputs[0]].type.shape != shape ||
+        std::any_of(inputs.begin(), inputs.end(), is_matrix)) {
+      return index;
+    }
+    index = producers[inputs[0]];
+  }
+  return -1;
+}
+
+}  // namespace keel
