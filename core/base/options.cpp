@@ -69,9 +69,9 @@ Reader reader_for(OptionType type) {
     case OptionType::number: return {as_number, "a number"};
     case OptionType::bytes: return {as_bytes, "a size such as 512MiB or 6 GB"};
     case OptionType::duration: return {as_duration, "a time such as 90s or 3h50m"};
-    case OptionType::integers: return {as_integer, "a list of whole numbers", true};
-    case OptionType::numbers: return {as_number, "a list of numbers", true};
-    case OptionType::texts: return {as_text, "a list of texts", true};
+    case OptionType::integers: return {as_integer, "a whole number", true};
+    case OptionType::numbers: return {as_number, "a number", true};
+    case OptionType::texts: return {as_text, "a text", true};
     default: return {as_text, "a text"};
   }
 }

@@ -1,0 +1,13 @@
+// Sources: core/spec/catalog.cpp core/spec/keys.cpp core/spec/yaml.cpp core/spec/*_spec.cpp
+// Libraries: yaml-cpp
+// Seeds: configs/*.yaml tests/fuzz/seeds/spec.txt
+
+#include <cstddef>
+#include <cstdint>
+
+#include "../spec/parser_checks.hpp"
+
+extern "C" int LLVMFuzzerTestOneInput(std::uint8_t const* data, std::size_t size) {
+  keel::test::check_spec_text({reinterpret_cast<char const*>(data), size});
+  return 0;
+}
