@@ -98,7 +98,7 @@ class Rewriter {
   /// The sum takes over the linear's output, so its readers stay as they are.
   void adapt(Node const& linear, Candidate const& target) {
     auto const x = linear.inputs[0];
-    auto const [a, b] = adapters(target, graph_.tensors[x].type);
+    auto const [a, b] = adapters(target, x);
     auto const base = emit(linear, "", "linear", linear.inputs, linear.attrs);
     graph_.tensors[base].name += "/base";
     auto const down = emit(linear, "/lora_A", "linear", {x, a}, linear.attrs);
@@ -127,9 +127,10 @@ class Rewriter {
   }
 
   /// Linears that share a weight share its adapters.
-  std::pair<TensorId, TensorId> adapters(Candidate const& target, TensorType const& x) {
+  std::pair<TensorId, TensorId> adapters(Candidate const& target, TensorId input) {
     if (auto const found = made_.find(target.weight.tensor); found != made_.end())
       return found->second;
+    auto const x = graph_.tensors[input].type;
     auto const shape = graph_.tensors[target.weight.tensor].type.shape;
     auto const dims = static_cast<int>(shape.size());
     int const out_dims = dims - (static_cast<int>(x.shape.size()) - x.leading);
