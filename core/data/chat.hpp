@@ -1,0 +1,58 @@
+#pragma once
+
+#include <keel/value.hpp>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "data/tokenizer.hpp"
+
+namespace keel {
+
+class Template;
+
+struct Message {
+  std::string role;
+  std::string content;
+};
+
+struct LabelledTokens {
+  Tokens ids;
+  std::vector<bool> counted;  // in the loss
+
+  void append(Tokens const& more, bool count) {
+    ids.insert(ids.end(), more.begin(), more.end());
+    counted.resize(ids.size(), count);
+  }
+};
+
+/// `ids` after what the tokenizer puts before a text, such as Llama 3's first token, unless they
+/// start with that already.
+Tokens start_of_text(Tokenizer const& tokenizer, Tokens const& ids);
+
+/// Lays a conversation out by the tokenizer's own template, or else by the format's plain one.
+class ChatFormat {
+ public:
+  /// `name` is "chatml", "llama3", or null to recognise the format from the template.
+  ChatFormat(Tokenizer tokenizer, Value const& name);
+
+  /// What counts is each of the assistant's turns, with the token that ends it.
+  LabelledTokens encode(std::vector<Message> const& messages) const;
+  /// The conversation, and the header after which the assistant answers.
+  Tokens prompt(std::vector<Message> const& messages) const;
+  std::string_view end_of_turn() const;
+
+  /// All that the plain templates add to the messages is made of these.
+  static constexpr char const* own_characters = "<|im_start|>begin_of_text header_id assistant\n";
+
+ private:
+  struct Markers;
+  std::string render(std::vector<Message> const& messages, bool open_answer) const;
+
+  Tokenizer tokenizer_;
+  Markers const* markers_ = nullptr;
+  std::shared_ptr<Template const> template_;
+  Value variables_;
+};
+
+}  // namespace keel

@@ -1,0 +1,117 @@
+#include "data/collator.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+#include <utility>
+
+namespace keel {
+namespace {
+
+using Use = ModelInput::Use;
+
+// BERT's recipe: of the tokens chosen, 80% become the mask, 10% a random token, and 10% stay.
+constexpr float chosen_share = 0.15F;
+constexpr float masked_share = 0.8F;
+constexpr float replaced_share = 0.1F;
+
+}  // namespace
+
+Collator::Collator(ModelInputs inputs, Tokenizer tokenizer)
+    : inputs_(std::move(inputs)),
+      tokenizer_(std::move(tokenizer)),
+      ids_(inputs_.find(Use::ids)),
+      attention_mask_(inputs_.find(Use::attention_mask)) {
+  if (ids_ < 0) return;
+  auto const limit = inputs_.all[ids_].limit.value_or(tokenizer_.vocab_size());
+  auto const special_or = [&](char const* role, std::int64_t fallback) {
+    auto const id = tokenizer_.special(role);
+    return id && *id < limit ? *id : static_cast<Token>(fallback);
+  };
+  vocabulary_ = limit;
+  pad_token_ = special_or("pad", 0);
+  mask_token_ = special_or("mask", limit - 1);  // for bytes 0xFF, which UTF-8 never uses
+}
+
+std::int64_t Collator::length_of(Example const& example) const {
+  for (std::size_t i = 0; i < example.size(); ++i) {
+    auto const& input = inputs_.all[i];
+    auto const& words = example[i];
+    if (input.sequence && words) return std::min(std::ssize(*words) / input.width(), inputs_.seq);
+  }
+  return 1;
+}
+
+/// Returns labels for the tokens that it chose from those that `labels` counts.
+Words Collator::hide_tokens(Words& ids, Words labels, RandomStream const& random) const {
+  std::vector<std::size_t> candidates;
+  for (std::size_t i = 0; i < ids.size() && std::cmp_less(i, inputs_.seq); ++i) {
+    if (labels[i] != ignored_label && !tokenizer_.is_special(ids[i])) candidates.push_back(i);
+  }
+  std::fill(labels.begin(), labels.end(), ignored_label);
+  if (candidates.empty()) return labels;
+  // The lowest draw is always chosen, so that a short example has something to learn from.
+  auto const surest = *std::min_element(candidates.begin(), candidates.end(), [&](auto a, auto b) {
+    return random.uniform(a) < random.uniform(b);
+  });
+  for (auto const i : candidates) {
+    if (i != surest && random.uniform(i) >= chosen_share) continue;
+    labels[i] = ids[i];
+    auto const fate = random.uniform(i, 1);
+    if (fate < masked_share) {
+      ids[i] = mask_token_;
+    } else if (fate < masked_share + replaced_share) {
+      ids[i] = static_cast<Token>(random.bits(i, 2) % vocabulary_);
+    }
+  }
+  return labels;
+}
+
+void Collator::set_labels(Example& example, RandomStream const& random) const {
+  int const index = inputs_.find(Use::labels);
+  auto& ids = example[ids_];
+  if (index < 0 || !inputs_.all[index].sequence || !ids) return;
+  auto& labels = example[index];
+  if (!labels) {
+    labels = *ids;
+    if (attention_mask_ >= 0) {
+      auto const mask = example[attention_mask_].value_or(Words());
+      for (std::size_t i = 0; i < mask.size(); ++i) {
+        if (mask[i] == 0) (*labels)[i] = ignored_label;
+      }
+    }
+    if (inputs_.task == Task::masked_lm) labels = hide_tokens(*ids, std::move(*labels), random);
+  }
+  if (inputs_.task == Task::causal_lm) labels->erase(labels->begin());
+}
+
+void Collator::write_rows(Example const& example, std::int64_t length, Rows rows) const {
+  for (std::size_t i = 0; i < example.size(); ++i) {
+    if (rows[i] == nullptr) continue;
+    auto const& input = inputs_.all[i];
+    auto words = example[i].value_or(Words());
+    if (!example[i] && input.use == Use::attention_mask) words.assign(length, input.to_word(1));
+    if (!example[i] && input.use == Use::positions) {
+      words.resize(length);
+      std::iota(words.begin(), words.end(), 0);
+    }
+    auto const padding = input.use == Use::labels ? ignored_label
+                         : input.use == Use::ids  ? pad_token_
+                                                  : 0;
+    words.resize(elements(input.shape), padding);
+    std::memcpy(rows[i], words.data(), words.size() * sizeof(std::int32_t));
+  }
+}
+
+std::int64_t Collator::write(Example example, RandomStream const& random, Rows rows) const {
+  auto const length = length_of(example);
+  if (inputs_.is_language_model()) set_labels(example, random);
+  write_rows(example, length, rows);
+  if (attention_mask_ < 0) return length;
+  auto const& mask = example[attention_mask_];
+  return mask ? length - std::count(mask->begin(), mask->begin() + length, 0) : length;
+}
+
+void Collator::write_padding(Rows rows) const { write_rows(Example(inputs_.all.size()), 1, rows); }
+
+}  // namespace keel

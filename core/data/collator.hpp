@@ -1,0 +1,35 @@
+#pragma once
+
+#include <keel/random.hpp>
+
+#include "data/dataset.hpp"
+#include "data/model_inputs.hpp"
+
+namespace keel {
+
+/// Turns an example into a model's inputs: masks or shifts labels, derives what data left out, and
+/// pads.
+class Collator {
+ public:
+  Collator(ModelInputs inputs, Tokenizer tokenizer);
+
+  /// Returns the example's tokens. `random` decides what a masked model's example hides.
+  std::int64_t write(Example example, RandomStream const& random, Rows rows) const;
+  void write_padding(Rows rows) const;
+
+ private:
+  std::int64_t length_of(Example const& example) const;
+  Words hide_tokens(Words& ids, Words labels, RandomStream const& random) const;
+  void set_labels(Example& example, RandomStream const& random) const;
+  void write_rows(Example const& example, std::int64_t length, Rows rows) const;
+
+  ModelInputs inputs_;
+  Tokenizer tokenizer_;
+  int ids_;
+  int attention_mask_;
+  std::int64_t vocabulary_ = 1;
+  Token pad_token_ = 0;
+  Token mask_token_ = 0;
+};
+
+}  // namespace keel

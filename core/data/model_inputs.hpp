@@ -1,0 +1,56 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graph/graph.hpp"
+
+namespace keel {
+
+constexpr std::int32_t ignored_label = -100;
+
+/// Integers, or the bits of floats.
+using Words = std::vector<std::int32_t>;
+
+/// One input of a model, as data sees it.
+struct ModelInput {
+  enum class Use { other, ids, labels, attention_mask, token_types, positions };
+  std::string name;
+  Use use = Use::other;
+  bool integer = false;
+  bool sequence = false;  // its shape starts with the sequence
+  Shape shape;            // of one example
+  /// Its integers lie below this: the rows of the table that it indexes, or the number of classes.
+  std::optional<std::int64_t> limit;
+
+  bool accepts(double value) const;
+  /// Why it does not accept a value, as in "is 7, but ...".
+  std::string objection(double value) const;
+  std::int32_t to_word(double value) const;
+  /// Elements for each position of a sequence.
+  std::int64_t width() const { return elements(shape) / shape[0]; }
+};
+
+struct ModelInputs {
+  explicit ModelInputs(Graph const& graph);
+
+  Task task = Task::generic;
+  std::vector<ModelInput> all;
+  std::int64_t seq = 0;  // 0 if no input is a sequence
+
+  /// An index into `all`, or -1.
+  int find(ModelInput::Use use) const;
+  /// Whether data has to give it, as opposed to its following from the ids.
+  bool required(ModelInput const& input) const;
+  bool is_language_model() const { return task == Task::causal_lm || task == Task::masked_lm; }
+  /// Why an example of this shape cannot feed an input; empty if it can, once cut or padded.
+  std::string misfit(ModelInput const& input, Shape const& given) const;
+  /// Differs if the same data would be prepared otherwise.
+  std::string signature() const;
+};
+
+/// For each input its values, unpadded and with labels aligned; nothing where data gave none.
+using Example = std::vector<std::optional<Words>>;
+
+}  // namespace keel

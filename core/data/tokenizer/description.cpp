@@ -1,0 +1,180 @@
+#include "data/tokenizer/description.hpp"
+
+#include <fmt/core.h>
+
+#include "data/json_walk.hpp"
+
+namespace keel {
+namespace {
+
+using Kind = Value::Kind;
+
+constexpr std::int64_t max_settings = 1'000'000;
+
+bool is_token(std::int64_t id) { return id >= 0 && id < max_vocabulary; }
+
+class Reader : public JsonVisitor {
+ public:
+  explicit Reader(std::string const& origin) : where_{origin} {}
+
+  void item(JsonPath path, JsonItem const& item) override {
+    if (inside(path, "vocab")) return add_word(path, item);
+    if (inside(path, "merges")) return add_merge(path, item);
+    if (++settings_ > max_settings) fail(fmt::format("has more than {} settings.", max_settings));
+    switch (item.kind) {
+      case Kind::null: return attach(path, {});
+      case Kind::boolean: return attach(path, item.integer != 0);
+      case Kind::integer: return attach(path, item.integer);
+      case Kind::number: return attach(path, item.number);
+      case Kind::text: return attach(path, std::string(item.text));
+      case Kind::list:
+      case Kind::map: open_.push_back({item.kind, {}, {}});
+    }
+  }
+
+  void close(JsonPath path) override {
+    if (inside(path, "merges") && halves_ != 2 * (path[2].index + 1)) fail_merge(path);
+    if (inside(path, "vocab") || inside(path, "merges")) return;
+    auto done = std::move(open_.back());
+    open_.pop_back();
+    attach(path, done.kind == Kind::list ? Value::list(std::move(done.items))
+                                         : Value::map(std::move(done.entries)));
+  }
+
+  /// Merges may come before the vocabulary, so they are looked up last.
+  TokenizerDescription finish() && {
+    std::string_view const letters = merge_letters_;
+    result_.merges.reserve(merge_ends_.size() / 2);
+    for (std::size_t i = 0, start = 0; i + 1 < merge_ends_.size(); i += 2) {
+      std::size_t const middle = merge_ends_[i];
+      std::size_t const end = merge_ends_[i + 1];
+      auto const id = [&](std::size_t from, std::size_t to) {
+        auto const spelling = letters.substr(from, to - from);
+        Token const found = result_.vocabulary.find(spelling);
+        if (found == no_token) {
+          fail(
+              fmt::format("merge {} needs '{}', which is not in the vocabulary.", i / 2, spelling));
+        }
+        return found;
+      };
+      result_.merges.push_back({id(start, middle), id(middle, end), id(start, end)});
+      start = end;
+    }
+    return std::move(result_);
+  }
+
+ private:
+  struct Open {
+    Kind kind;
+    Value::List items;
+    Value::Map entries;
+  };
+
+  static bool inside(JsonPath path, std::string_view table) {
+    return path.size() > 2 && path[1].key == table && path[0].key == "model";
+  }
+
+  [[noreturn]] void fail(std::string const& message) const { throw InputError(where_, message); }
+  [[noreturn]] void fail_merge(JsonPath path) const {
+    fail(fmt::format("merge {} is not a pair of tokens.", path[2].index));
+  }
+
+  void attach(JsonPath path, Value const& value) {
+    if (path.empty()) {
+      result_.settings = value.at(where_);
+    } else if (path.back().in_list) {
+      open_.back().items.push_back(value.at(where_));
+    } else {
+      open_.back().entries.emplace_back(path.back().key, value.at(where_));
+    }
+  }
+
+  void add_word(JsonPath path, JsonItem const& item) {
+    if (path[2].in_list) return;  // a Unigram model's, which is refused later, by name
+    auto const& spelling = path[2].key;
+    if (item.kind != Kind::integer || !is_token(item.integer)) {
+      fail(fmt::format("the id of '{}' is not between 0 and {}.", spelling, max_vocabulary - 1));
+    }
+    if (!result_.vocabulary.add(spelling, static_cast<Token>(item.integer))) {
+      fail(fmt::format("'{}' or its id {} is in the vocabulary twice.", spelling, item.integer));
+    }
+  }
+
+  /// Either "a b" or ["a", "b"].
+  void add_merge(JsonPath path, JsonItem const& item) {
+    if (path.size() == 3 && item.kind == Kind::list) return;
+    if (item.kind != Kind::text) fail_merge(path);
+    if (path.size() > 3) return add_half(item.text);
+    auto const space = item.text.find(' ');
+    if (space == std::string_view::npos) fail_merge(path);
+    add_half(item.text.substr(0, space));
+    add_half(item.text.substr(space + 1));
+  }
+
+  void add_half(std::string_view spelling) {
+    merge_letters_ += spelling;
+    merge_ends_.push_back(merge_letters_.size());
+    ++halves_;
+  }
+
+  Position where_;
+  TokenizerDescription result_;
+  std::vector<Open> open_;
+  std::int64_t settings_ = 0;
+  std::string merge_letters_;
+  std::vector<std::uint32_t> merge_ends_;
+  std::int64_t halves_ = 0;
+};
+
+}  // namespace
+
+TokenizerDescription parse_tokenizer_json(std::string_view text, std::string const& origin) {
+  Reader reader(origin);
+  walk_json(text, {origin}, reader);
+  auto description = std::move(reader).finish();
+  if (description.settings.kind() != Kind::map || description.settings["model"].is_null()) {
+    throw InputError({origin}, "has no \"model\", so it is not a tokenizer.json.");
+  }
+  return description;
+}
+
+std::vector<Value> stage_steps(Value const& stage, std::string const& list) {
+  if (stage.is_null()) return {};
+  if (type_of(stage) != "Sequence") return {stage};
+  std::vector<Value> steps;
+  for (auto const& item : field_of(stage, list).items()) {
+    for (auto& step : stage_steps(item, list)) steps.push_back(std::move(step));
+  }
+  return steps;
+}
+
+std::string const& type_of(Value const& step) { return field_of(step, "type").text(); }
+
+Value const& field_of(Value const& step, std::string const& key) {
+  if (step.kind() != Kind::map || step[key].is_null()) {
+    throw InputError(step.position(),
+                     fmt::format("\"{}\" is missing from {:.80}.", key, to_string(step)));
+  }
+  return step[key];
+}
+
+bool flag_of(Value const& step, std::string const& key, bool fallback) {
+  return step[key].is_null() ? fallback : step[key].boolean();
+}
+
+Token token_of(Value const& id) {
+  if (!is_token(id.integer())) {
+    throw InputError(id.position(), fmt::format("the id {} is not between 0 and {}.", id.integer(),
+                                                max_vocabulary - 1));
+  }
+  return static_cast<Token>(id.integer());
+}
+
+void refuse_step(Value const& step, std::string const& what, std::string const& supported) {
+  throw InputError(step.position(),
+                   fmt::format("{} is not supported; Keel has {}. Tokenize the data with another "
+                               "tool, and train on the ids.",
+                               what, supported));
+}
+
+}  // namespace keel
