@@ -22,13 +22,12 @@ void find_uses(Graph const& graph, TensorId tensor, ModelInput& input) {
   for (auto const& node : graph.nodes) {
     auto const place = std::find(node.inputs.begin(), node.inputs.end(), tensor);
     if (place == node.inputs.end()) continue;
-    auto const type = [&](int index) { return graph.tensors[node.inputs[index]].type; };
-    if (place - node.inputs.begin() == node.op->labels_input) {
-      input.use = Use::labels;
-      if (type(0).shape.size() > graph.tensors[tensor].type.shape.size())
-        bound(type(0).shape.back());
-    } else if (node.op->sparse_input >= 0) {
-      bound(type(node.op->sparse_input).shape.front());
+    auto const shape = [&](int index) { return graph.tensors[node.inputs[index]].type.shape; };
+    if (place - node.inputs.begin() == node.op->labels_input) input.use = Use::labels;
+    if (node.op->name == "softmax_terms" || node.op->name == "correct") {
+      bound(shape(0).back());
+    } else if (node.op->name == "embedding") {
+      bound(shape(1).front());
     } else if (node.inputs.size() == 1 && graph.tensors[node.outputs[0]].type.dtype == DType::i32) {
       find_uses(graph, node.outputs[0], input);
     }

@@ -1,0 +1,323 @@
+#include "store/hub_export.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "graph/lora.hpp"
+#include "graph/model_file.hpp"
+#include "spec/json.hpp"
+#include "spec/yaml.hpp"
+#include "store/hub_mapping.hpp"
+#include "store/safetensors.hpp"
+#include "store/transposed_reader.hpp"
+
+namespace keel {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::int64_t chunk_elements = 1 << 20;
+
+/// "a.b" for "a.b.weight".
+std::string module_of(std::string const& tensor) { return tensor.substr(0, tensor.rfind('.')); }
+
+struct Outgoing {
+  std::string name;
+  Shape shape;
+  std::string parameter;  // empty: zeros
+  bool transposed = false;
+};
+
+/// Weights with LoRA's product added to those that have one.
+class MergedWeights : public TensorSource {
+ public:
+  MergedWeights(TensorSource const& weights, LoraSpec const& lora)
+      : weights_(weights), rank_(lora.rank), scale_(lora.alpha / static_cast<double>(lora.rank)) {}
+
+  std::optional<Shape> shape(std::string const& name) const override {
+    return weights_.shape(name);
+  }
+
+  void read(std::string const& name, std::int64_t first, std::span<float> to) const override {
+    weights_.read(name, first, to);
+    if (name != loaded_) {
+      auto const linear = name.ends_with(".weight") ? module_of(name) : "";
+      a_ = whole(linear + ".lora_A.weight");
+      b_ = whole(linear + ".lora_B.weight");
+      loaded_ = name;
+    }
+    if (a_.empty()) return;
+    auto const inputs = std::ssize(a_) / rank_;
+    std::vector<double> product;
+    while (!to.empty()) {
+      auto const row = first / inputs;
+      auto const column = first % inputs;
+      auto const count = std::min(std::ssize(to), inputs - column);
+      product.assign(count, 0);
+      for (std::int64_t k = 0; k < rank_; ++k) {
+        double const factor = scale_ * b_[row * rank_ + k];
+        for (std::int64_t i = 0; i < count; ++i) product[i] += factor * a_[k * inputs + column + i];
+      }
+      for (std::int64_t i = 0; i < count; ++i) to[i] = static_cast<float>(to[i] + product[i]);
+      first += count;
+      to = to.subspan(count);
+    }
+  }
+
+ private:
+  std::vector<float> whole(std::string const& name) const {
+    auto const stored = weights_.shape(name);
+    if (!stored) return {};
+    std::vector<float> values(elements(*stored));
+    weights_.read(name, 0, values);
+    return values;
+  }
+
+  TensorSource const& weights_;
+  std::int64_t rank_;
+  double scale_;
+  mutable std::string loaded_;
+  mutable std::vector<float> a_;
+  mutable std::vector<float> b_;
+};
+
+void write_tensors(fs::path const& file, std::span<Outgoing const> tensors,
+                   TensorSource const& weights, DType dtype) {
+  std::vector<TensorEntry> entries;
+  for (auto const& tensor : tensors) entries.push_back({tensor.name, dtype, tensor.shape});
+  SafetensorsWriter writer(file, entries);
+  TransposedReader transposer;
+  std::vector<float> chunk;
+  for (auto const& tensor : tensors) {
+    auto const count = elements(tensor.shape);
+    for (std::int64_t first = 0; first < count; first += chunk_elements) {
+      chunk.assign(std::min(chunk_elements, count - first), 0);
+      if (!tensor.parameter.empty() && tensor.transposed) {
+        transposer.read(weights, tensor.parameter, tensor.shape[1], tensor.shape[0], first, chunk);
+      } else if (!tensor.parameter.empty()) {
+        weights.read(tensor.parameter, first, chunk);
+      }
+      writer.append(chunk, dtype);
+    }
+  }
+  writer.finish();
+}
+
+void write_json(fs::path const& file, Value const& value) {
+  write_whole_file(file, pretty_json(value) + "\n");
+}
+
+class Exporter {
+ public:
+  Exporter(TrainedModel const& model, Catalog const& catalog, ExportSettings const& settings)
+      : model_(model),
+        settings_(settings),
+        mapping_(model.definition),
+        graph_(build_graph(model.definition, {model.with, 1, model.seq}, catalog)),
+        complete_(build_graph(model.definition, {mapping_.completed(model.with), 1, model.seq},
+                              catalog)) {
+    if (model.lora) graph_ = add_lora(graph_, *model.lora, model.trained_beside_lora, catalog);
+    for (auto const& parameter : graph_.parameters) {
+      auto const& [name, type] = graph_.tensors[parameter.tensor];
+      if (model.weights->shape(name) != type.shape) {
+        throw InputError(
+            fmt::format("the checkpoint has no {} of shape {}.", name, to_string(type.shape)));
+      }
+      trained_.insert(name);
+    }
+  }
+
+  void write_model(fs::path const& folder) const {
+    std::vector<Outgoing> tensors;
+    for (auto const& parameter : complete_.parameters)
+      tensors.push_back(outgoing(complete_, parameter));
+    add_untied_copies(tensors);
+    write_json(folder / "config.json", config());
+    if (auto const* name = "generation_config.json"; model_.hub_files.contains(name)) {
+      write_whole_file(folder / name, model_.hub_files.at(name));
+    }
+    auto const shipped = shipped_model_for(mapping_.model_type());
+    if (!shipped || !(read_yaml(*shipped) == model_.definition)) {
+      write_json(folder / own_model_file, model_.definition);
+    }
+    if (!model_.lora) return write_shards(folder, tensors, *model_.weights);
+    check_mergeable();
+    write_shards(folder, tensors, MergedWeights(*model_.weights, *model_.lora));
+  }
+
+  void write_adapter(fs::path const& folder, LoraSpec const& lora) const {
+    std::vector<Outgoing> tensors;
+    std::set<std::string> targets;
+    std::set<std::string> saved;
+    bool transposed = false;
+    for (auto const& parameter : graph_.parameters) {
+      auto tensor = outgoing(graph_, parameter);
+      if (auto const linear = lora_target(tensor.parameter)) {
+        auto const module = module_of(mapping_.stored_names(*linear + ".weight")[0]);
+        tensor.name = module + tensor.parameter.substr(linear->size());
+        targets.insert(module);
+        transposed |= mapping_.is_transposed(*linear + ".weight");
+      } else if (!parameter.frozen) {
+        saved.insert(module_of(tensor.name));
+      }
+      tensors.push_back(std::move(tensor));
+    }
+    // PEFT replaces whole modules, so a trained bias takes its frozen weight along.
+    std::erase_if(tensors, [&](Outgoing const& tensor) {
+      return !lora_target(tensor.name) && !saved.contains(module_of(tensor.name));
+    });
+    for (auto const& module : saved) {
+      if (!targets.contains(module)) continue;
+      throw InputError(
+          fmt::format("{} is both fresh and a target of LoRA, which PEFT cannot hold. Export "
+                      "without --adapter.",
+                      module));
+    }
+    for (auto& tensor : tensors) tensor.name = "base_model.model." + tensor.name;
+    write_tensors(folder / "adapter_model.safetensors", tensors, *model_.weights, settings_.dtype);
+    write_json(folder / "adapter_config.json",
+               Value::map({{"peft_type", "LORA"},
+                           {"task_type", graph_.task == Task::causal_lm        ? Value("CAUSAL_LM")
+                                         : graph_.task == Task::classification ? Value("SEQ_CLS")
+                                                                               : Value()},
+                           {"base_model_name_or_path", model_.base},
+                           {"r", lora.rank},
+                           {"lora_alpha", lora.alpha},
+                           {"lora_dropout", 0},
+                           {"bias", "none"},
+                           {"fan_in_fan_out", transposed},
+                           {"inference_mode", true},
+                           {"target_modules", Value::list({targets.begin(), targets.end()})},
+                           {"modules_to_save",
+                            saved.empty() ? Value() : Value::list({saved.begin(), saved.end()})}}));
+  }
+
+ private:
+  Outgoing outgoing(Graph const& graph, Parameter const& parameter) const {
+    auto const& name = graph.tensors[parameter.tensor].name;
+    auto const shape = mapping_.stored_shape(graph, parameter);
+    return {mapping_.stored_names(name)[0], shape, trained_.contains(name) ? name : "",
+            shape.size() == 2 && mapping_.is_transposed(name)};
+  }
+
+  /// Transformers fills in copies only for a tied model.
+  void add_untied_copies(std::vector<Outgoing>& tensors) const {
+    if (!(config()["tie_word_embeddings"] == Value(false))) return;
+    for (auto tensor : std::vector(tensors)) {
+      for (auto const& copy : mapping_.copies(tensor.parameter)) {
+        tensor.name = copy;
+        if (std::none_of(tensors.begin(), tensors.end(),
+                         [&](auto const& other) { return other.name == copy; })) {
+          tensors.push_back(tensor);
+        }
+      }
+    }
+  }
+
+  Value config() const {
+    auto const& files = model_.hub_files;
+    auto original = files.contains("config.json")
+                        ? parse_json(files.at("config.json"), "config.json")
+                        : Value::map({});
+    for (std::string const role : {"bos", "eos"}) {
+      if (files.contains("config.json")) break;
+      auto const id = model_.tokenizer ? model_.tokenizer->special(role) : std::nullopt;
+      original = original.with(role + "_token_id", id ? Value(*id) : Value());
+    }
+    auto const* const dtype = settings_.dtype == DType::f32    ? "float32"
+                              : settings_.dtype == DType::bf16 ? "bfloat16"
+                                                               : "float16";
+    // Transformers 4 knows only the second spelling.
+    return mapping_.write_config(model_.with, model_.seq, original)
+        .with("dtype", dtype)
+        .with("torch_dtype", dtype);
+  }
+
+  /// Merging into a weight that another node uses too would change that node.
+  void check_mergeable() const {
+    for (auto const& name : trained_) {
+      auto const linear = lora_target(name);
+      if (!linear) continue;
+      auto const weight = *linear + ".weight";
+      std::set<std::string> users;
+      for (auto const& node : complete_.nodes) {
+        for (auto const input : node.inputs) {
+          if (complete_.tensors[input].name == weight)
+            users.insert(node.name.substr(node.name.rfind('.') + 1));
+        }
+      }
+      if (users.size() == 1) continue;
+      throw InputError(fmt::format(
+          "{} shares its weight, so its LoRA cannot be merged. Export with --adapter.", *linear));
+    }
+  }
+
+  void write_shards(fs::path const& folder, std::span<Outgoing const> tensors,
+                    TensorSource const& weights) const {
+    std::vector<std::size_t> starts;
+    std::int64_t total = 0;
+    std::int64_t room = 0;
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+      auto const size = elements(tensors[i].shape) * size_of(settings_.dtype);
+      if (size > room) {
+        starts.push_back(i);
+        room = settings_.shard_bytes;
+      }
+      room -= size;
+      total += size;
+    }
+    if (starts.size() <= 1)
+      return write_tensors(folder / "model.safetensors", tensors, weights, settings_.dtype);
+    auto const shards = starts.size();
+    starts.push_back(tensors.size());
+    Value::Map homes;
+    for (std::size_t i = 0; i < shards; ++i) {
+      auto const name = fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards);
+      auto const part = tensors.subspan(starts[i], starts[i + 1] - starts[i]);
+      write_tensors(folder / name, part, weights, settings_.dtype);
+      for (auto const& tensor : part) homes.emplace_back(tensor.name, name);
+    }
+    write_json(folder / "model.safetensors.index.json",
+               Value::map({{"metadata", Value::map({{"total_size", total}})},
+                           {"weight_map", Value::map(homes)}}));
+  }
+
+  TrainedModel const& model_;
+  ExportSettings const& settings_;
+  HubMapping mapping_;
+  Graph graph_;
+  Graph complete_;  // without LoRA, and with what the export fills with zeros
+  std::set<std::string> trained_;
+};
+
+}  // namespace
+
+void export_hub_folder(TrainedModel const& model, Catalog const& catalog,
+                       ExportSettings const& settings, fs::path const& out) {
+  if (settings.adapter && !model.lora) {
+    throw InputError("--adapter exports LoRA's matrices, but this run had no model.lora.");
+  }
+  if (fs::exists(out) && !(fs::is_directory(out) && fs::is_empty(out))) {
+    throw InputError({out},
+                     "is there already and not an empty folder. Remove it, or name another.");
+  }
+  Exporter const exporter(model, catalog, settings);
+  auto target = fs::weakly_canonical(fs::absolute(out));
+  if (!target.has_filename()) target = target.parent_path();
+  Staged staged(target);
+  fs::create_directories(staged.path());
+  if (settings.adapter && model.lora) {
+    exporter.write_adapter(staged.path(), *model.lora);
+  } else {
+    exporter.write_model(staged.path());
+  }
+  if (model.tokenizer) {
+    for (auto const& [name, contents] : model.tokenizer->files())
+      write_whole_file(staged.path() / name, contents);
+  }
+  staged.commit();
+}
+
+}  // namespace keel

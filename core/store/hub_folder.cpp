@@ -1,0 +1,213 @@
+#include "store/hub_folder.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "base/suggest.hpp"
+#include "spec/json.hpp"
+#include "spec/yaml.hpp"
+#include "store/hub_mapping.hpp"
+#include "store/safetensors.hpp"
+#include "store/transposed_reader.hpp"
+
+namespace keel {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::int64_t max_config_bytes = std::int64_t{8} << 20;
+
+/// The name is checked, not where it leads: in the Hub's cache every file is a link out of the
+/// folder.
+std::string const& shard_name(Value const& entry) {
+  auto const& name = entry.text();
+  fs::path const path = name;
+  if (path.is_absolute() || std::find(path.begin(), path.end(), "..") != path.end()) {
+    throw InputError(entry.position(), fmt::format("the file name '{}' leaves the folder.", name));
+  }
+  return name;
+}
+
+/// The tensors of all of a folder's files, under their stored names.
+class Shards : public TensorSource {
+ public:
+  explicit Shards(fs::path const& folder) {
+    auto const single = folder / "model.safetensors";
+    auto const index = folder / "model.safetensors.index.json";
+    if (fs::exists(single) || fs::is_symlink(single)) {
+      auto const& file = files_.try_emplace("", single).first->second;
+      for (auto const& tensor : file.tensors()) homes_[tensor.first] = &file;
+    } else if (fs::exists(index)) {
+      open_index(index);
+    } else {
+      bool const pickled = fs::exists(folder / "pytorch_model.bin") ||
+                           fs::exists(folder / "pytorch_model.bin.index.json");
+      throw InputError(
+          {folder},
+          fmt::format(
+              "has neither model.safetensors nor model.safetensors.index.json.{}",
+              pickled
+                  ? " Keel does not read PyTorch's pickles: save the model again with Transformers."
+                  : ""));
+    }
+  }
+
+  std::vector<std::string> names() const { return keys_of(homes_); }
+  SafetensorsReader const& home(std::string const& name) const { return *homes_.at(name); }
+
+  std::optional<Shape> shape(std::string const& name) const override {
+    return homes_.contains(name) ? home(name).shape(name) : std::nullopt;
+  }
+  void read(std::string const& name, std::int64_t first, std::span<float> to) const override {
+    home(name).read(name, first, to);
+  }
+
+ private:
+  void open_index(fs::path const& path) {
+    auto const index = read_json(path);
+    if (index["weight_map"].is_null()) throw InputError({path}, "has no \"weight_map\".");
+    for (auto const& [tensor, entry] : index["weight_map"].entries()) {
+      auto const& name = shard_name(entry);
+      auto const& file = files_.try_emplace(name, path.parent_path() / name).first->second;
+      if (!file.shape(tensor)) {
+        throw InputError(entry.position(),
+                         fmt::format("the tensor {} is not in {}.", tensor, name));
+      }
+      homes_[tensor] = &file;
+    }
+  }
+
+  std::map<std::string, SafetensorsReader> files_;
+  std::map<std::string, SafetensorsReader const*> homes_;
+};
+
+class HubWeights : public TensorSource {
+ public:
+  HubWeights(HubFolder const& folder, Graph const& graph, Value const& fresh)
+      : where_{folder.path}, mapping_(read_yaml(folder.model_file)), shards_(folder.path) {
+    std::set<std::string> used;
+    for (auto const& parameter : graph.parameters) {
+      auto const& name = graph.tensors[parameter.tensor].name;
+      if (lora_target(name)) continue;
+      for (auto const& stored : mapping_.stored_names(name)) used.insert(stored);
+      if (!matches_any(fresh, name)) add(graph, parameter);
+    }
+    for (auto const& parameter : graph.parameters) {
+      auto const& name = graph.tensors[parameter.tensor].name;
+      for (auto const& copy : mapping_.copies(name)) {
+        if (used.insert(copy).second && entries_.contains(name))
+          check_copy(entries_.at(name).stored, copy);
+      }
+    }
+    for (auto const& stored : shards_.names()) {
+      if (used.contains(stored) || mapping_.is_optional(stored)) continue;
+      throw InputError(where_, fmt::format("the model has no use for the stored tensor {}. Check "
+                                           "config.json and model.with against the weights.",
+                                           stored));
+    }
+  }
+
+  std::optional<Shape> shape(std::string const& name) const override {
+    return entries_.contains(name) ? std::optional(entries_.at(name).shape) : std::nullopt;
+  }
+
+  void read(std::string const& name, std::int64_t first, std::span<float> to) const override {
+    auto const& entry = entries_.at(name);
+    if (!entry.transposed) return shards_.read(entry.stored, first, to);
+    transposer_.read(shards_, entry.stored, entry.stored_shape[0], entry.stored_shape[1], first,
+                     to);
+  }
+
+ private:
+  struct Entry {
+    std::string stored;
+    Shape shape;
+    Shape stored_shape;
+    bool transposed = false;
+  };
+
+  void add(Graph const& graph, Parameter const& parameter) {
+    auto const& tensor = graph.tensors[parameter.tensor];
+    auto names = mapping_.stored_names(tensor.name);
+    for (auto const& copy : mapping_.copies(tensor.name)) names.push_back(copy);
+    auto const advice =
+        fmt::format("To initialise it instead, add '{}' to model.fresh.", tensor.name);
+    auto const stored = std::find_if(names.begin(), names.end(), [&](auto const& name) {
+      return shards_.shape(name).has_value();
+    });
+    if (stored == names.end()) {
+      throw InputError(where_, fmt::format("the tensor {} is missing. {}", names[0], advice));
+    }
+    auto const wanted = mapping_.stored_shape(graph, parameter);
+    bool const transposed = wanted.size() == 2 && mapping_.is_transposed(tensor.name);
+    auto const found = shards_.shape(*stored).value_or(Shape());
+    if (found != wanted && (transposed || found != tensor.type.shape)) {
+      throw InputError({shards_.home(*stored).file().path()},
+                       fmt::format("the tensor {} has the shape {}, but the model needs {}. {}",
+                                   *stored, to_string(found), to_string(wanted), advice));
+    }
+    shards_.read(*stored, 0, {});  // refuses its dtype now, and not halfway through loading
+    entries_[tensor.name] = {*stored, tensor.type.shape, wanted, transposed};
+  }
+
+  /// Two matrices that were trained apart differ from their first rows on.
+  void check_copy(std::string const& original, std::string const& copy) const {
+    auto const shape = shards_.shape(copy);
+    if (!shape) return;
+    auto const start = [&](std::string const& name) {
+      std::vector<float> values(std::min<std::int64_t>(elements(*shape), 1 << 16));
+      shards_.read(name, 0, values);
+      return values;
+    };
+    if (shape == shards_.shape(original) && start(copy) == start(original)) return;
+    throw InputError(where_,
+                     fmt::format("the model ties {} to {}, but the stored tensors differ. Set "
+                                 "\"tie_word_embeddings\" to false in config.json.",
+                                 copy, original));
+  }
+
+  Position where_;
+  HubMapping mapping_;
+  Shards shards_;
+  std::map<std::string, Entry> entries_;
+  mutable TransposedReader transposer_;
+};
+
+fs::path model_file_for(fs::path const& folder, Value const& config) {
+  if (fs::exists(folder / own_model_file)) return folder / own_model_file;
+  auto const& type = config["model_type"];
+  if (type.is_null()) throw InputError(config.position(), "the key \"model_type\" is missing.");
+  if (auto const shipped = shipped_model_for(type.text())) return *shipped;
+  throw InputError(type.position(),
+                   fmt::format("\"model_type\" is '{}', and Keel has {}. For another family, put "
+                               "its model file in the folder as {}.",
+                               type.text(), listing(shipped_model_types(), "and"), own_model_file));
+}
+
+}  // namespace
+
+bool is_hub_folder(fs::path const& path) {
+  std::error_code ignored;
+  return fs::exists(path / "config.json", ignored);
+}
+
+HubFolder open_hub_folder(fs::path const& path) {
+  HubFolder folder{.path = path};
+  folder.files["config.json"] = read_whole_file(path / "config.json", max_config_bytes);
+  if (auto const* name = "generation_config.json"; fs::exists(path / name)) {
+    folder.files[name] = read_whole_file(path / name, max_config_bytes);
+  }
+  auto const config = parse_json(folder.files["config.json"], path / "config.json");
+  folder.model_file = model_file_for(path, config);
+  folder.with = HubMapping(read_yaml(folder.model_file)).read_config(config);
+  return folder;
+}
+
+std::unique_ptr<TensorSource> open_hub_weights(HubFolder const& folder, Graph const& graph,
+                                               Value const& fresh) {
+  return std::make_unique<HubWeights>(folder, graph, fresh);
+}
+
+}  // namespace keel

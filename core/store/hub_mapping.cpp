@@ -1,0 +1,261 @@
+#include "store/hub_mapping.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+
+#include "base/describe.hpp"
+#include "base/paths.hpp"
+#include "base/suggest.hpp"
+#include "graph/expression.hpp"
+#include "graph/model_file.hpp"
+#include "spec/yaml.hpp"
+
+namespace keel {
+namespace {
+
+using Kind = Value::Kind;
+
+Options const section_keys = {{.name = "model_type", .type = OptionType::text, .required = true},
+                              {.name = "keys", .required = true},
+                              {"let"},
+                              {"read"},
+                              {"write"},
+                              {"refuse"},
+                              {"zero_filled"},
+                              {"names"},
+                              {"old_names"},
+                              {"copies"},
+                              {"transposed", OptionType::texts},
+                              {"optional", OptionType::texts}};
+
+Options const key_options = {
+    {.name = "with", .type = OptionType::text, .required = true}, {"default"}, {"values"}};
+
+/// These change the maths of every family.
+constexpr char const* never_implemented[] = {"quantization_config", "pruned_heads",
+                                             "add_cross_attention"};
+
+Value::List as_list(Value const& value) {
+  if (value.is_null()) return {};
+  return value.kind() == Kind::list ? value.items() : Value::List{value};
+}
+
+Value without(Value const& map, std::string const& key) {
+  auto entries = map.entries();
+  std::erase_if(entries, [&](auto const& entry) { return entry.first == key; });
+  return Value::map(std::move(entries)).at(map.position());
+}
+
+/// `key: parameter` is short for `key: {with: parameter}`.
+Value key_rule(Value const& entry) {
+  if (entry.kind() == Kind::text) return Value::map({{"with", entry}});
+  return resolve(key_options, entry, "huggingface.keys");
+}
+
+/// A key that a config lacks is null.
+Value on_config(Value const& expression, Value const& config) {
+  return evaluate(expression,
+                  Names{[&](std::string const& name) { return std::optional(config[name]); },
+                        [&] { return keys_of(config.entries()); }});
+}
+
+[[noreturn]] void refuse_key(Value const& config, std::string const& key,
+                             std::string const& advice) {
+  auto const& value = config[key];
+  throw InputError(value.is_null() ? config.position() : value.position(),
+                   fmt::format("\"{}\" is {:.300}, which changes the model's maths in a way that "
+                               "Keel does not implement.{}",
+                               key, to_string(value), advice));
+}
+
+Value read_key(Value const& config, std::string const& key, Value const& rule) {
+  auto value = config[key].is_null() ? on_config(rule["default"], config) : config[key];
+  if (value.is_null())
+    throw InputError(config.position(), fmt::format("the key \"{}\" is missing.", key));
+  auto const& values = rule["values"];
+  if (!values.is_null()) {
+    auto const& translated = values[value.kind() == Kind::text ? value.text() : ""];
+    if (translated.is_null())
+      refuse_key(config, key, " It has " + listing(keys_of(values.entries()), "and") + ".");
+    return translated;
+  }
+  // A text would be taken for an expression of the model file.
+  if (value.kind() >= Kind::text) {
+    throw InputError(
+        value.position(),
+        fmt::format("\"{}\" is {}; it has to be a number, true or false.", key, describe(value)));
+  }
+  return value;
+}
+
+Value write_key(Value const& value, std::string const& key, Value const& rule,
+                Value const& original) {
+  auto const& values = rule["values"];
+  if (values.is_null()) return value;
+  if (original.kind() == Kind::text && values[original.text()] == value) return original;
+  for (auto const& [theirs, ours] : values.entries()) {
+    if (ours == value) return theirs;
+  }
+  throw InputError(fmt::format("Transformers has no \"{}\" for {}: {}.", key, rule["with"].text(),
+                               describe(value)));
+}
+
+std::map<std::string, std::filesystem::path> shipped_models() {
+  std::map<std::string, std::filesystem::path> by_type;
+  for (auto const& entry : std::filesystem::directory_iterator(models_dir())) {
+    if (entry.path().extension() != ".yaml") continue;
+    auto const type = read_yaml(entry.path())["huggingface"]["model_type"];
+    if (type.is_null()) continue;
+    auto const [place, fresh] = by_type.emplace(type.text(), entry.path());
+    if (fresh) continue;
+    throw InputError(type.position(), fmt::format("{} claims the model_type '{}' too.",
+                                                  place->second.string(), type.text()));
+  }
+  return by_type;
+}
+
+}  // namespace
+
+HubMapping::HubMapping(Value model) : model_(std::move(model)) {
+  if (model_["huggingface"].is_null()) {
+    throw InputError(model_.position(),
+                     "the model file has no `huggingface:` section, so Keel does not know how "
+                     "Transformers names its settings and tensors.");
+  }
+  section_ = resolve(section_keys, model_["huggingface"], "huggingface");
+}
+
+Value HubMapping::read_config(Value const& given) const {
+  auto config = given;
+  // Transformers saves only the labels' names, and counts them.
+  if (!config["id2label"].is_null()) {
+    config = config.with("num_labels", std::int64_t{std::ssize(config["id2label"].entries())});
+  }
+  for (auto const* key : never_implemented) {
+    if (is_true(config[key])) refuse_key(config, key, "");
+  }
+  for (auto const& [name, expression] : section_["let"].entries()) {
+    config = config.with(name, on_config(expression, config));
+  }
+  config = config.at(given.position());
+  for (auto const& [key, condition] : section_["refuse"].entries()) {
+    if (is_true(on_config(condition, config))) refuse_key(config, key, "");
+  }
+
+  auto with = Value::map({});
+  for (auto const& [key, entry] : section_["keys"].entries()) {
+    auto const rule = key_rule(entry);
+    with = with.with(rule["with"].text(), read_key(config, key, rule));
+  }
+  for (auto const& [name, expression] : section_["read"].entries()) {
+    auto const value = on_config(expression, config);
+    if (!value.is_null()) with = with.with(name, value);
+  }
+  // What follows from other parameters is left to follow, so that `dropout: 0` in a spec reaches
+  // every dropout that the config gives the same rate.
+  for (auto const& [name, fallback] : model_["with"].entries()) {
+    if (fallback.kind() != Kind::text || with[name].is_null()) continue;
+    auto const fewer = without(with, name);
+    if (model_parameters(model_, fewer)[name] == with[name]) with = fewer;
+  }
+  return with;
+}
+
+Value HubMapping::write_config(Value const& with, std::int64_t seq, Value const& original) const {
+  auto const parameters = model_parameters(model_, with);
+  auto config = original.with("model_type", model_type());
+  for (auto const& [key, entry] : section_["keys"].entries()) {
+    auto const rule = key_rule(entry);
+    config = config.with(key, write_key(parameters[rule["with"].text()], key, rule, original[key]));
+  }
+  auto const names = parameters.with("seq", seq).with("config", original);
+  for (auto const& [key, entry] : section_["write"].entries()) {
+    bool const conditional = entry.kind() == Kind::map && !entry["if"].is_null();
+    auto const value = conditional && !is_true(evaluate(entry["if"], names))
+                           ? Value()
+                           : evaluate(conditional ? without(entry, "if") : entry, names);
+    config = value.is_null() ? without(config, key) : config.with(key, value);
+  }
+  auto const& labels = config["num_labels"];
+  if (!labels.is_null() && labels.integer() != std::ssize(config["id2label"].entries())) {
+    config = without(without(config, "id2label"), "label2id");
+  }
+  return without(without(config, "torch_dtype"), "transformers_version");
+}
+
+Value HubMapping::completed(Value const& with) const {
+  auto result = with;
+  for (auto const& [name, value] : section_["zero_filled"].entries())
+    result = result.with(name, value);
+  return result;
+}
+
+std::vector<std::string> HubMapping::stored_names(std::string const& parameter) const {
+  std::vector<std::string> names = {parameter};
+  for (auto const& [pattern, spellings] : section_["names"].entries()) {
+    if (!matches(pattern, parameter)) continue;
+    auto const star = std::min(pattern.find('*'), pattern.size());
+    auto const rest = parameter.substr(star, parameter.size() + 1 - pattern.size());
+    names.clear();
+    for (auto const& spelling : as_list(spellings)) {
+      auto& name = names.emplace_back(spelling.text());
+      if (auto const at = name.find('*'); at != std::string::npos) name.replace(at, 1, rest);
+    }
+    if (names.empty()) throw InputError(spellings.position(), "give at least one stored name.");
+    break;
+  }
+  for (auto const& name : std::vector(names)) {
+    for (auto const& [ending, old] : section_["old_names"].entries()) {
+      if (name.ends_with(ending))
+        names.push_back(name.substr(0, name.size() - ending.size()) + old.text());
+    }
+  }
+  return names;
+}
+
+std::vector<std::string> HubMapping::copies(std::string const& parameter) const {
+  std::vector<std::string> names;
+  for (auto const& name : as_list(section_["copies"][parameter])) names.push_back(name.text());
+  return names;
+}
+
+bool HubMapping::is_transposed(std::string const& parameter) const {
+  return matches_any(section_["transposed"], parameter);
+}
+
+bool HubMapping::is_optional(std::string const& stored) const {
+  return matches_any(section_["optional"], stored);
+}
+
+Shape HubMapping::stored_shape(Graph const& graph, Parameter const& parameter) const {
+  auto const& [name, type] = graph.tensors[parameter.tensor];
+  auto const count = elements(type.shape);
+  if (parameter.role == Role::bias || parameter.role == Role::norm || type.shape.size() < 2)
+    return {count};
+  auto const columns = count / parameter.rows;
+  return is_transposed(name) ? Shape{columns, parameter.rows} : Shape{parameter.rows, columns};
+}
+
+std::optional<std::filesystem::path> shipped_model_for(std::string const& model_type) {
+  auto const models = shipped_models();
+  return models.contains(model_type) ? std::optional(models.at(model_type)) : std::nullopt;
+}
+
+std::vector<std::string> shipped_model_types() { return keys_of(shipped_models()); }
+
+bool matches_any(Value const& patterns, std::string const& name) {
+  auto const all = as_list(patterns);
+  return std::any_of(all.begin(), all.end(),
+                     [&](Value const& pattern) { return matches(pattern.text(), name); });
+}
+
+std::optional<std::string> lora_target(std::string const& parameter) {
+  for (std::string_view const ending : {".lora_A.weight", ".lora_B.weight"}) {
+    if (parameter.ends_with(ending)) return parameter.substr(0, parameter.size() - ending.size());
+  }
+  return std::nullopt;
+}
+
+}  // namespace keel

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <filesystem>
+#include <keel/value.hpp>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graph/graph.hpp"
+
+namespace keel {
+
+/// The model file that a folder may carry, for a family that models/ lacks.
+constexpr char const* own_model_file = "keel_model.yaml";
+
+/// The `huggingface:` section of a model file: how its parameters and tensors appear in a folder.
+class HubMapping {
+ public:
+  /// Throws an InputError if the section is absent or malformed.
+  explicit HubMapping(Value model);
+
+  std::string const& model_type() const { return section_["model_type"].text(); }
+
+  /// The model file's parameters for a config.json. Refuses what the model does not implement.
+  Value read_config(Value const& config) const;
+  /// A config.json for those parameters. It keeps the other keys of `original`, which may be null.
+  Value write_config(Value const& with, std::int64_t seq, Value const& original) const;
+  /// The parameters under which the model has every tensor that Transformers expects.
+  Value completed(Value const& with) const;
+
+  /// The names that a parameter may be stored under. An export uses the first.
+  std::vector<std::string> stored_names(std::string const& parameter) const;
+  /// Names under which a folder may hold a parameter a second time, as with a tied head.
+  std::vector<std::string> copies(std::string const& parameter) const;
+  bool is_transposed(std::string const& parameter) const;
+  /// Whether a stored tensor may go unused.
+  bool is_optional(std::string const& stored) const;
+
+  /// A vector, or a matrix of [outputs, inputs] unless it is transposed.
+  Shape stored_shape(Graph const& graph, Parameter const& parameter) const;
+
+ private:
+  Value model_;
+  Value section_;
+};
+
+/// The file in models/ that claims a model_type, and all the types that are claimed there.
+std::optional<std::filesystem::path> shipped_model_for(std::string const& model_type);
+std::vector<std::string> shipped_model_types();
+
+/// `patterns` is a text, a list of them, or null.
+bool matches_any(Value const& patterns, std::string const& name);
+
+/// For a parameter of LoRA, the linear that it belongs to.
+std::optional<std::string> lora_target(std::string const& parameter);
+
+}  // namespace keel

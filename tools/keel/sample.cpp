@@ -1,0 +1,241 @@
+#include <algorithm>
+#include <iostream>
+#include <set>
+
+#include "command.hpp"
+#include "data/chat.hpp"
+#include "data/collator.hpp"
+#include "data/sampling.hpp"
+#include "data/tokenizer/unicode.hpp"
+#include "device/runtime.hpp"
+#include "run/engine.hpp"
+#include "run/experiment.hpp"
+#include "run/model_source.hpp"
+#include "spec/json.hpp"
+
+namespace keel {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::int64_t shortest_window = 32;
+
+Value settings_in(fs::path const& file) { return fs::exists(file) ? read_json(file) : Value(); }
+
+/// The length that a run was trained on, or that a published model takes.
+std::int64_t own_context(fs::path const& folder) {
+  auto const config = settings_in(folder / "config.json");
+  for (auto const& length : {config["max_position_embeddings"], config["n_positions"],
+                             settings_in(folder / checkpoint_files::spec)["data"]["seq_len"]}) {
+    if (!length.is_null()) return length.integer();
+  }
+  return 1024;
+}
+
+std::set<Token> end_tokens(fs::path const& folder, Tokenizer const& tokenizer) {
+  std::set<Token> ends;
+  if (auto const eos = tokenizer.special("eos")) ends.insert(*eos);
+  auto const listed = settings_in(folder / "generation_config.json")["eos_token_id"];
+  for (auto const& id : listed.kind() == Value::Kind::list ? listed.items() : Value::List{listed}) {
+    if (!id.is_null()) ends.insert(static_cast<Token>(id.integer()));
+  }
+  return ends;
+}
+
+/// The model compiled for one length, with its weights.
+class Predictor {
+ public:
+  Predictor(Experiment const& experiment, std::int64_t length)
+      : compiler_(job_for(experiment, length)),
+        engine_(compiler_, World::self()),
+        collator_(ModelInputs(engine_.graph()), experiment.tokenizer()),
+        length_(length) {
+    experiment.set_first_weights(engine_);
+  }
+
+  std::int64_t length() const { return length_; }
+
+  /// The logits of the token after `ids`, which fit the length.
+  std::vector<float> next(std::span<Token const> ids) {
+    auto const& graph = engine_.graph();
+    ModelInputs const inputs(graph);
+    auto const index = inputs.find(ModelInput::Use::ids);
+    for (Token const id : ids) {
+      if (inputs.all[index].accepts(id)) continue;
+      throw InputError("a token of the prompt " + inputs.all[index].objection(id) + ".");
+    }
+    Example example(inputs.all.size());
+    example[index].emplace(ids.begin(), ids.end());
+    engine_.feed(1, [&](std::int64_t, auto rows) {
+      std::vector<void*> places;
+      for (auto const row : rows) places.push_back(row.data());
+      return collator_.write(example, RandomStream(0, 0, 0), places);
+    });
+    engine_.predict({.examples = 1});
+    auto const& rows = engine_.program().logits;
+    if (!rows) throw std::logic_error("the plan for predicting has no logits");
+    std::vector<float> logits(graph.tensors[graph.logits].type.shape.back());
+    engine_.read(*rows, (std::ssize(ids) - 1) * std::ssize(logits), logits);
+    return logits;
+  }
+
+ private:
+  static Job job_for(Experiment const& experiment, std::int64_t length) {
+    auto spec = experiment.spec();
+    spec.data.seq_len = length;
+    return experiment.job(spec, 1, this_target(), Purpose::predict);
+  }
+
+  Compiler compiler_;
+  Engine engine_;
+  Collator collator_;
+  std::int64_t length_;
+};
+
+/// Prints a growing text, a whole character at a time.
+class Printer {
+ public:
+  void update(std::string_view text) {
+    auto fresh = text.substr(printed_, std::max(whole_characters(text), printed_) - printed_);
+    printed_ += fresh.size();
+    // A model of bytes can write anything.
+    for (auto bad = find_invalid_utf8(fresh); bad != fresh.npos; bad = find_invalid_utf8(fresh)) {
+      std::cout << fresh.substr(0, bad) << "\uFFFD";
+      fresh.remove_prefix(bad + 1);
+    }
+    std::cout << fresh << std::flush;
+  }
+
+ private:
+  std::size_t printed_ = 0;
+};
+
+class Sample : public ParallelCommand {
+ public:
+  std::vector<Argument> arguments() override {
+    return {
+        {"DIR", &folder_, "A run folder or a Hugging Face folder", true},
+        {"--prompt", &prompt_, "The text to go on from", false, {}, "TEXT"},
+        {"--chat", &chat_, "Put the prompt as a user's message, and print the answer"},
+        {"--system", &system_, "With --chat: the system prompt", false, {}, "TEXT"},
+        {"--max-tokens", &max_tokens_, "Stop after this many tokens", false, {}, "N"},
+        {"--temperature",
+         &sampling_.temperature,
+         "0 always takes the likeliest token",
+         false,
+         {},
+         "T"},
+        {"--top-k",
+         &sampling_.top_k,
+         "Draw among the K likeliest tokens; 0 for all",
+         false,
+         {},
+         "K"},
+        {"--seed", &seed_, "The same seed gives the same text", false, {}, "N"},
+        {"--context",
+         &context_,
+         "Tokens that the model sees. Default: the model's own length",
+         false,
+         {},
+         "N"},
+        {"--plugin", &plugins_, "A plugin that the model needs", false, {}, "FILE"},
+    };
+  }
+
+  int run(World const& world) override {
+    world.together([&] {
+      if (world.rank() == 0) sample();
+    });
+    return 0;
+  }
+
+ private:
+  void check_arguments() const {
+    if (!(sampling_.temperature >= 0)) throw InputError("--temperature has to be 0 or more.");
+    if (sampling_.top_k < 0) throw InputError("--top-k has to be 0 or more.");
+    if (max_tokens_ < 1) throw InputError("--max-tokens has to be 1 or more.");
+    if (context_ && *context_ < 1) throw InputError("--context has to be 1 or more.");
+    if (system_ && !chat_) throw InputError("--system needs --chat.");
+  }
+
+  static Tokens plain_start(Tokenizer const& tokenizer, std::string const& prompt) {
+    auto ids = start_of_text(tokenizer, tokenizer.encode(prompt));
+    if (!ids.empty()) return ids;
+    if (auto const end = tokenizer.special("eos")) return {*end};
+    return tokenizer.encode("\n");
+  }
+
+  void sample() {
+    check_arguments();
+    sampling_.seed = seed_;
+    Experiment const experiment(folder_spec(folder_, 1, 1, plugins_));
+    auto const& graph = experiment.example_graph();
+    if (ModelInputs(graph).task != Task::causal_lm || graph.logits < 0) {
+      throw InputError({folder_},
+                       "does not hold a causal language model, so it cannot write text.");
+    }
+    auto const& folder = experiment.model().folder;
+    auto const& tokenizer = experiment.tokenizer();
+    auto ends = end_tokens(folder, tokenizer);
+    Tokens ids;
+    std::string end_of_turn;
+    if (chat_) {
+      ChatFormat const format(tokenizer,
+                              settings_in(folder / checkpoint_files::spec)["data"]["chat_format"]);
+      std::vector<Message> messages = {{"user", prompt_}};
+      if (system_) messages.insert(messages.begin(), {"system", *system_});
+      ids = format.prompt(messages);
+      end_of_turn = format.end_of_turn();
+      if (auto const id = tokenizer.find(end_of_turn)) ends.insert(*id);
+    } else {
+      ids = plain_start(tokenizer, prompt_);
+    }
+    if (ids.empty()) throw InputError("the prompt has no tokens.");
+    generate(experiment, std::move(ids), ends, end_of_turn);
+  }
+
+  void generate(Experiment const& experiment, Tokens ids, std::set<Token> const& ends,
+                std::string const& end_of_turn) const {
+    auto const& tokenizer = experiment.tokenizer();
+    auto const context = context_.value_or(own_context(experiment.model().folder));
+    auto const hidden = ids.size() - (chat_ ? 0 : tokenizer.encode(prompt_).size());
+    std::optional<Predictor> predictor;
+    Printer printer;
+    std::string text;
+    for (std::int64_t index = 0; index < max_tokens_; ++index) {
+      auto const seen = std::span(ids).last(std::min(std::ssize(ids), context));
+      // Each token reruns the whole window, so the window grows only as the text does.
+      if (!predictor || predictor->length() < std::ssize(seen)) {
+        predictor.emplace(experiment,
+                          std::min(context, std::max(shortest_window, std::ssize(seen) * 3 / 2)));
+      }
+      auto logits = predictor->next(seen);
+      logits.resize(std::min(std::ssize(logits), tokenizer.vocab_size()));
+      Token const token = draw_token(logits, sampling_, index);
+      bool const ended = ends.contains(token);
+      if (!ended) ids.push_back(token);
+      text = tokenizer.decode(std::span(ids).subspan(hidden));
+      if (ended || (chat_ && text.ends_with(end_of_turn))) break;
+      // A tokenizer may spell the end of a turn in several tokens; hold back what could be them.
+      printer.update(std::string_view(text).substr(
+          0, text.size() - std::min(text.size(), end_of_turn.size())));
+    }
+    if (text.ends_with(end_of_turn)) text.resize(text.size() - end_of_turn.size());
+    printer.update(text + "\n");
+  }
+
+  std::string folder_;
+  std::string prompt_;
+  bool chat_ = false;
+  std::optional<std::string> system_;
+  std::int64_t max_tokens_ = 200;
+  Sampling sampling_{.temperature = 0.8, .top_k = 40};
+  std::int64_t seed_ = 0;
+  std::optional<std::int64_t> context_;
+  std::vector<std::string> plugins_;
+};
+
+Registration<Sample> const registration{"sample", "Write text with a trained or published model"};
+
+}  // namespace
+}  // namespace keel
