@@ -98,3 +98,51 @@ loss: loss
 logits: *scores
 metrics:
   accuracy: correct if head == 'classifier' else null
+
+huggingface:
+  model_type: bert
+  keys:
+    vocab_size: vocab
+    hidden_size: hidden
+    num_hidden_layers: layers
+    num_attention_heads: heads
+    intermediate_size: ffn
+    max_position_embeddings: {with: positions, default: 512}
+    type_vocab_size: {with: token_types, default: 2}
+    layer_norm_eps: {with: eps, default: 1e-12}
+    is_decoder: {with: causal, default: false}
+    tie_word_embeddings: {with: tied, default: true}
+    hidden_dropout_prob: {with: dropout, default: 0.1}
+    attention_probs_dropout_prob: {with: attention_dropout, default: 0.1}
+    classifier_dropout: {with: classifier_dropout, default: 0.1 if hidden_dropout_prob == null else hidden_dropout_prob}
+    initializer_range: {with: init_std, default: 0.02}
+    hidden_act:
+      with: activation
+      default: "'gelu'"
+      values: {gelu: gelu, gelu_python: gelu, gelu_new: gelu_tanh, gelu_fast: gelu_tanh, gelu_pytorch_tanh: gelu_tanh,
+               quick_gelu: quick_gelu, relu: relu, relu2: relu2, silu: silu, swish: silu, tanh: tanh, sigmoid: sigmoid}
+  let:
+    classifies: architectures and 'BertForSequenceClassification' in architectures
+  refuse:
+    position_embedding_type: position_embedding_type not in [null, 'absolute']
+    problem_type: problem_type not in [null, 'single_label_classification']
+    num_labels: classifies and num_labels == 1  # a regression
+  read:
+    padding_row: pad_token_id
+    head: "'classifier' if classifies else 'masked_lm'"
+    classes: num_labels if classifies else null
+  write:
+    architectures:
+      - "'BertForSequenceClassification' if head == 'classifier' else 'BertLMHeadModel' if causal else 'BertForMaskedLM'"
+    num_labels: classes if head == 'classifier' else null
+    pad_token_id: padding_row if padding_row >= 0 else null
+  names:
+    cls.predictions.weight: cls.predictions.decoder.weight
+    cls.*: cls.*
+    classifier.*: classifier.*
+    "*": [bert.*, "*"]
+  old_names: {LayerNorm.weight: LayerNorm.gamma, LayerNorm.bias: LayerNorm.beta}
+  copies:
+    embeddings.word_embeddings.weight: cls.predictions.decoder.weight
+    cls.predictions.bias: cls.predictions.decoder.bias
+  optional: [cls.*, classifier.*, "*pooler.*", "*embeddings.position_ids", "*embeddings.token_type_ids"]

@@ -76,3 +76,37 @@ nodes:
   loss: {op: cross_entropy, in: [lm_head, labels]}
 loss: loss
 logits: lm_head
+
+huggingface:
+  model_type: gpt2
+  keys:
+    vocab_size: vocab
+    n_embd: hidden
+    n_layer: layers
+    n_head: heads
+    n_inner: {with: ffn, default: 4 * n_embd}
+    n_positions: {with: positions, default: 1024}
+    layer_norm_epsilon: {with: eps, default: 1e-5}
+    tie_word_embeddings: {with: tied, default: true}
+    embd_pdrop: {with: embedding_dropout, default: 0.1}
+    attn_pdrop: {with: attention_dropout, default: 0.1}
+    resid_pdrop: {with: residual_dropout, default: 0.1}
+    scale_attn_weights: {with: scale_attention, default: true}
+    scale_attn_by_inverse_layer_idx: {with: scale_by_layer, default: false}
+    initializer_range: {with: init_std, default: 0.02}
+    activation_function:
+      with: activation
+      default: "'gelu_new'"
+      values: {gelu: gelu, gelu_python: gelu, gelu_new: gelu_tanh, gelu_fast: gelu_tanh, gelu_pytorch_tanh: gelu_tanh,
+               quick_gelu: quick_gelu, relu: relu, relu2: relu2, silu: silu, swish: silu, tanh: tanh, sigmoid: sigmoid}
+  read:
+    dropout: 0.1 if resid_pdrop == null else resid_pdrop
+  write:
+    architectures: ["'GPT2LMHeadModel'"]
+  zero_filled: {bias: true}  # Transformers' GPT-2 always has biases
+  names:
+    lm_head.*: lm_head.*
+    "*": [transformer.*, "*"]
+  copies: {wte.weight: lm_head.weight}
+  transposed: ["*.c_attn.weight", "*.c_proj.weight", "*.c_fc.weight"]
+  optional: ["*.attn.bias", "*.attn.masked_bias"]

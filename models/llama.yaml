@@ -78,3 +78,57 @@ nodes:
   loss: {op: cross_entropy, in: [lm_head, labels]}
 loss: loss
 logits: lm_head
+
+huggingface:
+  model_type: llama
+  keys:
+    vocab_size: vocab
+    hidden_size: hidden
+    num_hidden_layers: layers
+    num_attention_heads: heads
+    num_key_value_heads: {with: kv_heads, default: num_attention_heads}
+    head_dim: {with: head_dim, default: hidden_size // num_attention_heads}
+    intermediate_size: ffn
+    rms_norm_eps: {with: eps, default: 1e-6}
+    tie_word_embeddings: {with: tied, default: false}
+    attention_bias: {with: attention_bias, default: false}
+    mlp_bias: {with: mlp_bias, default: false}
+    attention_dropout: {with: attention_dropout, default: 0}
+    initializer_range: {with: init_std, default: 0.02}
+    hidden_act:
+      with: activation
+      default: "'silu'"
+      values: {gelu: gelu, gelu_python: gelu, gelu_new: gelu_tanh, gelu_fast: gelu_tanh, gelu_pytorch_tanh: gelu_tanh,
+               quick_gelu: quick_gelu, relu: relu, relu2: relu2, silu: silu, swish: silu, tanh: tanh, sigmoid: sigmoid}
+  let:
+    rope: rope_scaling or rope_parameters  # as Transformers 4 and 5 write it
+    rope_kind: rope.rope_type or rope.type or 'default'
+    rope_unknown: rope_kind not in ['default', 'llama3'] or (rope.partial_rotary_factor or 1) != 1
+  refuse:
+    rope_scaling: rope_scaling and rope_unknown
+    rope_parameters: rope_unknown
+    partial_rotary_factor: (partial_rotary_factor or 1) != 1
+    rope_interleaved: rope_interleaved
+  read:
+    rope_theta: rope.rope_theta or rope_theta
+    rope_factor: rope.factor if rope_kind == 'llama3' else 1
+    rope_low_freq_factor: rope.low_freq_factor
+    rope_high_freq_factor: rope.high_freq_factor
+    rope_original_length: rope.original_max_position_embeddings or max_position_embeddings if rope_kind == 'llama3' else null
+  write:
+    architectures: ["'LlamaForCausalLM'"]
+    max_position_embeddings: max(seq, config.max_position_embeddings or rope_original_length * rope_factor)
+    rope_theta: rope_theta
+    rope_parameters: null
+    rope_scaling:
+      if: rope_factor != 1
+      rope_type: "'llama3'"
+      factor: rope_factor * 1.0
+      low_freq_factor: rope_low_freq_factor * 1.0
+      high_freq_factor: rope_high_freq_factor * 1.0
+      original_max_position_embeddings: rope_original_length
+  names:
+    lm_head.*: lm_head.*
+    "*": [model.*, "*"]
+  copies: {embed_tokens.weight: lm_head.weight}
+  optional: ["*.rotary_emb.inv_freq"]

@@ -63,3 +63,33 @@ nodes:
   loss: {op: cross_entropy, in: [lm_head, labels]}
 loss: loss
 logits: lm_head
+
+huggingface:
+  model_type: qwen
+  keys:
+    vocab_size: vocab
+    hidden_size: hidden
+    num_hidden_layers: layers
+    num_attention_heads: heads
+    kv_channels: {with: head_dim, default: hidden_size // num_attention_heads}
+    layer_norm_epsilon: {with: eps, default: 1e-6}
+    tie_word_embeddings: {with: tied, default: false}
+    emb_dropout_prob: {with: embedding_dropout, default: 0}
+    attn_dropout_prob: {with: attention_dropout, default: 0}
+    rotary_emb_base: {with: rope_theta, default: 10000}
+    initializer_range: {with: init_std, default: 0.02}
+  # use_dynamic_ntk and use_logn_attn act only in inference, beyond seq_length.
+  refuse:
+    rotary_pct: (rotary_pct or 1) != 1
+    no_bias: no_bias == false
+    scale_attn_weights: scale_attn_weights == false
+  read:
+    ffn: (intermediate_size or 22016) // 2
+  write:
+    architectures: ["'QWenLMHeadModel'"]
+    intermediate_size: 2 * ffn
+  names:
+    lm_head.*: lm_head.*
+    "*": [transformer.*, "*"]
+  copies: {wte.weight: lm_head.weight}
+  optional: ["*.rotary_emb.inv_freq"]
