@@ -43,7 +43,7 @@ Shape without_ones(Shape shape) {
 
 bool ModelInput::accepts(double value) const {
   if (!integer) return std::abs(value) <= std::numeric_limits<float>::max();
-  if (use == Use::labels && value == ignored_label) return true;
+  if (use == Use::labels && value == uncounted_label) return true;
   constexpr std::int64_t int_limit = std::int64_t{1} << 31;
   return value >= static_cast<double>(limit ? 0 : -int_limit) &&
          value < static_cast<double>(limit.value_or(int_limit)) &&
