@@ -27,11 +27,19 @@ class Communicator {
   virtual void settle() = 0;
 };
 
+/// Some members of an axis that have collectives among themselves.
+struct Subgroup {
+  int axis = 0;
+  std::vector<int> members;
+};
+
 struct CommunicatorOptions {
   /// Ranks are numbered row-major over these, so their product is the world's size.
   std::vector<int> degrees;
   /// Device memory for each axis, of one size on all its ranks; needed only by axes that add.
   std::vector<Region> staging;
+  /// Those that this rank will take part in, repeats allowed. NCCL has to connect them beforehand.
+  std::vector<Subgroup> subgroups = {};
 };
 
 /// This build's communicator. All ranks of the world must call it. The device must outlive it.

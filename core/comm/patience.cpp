@@ -24,7 +24,7 @@ bool Patience::pause() const {
     // Oversleeping then costs only a small part of the time that was lost anyway.
     std::this_thread::sleep_for(std::chrono::duration<double>(std::min(waited / 64, 2e-3)));
   }
-  return limit_ <= 0 || waited < limit_;
+  return !exhausted();
 }
 
 std::string hang_report(World const& world, std::string const& awaited) {

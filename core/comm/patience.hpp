@@ -15,7 +15,9 @@ class Patience {
   /// Something moved, so the wait begins anew.
   void renew() { since_ = std::chrono::steady_clock::now(); }
   double seconds() const;
-  /// Pauses between two polls. False once the watchdog's limit has passed.
+  /// Whether the watchdog's limit has passed.
+  bool exhausted() const { return limit_ > 0 && seconds() >= limit_; }
+  /// Pauses between two polls. False once exhausted.
   bool pause() const;
 
  private:

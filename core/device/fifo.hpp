@@ -12,6 +12,8 @@ class Fifo {
   bool empty() const { return items_.empty(); }
   T& front() { return items_[head_]; }
   T const& front() const { return items_[head_]; }
+  /// Counts from the front.
+  T const& at(std::size_t index) const { return items_.at(head_ + index); }
   void push(T const& item) { items_.push_back(item); }
 
   void pop() {

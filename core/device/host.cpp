@@ -12,6 +12,9 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <stdexcept>
+
+#include "base/units.hpp"
 
 namespace keel {
 namespace {
@@ -108,6 +111,14 @@ std::int64_t available_host_memory(fs::path const& root) {
     available = std::min(available, cgroup_headroom(folder).value_or(available));
   }
   return available;
+}
+
+void require_host_memory(std::int64_t bytes) {
+  if (bytes < std::int64_t{64} << 20) return;  // not worth reading a dozen files
+  if (auto const available = available_host_memory(); bytes > available) {
+    throw std::runtime_error(fmt::format("cannot allocate {} of memory: only {} is available",
+                                         format_bytes(bytes), format_bytes(available)));
+  }
 }
 
 double cpu_quota(fs::path const& root) {

@@ -12,6 +12,9 @@ namespace keel {
 /// leave, counting reclaimable file cache as free. `root` holds `proc` and `sys`.
 std::int64_t available_host_memory(std::filesystem::path const& root = "/");
 
+/// Throws if that much is not available. Touching it would only summon the out-of-memory killer.
+void require_host_memory(std::int64_t bytes);
+
 /// How many cores' worth of time this process's cgroups allow; 0 if they set no limit.
 double cpu_quota(std::filesystem::path const& root = "/");
 

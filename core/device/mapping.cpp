@@ -57,13 +57,7 @@ void make_resident(std::byte* data, std::size_t bytes) {
 
 Mapping::Mapping(std::int64_t bytes, bool guarded) {
   if (bytes <= 0) return;
-  // Touching more than there is would only summon the kernel's out-of-memory killer.
-  if (bytes > std::int64_t{64} << 20) {
-    if (auto const available = available_host_memory(); bytes > available) {
-      throw std::runtime_error(fmt::format("cannot allocate {} of memory: only {} is available",
-                                           format_bytes(bytes), format_bytes(available)));
-    }
-  }
+  require_host_memory(bytes);
   bytes_ = round_up(static_cast<std::size_t>(bytes), page_size());
   if (guarded) {
     data_ = map(bytes_, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1);

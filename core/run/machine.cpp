@@ -14,6 +14,15 @@ Plan const& any_plan(Program const& program) {
   throw std::logic_error("a program without a plan");
 }
 
+void add_subgroups(Plan const& plan, std::vector<Subgroup>& subgroups) {
+  for (Instruction const& instruction : plan.instructions) {
+    auto const* collective = std::get_if<Collective>(&instruction.action);
+    if (collective != nullptr && collective->members.size() > 1) {
+      subgroups.push_back({collective->axis, collective->members});
+    }
+  }
+}
+
 }  // namespace
 
 Region locate(Plan const& plan, Span span) {
@@ -38,6 +47,9 @@ Machine::Machine(Program const& program, World const& world, std::vector<int> co
   });
   CommunicatorOptions options{.degrees = degrees};
   for (Span const span : program.collective_staging) options.staging.push_back(locate(plan_, span));
+  for (auto const* plan : {&program.train, &program.evaluate, &program.predict}) {
+    if (*plan) add_subgroups(**plan, options.subgroups);
+  }
   communicator_ = make_communicator(world, *device_, options);
 }
 

@@ -51,7 +51,7 @@ class Trial {
     for (int at = 0; members.empty() && at < line.degree; ++at) members_.push_back(at);
     self_ = static_cast<int>(std::find(members_.begin(), members_.end(), line.coordinate) -
                              members_.begin());
-    exact_ = members.empty() && !rig.ordered_sums;
+    exact_ = !rig.ordered_sums;
   }
 
   int size() const { return static_cast<int>(members_.size()); }
@@ -193,10 +193,13 @@ DeviceOptions Rig::device_options(std::vector<int> const& degrees) {
               operand_bytes + staging_bytes * static_cast<std::int64_t>(degrees.size())};
 }
 
-CommunicatorOptions Rig::communicator_options(std::vector<int> const& degrees) {
+CommunicatorOptions Rig::communicator_options(std::vector<int> const& degrees, int rank) {
   CommunicatorOptions options{.degrees = degrees};
   for (std::int64_t axis = 0; axis < std::ssize(degrees); ++axis) {
     options.staging.push_back({Space::device, operand_bytes + axis * staging_bytes, staging_bytes});
+  }
+  if (degrees.back() == 4 && rank % 4 != 1) {
+    options.subgroups = {{static_cast<int>(degrees.size()) - 1, {0, 2, 3}}};
   }
   return options;
 }

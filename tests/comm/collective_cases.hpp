@@ -10,13 +10,13 @@ struct Rig {
   static constexpr std::int64_t operand_bytes = 1 << 20;
   static constexpr std::int64_t staging_bytes = 4096;  // small, so that sums take many rounds
   static DeviceOptions device_options(std::vector<int> const& degrees);
-  static CommunicatorOptions communicator_options(std::vector<int> const& degrees);
+  static CommunicatorOptions communicator_options(std::vector<int> const& degrees, int rank);
 
   Device& device;
   Communicator& communicator;
   int rank = 0;
   std::vector<int> degrees;
-  /// Whether sums over a whole axis go in rank order. Otherwise the test's numbers sum exactly.
+  /// Whether sums go in rank order. Otherwise the test's numbers sum exactly.
   bool ordered_sums = true;
 };
 

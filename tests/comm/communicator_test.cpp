@@ -29,7 +29,7 @@ TEST_SUITE("mpi.comm") {
     for (auto const& degrees : meshes) {
       auto const device = make_device(Rig::device_options(degrees));
       auto const communicator =
-          make_communicator(world, *device, Rig::communicator_options(degrees));
+          make_communicator(world, *device, Rig::communicator_options(degrees, world.rank()));
       test::check_collectives(
           {*device, *communicator, world.rank(), degrees, this_target().kind == Target::Kind::cpu});
     }
@@ -39,7 +39,7 @@ TEST_SUITE("mpi.comm") {
     World const world = World::all().split(World::all().rank() == 1 ? 1 : 0);
     auto const device = make_device(Rig::device_options({world.size()}));
     auto const communicator =
-        make_communicator(world, *device, Rig::communicator_options({world.size()}));
+        make_communicator(world, *device, Rig::communicator_options({world.size()}, world.rank()));
     std::vector<float> values(5000, 1);
     Region const region{Space::device, 0, 20000};
     device->write(region, values.data());

@@ -14,7 +14,8 @@ struct Line {
     DeviceOptions options = Rig::device_options({world.size()});
     options.strict = strict;
     device = make_device(options);
-    communicator = make_communicator(world, *device, Rig::communicator_options({world.size()}));
+    communicator =
+        make_communicator(world, *device, Rig::communicator_options({world.size()}, world.rank()));
     std::vector<float> const ones(count, 1);
     device->write(region, ones.data());
   }

@@ -1,0 +1,144 @@
+#include "comm/cuda/nccl_teams.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <stdexcept>
+
+#include "comm/cuda/nccl_calls.hpp"
+#include "device/cuda/handles.hpp"
+
+namespace keel::cuda {
+namespace {
+
+/// What the first member of a team tells the others.
+struct Invitation {
+  std::size_t team = 0;  // a hash of its axis and members
+  ncclUniqueId id = {};
+};
+
+std::size_t team_hash(std::size_t axis, std::vector<int> const& members) {
+  std::string name = std::to_string(axis);
+  for (int const member : members) name += fmt::format(",{}", member);
+  return std::hash<std::string>()(name);
+}
+
+ncclUniqueId find_id(std::string const& invitations, std::size_t team) {
+  for (std::size_t at = 0; at < invitations.size(); at += sizeof(Invitation)) {
+    Invitation invitation;
+    std::memcpy(&invitation, invitations.data() + at, sizeof invitation);
+    if (invitation.team == team) return invitation.id;
+  }
+  throw std::logic_error("the members of a subgroup disagree about it");
+}
+
+int first_of(std::vector<int> const& members) { return members.empty() ? 0 : members.front(); }
+
+}  // namespace
+
+NcclTeams::NcclTeams(World const& world, std::vector<Axis> const& axes,
+                     std::vector<Subgroup> const& subgroups)
+    : teams_(axes.size()) {
+  // Without this, operations of two axes that are in flight together can deadlock.
+  setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", 0);
+  // Connecting on first use blocks the host until the peers get there, which plans do not allow
+  // for.
+  setenv("NCCL_RUNTIME_CONNECT", "0", 0);
+
+  for (Subgroup const& subgroup : subgroups) {
+    if (std::ssize(subgroup.members) < axes.at(subgroup.axis).degree) {
+      teams_[subgroup.axis][subgroup.members] = nullptr;
+    }
+  }
+  std::string mine;
+  world.together([&] {
+    for (std::size_t axis = 0; axis < axes.size(); ++axis) {
+      if (axes[axis].degree > 1) teams_[axis][{}] = nullptr;
+      for (auto const& [members, comm] : teams_[axis]) {
+        if (first_of(members) != axes[axis].coordinate) continue;
+        Invitation invitation{team_hash(axis, members)};
+        check(ncclGetUniqueId(&invitation.id));
+        mine.append(reinterpret_cast<char const*>(&invitation), sizeof invitation);
+      }
+    }
+  });
+  auto const invitations = world.all_gather(mine);
+
+  // Joining blocks, so all ranks must go through their teams in one order: that of the maps.
+  for (std::size_t axis = 0; axis < axes.size(); ++axis) {
+    Axis const& line = axes[axis];
+    for (auto& [members, comm] : teams_[axis]) {
+      auto const place =
+          std::find(members.begin(), members.end(), line.coordinate) - members.begin();
+      check(ncclCommInitRank(
+          &comm, members.empty() ? line.degree : static_cast<int>(members.size()),
+          find_id(invitations[line.rank_at(first_of(members))], team_hash(axis, members)),
+          members.empty() ? line.coordinate : static_cast<int>(place)));
+    }
+  }
+  connect_neighbours(axes);
+}
+
+/// Sends and receives always connect on first use, so make that now for those of a pipeline.
+void NcclTeams::connect_neighbours(std::vector<Axis> const& axes) const {
+  for (std::size_t axis = 0; axis < axes.size(); ++axis) {
+    Axis const& line = axes[axis];
+    if (line.degree == 1) continue;
+    Stream const stream;
+    DeviceMemory const bytes(2, stream);
+    ncclComm_t comm = teams_[axis].at({});
+    int const next = (line.coordinate + 1) % line.degree;
+    int const previous = (line.coordinate + line.degree - 1) % line.degree;
+    for (bool const forward : {true, false}) {
+      grouped([&] {
+        check(ncclSend(bytes.data(), 1, ncclInt8, forward ? next : previous, comm, stream));
+        check(ncclRecv(bytes.data() + 1, 1, ncclInt8, forward ? previous : next, comm, stream));
+      });
+    }
+    synchronize(stream);
+  }
+}
+
+NcclTeams::~NcclTeams() {
+  for (auto const& of_axis : teams_) {
+    for (auto const& [members, comm] : of_axis) ncclCommDestroy(comm);
+  }
+}
+
+void NcclTeams::abort() {
+  for (auto& of_axis : teams_) {
+    for (auto const& [members, comm] : of_axis) ncclCommAbort(comm);
+    of_axis.clear();
+  }
+}
+
+ncclComm_t NcclTeams::find(Collective const& collective, Group const& group) const {
+  bool const to_a_peer = group.self() == group.size();
+  if (group.size() == 1 && !to_a_peer) return nullptr;
+  auto const& of_axis = teams_.at(collective.axis);
+  if (!to_a_peer) {
+    if (auto const team = of_axis.find(collective.members); team != of_axis.end())
+      return team->second;
+  }
+  ncclComm_t whole = of_axis.at({});
+  int degree = 0;
+  check(ncclCommCount(whole, &degree));
+  if (to_a_peer || group.size() == degree) return whole;
+  throw std::logic_error(describe(collective) + " is among members that were not announced");
+}
+
+ncclResult_t NcclTeams::background_error() const {
+  for (auto const& of_axis : teams_) {
+    for (auto const& [members, comm] : of_axis) {
+      ncclResult_t error = ncclSuccess;
+      if (ncclResult_t const asked = ncclCommGetAsyncError(comm, &error); asked != ncclSuccess)
+        return asked;
+      if (error != ncclSuccess && error != ncclInProgress) return error;
+    }
+  }
+  return ncclSuccess;
+}
+
+}  // namespace keel::cuda

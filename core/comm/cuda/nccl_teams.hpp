@@ -1,0 +1,40 @@
+#pragma once
+
+#include <nccl.h>
+
+#include <map>
+#include <vector>
+
+#include "comm/communicator.hpp"
+#include "comm/group.hpp"
+
+namespace keel::cuda {
+
+/// One NCCL communicator for each axis of several ranks, and one for each of this rank's subgroups.
+class NcclTeams {
+ public:
+  /// All ranks of the world must call it.
+  NcclTeams(World const& world, std::vector<Axis> const& axes,
+            std::vector<Subgroup> const& subgroups);
+  ~NcclTeams();
+  NcclTeams(NcclTeams const&) = delete;
+  NcclTeams& operator=(NcclTeams const&) = delete;
+
+  /// Null if the collective has one member. Throws for a subgroup that was not announced.
+  ncclComm_t find(Collective const& collective, Group const& group) const;
+
+  /// The first error that NCCL has met in the background, or ncclSuccess.
+  ncclResult_t background_error() const;
+
+  /// Ends all unfinished operations, without waiting for other ranks.
+  void abort();
+
+ private:
+  using Members = std::vector<int>;  // coordinates; empty for the whole axis
+
+  void connect_neighbours(std::vector<Axis> const& axes) const;
+
+  std::vector<std::map<Members, ncclComm_t>> teams_;  // by axis
+};
+
+}  // namespace keel::cuda

@@ -1,0 +1,22 @@
+#include "kernels/cuda/fused_attention.hpp"
+#include "kernels/vendor.hpp"
+
+namespace keel::cuda {
+namespace {
+
+FusedAttention& fused() {
+  static FusedAttention instance(cudnn_attention, std::int64_t{512} << 20);
+  return instance;
+}
+
+}  // namespace
+
+bool attention_forward(Launch const& launch, Attention const& problem) {
+  return fused().run(launch, problem, false);
+}
+
+bool attention_backward(Launch const& launch, Attention const& problem) {
+  return fused().run(launch, problem, true);
+}
+
+}  // namespace keel::cuda
