@@ -33,6 +33,10 @@ struct Attention {
   HeadsRef d_out, d_q, d_k, d_v;  // backward only; the last three are overwritten
 };
 
+/// What a launch of `attention`, or of its gradient, asks for.
+Attention attention_of(Launch const& launch);
+Attention attention_gradient_of(Launch const& launch);
+
 /// Kokkos alone, for any back end. Backward needs batch × heads × queries floats of scratch.
 namespace portable {
 void attention_forward(Launch const& launch, Attention const& problem);

@@ -16,3 +16,21 @@ bool attention_forward(Launch const& launch, Attention const& problem);
 bool attention_backward(Launch const& launch, Attention const& problem);
 
 }  // namespace keel::cuda
+
+/// What a CPU build has in their place.
+namespace keel::cpu {
+
+/// Whether packed_gemm is the faster one on this processor, or the only one for these dtypes.
+bool prefers_packed(Gemm const& product);
+
+/// `bias`, if any, is a row in c's dtype that each row of the product starts from.
+void packed_gemm(Launch const& launch, Gemm const& product, void const* bias,
+                 std::span<std::byte> scratch);
+
+/// For fp32 only.
+void onednn_gemm(Gemm const& product);
+
+void attention_forward(Launch const& launch, Attention const& problem);
+void attention_backward(Launch const& launch, Attention const& problem);
+
+}  // namespace keel::cpu

@@ -8,7 +8,7 @@ namespace scratch {
 GemmBlocks::GemmBlocks(std::int64_t m, std::int64_t n, std::int64_t k) {
   auto const depth = std::min(k, most_depth);
   auto const columns = round_up(std::min(n, most_columns), row_unit);
-  a = round_up((round_up(std::min(m, most_rows), 6) + 2) * depth, 64);
+  a = round_up(round_up(std::min(m, most_rows), 6) * (depth + 1), 64);
   b = round_up(depth * columns, 64);
   c = round_up(std::min(m, most_tall) * columns, 64);
 }
@@ -33,9 +33,13 @@ std::int64_t attention_bytes(AttentionSizes const& sizes, DType dtype, bool back
                                    (sizes.heads == sizes.kv_heads ? 0 : apart_bytes));
   }
   if (dtype == DType::f32) return row_bytes;
-  // cuDNN also sums the queries' gradient in fp32.
-  constexpr std::int64_t cudnn_bytes = 1 << 20;
-  return cudnn_bytes + row_bytes * (1 + sizes.head_dim) + apart_bytes;
+  // cuDNN also sums the queries' gradient in fp32. To repeat its bits it holds the scores' gradient
+  // too, so it is given as few heads at a time as fit this much.
+  constexpr std::int64_t most_score_bytes = std::int64_t{512} << 20;
+  constexpr std::int64_t cudnn_bytes = 4 << 20;
+  auto const score_bytes = 2 * all_heads * round_up(sizes.queries, 128) * round_up(sizes.keys, 128);
+  return cudnn_bytes + row_bytes * (1 + sizes.head_dim) + apart_bytes +
+         (backward ? std::min(score_bytes, most_score_bytes) : 0);
 }
 
 }  // namespace scratch

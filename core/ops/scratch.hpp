@@ -52,7 +52,7 @@ struct AttentionSizes {
   std::int64_t batch, queries, keys, heads, kv_heads, head_dim;
 };
 
-constexpr std::int64_t query_tile = 96;
+constexpr std::int64_t query_tile = 48;
 constexpr std::int64_t key_tile = 192;
 
 /// What one host thread holds of one head, in either direction.

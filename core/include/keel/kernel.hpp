@@ -5,12 +5,15 @@
 #include <cstdint>
 #include <keel/half.hpp>
 #include <keel/launch.hpp>
+#include <keel/stamp.hpp>
 #include <stdexcept>
 #include <type_traits>
 
 // What a kernel needs in order to run on the host's threads and on a GPU from one source.
 // nvcc wants each KOKKOS_LAMBDA inside a named function with a plain return type, so a generic
 // lambda given to with_float_type should do no more than call a function template.
+
+KEEL_STAMP_NOTE(keel_kernel_stamp);
 
 /// Vectorises a loop without checks for overlap, so that addresses cannot change its bits.
 #if defined(_OPENMP) && !defined(__CUDA_ARCH__)
@@ -132,6 +135,7 @@ void for_each(Launch const& launch, char const* label, Index total, Body const& 
 /// One row's workers: the lanes of a warp. Code outside the loops below runs in every lane.
 struct Row {
   using Member = Kokkos::TeamPolicy<DeviceSpace>::member_type;
+  static constexpr int workers = 32;
   Index index;
   Member const& member;
 
@@ -186,6 +190,8 @@ struct WarpRows {
 /// One row's workers: a thread's vector lanes here, a warp on a GPU. There, code outside these
 /// loops runs in every lane, so write to memory only inside `each` or `once`.
 struct Row {
+  /// How many have local variables of their own. In `each(workers, ...)` each makes one call.
+  static constexpr int workers = 1;
   Index index;
 
   /// Calls body(j) for each j in [0, width). No call may read what another writes.
@@ -258,7 +264,8 @@ void for_each_row(Launch const& launch, char const* label, Index rows, [[maybe_u
   if (rows == 0) return;
   auto const teams = static_cast<int>((rows + Task::per_team - 1) / Task::per_team);
   Kokkos::parallel_for(
-      label, Kokkos::TeamPolicy<DeviceSpace>(device_space(launch), teams, Task::per_team, 32),
+      label,
+      Kokkos::TeamPolicy<DeviceSpace>(device_space(launch), teams, Task::per_team, Row::workers),
       Task{body, rows});
 #else
   detail::run_on_host(host_space(launch), label, rows, rows * width,

@@ -1,0 +1,19 @@
+#include "kernels/builtin.hpp"
+
+#include "kernels/families.hpp"
+
+namespace keel {
+
+void add_builtin_kernels(Registry& registry) {
+  kernels::add_activation_kernels(registry);
+  kernels::add_attention_kernels(registry);
+  kernels::add_broadcast_kernels(registry);
+  kernels::add_embedding_kernels(registry);
+  kernels::add_linear_kernels(registry);
+  kernels::add_loss_kernels(registry);
+  kernels::add_norm_kernels(registry);
+  kernels::add_rope_kernels(registry);
+  kernels::add_shape_kernels(registry);
+}
+
+}  // namespace keel

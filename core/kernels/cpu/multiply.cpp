@@ -1,0 +1,96 @@
+#include <algorithm>
+#include <cstring>
+
+#include "kernels/cpu/tiles.hpp"
+
+namespace keel::cpu {
+namespace {
+
+#if defined(__AVX512F__)
+constexpr int lanes = 16;
+#elif defined(__AVX__)
+constexpr int lanes = 8;
+#else
+constexpr int lanes = 4;
+#endif
+constexpr int vectors = tile_columns / lanes;
+constexpr Index cache_line = 16;  // floats
+
+using Vector = float __attribute__((vector_size(lanes * 4), aligned(4), may_alias));
+
+Vector const& vector_at(float const* data) { return *reinterpret_cast<Vector const*>(data); }
+
+/// One register tile. Its loops over rows and vectors must unroll, or the sums would live in
+/// memory.
+template <int rows>
+__attribute__((always_inline)) inline void multiply_tile(Index k, Left const& left, float const* b,
+                                                         Index b_stride, Result const& c) {
+  Vector sums[rows][vectors] = {};
+  float const* a = left.data;
+#pragma GCC unroll 4
+  for (Index p = 0; p < k; ++p, a += left.depth_stride, b += b_stride) {
+#pragma GCC unroll 6
+    for (int i = 0; i < rows; ++i) {
+#pragma GCC unroll 4
+      for (int v = 0; v < vectors; ++v)
+        sums[i][v] += a[i * left.row_stride] * vector_at(b + v * lanes);
+    }
+  }
+#pragma GCC unroll 6
+  for (int i = 0; i < rows; ++i) {
+#pragma GCC unroll 4
+    for (int v = 0; v < vectors; ++v) {
+      Vector start = {};
+      if (c.start != nullptr) start = vector_at(c.start + i * c.start_stride + v * lanes);
+      *reinterpret_cast<Vector*>(c.data + i * c.stride + v * lanes) = start + c.alpha * sums[i][v];
+    }
+  }
+}
+
+/// The last columns go through a whole tile of their own.
+template <int rows>
+__attribute__((noinline)) void multiply_edge(Index n, Index k, Left const& a, float const* b,
+                                             Index b_stride, Result const& c) {
+  float tile[rows][tile_columns] = {};
+  for (int i = 0; i < rows && c.start != nullptr; ++i)
+    std::copy_n(c.start + i * c.start_stride, n, tile[i]);
+  multiply_tile<rows>(k, a, b, b_stride, {tile[0], tile_columns, tile[0], tile_columns, c.alpha});
+  for (int i = 0; i < rows; ++i) std::copy_n(tile[i], n, c.data + i * c.stride);
+}
+
+/// These rows of a stay in the first-level cache while b streams past them.
+template <int rows>
+__attribute__((noinline)) void multiply_rows(Index n, Index k, Left a, Right b, Result c) {
+  Index ahead = 0;  // how much of the next rows of a has been asked for
+  Index const ahead_step = a.depth_stride == 1 ? k * tile_columns / n + 1 : 0;
+  for (Index j = tile_columns; j <= n; j += tile_columns) {
+    for (int i = 0; i < rows; ++i) __builtin_prefetch(c.data + i * c.stride + tile_columns - 1, 1);
+    for (; ahead < j / tile_columns * ahead_step; ahead += cache_line) {
+      for (int i = 0; i < rows; ++i)
+        __builtin_prefetch(a.data + a.tile_stride + i * a.row_stride + ahead, 0, 2);
+    }
+    multiply_tile<rows>(k, a, b.data, b.depth_stride, c);
+    b.data += b.tile_stride;
+    c.data += tile_columns;
+    if (c.start != nullptr) c.start += tile_columns;
+  }
+  if (n % tile_columns != 0) multiply_edge<rows>(n % tile_columns, k, a, b.data, b.depth_stride, c);
+}
+
+}  // namespace
+
+void multiply(Index m, Index n, Index k, Left const& a, Right const& b, Result const& c) {
+  static constexpr decltype(&multiply_rows<1>) by_rows[] = {multiply_rows<1>, multiply_rows<2>,
+                                                            multiply_rows<3>, multiply_rows<4>,
+                                                            multiply_rows<5>, multiply_rows<6>};
+  auto left = a;
+  auto result = c;
+  for (Index i = 0; i < m; i += tile_rows) {
+    left.data = a.data + i / tile_rows * a.tile_stride;
+    result.data = c.data + i * c.stride;
+    if (c.start != nullptr) result.start = c.start + i * c.start_stride;
+    by_rows[std::min(m - i, tile_rows) - 1](n, k, left, b, result);
+  }
+}
+
+}  // namespace keel::cpu

@@ -1,0 +1,188 @@
+#ifdef __AVX__
+#include <immintrin.h>
+#endif
+
+#include <algorithm>
+#include <cstring>
+#include <keel/half.hpp>
+
+#include "kernels/cpu/tiles.hpp"
+
+namespace keel::cpu {
+namespace {
+
+template <class Visit>
+void with_elements(Stored const& stored, Visit const& visit) {
+  if (stored.dtype == DType::bf16) return visit(static_cast<BFloat16*>(stored.data));
+  if (stored.dtype == DType::f16) return visit(static_cast<Float16*>(stored.data));
+  visit(static_cast<float*>(stored.data));
+}
+
+template <class From, class To>
+void convert(From const* from, Index from_stride, To* to, Index to_stride, Index rows,
+             Index columns, float factor) {
+  for (Index i = 0; i < rows; ++i, from += from_stride, to += to_stride) {
+#pragma omp simd
+    for (Index j = 0; j < columns; ++j) to[j] = from[j] * factor;
+  }
+}
+
+/// Rows of a block lie far apart, so the processor does not see the next ones coming.
+template <class T>
+void prefetch(T const* row, Index length) {
+  for (Index j = 0; j < length; j += 64 / sizeof(T)) __builtin_prefetch(row + j, 0, 2);
+}
+
+#ifdef __AVX__
+
+__m256 load_eight(float const* from) { return _mm256_loadu_ps(from); }
+
+template <class T>
+__m256 load_eight(T const* from) {
+#ifdef __AVX2__
+  auto const bits = _mm_loadu_si128(reinterpret_cast<__m128i const*>(from));
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(bits), 16));
+  }
+#ifdef __F16C__
+  return _mm256_cvtph_ps(bits);
+#endif
+#endif
+  return _mm256_setr_ps(from[0], from[1], from[2], from[3], from[4], from[5], from[6], from[7]);
+}
+
+template <class T>
+void copy_eight(T const* from, float* to) {
+  _mm256_storeu_ps(to, load_eight(from));
+}
+
+template <class T>
+void transpose_eight(T const* from, Index stride, float* to) {
+  __m256 pairs[8];
+  __m256 quads[8];
+  for (int i = 0; i < 8; i += 2) {
+    auto const first = load_eight(from + i * stride);
+    auto const second = load_eight(from + (i + 1) * stride);
+    pairs[i] = _mm256_unpacklo_ps(first, second);
+    pairs[i + 1] = _mm256_unpackhi_ps(first, second);
+  }
+  for (int i = 0; i < 8; i += 4) {
+    for (int half = 0; half < 2; ++half) {
+      quads[i + 2 * half] = _mm256_shuffle_ps(pairs[i + half], pairs[i + half + 2], 0x44);
+      quads[i + 2 * half + 1] = _mm256_shuffle_ps(pairs[i + half], pairs[i + half + 2], 0xee);
+    }
+  }
+  for (int i = 0; i < 4; ++i) {
+    _mm256_storeu_ps(to + i * tile_columns, _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x20));
+    _mm256_storeu_ps(to + (i + 4) * tile_columns,
+                     _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x31));
+  }
+}
+
+#else
+
+template <class T>
+void copy_eight(T const* from, float* to) {
+  std::copy_n(from, 8, to);
+}
+
+template <class T>
+void transpose_eight(T const* from, Index stride, float* to) {
+  for (int j = 0; j < 8; ++j) {
+    for (int p = 0; p < 8; ++p) to[p * tile_columns + j] = from[j * stride + p];
+  }
+}
+
+#endif
+
+constexpr Index rows_ahead = 8;
+
+template <class T>
+void pack_rows(T const* from, Index stride, Index k, Index n, float* packed) {
+  for (Index p = 0; p < k; ++p, from += stride) {
+    prefetch(from + rows_ahead * stride, n);
+    float* to = packed + p * tile_columns;
+    Index j = 0;
+    for (; j + tile_columns <= n; j += tile_columns, to += k * tile_columns) {
+      for (Index part = 0; part < tile_columns; part += 8) copy_eight(from + j + part, to + part);
+    }
+    if (j < n) std::fill(std::copy(from + j, from + n, to), to + tile_columns, 0.0F);
+  }
+}
+
+template <class T>
+void pack_columns(T const* from, Index stride, Index k, Index n, float* packed) {
+  for (Index j = 0; j < (n + tile_columns - 1) / tile_columns * tile_columns; j += 8) {
+    float* to = packed + j / tile_columns * tile_columns * k + j % tile_columns;
+    Index p = 0;
+    for (; j + 8 <= n && p + 8 <= k; p += 8) {
+      for (Index i = p % 16 / 2; i < p % 16 / 2 + 4; ++i) {
+        __builtin_prefetch(from + (j + rows_ahead + i) * stride + p, 0, 2);
+      }
+      transpose_eight(from + j * stride + p, stride, to + p * tile_columns);
+    }
+    for (; p < k; ++p) {
+      for (Index i = 0; i < 8; ++i)
+        to[p * tile_columns + i] = j + i < n ? float{from[(j + i) * stride + p]} : 0.0F;
+    }
+  }
+}
+
+/// Each copy of eight spills two floats into the place of the next, hence the gap between tiles.
+template <class T>
+Left pack_left_columns(T const* from, Index stride, Index m, Index k, float* packed) {
+  Index const tile_stride = k * tile_rows + 2;
+  for (Index p = 0; p < k; ++p, from += stride) {
+    prefetch(from + 2 * rows_ahead * stride, m);
+    float* to = packed + p * tile_rows;
+    Index i = 0;
+    for (; i + 8 <= m; i += tile_rows, to += tile_stride) copy_eight(from + i, to);
+    for (; i < m; i += tile_rows, to += tile_stride) {
+      for (Index row = 0; row < tile_rows; ++row)
+        to[row] = i + row < m ? float{from[i + row]} : 0.0F;
+    }
+  }
+  return {packed, tile_stride, 1, tile_rows};
+}
+
+}  // namespace
+
+Left pack_left(Stored const& source, bool transposed, Index m, Index k, float* packed) {
+  auto left = Left::rows(packed, k);
+  with_elements(source, [&](auto const* from) {
+    if (transposed) {
+      left = pack_left_columns(from, source.stride, m, k, packed);
+      return;
+    }
+    for (Index i = 0; i < m; ++i, from += source.stride) {
+      prefetch(from + rows_ahead * source.stride, k);
+      Index p = 0;
+      for (; p + 8 <= k; p += 8) copy_eight(from + p, packed + i * k + p);
+      std::copy(from + p, from + k, packed + i * k + p);
+    }
+  });
+  return left;
+}
+
+Right pack_right(Stored const& source, bool transposed, Index k, Index n, float* packed) {
+  with_elements(source, [&](auto const* from) {
+    if (transposed) return pack_columns(from, source.stride, k, n, packed);
+    pack_rows(from, source.stride, k, n, packed);
+  });
+  return {packed, k * tile_columns, tile_columns};
+}
+
+void load(Stored const& source, Index rows, Index columns, float* target, Index stride,
+          float factor) {
+  with_elements(source, [&](auto const* from) {
+    convert(from, source.stride, target, stride, rows, columns, factor);
+  });
+}
+
+void store(float const* source, Index stride, Index rows, Index columns, Stored const& target,
+           float factor) {
+  with_elements(
+      target, [&](auto* to) { convert(source, stride, to, target.stride, rows, columns, factor); });
+}
+
+}  // namespace keel::cpu

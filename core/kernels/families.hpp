@@ -1,0 +1,17 @@
+#pragma once
+
+#include <keel/registry.hpp>
+
+namespace keel::kernels {
+
+void add_activation_kernels(Registry& registry);
+void add_attention_kernels(Registry& registry);
+void add_broadcast_kernels(Registry& registry);
+void add_embedding_kernels(Registry& registry);
+void add_linear_kernels(Registry& registry);
+void add_loss_kernels(Registry& registry);
+void add_norm_kernels(Registry& registry);
+void add_rope_kernels(Registry& registry);
+void add_shape_kernels(Registry& registry);
+
+}  // namespace keel::kernels

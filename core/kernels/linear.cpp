@@ -1,0 +1,165 @@
+#include <keel/gemm.hpp>
+
+#include "kernels/families.hpp"
+#include "kernels/loops.hpp"
+#include "kernels/vendor.hpp"
+
+// Everything that is a matrix product, and the choice of who computes it.
+namespace keel {
+namespace kernels {
+namespace {
+
+/// Sets each row of c to `values`, or without them to zeros.
+template <class T>
+void fill_rows(Launch const& launch, Gemm const& product, void const* values) {
+  auto const* source = static_cast<T const*>(values);
+  for_each_row(
+      launch, "gemm.fill", product.batch * product.m, product.n, KOKKOS_LAMBDA(Row const& row) {
+        auto* line = static_cast<T*>(product.c.data) +
+                     row.index / product.m * product.c.batch_stride +
+                     row.index % product.m * product.c.stride;
+        row.each(product.n,
+                 [&](Index j) { line[j] = source == nullptr ? 0.0F : float{source[j]}; });
+      });
+}
+
+void fill(Launch const& launch, Gemm const& product, void const* values) {
+  with_float_type(product.c.dtype,
+                  [&](auto zero) { fill_rows<decltype(zero)>(launch, product, values); });
+}
+
+/// `bias`, if any, is a row in c's dtype that each row of the product starts from.
+void multiply(Launch const& launch, Gemm product, void const* bias, std::span<std::byte> scratch) {
+  if (product.batch == 0 || product.m == 0 || product.n == 0) return;
+  if (product.k == 0) {
+    if (!product.accumulate) fill(launch, product, bias);
+    return;
+  }
+#ifndef KOKKOS_ENABLE_CUDA
+  if (cpu::prefers_packed(product)) return cpu::packed_gemm(launch, product, bias, scratch);
+#endif
+  if (bias != nullptr) {
+    fill(launch, product, bias);
+    product.accumulate = true;
+  }
+#ifdef KOKKOS_ENABLE_CUDA
+  cuda::gemm(launch, product, scratch);
+#else
+  cpu::onednn_gemm(product);
+#endif
+}
+
+/// A dense matrix as it is stored, or its transpose.
+struct Operand {
+  Matrix matrix;
+  Index rows, columns;
+
+  Operand(TensorRef const& tensor, Index stored_rows, Index stored_columns)
+      : matrix{tensor.data, tensor.type.dtype, stored_columns, false, stored_rows * stored_columns},
+        rows(stored_rows),
+        columns(stored_columns) {}
+
+  Operand turned(bool turn = true) const {
+    auto other = *this;
+    if (turn) {
+      other.matrix.transposed = !matrix.transposed;
+      std::swap(other.rows, other.columns);
+    }
+    return other;
+  }
+};
+
+/// Writes a × b to the launch's output.
+void write_product(Launch const& launch, Operand const& a, Operand const& b, Index batch = 1,
+                   void const* bias = nullptr) {
+  auto const& out = launch.outputs[0];
+  multiply(launch,
+           {.m = a.rows,
+            .n = b.columns,
+            .k = a.columns,
+            .a = a.matrix,
+            .b = b.matrix,
+            .c = Operand(out, a.rows, b.columns).matrix,
+            .accumulate = out.accumulate,
+            .batch = batch},
+           bias, launch.scratch);
+}
+
+Operand tokens(TensorRef const& tensor) { return {tensor, row_count(tensor), row_width(tensor)}; }
+
+void linear(Launch const& launch) {
+  auto const x = tokens(launch.inputs[0]);
+  Operand const weight(launch.inputs[1], row_width(launch.outputs[0]), x.columns);
+  write_product(launch, x, weight.turned(), 1,
+                launch.inputs.size() > 2 ? launch.inputs[2].data : nullptr);
+}
+
+void linear_input_gradient(Launch const& launch) {
+  auto const dy = tokens(launch.inputs[0]);
+  write_product(launch, dy, {launch.inputs[1], dy.columns, row_width(launch.outputs[0])});
+}
+
+void linear_weight_gradient(Launch const& launch) {
+  write_product(launch, tokens(launch.inputs[0]).turned(), tokens(launch.inputs[1]));
+}
+
+/// matmul's operands. With one matrix for b, a's outer dimensions count as more rows.
+struct Matmul {
+  Matmul(Launch const& launch, TensorRef const& a_ref, TensorRef const& b_ref,
+         TensorRef const& y_ref)
+      : stack(b_ref.type.shape.size() - 2),
+        batch(extent(b_ref, 0, stack)),
+        a(matrices(a_ref).turned(launch.attrs["transpose_a"].boolean())),
+        b(matrices(b_ref).turned(launch.attrs["transpose_b"].boolean())),
+        y(matrices(y_ref)) {}
+
+  Operand matrices(TensorRef const& tensor) const {
+    return {tensor, extent(tensor, stack, tensor.type.shape.size() - 1), last_dim(tensor)};
+  }
+
+  /// Writes left × right as the gradient of `of`, which may be stored transposed.
+  void write_gradient(Launch const& launch, Operand const& of, Operand const& left,
+                      Operand const& right) const {
+    if (of.matrix.transposed) return write_product(launch, right.turned(), left.turned(), batch);
+    write_product(launch, left, right, batch);
+  }
+
+  std::size_t stack;
+  Index batch;
+  Operand a, b, y;
+};
+
+void matmul(Launch const& launch) {
+  Matmul const op(launch, launch.inputs[0], launch.inputs[1], launch.outputs[0]);
+  write_product(launch, op.a, op.b, op.batch);
+}
+
+void matmul_a_gradient(Launch const& launch) {
+  Matmul const op(launch, launch.outputs[0], launch.inputs[1], launch.inputs[0]);
+  op.write_gradient(launch, op.a, op.y, op.b.turned());
+}
+
+void matmul_b_gradient(Launch const& launch) {
+  Matmul const op(launch, launch.inputs[1], launch.outputs[0], launch.inputs[0]);
+  op.write_gradient(launch, op.b, op.a.turned(), op.y);
+}
+
+}  // namespace
+
+void add_linear_kernels(Registry& registry) {
+  registry.add_kernel("linear", linear);
+  registry.add_kernel("linear+bias", linear);
+  registry.add_kernel("linear.input_gradient", linear_input_gradient);
+  registry.add_kernel("linear.weight_gradient", linear_weight_gradient);
+  registry.add_kernel("matmul", matmul);
+  registry.add_kernel("matmul.a_gradient", matmul_a_gradient);
+  registry.add_kernel("matmul.b_gradient", matmul_b_gradient);
+}
+
+}  // namespace kernels
+
+void gemm(Launch const& launch, Gemm const& product, std::span<std::byte> scratch) {
+  kernels::multiply(launch, product, nullptr, scratch);
+}
+
+}  // namespace keel

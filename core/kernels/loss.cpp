@@ -1,0 +1,131 @@
+#include "kernels/families.hpp"
+#include "kernels/loops.hpp"
+#include "kernels/math.hpp"
+
+namespace keel::kernels {
+namespace {
+
+constexpr std::int32_t not_counted = -100;
+
+template <class T>
+void softmax_terms(Launch const& launch) {
+  auto const* logits = data<T>(launch.inputs[0]);
+  auto const* labels = data<std::int32_t>(launch.inputs[1]);
+  auto* terms = data<float>(launch.outputs[0]);
+  Index const width = last_dim(launch.inputs[0]);
+  Index const first_class = launch.inputs[0].offset.back();
+  for_each_row(
+      launch, "softmax_terms", count(launch.inputs[1]), width, KOKKOS_LAMBDA(Row const& row) {
+        auto const* x = logits + row.index * width;
+        float const most = row.max(width, [&](Index j) { return float{x[j]}; });
+        float const shift = most == -INFINITY ? 0.0F : most;
+        float const total = row.sum(width, [&](Index j) { return math::exp(x[j] - shift); });
+        Index const label = labels[row.index] - first_class;
+        row.once([&] {
+          terms[2 * row.index] = shift + logf(total);
+          terms[2 * row.index + 1] = label >= 0 && label < width ? float{x[label]} : -INFINITY;
+        });
+      });
+}
+
+template <class T>
+void softmax_terms_gradient(Launch const& launch) {
+  auto const* d_terms = data<float>(launch.inputs[0]);
+  auto const* logits = data<T>(launch.inputs[1]);
+  auto const* labels = data<std::int32_t>(launch.inputs[2]);
+  auto const* terms = data<float>(launch.inputs[3]);
+  auto* d_logits = data<T>(launch.outputs[0]);
+  Index const width = last_dim(launch.inputs[1]);
+  Index const first_class = launch.inputs[1].offset.back();
+  for_each_row(
+      launch, "softmax_terms.gradient", count(launch.inputs[2]), width,
+      KOKKOS_LAMBDA(Row const& row) {
+        auto const* x = logits + row.index * width;
+        auto* dx = d_logits + row.index * width;
+        float const d_sum = d_terms[2 * row.index];
+        float const d_label = d_terms[2 * row.index + 1];
+        if (d_sum == 0 && d_label == 0) return row.each(width, [&](Index j) { dx[j] = 0.0F; });
+        float const log_sum = terms[2 * row.index];
+        // Comparing in 32 bits keeps the loop at full vector width.
+        auto const label = static_cast<std::int32_t>(labels[row.index] - first_class);
+        row.each(width, [&](Index j) {
+          dx[j] = d_sum * math::exp(x[j] - log_sum) +
+                  (static_cast<std::int32_t>(j) == label ? d_label : 0.0F);
+        });
+      });
+}
+
+void cross_entropy(Launch const& launch) {
+  auto const* terms = data<float>(launch.inputs[0]);
+  auto const* labels = data<std::int32_t>(launch.inputs[1]);
+  auto* loss = data<float>(launch.outputs[0]);
+  for_each(
+      launch, "cross_entropy", count(launch.outputs[0]), KOKKOS_LAMBDA(Index i) {
+        loss[i] = labels[i] == not_counted ? 0.0F : terms[2 * i] - terms[2 * i + 1];
+      });
+}
+
+void cross_entropy_gradient(Launch const& launch) {
+  auto const* d_loss = data<float>(launch.inputs[0]);
+  auto const* labels = data<std::int32_t>(launch.inputs[1]);
+  auto* d_terms = data<float>(launch.outputs[0]);
+  for_each(
+      launch, "cross_entropy.gradient", count(launch.inputs[0]), KOKKOS_LAMBDA(Index i) {
+        float const counted = labels[i] == not_counted ? 0.0F : d_loss[i];
+        d_terms[2 * i] = counted;
+        d_terms[2 * i + 1] = -counted;
+      });
+}
+
+void mse(Launch const& launch) {
+  auto const* a = data<float>(launch.inputs[0]);
+  auto const* b = data<float>(launch.inputs[1]);
+  auto* loss = data<float>(launch.outputs[0]);
+  for_each(
+      launch, "mse", count(launch.outputs[0]),
+      KOKKOS_LAMBDA(Index i) { loss[i] = (a[i] - b[i]) * (a[i] - b[i]); });
+}
+
+void mse_gradient(Launch const& launch) {
+  auto const* d_loss = data<float>(launch.inputs[0]);
+  auto const* own = data<float>(launch.inputs[1]);
+  auto const* other = data<float>(launch.inputs[2]);
+  auto* d_own = data<float>(launch.outputs[0]);
+  for_each(
+      launch, "mse.gradient", count(launch.outputs[0]),
+      KOKKOS_LAMBDA(Index i) { d_own[i] = 2 * d_loss[i] * (own[i] - other[i]); });
+}
+
+template <class T>
+void correct(Launch const& launch) {
+  auto const* logits = data<T>(launch.inputs[0]);
+  auto const* labels = data<std::int32_t>(launch.inputs[1]);
+  auto* result = data<float>(launch.outputs[0]);
+  Index const width = last_dim(launch.inputs[0]);
+  for_each_row(
+      launch, "correct", count(launch.outputs[0]), width, KOKKOS_LAMBDA(Row const& row) {
+        auto const* x = logits + row.index * width;
+        Index const label = labels[row.index];
+        float rivals = 1;
+        if (label >= 0 && label < width) {
+          float const own = x[label];
+          rivals = row.sum(
+              width, [&](Index j) { return (j < label ? x[j] < own : x[j] <= own) ? 0.0F : 1.0F; });
+        }
+        row.once([&] { result[row.index] = rivals == 0 ? 1.0F : 0.0F; });
+      });
+}
+
+}  // namespace
+
+void add_loss_kernels(Registry& registry) {
+  registry.add_kernel("softmax_terms", KEEL_TYPED(softmax_terms, inputs[0]));
+  registry.add_kernel("softmax_terms.gradient", KEEL_TYPED(softmax_terms_gradient, outputs[0]));
+  registry.add_kernel("cross_entropy", cross_entropy);
+  registry.add_kernel("cross_entropy.gradient", cross_entropy_gradient);
+  registry.add_kernel("mse", mse);
+  registry.add_kernel("mse.gradient", mse_gradient);
+  registry.add_kernel("correct", KEEL_TYPED(correct, inputs[0]));
+}
+
+}  // namespace keel::kernels

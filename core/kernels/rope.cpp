@@ -1,0 +1,104 @@
+#include "kernels/families.hpp"
+#include "kernels/loops.hpp"
+
+namespace keel::kernels {
+namespace {
+
+constexpr double full_turn = 6.283185307179586;
+
+/// Each pair of features' frequency, in turns for each position.
+void write_frequencies(Launch const& launch, double* frequencies, Index pairs) {
+  auto const& attrs = launch.attrs;
+  double const theta = attrs["theta"].number();
+  double const factor = attrs["scaling_factor"].number();
+  double const low = attrs["low_freq_factor"].number();
+  double const high = attrs["high_freq_factor"].number();
+  double const length = attrs["original_length"].number();
+  for_each(
+      launch, "rope.frequencies", pairs, KOKKOS_LAMBDA(Index i) {
+        double const plain =
+            pow(theta, -static_cast<double>(i) / static_cast<double>(pairs)) / full_turn;
+        double const kept = fmin(fmax((length * plain - low) / (high - low), 0.0), 1.0);
+        frequencies[i] = kept * plain + (1 - kept) * plain / factor;
+      });
+}
+
+/// sin(2π turns) for turns in [-0.5, 0.5].
+KEEL_INLINE float sine(float turns) {
+  float const size = fabsf(turns);
+  float const x =
+      copysignf(size > 0.25F ? 0.5F - size : size, turns) * static_cast<float>(full_turn);
+  float const s = x * x;
+  return x + x * s *
+                 (-1.0F / 6 + s * (1.0F / 120 + s * (-1.0F / 5040 +
+                                                     s * (1.0F / 362880 - s * (1.0F / 39916800)))));
+}
+
+/// A row of cosines and a row of sines for each position. Whole turns are dropped in fp64, so that
+/// late positions are as exact as early ones.
+void write_angles(Launch const& launch, double const* frequencies, float* table, Index pairs,
+                  float direction) {
+  Index const first_position = launch.inputs[0].offset[1];
+  for_each_row(
+      launch, "rope.angles", launch.inputs[0].type.shape[1], 4 * pairs,
+      KOKKOS_LAMBDA(Row const& row) {
+        auto const position = static_cast<double>(first_position + row.index);
+        float* const angles = table + row.index * 2 * pairs;
+        row.each(pairs, [&](Index i) {
+          double const turns = position * frequencies[i];
+          auto const part = static_cast<float>(turns - rint(turns));
+          angles[i] = sine(0.25F - fabsf(part));
+          angles[pairs + i] = direction * sine(part);
+        });
+      });
+}
+
+template <class T>
+void rotate(Launch const& launch, float direction) {
+  auto const& in = launch.inputs[0];
+  Index const seq = in.type.shape[1];
+  Index const pairs = last_dim(in) / 2;
+  Index const heads = extent(in, 2, in.type.shape.size() - 1);
+  auto* const frequencies = scratch_of<double>(launch, scratch::rope_bytes(seq, 2 * pairs));
+  auto* const table =
+      reinterpret_cast<float*>(launch.scratch.data() + scratch::rope_bytes(0, 2 * pairs));
+  write_frequencies(launch, frequencies, pairs);
+  write_angles(launch, frequencies, table, pairs, direction);
+
+  auto const* input = data<T>(in);
+  auto* output = data<T>(launch.outputs[0]);
+  for_each_row(
+      launch, "rope", extent(in, 0, 2), heads * 2 * pairs, KOKKOS_LAMBDA(Row const& row) {
+        float const* const cosines = table + row.index % seq * 2 * pairs;
+        float const* const sines = cosines + pairs;
+        for (Index head = 0; head < heads; ++head) {
+          auto const* x = input + (row.index * heads + head) * 2 * pairs;
+          auto* y = output + (row.index * heads + head) * 2 * pairs;
+          row.each(pairs, [&](Index i) {
+            float const first = x[i];
+            float const second = x[pairs + i];
+            y[i] = first * cosines[i] - second * sines[i];
+            y[pairs + i] = second * cosines[i] + first * sines[i];
+          });
+        }
+      });
+}
+
+template <class T>
+void rope(Launch const& launch) {
+  rotate<T>(launch, 1);
+}
+
+template <class T>
+void rope_gradient(Launch const& launch) {
+  rotate<T>(launch, -1);
+}
+
+}  // namespace
+
+void add_rope_kernels(Registry& registry) {
+  registry.add_kernel("rope", KEEL_TYPED(rope, inputs[0]));
+  registry.add_kernel("rope.gradient", KEEL_TYPED(rope_gradient, inputs[0]));
+}
+
+}  // namespace keel::kernels
