@@ -1,0 +1,56 @@
+#include "kernels/attention.hpp"
+
+#include <doctest/doctest.h>
+
+#include "harness.hpp"
+
+using namespace keel;
+using namespace keel::test;
+
+TEST_SUITE("kernels.attention") {
+  TEST_CASE("the portable kernels agree with this back end's") {
+    auto const q = floats({2, 53, 4, 8}, 2);
+    auto const kv = floats({2, 53, 2, 8}, 2);
+    auto const long_kv = floats({1, 397, 1, 33}, 2);
+    std::vector<OpCase> const cases = {
+        {"attention",
+         "{causal: true, dropout: 0.2}",
+         {q, kv, kv, ints({2, 53}, {0, 0, 1, 1, 1, 0, 1})}},
+        {"attention", "{causal: true}", {floats({1, 397, 3, 33}, 2), long_kv, long_kv}},
+        {"attention", "{dropout: 0.1}", {floats({1, 50, 2, 33}, 2), long_kv, long_kv}},
+        {"attention", "{}", {floats({1, 7, 3, 2, 130}, 2)}}};
+    for (auto const precision : {DType::f32, DType::bf16}) {
+      for (auto const& one : cases) {
+        INFO(one.options, " in ", to_string(precision));
+        auto const node = build(one, precision)[0];
+        auto forward = forward_call(node);
+        auto const outputs = run(forward);
+        forward.kernel = [](Launch const& launch) {
+          portable::attention_forward(launch, attention_of(launch));
+        };
+        auto const portable_outputs = run(forward);
+        for (int const i : {0, 1})
+          check_close(portable_outputs[i], outputs[i], tolerance(precision));
+
+        auto back = gradient_call(node, node.op->gradients(node.site)[0], outputs,
+                                  {random_array(outputs[0].type, 9)});
+        auto const gradients = run(back);
+        back.kernel = [](Launch const& launch) {
+          portable::attention_backward(launch, attention_gradient_of(launch));
+        };
+        auto const portable_gradients = run(back);
+        for (std::size_t i = 0; i < gradients.size(); ++i)
+          check_close(portable_gradients[i], gradients[i], tolerance(precision));
+      }
+    }
+  }
+
+  TEST_CASE("scores far beyond the range of exp pick the best key") {
+    auto const q = floats({1, 1, 1, 1}, 2);
+    auto const kv = floats({1, 400, 1, 1}, 2);
+    auto node = build({"attention", "{}", {q, kv, kv}}, DType::f32)[0];
+    node.inputs[0].values = {1000};
+    node.inputs[1].values[300] = 50;
+    CHECK(run(forward_call(node))[0].values[0] == node.inputs[2].values[300]);
+  }
+}

@@ -1,0 +1,147 @@
+#include <doctest/doctest.h>
+
+#include <set>
+
+#include "harness.hpp"
+
+using namespace keel;
+using namespace keel::test;
+
+namespace {
+
+/// Two examples leave a third rank with nothing, and odd sizes leave every loop a remainder.
+std::vector<OpCase> small_cases() {
+  auto const x = floats({2, 5, 19}, 2);
+  auto const heads = floats({2, 5, 3, 6}, 2);
+  auto const kv = floats({2, 5, 1, 6}, 2);
+  auto const ids = ints({2, 5}, {3, 0, 10, 3, 7, 1, 3});
+  auto const labels = ints({2, 5}, {18, -100, 0, 7, 11, 6, -100});
+  // The second example's first causal query has no keys.
+  auto const mask = ints({2, 5}, {1, 1, 0, 1, 0, 0, 1, 1, 0, 1});
+  std::vector<OpCase> cases = {
+      {"linear", "{features: 7}", {x}},
+      {"linear", "{features: [3, 2, 5], bias: true}", {x}},
+      {"linear", "{features: 17, bias: true}", {heads}},
+      {"linear", "{features: 2}", {floats({4, 1}, 1)}},
+      {"matmul", "{}", {x, floats({19, 4}, 0)}},
+      {"matmul", "{transpose_b: true}", {floats({4, 19}, 1), floats({3, 19}, 0)}},
+      {"matmul", "{}", {floats({2, 3, 4, 5}, 1), floats({2, 3, 5, 2}, 1)}},
+      {"matmul", "{transpose_b: true}", {x, x}},
+      {"matmul", "{transpose_a: true}", {x, floats({2, 5, 3}, 2)}},
+      {"matmul", "{transpose_a: true, transpose_b: true}", {floats({4, 3}, 0), floats({5, 4}, 0)}},
+      {"embedding", "{rows: 11, features: 19}", {ids}},
+      {"position_embedding", "{rows: 7, features: 19}", {ids}},
+      {"layer_norm", "{}", {x}},
+      {"layer_norm", "{bias: false, eps: 0.1}", {heads}},
+      {"rms_norm", "{}", {x}},
+      {"rms_norm", "{eps: 0.1}", {heads}},
+      {"rope", "{}", {heads}},
+      {"rope", "{theta: 100, scaling_factor: 8, original_length: 64}", {floats({2, 5, 2, 22}, 2)}},
+      {"attention", "{causal: true}", {heads, heads, heads}},
+      {"attention", "{causal: true, dropout: 0.3}", {heads, kv, kv, mask}},
+      {"attention",
+       "{scale: 0.2}",
+       {floats({2, 3, 4, 6}, 2), floats({2, 5, 2, 6}, 2), floats({2, 5, 2, 6}, 2), mask}},
+      {"attention", "{causal: true}", {floats({2, 5, 3, 2, 7}, 2)}},
+      {"attention", "{dropout: 0.5}", {floats({2, 5, 3, 3, 4}, 2), mask}},
+      {"swiglu", "{}", {x, x}},
+      {"scale", "{factor: -1.1}", {x}},
+      {"dropout", "{rate: 0.4}", {x}},
+      {"dropout", "{rate: 0.4}", {floats({37}, 1)}},
+      {"dropout", "{rate: 0.4}", {floats({4, 9}, 0)}},
+      {"cast", "{dtype: fp32}", {x}},
+      {"cast", "{dtype: bf16}", {x}},
+      {"constant", "{value: 0.3, shape: [2, 3]}", {}},
+      {"constant", "{value: [1, -2.5, 3]}", {}},
+      {"parameter", "{shape: [2, 3]}", {}},
+      {"reshape", "{shape: [2, 5, -1]}", {heads}},
+      {"reshape", "{shape: [2, 3, 4, 1]}", {floats({2, 12}, 1)}},
+      {"reshape", "{shape: [1, 6]}", {floats({1, 1, 6}, 2)}},
+      {"split", "{sizes: [4, 1, 14]}", {x}},
+      {"split", "{parts: 3, axis: 2}", {heads}},
+      {"concat", "{}", {x, floats({2, 5, 3}, 2), x}},
+      {"concat", "{axis: 2}", {heads, kv}},
+      {"select", "{}", {x}},
+      {"select", "{axis: 2, index: -1}", {heads}},
+      {"cross_entropy", "{}", {x, labels}},
+      {"cross_entropy", "{}", {floats({4, 2}, 1), ints({4}, {1, 0, -100})}},
+      {"correct", "{}", {floats({2, 15, 3}, 2), ints({2, 15}, {0, 1, 2, -100})}},
+      {"mse", "{}", {x, x}}};
+  for (auto const* op :
+       {"relu", "relu2", "gelu", "gelu_tanh", "quick_gelu", "silu", "tanh", "sigmoid"}) {
+    cases.push_back({op, "{}", {x}});
+  }
+  for (auto const* op : {"add", "multiply"}) {
+    cases.push_back({op, "{}", {x, x, x}});
+    cases.push_back({op, "{}", {x, floats({19}, 0)}});
+    cases.push_back({op, "{}", {floats({5, 1}, 0), x}});
+    cases.push_back({op, "{}", {floats({2, 1, 19}, 1), floats({2, 5, 1}, 2)}});
+    cases.push_back({op, "{}", {floats({1, 5}, 1), floats({1, 5}, 0)}});
+    cases.push_back({op, "{}", {floats({7}, 0), floats({7}, 0)}});
+  }
+  for (auto const* op : {"sum", "mean"}) {
+    cases.push_back({op, "{}", {floats({7, 5, 4}, 2)}});
+    cases.push_back({op, "{axes: 1}", {x}});
+    cases.push_back({op, "{axes: [-1, 1], keep_dims: true}", {heads}});
+  }
+  return cases;
+}
+
+/// Large enough for several threads, groups of rows and attention tiles.
+std::vector<OpCase> large_cases() {
+  auto const x = floats({2, 67, 65}, 2);
+  auto const kv = floats({1, 201, 1, 5}, 2);
+  return {{"linear", "{features: 35, bias: true}", {x}},
+          {"layer_norm", "{}", {x}},
+          {"rms_norm", "{}", {x}},
+          {"gelu", "{}", {x}},
+          {"embedding", "{rows: 50, features: 65}", {ints({2, 67}, {49, 3, 19, 3, 20, 35, 0})}},
+          {"cross_entropy", "{}", {floats({1, 3, 3001}, 2), ints({1, 3}, {3000, 0, 1500})}},
+          {"attention",
+           "{causal: true}",
+           {floats({1, 201, 2, 5}, 2), kv, kv, ints({1, 201}, {0, 1, 1, 1, 0})}}};
+}
+
+void check_cases(std::vector<OpCase> const& cases, DType precision) {
+  for (auto const& node : cases) {
+    INFO(node.op, " ", node.options, " on ",
+         (node.inputs.empty() ? std::string() : to_string(node.inputs[0].type.shape)));
+    for (auto const& primitive : build(node, precision)) check_primitive(primitive);
+  }
+}
+
+}  // namespace
+
+TEST_SUITE("kernels.ops") {
+  TEST_CASE("every op has a case, and every kernel an op") {
+    std::set<std::string> ops;
+    std::set<std::string> kernels;
+    for (auto const& node : small_cases()) {
+      ops.insert(node.op);
+      for (auto const& primitive : build(node, DType::f16)) {
+        ops.insert(primitive.op->name);
+        kernels.insert(primitive.op->name);
+        for (auto const& fused : primitive.op->fused_kernels) kernels.insert(fused.second);
+        if (!primitive.op->gradients) continue;
+        for (auto const& gradient : primitive.op->gradients(primitive.site))
+          kernels.insert(gradient.kernel);
+      }
+    }
+    for (auto const& op : builtins().ops) CHECK_MESSAGE(ops.count(op.first) == 1, op.first);
+    for (auto const& kernel : builtins().kernels)
+      CHECK_MESSAGE(kernels.count(kernel.first) == 1, kernel.first);
+  }
+
+  TEST_CASE("every op agrees with its reference in fp32") {
+    check_cases(small_cases(), DType::f32);
+  }
+  TEST_CASE("every op agrees with its reference in bf16") {
+    check_cases(small_cases(), DType::bf16);
+  }
+  TEST_CASE("every op agrees with its reference in fp16") {
+    check_cases(small_cases(), DType::f16);
+  }
+  TEST_CASE("ops agree with their references across tiles and threads") {
+    check_cases(large_cases(), DType::f32);
+  }
+}
