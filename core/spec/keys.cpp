@@ -136,12 +136,19 @@ Options optimizer_keys() {
 
 Options schedule_keys() {
   return {
-      choice("name", {"constant", "linear", "cosine"}, "The shape of the decay after warm-up."),
+      {"name", Type::text, "constant", "The shape of the decay after warm-up."},
       count("warmup", 0, "Step t <= warmup runs at lr * t / warmup.", most_steps, 0),
   };
 }
 
-Options decay_keys() { return {amount("min_lr", 0, "The rate that the decay ends at.")}; }
+std::map<std::string, ScheduleShape> const& schedule_shapes() {
+  static Options const decay = {amount("min_lr", 0, "The rate that the decay ends at.")};
+  static std::map<std::string, ScheduleShape> const shapes = {
+      {"constant", {ScheduleSpec::Kind::constant, {}}},
+      {"linear", {ScheduleSpec::Kind::linear, decay}},
+      {"cosine", {ScheduleSpec::Kind::cosine, decay}}};
+  return shapes;
+}
 
 Options group_keys() {
   return {

@@ -1,7 +1,10 @@
 #pragma once
 
 #include <keel/options.hpp>
+#include <map>
 #include <string>
+
+#include "spec/spec.hpp"
 
 // The core's own keys. Validation and the JSON Schema both come from these, and a plugin's options
 // may not take the name of a key that they would stand beside.
@@ -15,12 +18,19 @@ Options random_data_keys();
 Options train_keys();
 Options optimizer_keys();
 Options schedule_keys();
-Options decay_keys();  // beside those, for every schedule but `constant`
 Options group_keys();
 Options group_optimizer_keys();
 Options recompute_keys();
 Options layout_keys(std::string const& layout);
 Options output_keys();
+
+struct ScheduleShape {
+  ScheduleSpec::Kind kind;
+  Options options;  // beside schedule_keys()
+};
+
+/// By the value of optimizer.schedule.name.
+std::map<std::string, ScheduleShape> const& schedule_shapes();
 
 /// Of a model file's node that applies an op.
 Options op_node_keys();

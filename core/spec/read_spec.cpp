@@ -64,8 +64,11 @@ Def const& find_plugin(std::map<std::string, Def> const& defs, Value const& name
   auto const found = defs.find(name.text());
   if (found != defs.end()) return found->second;
   auto advice = did_you_mean(name.text(), keys_of(defs));
-  if (advice.empty())
-    advice = suggest(name.text(), keys_of(defs)) + " For your own, list its file under `plugins`.";
+  if (advice.empty()) {
+    advice = suggest(name.text(), keys_of(defs));
+    if (!std::is_same_v<Def, ScheduleShape>)
+      advice += " For your own, list its file under `plugins`.";
+  }
   throw InputError(name.position(), fmt::format("unknown {} {}.{}", kind, describe(name), advice));
 }
 
@@ -199,16 +202,8 @@ Value read_train(Value const& given, TrainSpec& train) {
 }
 
 Value read_schedule(Value const& given, History const& history, OptimizerSpec& optimizer) {
-  struct ScheduleDef {
-    ScheduleSpec::Kind kind;
-    Options options;
-  };
-  std::map<std::string, ScheduleDef> const shapes = {
-      {"constant", {ScheduleSpec::Kind::constant, {}}},
-      {"linear", {ScheduleSpec::Kind::linear, decay_keys()}},
-      {"cosine", {ScheduleSpec::Kind::cosine, decay_keys()}}};
-  auto const [shape, resolved] =
-      resolve_named(given, history, schedule_keys(), shapes, "schedule", "optimizer.schedule");
+  auto const [shape, resolved] = resolve_named(given, history, schedule_keys(), schedule_shapes(),
+                                               "schedule", "optimizer.schedule");
   optimizer.schedule = {shape.def->kind, resolved["warmup"].integer(),
                         maybe_number(resolved["min_lr"]).value_or(0)};
   if (optimizer.schedule.min_lr > optimizer.lr) {

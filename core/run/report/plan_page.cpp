@@ -1,0 +1,216 @@
+#include "run/report/plan_page.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/text_file.hpp"
+#include "base/units.hpp"
+#include "run/report/chart.hpp"
+#include "run/report/html.hpp"
+
+namespace keel {
+namespace {
+
+using html::Chart;
+
+constexpr double chart_width = 1130;
+constexpr std::size_t most_columns = 400;
+constexpr std::size_t most_segments = 8192;
+constexpr std::size_t most_traffic_rows = 40;
+
+std::int64_t total_of(PartBytes const& parts) {
+  return std::accumulate(parts.begin(), parts.end(), std::int64_t{0});
+}
+
+std::string part_label(std::size_t part) {
+  std::string name = part_names.at(part);
+  std::replace(name.begin(), name.end(), '_', ' ');
+  return name;
+}
+
+/// "Ranks 0-3, 8".
+std::string ranks_label(std::vector<int> const& ranks) {
+  constexpr int most_runs = 4;
+  std::string text = ranks.size() == 1 ? "Rank " : "Ranks ";
+  std::size_t first = 0;
+  for (int run = 0; first < ranks.size(); ++run) {
+    if (run == most_runs) return text + fmt::format(" and {} more", ranks.size() - first);
+    auto last = first;
+    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
+    text += fmt::format("{}{}", run > 0 ? ", " : "", ranks[first]);
+    if (last > first) text += fmt::format("–{}", ranks[last]);
+    first = last + 1;
+  }
+  return text;
+}
+
+std::string memory_chart(RankSummary const& rank) {
+  auto const& timeline = rank.timeline;
+  auto const arena = static_cast<double>(rank.arenas.device);
+  Chart chart(html::count_axis(0, static_cast<double>(timeline.size())),
+              html::bytes_axis(arena * 1.03), "instruction", chart_width, 300);
+  // A column shows its fullest instruction, so that the peak is always drawn.
+  auto const stride = (timeline.size() + most_columns - 1) / most_columns;
+  std::array<std::vector<Chart::Point>, part_names.size() + 1> levels;
+  std::vector<std::string> tooltips;
+  for (std::size_t first = 0; first < timeline.size(); first += stride) {
+    auto const end = std::min(first + stride, timeline.size());
+    auto const fullest =
+        std::max_element(timeline.begin() + first, timeline.begin() + end,
+                         [](auto const& a, auto const& b) { return total_of(a) < total_of(b); });
+    auto& tooltip = tooltips.emplace_back(fmt::format(
+        "instruction {}: {}", fullest - timeline.begin(), format_bytes(total_of(*fullest))));
+    double level = 0;
+    for (std::size_t part = 0; part < levels.size(); ++part) {
+      levels[part].push_back({static_cast<double>(first), level});
+      levels[part].push_back({static_cast<double>(end), level});
+      if (part == part_names.size() || (*fullest)[part] == 0) continue;
+      level += static_cast<double>((*fullest)[part]);
+      tooltip += fmt::format("\n{}: {}", part_label(part), format_bytes((*fullest)[part]));
+    }
+  }
+  std::vector<std::string> names;
+  for (std::size_t part = 0; part < part_names.size(); ++part) {
+    auto outline = levels[part + 1];
+    outline.insert(outline.end(), levels[part].rbegin(), levels[part].rend());
+    chart.area(outline, part, 0.9);
+    names.push_back(part_label(part));
+  }
+  chart.limit(arena, "device arena, " + format_bytes(rank.arenas.device));
+  for (std::size_t i = 0; i < tooltips.size(); ++i)
+    chart.probe(levels[0][2 * i].x, levels[0][2 * i + 1].x, tooltips[i]);
+  return html::card("Device memory over the step", html::legend(names) + chart.markup());
+}
+
+std::string peak_tables(RankSummary const& rank) {
+  auto const row = [&](std::string const& name, std::int64_t bytes) {
+    return html::Row{
+        name, format_bytes(bytes),
+        html::percent(static_cast<double>(bytes) /
+                      static_cast<double>(std::max<std::int64_t>(rank.arenas.device, 1)))};
+  };
+  std::vector<html::Row> parts;
+  for (std::size_t part = 0; part < part_names.size(); ++part)
+    parts.push_back(row(part_label(part), rank.parts[part]));
+  parts.push_back(row("gaps", rank.unused_bytes));
+  std::vector<html::Row> largest;
+  for (auto const& tensor : rank.largest) largest.push_back(row(tensor.name, tensor.bytes));
+  return html::grid(
+      html::card("At the peak", html::table({"part", "size", "of the arena"}, parts)) +
+      html::card("Largest temporary tensors at the peak",
+                 html::table({"tensor", "size", "of the arena"}, largest)));
+}
+
+std::int64_t sent_bytes(std::vector<Traffic> const& traffic) {
+  std::int64_t sent = 0;
+  for (auto const& row : traffic) sent += row.sent_bytes;
+  return sent;
+}
+
+std::string traffic_table(std::vector<Traffic> traffic) {
+  if (traffic.empty()) return "";
+  std::stable_sort(traffic.begin(), traffic.end(),
+                   [](auto const& a, auto const& b) { return a.sent_bytes > b.sent_bytes; });
+  auto const all = traffic.size();
+  traffic.resize(std::min(all, most_traffic_rows));
+  std::vector<html::Row> rows;
+  for (auto const& row : traffic) {
+    rows.push_back({row.label, row.kind, row.axis, std::to_string(row.calls),
+                    format_bytes(row.bytes), format_bytes(row.sent_bytes)});
+  }
+  auto markup =
+      html::table({"tensor", "collective", "axis", "calls", "size", "sent in a step"}, rows, 3);
+  if (all > rows.size())
+    markup += html::note(fmt::format(
+        "The {} that send most, of {}. `keel plan --collectives` lists all.", rows.size(), all));
+  return html::card("", html::folded("Communication", markup));
+}
+
+std::string pipeline_chart(Timetable const& timetable) {
+  if (timetable.size() < 2) return "";
+  auto const stages = static_cast<double>(timetable.size());
+  auto const shown = std::max<std::size_t>(most_segments / timetable.size(), 1);
+  html::Axis rows{0, stages};
+  int ticks = 0;
+  int chunks = 0;
+  bool cut = false;
+  for (std::size_t stage = 0; stage < timetable.size(); ++stage) {
+    auto const& segments = timetable[stage];
+    rows.ticks.emplace_back(stages - static_cast<double>(stage) - 0.5,
+                            fmt::format("stage {}", stage));
+    if (!segments.empty())
+      ticks = std::max(ticks, segments[std::min(shown, segments.size()) - 1].finish);
+    for (auto const& timed : segments)
+      chunks = std::max(chunks, timed.segment.chunk / static_cast<int>(timetable.size()) + 1);
+    cut = cut || segments.size() > shown;
+  }
+  Chart chart(html::count_axis(0, ticks), rows, "time, if forward takes 1 and backward 2",
+              chart_width, 48 + 26 * stages);
+  for (std::size_t stage = 0; stage < timetable.size(); ++stage) {
+    double const bottom = stages - static_cast<double>(stage) - 0.92;
+    for (auto const& [segment, start, finish] : timetable[stage]) {
+      if (finish > ticks) break;
+      chart.box({static_cast<double>(start), bottom}, {static_cast<double>(finish), bottom + 0.84},
+                2 * (segment.chunk / timetable.size()) + (segment.backward ? 1 : 0),
+                std::to_string(segment.micro_batch),
+                fmt::format("micro-batch {}, chunk {}, {}", segment.micro_batch, segment.chunk,
+                            segment.backward ? "backward" : "forward"));
+    }
+  }
+  std::vector<std::string> names;
+  for (int chunk = 0; chunk < chunks; ++chunk) {
+    auto const which = chunks > 1 ? fmt::format(", a stage's chunk {}", chunk) : "";
+    names.insert(names.end(), {"forward" + which, "backward" + which});
+  }
+  return html::heading("Pipeline") +
+         html::card(
+             "",
+             html::legend(names) + chart.markup() +
+                 html::note(cut ? "A box is one micro-batch. Only the start of the step is drawn."
+                                : "A box is one micro-batch."));
+}
+
+std::string overview(PlanSummary const& plan) {
+  std::size_t ranks = 0;
+  std::int64_t most = 0;
+  std::vector<html::Row> rows;
+  for (auto const& rank : plan.ranks) {
+    ranks += rank.ranks.size();
+    most = std::max(most, rank.arenas.device);
+    rows.push_back({ranks_label(rank.ranks), format_bytes(rank.arenas.device),
+                    format_bytes(rank.arenas.host), format_bytes(rank.arenas.disk),
+                    format_bytes(sent_bytes(rank.traffic))});
+  }
+  std::vector<std::pair<std::string, std::string>> figures = {
+      {"parameters", format_count(static_cast<double>(plan.parameters))},
+      {ranks == 1 ? "rank" : "ranks", std::to_string(ranks)},
+      {"on the fullest device", format_bytes(most)},
+      {"a step", format_flops(plan.flops)},
+      {"more for recompute",
+       html::percent(plan.flops > 0 ? plan.recompute_flops / plan.flops : 0)}};
+  if (plan.timetable.size() > 1)
+    figures.emplace_back("pipeline bubble", html::percent(plan.pipeline_bubble));
+  return html::card("", html::figures(figures)) +
+         html::card("", html::table({"each of", "device", "host", "disk", "sent in a step"}, rows));
+}
+
+}  // namespace
+
+void write_plan_page(PlanSummary const& plan, std::string const& title,
+                     std::filesystem::path const& file) {
+  auto markup =
+      overview(plan) + pipeline_chart(plan.timetable) + html::heading("Memory and traffic");
+  auto const fullest = std::max_element(
+      plan.ranks.begin(), plan.ranks.end(),
+      [](auto const& a, auto const& b) { return a.arenas.device < b.arenas.device; });
+  for (auto const& rank : plan.ranks) {
+    markup += html::folded(ranks_label(rank.ranks) + ": " + format_bytes(rank.arenas.device),
+                           memory_chart(rank) + peak_tables(rank) + traffic_table(rank.traffic),
+                           &rank == &*fullest);
+  }
+  write_text_file(file, html::page("Plan of " + title, markup));
+}
+
+}  // namespace keel

@@ -1,0 +1,40 @@
+#include <fmt/core.h>
+
+#include <keel/error.hpp>
+
+#include "base/paths.hpp"
+#include "base/text_file.hpp"
+#include "command.hpp"
+
+namespace keel {
+namespace {
+
+class Init : public LocalCommand {
+ public:
+  std::vector<Argument> arguments() override {
+    return {{"FILE", &file_, "The spec to write; default: run.yaml"}};
+  }
+
+  int run() override {
+    std::error_code ignored;
+    if (std::filesystem::exists(std::filesystem::symlink_status(file_, ignored))) {
+      throw InputError({file_},
+                       "this is already there. Name a new file, as in `keel init other.yaml`.");
+    }
+    constexpr std::int64_t limit = 1 << 20;
+    write_text_file(file_, read_text_file(configs_dir() / "starter.yaml", limit));
+    fmt::print(
+        "Wrote {0}. Point its data.train at your text, then run:\n  keel plan {0}\n  keel train "
+        "{0}\n",
+        file_);
+    return 0;
+  }
+
+ private:
+  std::string file_ = "run.yaml";
+};
+
+Registration<Init> const registration{"init", "Write a commented spec to start from"};
+
+}  // namespace
+}  // namespace keel
