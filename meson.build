@@ -23,6 +23,7 @@ if get_option('b_sanitize') != 'none'
   add_project_arguments('-g1', '-fno-sanitize-recover=all', language: 'cpp')
 endif
 add_project_link_arguments(cxx.first_supported_link_argument('-fuse-ld=mold', '-fuse-ld=lld'),
+  # conda's libraries bring a newer C++ library than the one that the site's linker sees.
   '-Wl,--allow-shlib-undefined',
   language: 'cpp',
 )

@@ -40,7 +40,6 @@ endif
 libkeel = shared_library('keel', core_sources,
   include_directories: headers,
   link_whole: parts,
-  link_args: '-Wl,-z,undefs',
   dependencies: libraries + [kokkos, openmp, mpi, vendor],
   build_rpath: kokkos_libdir,
   install: true,
