@@ -3,10 +3,10 @@
 #include <doctest/doctest.h>
 #include <sys/resource.h>
 
-#include <numeric>
 #include <vector>
 
 #include "../support/temp_dir.hpp"
+#include "copy_cases.hpp"
 #include "device/copy_queue.hpp"
 
 namespace keel {
@@ -25,36 +25,7 @@ std::string refusal(DeviceOptions const& options) {
 
 TEST_SUITE("device") {
   TEST_CASE("arenas start as zeros, and copies work between any two spaces on both streams") {
-    test::TempDir const scratch;
-    constexpr std::int64_t count = 40'001;
-    constexpr std::int64_t bytes = count * 4;
-    constexpr std::int64_t arena = 2 * bytes + 4096;
-    auto const device =
-        make_device({arena, arena, arena, scratch / "new", {Space::host, 2 * bytes, 4096}});
-    CHECK(std::filesystem::is_empty(scratch / "new"));
-
-    auto const spaces = {Space::device, Space::host, Space::disk};
-    std::vector<int> seen(count, 1);
-    for (Space const space : spaces) {
-      device->read({space, bytes, bytes}, seen.data());
-      CHECK(seen == std::vector<int>(count, 0));
-    }
-    std::vector<int> values(count);
-    for (bool const async : {false, true}) {
-      for (Space const from : spaces) {
-        for (Space const to : spaces) {
-          std::iota(values.begin(), values.end(), values.back() + 1);
-          device->write({from, 0, bytes}, values.data());
-          if (async) {
-            device->wait(device->start_copy({to, bytes, bytes}, {from, 0, bytes}));
-          } else {
-            device->copy({to, bytes, bytes}, {from, 0, bytes});
-          }
-          device->read({to, bytes, bytes}, seen.data());
-          CHECK(seen == values);
-        }
-      }
-    }
+    test::check_copies(make_device);
   }
 
   TEST_CASE("the copy stream keeps its order") {

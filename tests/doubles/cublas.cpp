@@ -1,0 +1,116 @@
+// cuBLAS's GEMM as its manual defines it: by columns, with its rules for leading dimensions.
+
+#include <cublas_v2.h>
+
+#include <keel/half.hpp>
+
+#include "doubles.hpp"
+
+struct cublasContext {
+  cudaStream_t stream = nullptr;
+  cublasMath_t mode = CUBLAS_DEFAULT_MATH;
+  void* workspace = nullptr;
+};
+
+namespace {
+
+float load(void const* matrix, cudaDataType_t type, std::int64_t index) {
+  if (type == CUDA_R_16BF) return static_cast<keel::BFloat16 const*>(matrix)[index];
+  if (type == CUDA_R_16F) return static_cast<keel::Float16 const*>(matrix)[index];
+  return static_cast<float const*>(matrix)[index];
+}
+
+void store(void* matrix, cudaDataType_t type, std::int64_t index, float value) {
+  if (type == CUDA_R_16BF) static_cast<keel::BFloat16*>(matrix)[index] = value;
+  if (type == CUDA_R_16F) static_cast<keel::Float16*>(matrix)[index] = value;
+  if (type == CUDA_R_32F) static_cast<float*>(matrix)[index] = value;
+}
+
+std::int64_t place(cublasOperation_t op, std::int64_t row, std::int64_t column, std::int64_t ld) {
+  return op == CUBLAS_OP_N ? row + column * ld : column + row * ld;
+}
+
+}  // namespace
+
+keel::doubles::CublasControls& keel::doubles::cublas() {
+  static CublasControls controls;
+  return controls;
+}
+
+char const* cublasGetStatusString(cublasStatus_t /*status*/) { return "an invalid value"; }
+
+cublasStatus_t cublasCreate(cublasHandle_t* handle) {
+  *handle = new cublasContext;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) {
+  handle->stream = stream;
+  handle->workspace = nullptr;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode) {
+  handle->mode = mode;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void* workspace, std::size_t bytes) {
+  if (reinterpret_cast<std::uintptr_t>(workspace) % 256 != 0 ||
+      !keel::doubles::is_device_memory(workspace, bytes)) {
+    return CUBLAS_STATUS_INVALID_VALUE;
+  }
+  handle->workspace = workspace;
+  keel::doubles::cublas().last_workspace_bytes = bytes;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasGemmStridedBatchedEx_64(
+    cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b, std::int64_t m,
+    std::int64_t n, std::int64_t k, void const* alpha, void const* a, cudaDataType_t a_type,
+    std::int64_t lda, long long a_stride, void const* b, cudaDataType_t b_type, std::int64_t ldb,
+    long long b_stride, void const* beta, void* c, cudaDataType_t c_type, std::int64_t ldc,
+    long long c_stride, std::int64_t batch, cublasComputeType_t compute,
+    cublasGemmAlgo_t /*algorithm*/) {
+  bool const valid = lda >= (op_a == CUBLAS_OP_N ? m : k) && ldb >= (op_b == CUBLAS_OP_N ? k : n) &&
+                     ldc >= m && a_type == b_type && (c_type == a_type || c_type == CUDA_R_32F) &&
+                     (compute == CUBLAS_COMPUTE_32F || a_type == CUDA_R_32F);
+  // cuBLAS would accept a call without these, but allocate for itself and sum in 16 bits.
+  bool const careful = handle->workspace != nullptr &&
+                       handle->mode == CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
+  if (!valid || !careful) return CUBLAS_STATUS_INVALID_VALUE;
+
+  auto& controls = keel::doubles::cublas();
+  ++controls.products;
+  controls.last_was_tf32 = compute == CUBLAS_COMPUTE_32F_FAST_TF32;
+  float const scale = *static_cast<float const*>(alpha) * (controls.wrong_results ? 1.25F : 1);
+  float const kept = *static_cast<float const*>(beta);
+  keel::doubles::enqueue(handle->stream, [=] {
+    for (std::int64_t index = 0; index < batch * m * n; ++index) {
+      auto const item = index / (m * n);
+      auto const row = index % m;
+      auto const column = index / m % n;
+      float sum = 0;
+      for (std::int64_t i = 0; i < k; ++i) {
+        sum += load(a, a_type, item * a_stride + place(op_a, row, i, lda)) *
+               load(b, b_type, item * b_stride + place(op_b, i, column, ldb));
+      }
+      auto const at = item * c_stride + row + column * ldc;
+      store(c, c_type, at, scale * sum + (kept == 0 ? 0 : kept * load(c, c_type, at)));
+    }
+    return true;
+  });
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasGemmEx_64(cublasHandle_t handle, cublasOperation_t op_a,
+                               cublasOperation_t op_b, std::int64_t m, std::int64_t n,
+                               std::int64_t k, void const* alpha, void const* a,
+                               cudaDataType_t a_type, std::int64_t lda, void const* b,
+                               cudaDataType_t b_type, std::int64_t ldb, void const* beta, void* c,
+                               cudaDataType_t c_type, std::int64_t ldc, cublasComputeType_t compute,
+                               cublasGemmAlgo_t algorithm) {
+  return cublasGemmStridedBatchedEx_64(handle, op_a, op_b, m, n, k, alpha, a, a_type, lda, 0, b,
+                                       b_type, ldb, 0, beta, c, c_type, ldc, 0, 1, compute,
+                                       algorithm);
+}

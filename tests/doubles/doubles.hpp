@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <functional>
+
+/// What tests can see of, and do to, the stand-ins for NVIDIA's libraries.
+namespace keel::doubles {
+
+/// Work on a stream. It is called until it says that it has finished, and only once the host waits
+/// for something that depends on it: as late as a GPU may, so that a missing wait shows.
+using Work = std::function<bool()>;
+void enqueue(cudaStream_t stream, Work work);
+
+bool is_device_memory(void const* memory, std::size_t bytes);
+bool is_pinned(void const* memory);
+/// How often the host has waited for a stream.
+int synchronizations();
+
+struct NcclControls {
+  int communicators = 0;  // alive
+  int aborted = 0;
+  bool network_down = false;
+};
+NcclControls& nccl();
+
+struct CublasControls {
+  int products = 0;
+  bool last_was_tf32 = false;
+  std::size_t last_workspace_bytes = 0;
+  bool wrong_results = false;
+};
+CublasControls& cublas();
+
+}  // namespace keel::doubles
