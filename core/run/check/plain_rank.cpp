@@ -1,0 +1,319 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <set>
+
+#include "run/check/check.hpp"
+#include "run/engine.hpp"
+#include "run/preflight.hpp"
+
+namespace keel {
+namespace {
+
+using Floats = std::vector<float>;
+
+/// Steps that may overflow in fp16, or count nothing, before the check gives up.
+constexpr std::int64_t max_skipped_steps = 40;
+constexpr double fp32_tolerance = 1e-4;
+constexpr double half_tolerance = 5e-2;
+/// Lets a gradient that is zero but for rounding, like a key bias's, differ by this much of all.
+constexpr double share_of_whole = 1e-8;
+
+double squares(Floats const& values) {
+  double sum = 0;
+  for (double const value : values) sum += value * value;
+  return sum;
+}
+
+/// How far a tensor is from the plain rank's, in norms.
+struct Gap {
+  double difference = 0;
+  double reference = 0;
+};
+
+Gap gap_between(Floats const& actual, Floats const& reference) {
+  if (actual.size() != reference.size()) return {INFINITY, std::sqrt(squares(reference))};
+  double sum = 0;
+  for (std::size_t i = 0; i < actual.size(); ++i) {
+    sum += std::pow(static_cast<double>(actual[i]) - reference[i], 2);
+  }
+  return {std::sqrt(sum), std::sqrt(squares(reference))};
+}
+
+/// Weights that are neighbouring floats count as equal, since a small update is lost in rounding.
+Gap gap_between_updates(Floats const& before, Floats const& actual, Floats const& reference) {
+  double sum = 0;
+  for (std::size_t i = 0; i < actual.size(); ++i) {
+    if (std::nextafter(reference[i], actual[i]) == actual[i]) continue;
+    sum += std::pow(static_cast<double>(actual[i]) - reference[i], 2);
+  }
+  return {std::sqrt(sum), gap_between(reference, before).difference};
+}
+
+/// Collects the comparisons of one kind of tensor.
+class Tally {
+ public:
+  explicit Tally(double tolerance, double floor = 0) : tolerance_(tolerance), floor_(floor) {}
+
+  void add(std::string const& what, Gap gap) {
+    ++tensors_;
+    double const allowed = tolerance_ * gap.reference + floor_;
+    if (gap.difference <= allowed) {
+      if (gap.difference > 0) worst_ = std::max(worst_, gap.difference / allowed);
+    } else if (faults_++ == 0) {
+      first_ = fmt::format(
+          "{} differs from one plain rank's by {:.3g}, where its norm is {:.3g} and {:.3g} is "
+          "allowed.",
+          what, gap.difference, gap.reference, allowed);
+    }
+  }
+
+  std::string fault() const {
+    if (faults_ < 2) return first_;
+    return fmt::format("{} Of {} such tensors, {} differ.", first_, tensors_, faults_);
+  }
+
+  /// The largest difference, as a share of what is allowed.
+  double worst() const { return worst_; }
+
+ private:
+  double tolerance_;
+  double floor_;
+  int tensors_ = 0;
+  int faults_ = 0;
+  double worst_ = 0;
+  std::string first_;
+};
+
+void overwrite(Engine& engine, std::vector<Piece> const& pieces, int parameter,
+               std::string const& slot, Floats const& whole) {
+  for (auto const& piece : pieces) {
+    if (piece.parameter != parameter || piece.slot != slot) continue;
+    engine.fill(piece, [&](std::int64_t global, std::span<float> values) {
+      std::copy_n(whole.begin() + global, values.size(), values.begin());
+    });
+  }
+}
+
+/// The spec's scratch folder or the nearest above it that exists, so that a check leaves no trace.
+std::string scratch_folder(Experiment const& experiment) {
+  auto folder = experiment.spec().output.scratch;
+  while (folder.has_relative_path() && !std::filesystem::exists(folder)) {
+    folder = folder.parent_path();
+  }
+  return folder.string();
+}
+
+Job plain_job(Experiment const& experiment, Job const& job) {
+  auto spec = plain_spec(experiment);
+  // The whole batch at once might not fit on one rank.
+  spec.train.micro_batch = job.batching.per_rank;
+  return experiment.job(spec, 1, job.target);
+}
+
+/// The spec's run on all ranks, and beside it on rank 0 the plain one. Every method is collective.
+class SideBySide {
+ public:
+  SideBySide(Experiment const& experiment, World const& world, CheckLog const& log)
+      : experiment_(experiment),
+        world_(world),
+        log_(log),
+        compiler_(compile_for(experiment, Purpose::train, world)) {
+    auto program = checked_program(*compiler_, world);
+    on_first_rank([&] { log_("plan: all ranks' communication matches"); });
+    engine_.emplace(*compiler_, std::move(program), world, scratch_folder(experiment));
+    world.together([&] { experiment.set_first_weights(*engine_); });
+    on_first_rank([&] {
+      plain_compiler_.emplace(plain_job(experiment, compiler_->job()));
+      plain_.emplace(*plain_compiler_, World::self());
+      experiment.set_first_weights(*plain_);
+    });
+  }
+
+  std::string run(std::int64_t steps) {
+    Tally first(0);
+    for_each_parameter([&](int i) { return engine_->gather(i); },
+                       [&](int i, Floats const& weight) {
+                         first.add("the first value of " + name(i),
+                                   gap_between(weight, plain_->gather(i)));
+                       });
+    if (auto fault = world_.broadcast(first.fault()); !fault.empty()) return fault;
+
+    for (std::int64_t step = 1, skipped = 0; step - skipped <= steps; ++step) {
+      if (step > 1) adopt_state();
+      if (!run_both(step)) {
+        if (++skipped <= max_skipped_steps) continue;
+        return fmt::format(
+            "{} steps overflowed or had no label that counts, so there was nothing to compare.",
+            skipped);
+      }
+      if (auto const fault = compare(step); !fault.empty()) {
+        return fmt::format("step {}: {}", step, fault);
+      }
+    }
+    return {};
+  }
+
+ private:
+  Graph const& graph() const { return engine_->graph(); }
+  std::string const& name(int parameter) const { return parameter_name(graph(), parameter); }
+  int parameters() const { return static_cast<int>(graph().parameters.size()); }
+
+  void on_first_rank(std::function<void()> const& work) const {
+    world_.together([&] {
+      if (world_.rank() == 0) work();
+    });
+  }
+
+  /// Holds one whole tensor at a time. Goes in the order of backward, so that the first gradient
+  /// that differs is the nearest to the cause.
+  void for_each_parameter(std::function<Floats(int)> const& gather,
+                          std::function<void(int, Floats const&)> const& use) const {
+    for (int parameter = parameters() - 1; parameter >= 0; --parameter) {
+      auto const whole = gather(parameter);
+      on_first_rank([&] { use(parameter, whole); });
+    }
+  }
+
+  /// Starts the plain rank where the others are, so that rounding cannot build up over steps.
+  void adopt_state() {
+    auto const pieces = plain_ ? plain_->program().state : std::vector<Piece>{};
+    std::set<std::pair<int, std::string>> tensors;
+    for (auto const& piece : pieces) tensors.emplace(piece.parameter, piece.slot);
+    // Only rank 0 knows every slot, so it calls them out.
+    auto next = tensors.begin();
+    for (auto left = world_.all_gather(tensors.size())[0]; left > 0; --left) {
+      auto const tensor = plain_ ? *next++ : std::pair<int, std::string>{};
+      int const parameter = world_.all_gather(tensor.first)[0];
+      auto const slot = world_.broadcast(tensor.second);
+      auto const whole = engine_->gather(parameter, slot);
+      on_first_rank([&] { overwrite(*plain_, pieces, parameter, slot, whole); });
+    }
+    on_first_rank([&] { plain_->set_step_state(engine_->step_state()); });
+  }
+
+  /// Runs the spec's whole step, and the plain rank's up to the update. Returns whether that left
+  /// gradients to compare.
+  bool run_both(std::int64_t step) {
+    auto const info = experiment_.step_info(step);
+    world_.together([&] { experiment_.feed(*engine_, step); });
+    state_ = engine_->train(info);
+    on_first_rank([&] {
+      experiment_.feed(*plain_, step);
+      plain_->compute_gradients(info);
+      plain_squares_ = 0;
+      for (int i = 0; i < parameters(); ++i) plain_squares_ += squares(plain_->gather_gradient(i));
+    });
+    plain_squares_ = world_.all_gather(plain_squares_)[0];
+    if (state_.counted == 0 && plain_squares_ == 0) return false;
+    if (experiment_.spec().train.precision != DType::f16) return true;
+    if (state_.skip != 0) return false;
+    if (std::isfinite(plain_squares_)) return true;
+    // At the edge of fp16's range, one layout may overflow a step before the other.
+    auto lowered = state_;
+    lowered.loss_scale /= 2;
+    engine_->set_step_state(lowered);
+    return false;
+  }
+
+  /// Leaves the plain rank with the spec's gradients in place of its own.
+  Tally compare_gradients(double tolerance, std::int64_t examples) {
+    Tally tally(tolerance, share_of_whole * std::sqrt(plain_squares_) * state_.unscale);
+    auto const add = [&](std::string const& tensor, Floats const& actual, Floats const& plain) {
+      if (actual.empty() && plain.empty()) return;
+      auto const gap = gap_between(actual, plain);
+      tally.add("the gradient of " + tensor,
+                {gap.difference * state_.unscale, gap.reference * state_.unscale});
+    };
+    for_each_parameter([&](int i) { return engine_->gather_gradient(i); },
+                       [&](int i, Floats const& gradient) {
+                         add(name(i), gradient, plain_->gather_gradient(i));
+                         if (gradient.empty()) return;
+                         overwrite(*plain_, plain_->program().gradients, i, {}, gradient);
+                       });
+    for (int i = 0; i < static_cast<int>(graph().inputs.size()); ++i) {
+      if (!graph().inputs[i].wants_gradient) continue;
+      auto const gradient = engine_->gather_input_gradient(i, examples);
+      on_first_rank([&] {
+        add(graph().tensors[graph().inputs[i].tensor].name, gradient,
+            plain_->gather_input_gradient(i, examples));
+      });
+    }
+    return tally;
+  }
+
+  std::string compare(std::int64_t step) {
+    if (!std::isfinite(plain_squares_)) {
+      return "the gradient is not finite on one plain rank, so the layout is not the cause. Look "
+             "at the data, the weights and the ops.";
+    }
+    auto const info = experiment_.step_info(step);
+    double const tolerance =
+        experiment_.spec().train.precision == DType::f32 ? fp32_tolerance : half_tolerance;
+    auto const gradients = compare_gradients(tolerance, info.examples);
+
+    Tally loss(tolerance);
+    Tally norm(fp32_tolerance);
+    std::vector<Floats> before;
+    on_first_rank([&] {
+      for (int i = 0; i < parameters(); ++i) before.push_back(plain_->gather(i));
+      auto const plain = plain_->update(info);
+      loss.add("the loss", {std::abs(state_.loss - plain.loss), std::abs(plain.loss)});
+      norm.add("given equal gradients, their norm",
+               {std::abs(state_.gradient_norm - plain.gradient_norm), plain.gradient_norm});
+    });
+    Tally updates(fp32_tolerance);
+    for_each_parameter([&](int i) { return engine_->gather(i); },
+                       [&](int i, Floats const& weight) {
+                         updates.add("given equal gradients, the update of " + name(i),
+                                     gap_between_updates(before[i], weight, plain_->gather(i)));
+                       });
+
+    std::string fault = loss.fault();
+    if (fault.empty()) fault = gradients.fault();
+    if (fault.empty()) fault = norm.fault();
+    if (fault.empty() && !updates.fault().empty()) {
+      fault = updates.fault() +
+              " An optimizer that looks beyond one element has to ask for sums or whole matrices.";
+    }
+    on_first_rank([&] {
+      if (!fault.empty()) return;
+      log_(fmt::format(
+          "step {}: loss {:.6g}; of the difference allowed, the loss uses {:.1f}%, gradients "
+          "{:.1f}% and updates {:.1f}%",
+          step, state_.loss, 100 * loss.worst(), 100 * gradients.worst(), 100 * updates.worst()));
+    });
+    return world_.broadcast(fault);
+  }
+
+  Experiment const& experiment_;
+  World const& world_;
+  CheckLog const& log_;
+  std::unique_ptr<Compiler> compiler_;
+  std::optional<Engine> engine_;
+  std::optional<Compiler> plain_compiler_;
+  std::optional<Engine> plain_;
+  StepState state_;           // after the spec's last step
+  double plain_squares_ = 0;  // of the plain rank's own stored gradients
+};
+
+}  // namespace
+
+Spec plain_spec(Experiment const& experiment) {
+  auto const& data = experiment.catalog().layouts.at("data");
+  Spec spec = experiment.spec();
+  spec.parallel = {{&data, resolve(data.options, Value::map({}), "parallel.data")}};
+  spec.recompute = {.strategy = {&experiment.catalog().strategies.at("none"), Value::map({})}};
+  spec.optimizer.offload = Space::device;
+  spec.optimizer.resident = 0;
+  return spec;
+}
+
+std::string check_against_plain_rank(Experiment const& experiment, World const& world,
+                                     std::int64_t steps, CheckLog const& log) {
+  return SideBySide(experiment, world, log).run(steps);
+}
+
+}  // namespace keel

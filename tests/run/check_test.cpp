@@ -1,0 +1,66 @@
+#include <doctest/doctest.h>
+
+#include "../support/command.hpp"
+#include "../support/scenario.hpp"
+
+namespace keel::test {
+namespace {
+
+/// Runs `keel check` on configs/NAME.yaml, and expects that status and one line with `verdict`.
+void expect(std::string const& name, std::vector<std::string> arguments, int ranks, int status,
+            std::string const& verdict) {
+  TempDir const dir;
+  arguments.insert(arguments.begin(),
+                   {"check", (source_dir() / "configs" / (name + ".yaml")).string()});
+  auto const result = run_keel(arguments, {.ranks = ranks, .working_dir = dir.path()});
+  INFO(result.out, result.err);
+  CHECK(result.status == status);
+  CHECK(occurrences(result.out, verdict) == 1);
+  CHECK(occurrences(result.out, "passed:") == (status == 0 ? 1 : 0));
+  CHECK(std::filesystem::is_empty(dir.path()));
+}
+
+std::vector<std::string> encoder_with(std::string const& op) {
+  return {load_fixture("own_linear"), "data.seq_len=6",
+          "model.with={vocab: 11, hidden: 8, heads: 2, layers: 2, first_linear: " + op + "}"};
+}
+
+}  // namespace
+
+TEST_SUITE("command.check") {
+  TEST_CASE("sound layouts, strategies and plugins pass") {
+    expect("sharded-state", {"parallel.data.zero=3", "optimizer.offload=disk"}, 2, 0, "passed:");
+    expect("hybrid-recompute", {"--steps", "2"}, 2, 0, "step 2: loss");
+    expect("refined-bert", encoder_with("own_linear"), 0, 0,
+           "op 'own_linear' at layers.0.linear1: gradients match");
+    expect("sharded-state",
+           {load_fixture("normalised_sgd"), "optimizer.name=asks_for_matrices",
+            "train.precision=fp32"},
+           2, 0, "passed:");
+  }
+
+  TEST_CASE("an op whose gradient is 5% too large") {
+    expect(
+        "refined-bert", encoder_with("linear_with_wrong_gradient"), 0, 1,
+        "failed: op 'linear_with_wrong_gradient' at layers.0.linear1: the gradient of its input 1");
+  }
+
+  TEST_CASE("an op that overwrites a gradient that it promised to add to") {
+    expect("refined-bert", encoder_with("linear_that_overwrites"), 0, 1, "declared to accumulate");
+  }
+
+  TEST_CASE("an optimizer that needs whole matrices but does not say so") {
+    expect("sharded-state",
+           {load_fixture("normalised_sgd"), "optimizer.name=silent_about_matrices",
+            "train.precision=fp32"},
+           2, 1, "failed: step 1: given equal gradients, the update of linear3.weight differs");
+  }
+
+  TEST_CASE("a layout that calls a partial sum replicated") {
+    expect("sharded-state",
+           {load_fixture("hasty_layout"), "parallel={hasty: {degree: 2}}", "train.precision=fp32"},
+           2, 1, "failed: step 1: the loss differs");
+  }
+}
+
+}  // namespace keel::test
