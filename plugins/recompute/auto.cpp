@@ -1,6 +1,5 @@
-// The candidates never depend on the budget, and each search among them asks the real peak. That
-// is why more budget cannot cost more FLOPs: where two budgets first get different answers from a
-// bisection, the larger one goes on among cheaper candidates than the smaller one can reach.
+// Takes the cheapest of a list of candidates whose real peak fits. The list never depends on the
+// budget, which is why more budget cannot cost more FLOPs.
 
 #include <array>
 #include <cstdio>
@@ -19,8 +18,6 @@ namespace {
 constexpr std::size_t max_enumerated = 4096;
 /// Every setting of `refined` is tried for this many of the model's tags.
 constexpr std::size_t max_tags = 10;
-/// Rungs that are tried one by one, in case the peak does not fall steadily along the ladder.
-constexpr std::size_t sampled_rungs = 32;
 
 RecomputeChoice to_choice(Dropped const& dropped) {
   RecomputeChoice choice(dropped.size());
@@ -156,12 +153,13 @@ class Search {
     auto const stretches = stretches_of(problem_);
     auto const inner = inner_activations(problem_, stretches);
     auto const ladder = cheapest_first(ladder_of(problem_, stretches, inner));
-    int const failed = bisect(ladder);
+    auto all = settings_of_other_strategies(problem_);
+    for (auto const& rung : ladder) all.insert(rung.dropped);
+    std::vector<Dropped> hopeful(all.begin(), all.end());
 
-    auto others = settings_of_other_strategies(problem_);
-    auto const stride = (ladder.size() + sampled_rungs - 1) / sampled_rungs;
-    for (std::size_t i = 0; i < ladder.size(); i += stride) others.insert(ladder[i].dropped);
-    std::vector<Dropped> hopeful(others.begin(), others.end());
+    // The peak does not fall steadily along the ladder, so a bisection only rules out what keeps
+    // far more than a rung that did not fit.
+    int const failed = bisect(ladder);
     if (failed >= 0) {
       auto const limit = kept_bytes(ladder[failed].dropped, inner) + slack(inner);
       std::erase_if(hopeful, [&](Dropped const& d) { return kept_bytes(d, inner) > limit; });
