@@ -1,5 +1,5 @@
 # Optimizer state sharded over two ranks, with each linear in buckets of its own.
-model: {from: models/tied-linears.yaml}
+model: {from: models/tied-linears.yaml, with: {vocab: 20}}
 data: {train: {random: 1000}, seq_len: 2}
 train: {steps: 10, batch: 4, precision: fp16}
 optimizer:
