@@ -5,6 +5,7 @@
 #include <keel/options.hpp>
 
 #include "base/describe.hpp"
+#include "base/number.hpp"
 #include "base/suggest.hpp"
 #include "base/units.hpp"
 
@@ -18,17 +19,24 @@ using Kind = Value::Kind;
 Value as_boolean(Value const& value) {
   if (value.kind() == Kind::boolean) return value;
   // YAML 1.1's spellings count only where a boolean is wanted, so `no` can still name something.
-  if (value == "yes" || value == "on") return true;
-  if (value == "no" || value == "off") return false;
+  if (value == "true" || value == "yes" || value == "on") return true;
+  if (value == "false" || value == "no" || value == "off") return false;
   return {};
 }
 
-Value as_number(Value const& value) {
+/// A quoted number counts where a number is wanted.
+Value unquoted(Value const& value) {
+  return value.kind() == Kind::text ? parse_number(value.text()) : value;
+}
+
+Value as_number(Value const& given) {
+  auto const value = unquoted(given);
   if (value.kind() != Kind::integer && value.kind() != Kind::number) return {};
   return std::isfinite(value.number()) ? Value(value.number()) : Value();
 }
 
-Value as_integer(Value const& value) {
+Value as_integer(Value const& given) {
+  auto value = unquoted(given);
   if (value.kind() == Kind::integer) return value;
   if (value.kind() != Kind::number) return {};
   double const number = value.number();
@@ -39,7 +47,7 @@ Value as_integer(Value const& value) {
 Value as_text(Value const& value) { return value.kind() == Kind::text ? value : Value(); }
 
 Value as_bytes(Value const& value) {
-  if (value.kind() == Kind::text) {
+  if (value.kind() == Kind::text && unquoted(value).is_null()) {
     auto const bytes = parse_bytes(value.text());
     return bytes ? Value(*bytes) : Value();
   }
@@ -48,7 +56,7 @@ Value as_bytes(Value const& value) {
 }
 
 Value as_duration(Value const& value) {
-  if (value.kind() == Kind::text) {
+  if (value.kind() == Kind::text && unquoted(value).is_null()) {
     auto const seconds = parse_duration(value.text());
     return seconds ? Value(*seconds) : Value();
   }
@@ -92,10 +100,9 @@ Value check_item(Option const& option, Value const& given, std::string const& pa
       std::count(option.choices.begin(), option.choices.end(), value.text()) == 0) {
     refuse(listing(option.choices), did_you_mean(value.text(), option.choices));
   }
-  if (auto const number = as_number(value); !number.is_null()) {
-    if (option.min && number.number() < *option.min)
-      refuse(fmt::format("at least {}", *option.min));
-    if (option.max && number.number() > *option.max) refuse(fmt::format("at most {}", *option.max));
+  if (value.kind() == Kind::integer || value.kind() == Kind::number) {
+    if (option.min && value.number() < *option.min) refuse(fmt::format("at least {}", *option.min));
+    if (option.max && value.number() > *option.max) refuse(fmt::format("at most {}", *option.max));
   }
   return value.at(given.position(), given.key_position());
 }

@@ -21,9 +21,8 @@ Value like_default(std::string const& name, Value const& value, Value const& fal
     return resolve({{name, type}}, Value::map({{name, value}}), where)[name];
   };
   if (fallback.kind() == Kind::boolean) return checked(OptionType::boolean);
-  if (fallback.kind() == Kind::integer || fallback.kind() == Kind::number)
-    checked(OptionType::number);
-  return value;
+  bool const wants_number = fallback.kind() == Kind::integer || fallback.kind() == Kind::number;
+  return wants_number && value.kind() != Kind::integer ? checked(OptionType::number) : value;
 }
 
 class Binder {

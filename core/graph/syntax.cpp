@@ -4,10 +4,10 @@
 
 #include <algorithm>
 #include <cctype>
-#include <charconv>
 #include <initializer_list>
 
 #include "base/describe.hpp"
+#include "base/number.hpp"
 
 namespace keel {
 namespace {
@@ -178,24 +178,16 @@ class Parser {
   }
 
   Syntax number() {
-    std::string digits;
     std::size_t length = 0;
-    for (; length < rest_.size(); ++length) {
+    for (char previous = 0; length < rest_.size(); previous = rest_[length++]) {
       char const c = rest_[length];
-      bool const exponent_sign =
-          (c == '-' || c == '+') && (digits.ends_with('e') || digits.ends_with('E'));
+      bool const exponent_sign = (c == '-' || c == '+') && (previous == 'e' || previous == 'E');
       if (!in_name(c) && !exponent_sign) break;
-      if (c != '_') digits += c;
     }
-    auto const parses_as = [&](auto& number) {
-      auto const result = std::from_chars(digits.data(), digits.data() + digits.size(), number);
-      return result.ec == std::errc{} && result.ptr == digits.data() + digits.size();
-    };
-    std::int64_t integer = 0;
-    double real = 0;
-    if (!parses_as(real)) fail(describe(std::string(rest_.substr(0, length))) + " is not a number");
+    auto const value = parse_number(rest_.substr(0, length));
+    if (value.is_null()) fail(describe(std::string(rest_.substr(0, length))) + " is not a number");
     rest_.remove_prefix(length);
-    return {.literal = parses_as(integer) ? Value(integer) : Value(real)};
+    return {.literal = value};
   }
 
   Value const& source_;

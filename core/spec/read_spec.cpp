@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "base/describe.hpp"
+#include "base/number.hpp"
 #include "base/suggest.hpp"
 #include "spec/keys.hpp"
 
@@ -317,7 +318,7 @@ Value read_output(Value const& given, std::string const& name, OutputSpec& outpu
   output.scratch = resolved["scratch"].text();
   auto const& every = resolved["checkpoint_every"];
   Option option{"checkpoint_every", OptionType::duration};
-  if (every.kind() == Kind::text) {
+  if (every.kind() == Kind::text && parse_number(every.text()).is_null()) {
     output.checkpoint_seconds = resolve_as(option, every, "output").number();
   } else {
     option.type = OptionType::integer;

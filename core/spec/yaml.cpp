@@ -6,13 +6,11 @@
 #include <yaml-cpp/parser.h>
 
 #include <algorithm>
-#include <cctype>
-#include <charconv>
 #include <map>
-#include <optional>
 #include <sstream>
 
 #include "base/describe.hpp"
+#include "base/number.hpp"
 #include "base/text_file.hpp"
 #include "base/units.hpp"
 
@@ -24,37 +22,12 @@ constexpr int most_levels = 64;
 constexpr std::int64_t most_values = 200'000;
 constexpr std::int64_t most_expanded_bytes = 16 << 20;
 
-bool is_digit(char c) { return std::isdigit(static_cast<unsigned char>(c)) != 0; }
-
-template <class Number, class... Base>
-std::optional<Number> parse_all(std::string_view text, Base... base) {
-  Number number{};
-  auto const [end, error] =
-      std::from_chars(text.data(), text.data() + text.size(), number, base...);
-  if (error != std::errc{} || end != text.data() + text.size()) return std::nullopt;
-  return number;
-}
-
 /// What an unquoted scalar means: YAML 1.2's rules, with 1.1's `_` between digits.
 Value plain_scalar(std::string const& text) {
   if (text == "true" || text == "True" || text == "TRUE") return true;
   if (text == "false" || text == "False" || text == "FALSE") return false;
-  std::string digits;
-  for (std::size_t i = text.starts_with('+') ? 1 : 0; i < text.size(); ++i) {
-    bool const separator =
-        text[i] == '_' && i > 0 && is_digit(text[i - 1]) && is_digit(text[i + 1]);
-    if (!separator) digits += text[i];
-  }
-  if (text.starts_with("+-")) return text;
-  if (auto const integer = parse_all<std::int64_t>(digits)) return *integer;
-  if (digits.starts_with("0x") && !digits.starts_with("0x-")) {
-    if (auto const integer = parse_all<std::int64_t>(digits.substr(2), 16)) return *integer;
-  }
-  // from_chars would also take "inf" and "nan".
-  if (digits.find_first_not_of("0123456789+-.eE") == std::string::npos) {
-    if (auto const number = parse_all<double>(digits)) return *number;
-  }
-  return text;
+  auto const number = parse_number(text);
+  return number.is_null() ? Value(text) : number;
 }
 
 /// A value, and what it amounts to once its aliases are expanded.
@@ -234,6 +207,7 @@ std::string advice_for(std::string_view text, YAML::Exception const& error) {
   if (text.substr(0, text.find_first_not_of(" \t")).find('\t') != std::string_view::npos) {
     return " Indent with spaces, not tabs.";
   }
+  if (text.starts_with("```")) return " Remove the Markdown fences.";
   if (error.msg == YAML::ErrorMsg::UNKNOWN_ANCHOR || error.msg == YAML::ErrorMsg::ALIAS_NOT_FOUND) {
     return " Put a pattern that starts with * in quotes.";
   }
@@ -251,6 +225,11 @@ std::string prepare(std::string_view text, std::string const& name) {
       throw InputError(
           {name, line},
           fmt::format("not a YAML file: it has the control byte {:#04x}.", static_cast<int>(c)));
+    }
+    // Text copied from a web page has these, and they would become part of a key.
+    if (text.substr(i).starts_with("\u00a0") &&
+        (prepared.ends_with(':') || prepared.find_last_not_of(' ') == prepared.rfind('\n'))) {
+      throw InputError({name, line}, "this line has a no-break space. Type a plain space there.");
     }
     line += c == '\n' ? 1 : 0;
     prepared += c;

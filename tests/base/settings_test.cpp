@@ -27,6 +27,10 @@ TEST_SUITE("settings") {
         resolve(options, parse_yaml("{n: 1e3, on: yes, wait: 1m30s, some: 4, x: null}", "f"), "s");
     CHECK(to_string(resolved) ==
           R"({"n": 1000, "x": 2.0, "on": true, "size": 1024, "wait": 90.0, "some": [4]})");
+    CHECK(
+        resolve(options,
+                parse_yaml("{n: '1000', 'on': 'true', size: '1024', wait: '90', some: ['4']}", "f"),
+                "s") == resolved);
     CHECK(resolve(options, resolved, "s") == resolved);
   }
 

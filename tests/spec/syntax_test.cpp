@@ -83,6 +83,9 @@ TEST_SUITE("spec.syntax") {
     refuses("a: 1\nb: 2\na: 3", "f:3:1: duplicate key 'a': line 1 has it too");
     refuses("a: \"x\nb: 2\n", "A quote above is never closed");
     refuses("a:\n\tb: 1", "Indent with spaces");
+    refuses("a: 1\nb:\u00a0x", "f:2: this line has a no-break space");
+    refuses("a:\n \u00a0b: 1", "f:2: this line has a no-break space");
+    refuses("```yaml\na: 1\n```", "Remove the Markdown fences");
     refuses("a: *proj", "in quotes");
     refuses("a: 1\n---\nb: 2", "f:3:1: a second YAML document");
     refuses("a: &a [*a]", "inside the value that it names");

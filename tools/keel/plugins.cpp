@@ -49,7 +49,7 @@ void print_kind(char const* title, std::map<std::string, Def> const& defs,
   for (auto const& [name, def] : defs) {
     bool const internal = std::is_same_v<Def, OpDef> && def.summary.empty();
     if (internal || except.contains(name)) continue;
-    text += fmt::format("  {:<12}  {}\n", name, def.summary);
+    text += fmt::format("  {:<18}  {}\n", name, def.summary);
     for (auto const& option : def.options) {
       text += fmt::format("      {}{}{}{}\n", option.name, facts_of(option),
                           option.help.empty() ? "" : ": ", option.help);
