@@ -55,9 +55,9 @@ TEST_SUITE("command.starter") {
     }
     CHECK(found == 2);
 
-    auto const plugin = (build_dir() / "tests/libtrust_ratio.so").string();
-    CHECK(occurrences(listed, "trust_ratio") == 0);
-    CHECK(occurrences(run_keel({"plugins", plugin}).out, "\n  trust_ratio") == 1);
-    CHECK(occurrences(run_keel({"schema", plugin}).out, "\"const\": \"trust_ratio\"") == 2);
+    auto const plugin = (build_dir() / "tests/libwitness.so").string();
+    CHECK(occurrences(listed, "witness") == 0);
+    CHECK(occurrences(run_keel({"plugins", plugin}).out, "\n  witness") == 1);
+    CHECK(occurrences(run_keel({"schema", plugin}).out, "\"const\": \"witness\"") == 1);
   }
 }
