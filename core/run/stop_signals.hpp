@@ -2,9 +2,12 @@
 
 namespace keel {
 
-/// From now on SIGTERM, SIGUSR1 and a first SIGINT only ask the process to stop, and a closed pipe
-/// or a file size limit gives an error instead of a signal.
+/// From now on SIGTERM and SIGUSR1 only ask the process to stop, and a closed pipe or a file size
+/// limit gives an error instead of a signal.
 void catch_stop_signals();
+
+/// Likewise for the next Ctrl-C. Until there is something to lose, it should just end the process.
+void catch_interrupt();
 
 /// The signal that asked this process to stop, or 0.
 int stop_signal();

@@ -79,6 +79,7 @@ class Training {
     start();
     auto const last_step = std::min(steps_, spec_.train.stop_at.value_or(steps_));
     if (progress_.step >= last_step) return nothing_to_do();
+    catch_interrupt();
     open_outputs();
     try {
       return train_until(last_step);
@@ -93,26 +94,29 @@ class Training {
 
   /// Whatever can be refused is, before anything is written.
   void start() {
+    world_.together([&] {
+      if (checkpoints_in(dir_) != std::vector{dir_}) return;
+      throw InputError({dir_}, "this is one checkpoint. Set output.dir to the run's folder.");
+    });
     lock_folder(false);
     compiler_ = compile_for(experiment_, Purpose::train, world_);
     auto program = checked_program(*compiler_, world_);
     open_data(experiment_, world_);
     steps_ = experiment_.steps();
     records_ = checkpoint_records(experiment_, world_);
-    lock_folder(true);
-
-    auto const checkpoint = newest_sound_checkpoint(dir_, world_);
-    if (checkpoint && checkpoint->folder() == dir_) {
-      throw InputError({dir_}, "this is one checkpoint. Set output.dir to the run's folder.");
-    }
     engine_ =
         std::make_unique<Engine>(*compiler_, std::move(program), world_, spec_.output.scratch);
+    lock_folder(true);
+
+    auto const began = Clock::now();
+    auto const checkpoint = newest_sound_checkpoint(dir_, world_);
     if (checkpoint) {
       progress_ = resume(*engine_, experiment_, *checkpoint, options_.resume_changed);
     } else {
       experiment_.set_first_weights(*engine_);
     }
     saved_step_ = progress_.step;
+    loading_seconds_ = seconds_since(began);
   }
 
   void lock_folder(bool make) {
@@ -147,7 +151,9 @@ class Training {
                                describe_layout(job), format_bytes(arenas.device + arenas.host)));
     if (!options_.hardware.empty()) inform(world_, options_.hardware);
     if (progress_.step > 0) {
-      inform(world_, "resuming from " + checkpoint_folder(dir_, progress_.step).string());
+      inform(world_,
+             fmt::format("resuming from {}, loaded in {:.2f}s",
+                         checkpoint_folder(dir_, progress_.step).string(), loading_seconds_));
     }
     if (!experiment_.data().valid && (spec_.output.eval_every || spec_.output.eval_batches)) {
       warn(world_, "without data.valid there is nothing to evaluate");
@@ -240,6 +246,7 @@ class Training {
   }
 
   void save() {
+    auto const began = Clock::now();
     if (metrics_) metrics_->sync();
     try {
       save_checkpoint(*engine_, dir_, progress_, records_);
@@ -252,6 +259,8 @@ class Training {
                     "\nThat of step {} is unharmed, and the same command carries on from it.",
                     saved_step_)));
     }
+    if (bar_) bar_->clear();
+    inform(world_, fmt::format("saved step {} in {:.2f}s", progress_.step, seconds_since(began)));
     if (speaks()) prune_checkpoints(dir_, spec_.output.keep_checkpoints);
     saved_step_ = progress_.step;
     saved_at_ = Clock::now();
@@ -302,6 +311,7 @@ class Training {
   std::int64_t steps_ = 0;
   Progress progress_;
   std::int64_t saved_step_ = 0;
+  double loading_seconds_ = 0;
   Clock::time_point saved_at_;
   Clock::time_point status_at_;
 };

@@ -154,7 +154,7 @@ int main(int count, char** words) {
     // The others stay silent and succeed, or the launcher might end the first before it speaks.
     if (!keel::is_first_process()) return 0;
     auto const failure = keel::current_failure();
-    std::cerr << "keel: " << failure.message << '\n';
+    std::cerr << failure.message << '\n';
     return failure.status;
   }
 }

@@ -1,0 +1,74 @@
+#include <doctest/doctest.h>
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "../support/temp_dir.hpp"
+#include "../support/trainer.hpp"
+#include "run/learning_rate.hpp"
+#include "run/run_folder.hpp"
+#include "run/skips.hpp"
+
+namespace keel::test {
+
+TEST_SUITE("run.training") {
+  TEST_CASE("schedules warm up from the first step and reach min_lr on the last") {
+    using Kind = ScheduleSpec::Kind;
+    CHECK(learning_rate({}, 2, 1, 10) == 2);
+    CHECK(learning_rate({Kind::constant, 4}, 2, 1, 10) == 0.5);
+    CHECK(learning_rate({Kind::constant, 4}, 2, 10, 10) == 2);
+    CHECK(learning_rate({Kind::linear, 2, 1}, 5, 2, 10) == 5);
+    CHECK(learning_rate({Kind::linear, 2, 1}, 5, 4, 10) == 4);
+    CHECK(learning_rate({Kind::linear, 2, 1}, 5, 10, 10) == 1);
+    CHECK(learning_rate({Kind::cosine, 1, 1}, 5, 4, 10) == doctest::Approx(4));
+    CHECK(learning_rate({Kind::cosine, 1, 1}, 5, 10, 10) == 1);
+    CHECK(learning_rate({Kind::cosine, 20, 1}, 5, 10, 10) == 2.5);
+  }
+
+  TEST_CASE("a TensorBoard record has the format's bytes") {
+    std::string hex;
+    for (unsigned char const byte : scalar_record(1, 1, {{"loss", 2.5}}))
+      hex += fmt::format("{:02x}", byte);
+    CHECK(hex ==
+          "1a00000000000000129bd82d09000000000000f03f10012a0d0a0b0a046c6f73731500002040269910bb");
+  }
+
+  TEST_CASE("a resumed log drops later steps and a line cut short") {
+    TempDir const dir;
+    std::string const two = "{\"step\": 1}\n{\"step\": 2}\n";
+    for (auto const* tail : {"", "{\"step\": 3}\n", "{\"ste"}) {
+      auto const log = dir.write("metrics.jsonl", two + tail);
+      MetricsLog(dir.path(), 2)
+          .write({.step = 3, .state = {.loss = 0.1 + 0.2, .gradient_norm = NAN}, .seconds = 1});
+      CHECK(
+          read_file(log) ==
+          two +
+              R"({"step": 3, "loss": 0.30000000000000004, "grad_norm": null, "lr": 0, "tokens": 0, "seconds": 1})"
+              "\n");
+    }
+  }
+
+  TEST_CASE("fp16 gets the time to lower its loss scale, and one update forgives all skips") {
+    StepRecord const skipped = {.step = 99, .state = {.counted = 1, .updates = 1, .skip = 1}};
+    Progress progress;
+    for (int i = 0; i < 20; ++i) CHECK(!watch_skips(skipped, DType::f16, false, progress).empty());
+    auto in_bf16 = progress;
+    CHECK_THROWS_AS(watch_skips(skipped, DType::bf16, false, in_bf16), std::runtime_error);
+    CHECK(watch_skips({}, DType::f16, false, progress).empty());
+    CHECK_NOTHROW(watch_skips(skipped, DType::bf16, false, progress));
+  }
+
+  TEST_CASE("the tests' own comparisons can fail") {
+    Tensors const reference = {{"a", {3, 4}}, {"b", {0}}};
+    CHECK(matches({{"a", {3, 4.0004F}}, {"b", {4e-8F}}}, reference));
+    CHECK(!matches({{"a", {3, 4.0006F}}, {"b", {0}}}, reference));
+    CHECK(!matches({{"a", {3, 4}}, {"b", {6e-8F}}}, reference));
+    CHECK(!matches({{"a", {3, NAN}}, {"b", {0}}}, reference));
+    CHECK(!matches({{"a", {3, 4}}}, reference));
+    CHECK(!matches({{"b", {0}}}, {{"b", {0}}}));
+    CHECK(bit_equal(reference, reference));
+    CHECK(!bit_equal({{"a", {3, 4}}, {"b", {-0.0F}}}, reference));
+  }
+}
+
+}  // namespace keel::test

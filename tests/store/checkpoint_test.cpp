@@ -1,0 +1,166 @@
+#include "store/checkpoint.hpp"
+
+#include <doctest/doctest.h>
+
+#include <numeric>
+#include <random>
+
+#include "../support/temp_dir.hpp"
+#include "store/checkpoint_folder.hpp"
+#include "store/checksum.hpp"
+
+namespace keel::test {
+namespace {
+
+Manifest small_manifest() {
+  return {.progress = {7, 42, 6, 2, 0x1p-3F, 1},
+          .files = {{"a", {10, 0xfedcba9876543210U}}, {"b", {20, 1}}},
+          .tensors = {
+              {"w",
+               {DType::bf16,
+                {2, 3},
+                {{"a", "w#0", {{0, 0}, {2, 1}}, 0, 2}, {"b", "w#1", {{0, 1}, {2, 2}}, 0, 4}}}}}};
+}
+
+std::string edited(std::string text, std::string const& from, std::string const& to) {
+  REQUIRE(text.find(from) != std::string::npos);
+  for (auto at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size())) {
+    text.replace(at, from.size(), to);
+  }
+  return text;
+}
+
+/// Cuts a tensor into windows at random, and some of those into two runs, as layouts do.
+void cut(Piece const& piece, int depth, std::mt19937& random, std::vector<Piece>& pieces) {
+  auto const dim = random() % piece.whole.size();
+  auto const size = piece.window.shape[dim];
+  auto first = piece;
+  auto second = piece;
+  if (depth > 0 && size > 1) {
+    first.window.shape[dim] = 1 + static_cast<std::int64_t>(random() % (size - 1));
+    second.window.offset[dim] += first.window.shape[dim];
+    second.window.shape[dim] -= first.window.shape[dim];
+    cut(first, depth - 1, random, pieces);
+    cut(second, depth - 1, random, pieces);
+    return;
+  }
+  auto const count = elements(piece.window.shape);
+  first.count = second.begin = static_cast<std::int64_t>(random() % count);
+  second.count = count - first.count;
+  if (first.count > 0) pieces.push_back(first);
+  pieces.push_back(second);
+}
+
+/// A checkpoint of one tensor, "t", whose elements count up from 0.
+void write_counting_tensor(std::filesystem::path const& run_dir, std::vector<Piece> const& pieces) {
+  PendingCheckpoint pending(run_dir, 1);
+  Manifest manifest;
+  auto& tensor = manifest.tensors["t"];
+  tensor.shape = pieces.front().whole;
+  std::vector<TensorEntry> entries;
+  std::vector<float> values;
+  for (auto const& piece : pieces) {
+    entries.push_back({std::to_string(entries.size()), DType::f32, {piece.count}});
+    tensor.pieces.push_back({"shard", entries.back().name, piece.window, piece.begin, piece.count});
+    for_each_run(piece, 0, piece.count,
+                 [&](std::int64_t global, std::int64_t, std::int64_t length) {
+                   while (length-- > 0) values.push_back(static_cast<float>(global++));
+                 });
+  }
+  SafetensorsWriter writer(pending.folder() / "shard", entries);
+  writer.append(values, DType::f32);
+  writer.finish();
+  auto const contents = read_file(pending.folder() / "shard");
+  manifest.files["shard"] = {std::ssize(contents), checksum(contents)};
+  pending.commit(manifest, {});
+}
+
+}  // namespace
+
+TEST_SUITE("store.checkpoint") {
+  TEST_CASE("a manifest reads back as itself") {
+    auto const text = seal(to_json(small_manifest()));
+    CHECK_NOTHROW(check_seal(text, "manifest"));
+    CHECK(parse_manifest(text, "manifest") == small_manifest());
+  }
+
+  TEST_CASE("a manifest that points outside its tensors or its folder is refused") {
+    auto const text = to_json(small_manifest());
+    for (auto const& edit : std::vector<std::pair<std::string, std::string>>{
+             {R"("a")", R"("../a")"},
+             {R"("a")", R"("/a")"},
+             {R"("a")", R"("..")"},
+             {R"("file":"a")", R"("file":"c")"},
+             {R"("offset":[0,1])", R"("offset":[0,2])"},
+             {R"("offset":[0,1])", R"("offset":[0,-1])"},
+             {R"("offset":[0,1])", R"("offset":[0])"},
+             {R"("count":4)", R"("count":3)"},
+             {R"("begin":0)", R"("begin":1)"},
+             {R"("shape":[2,3])", R"("shape":[4294967296,4294967296])"},
+             {R"("step":7)", R"("step":)" + std::string(100000, '[')},
+             {"bf16", "fp8"}}) {
+      CAPTURE(edit.second.substr(0, 40));
+      CHECK_THROWS_AS(parse_manifest(edited(text, edit.first, edit.second), "m"), InputError);
+    }
+    CHECK_THROWS_AS(parse_manifest(edited(text, R"("version": 1)", R"("version": 2)"), "m"),
+                    NewerFormat);
+  }
+
+  TEST_CASE("any changed byte breaks the seal, and the parser only ever refuses") {
+    auto const sound = seal(to_json(small_manifest()));
+    std::string const letters = "0123456789-.e\"[]{},: \\x\xff";
+    std::mt19937 random(1);
+    int accepted = 0;
+    for (int round = 0; round < 3000; ++round) {
+      auto text = sound;
+      text.replace(random() % text.size(), random() % 3, random() % 3,
+                   letters[random() % letters.size()]);
+      if (text == sound) continue;
+      CHECK_THROWS_AS(check_seal(text, "m"), InputError);
+      try {
+        auto const manifest = parse_manifest(text, "m");
+        CHECK(parse_manifest(to_json(manifest), "m") == manifest);
+        ++accepted;
+      } catch (InputError const& error) {
+        CHECK(std::string(error.what()).starts_with("m: "));
+      }
+    }
+    CHECK(accepted > 50);
+  }
+
+  TEST_CASE("any run of a tensor is read from any tiling") {
+    std::mt19937 random(2);
+    for (auto const& whole : std::vector<Shape>{{17}, {5, 7}, {6, 1}, {3, 4, 5}, {2, 3, 2, 4}}) {
+      CAPTURE(to_string(whole));
+      std::vector<Piece> pieces;
+      cut({.whole = whole, .window = {Shape(whole.size()), whole}}, 3, random, pieces);
+      TempDir const dir;
+      write_counting_tensor(dir.path(), pieces);
+      Checkpoint const checkpoint(checkpoint_folder(dir.path(), 1));
+      checkpoint.verify();
+      for (std::int64_t first = 0; first < elements(whole); ++first) {
+        std::vector<float> expected(1 + random() % (elements(whole) - first));
+        std::iota(expected.begin(), expected.end(), static_cast<float>(first));
+        std::vector<float> values(expected.size(), -1);
+        checkpoint.read("t", first, values);
+        REQUIRE(values == expected);
+      }
+    }
+  }
+
+  TEST_CASE("checkpoints are ordered by step, and only finished ones count") {
+    TempDir const dir;
+    for (auto const* name :
+         {"step-9", "step-10", "step-100", "step-011", "step-200.damaged", "notes"}) {
+      dir.write(std::filesystem::path("checkpoints") / name / "file", "");
+    }
+    PendingCheckpoint const pending(dir.path(), 300);
+    prune_checkpoints(dir.path(), 2);
+    CHECK(checkpoints_in(dir.path()) ==
+          std::vector{checkpoint_folder(dir.path(), 100), checkpoint_folder(dir.path(), 10)});
+    CHECK(std::filesystem::exists(dir / "checkpoints/notes/file"));
+    CHECK(std::filesystem::exists(dir / "checkpoints/step-200.damaged/file"));
+  }
+}
+
+}  // namespace keel::test

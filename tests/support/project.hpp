@@ -1,0 +1,49 @@
+#pragma once
+
+#include <keel/value.hpp>
+#include <string>
+#include <vector>
+
+#include "command.hpp"
+#include "trainer.hpp"
+
+namespace keel::test {
+
+/// A folder with some text and the spec of a tiny GPT-2 with dropout, for tests of `keel train`.
+class Project {
+ public:
+  Project();
+
+  /// The words of `keel train` with `output.dir=RUN`, and how to start it from here.
+  std::vector<std::string> train_command(std::string const& run,
+                                         std::vector<std::string> const& more) const;
+  CommandOptions options(int ranks = 0) const;
+
+  CommandResult train(std::string const& run, std::vector<std::string> const& more = {},
+                      int ranks = 0) const;
+  /// Likewise, but throws what it printed unless it succeeds.
+  CommandResult must_train(std::string const& run, std::vector<std::string> const& more = {},
+                           int ranks = 0) const;
+
+  Value status(std::string const& run) const;
+  /// The whole lines of metrics.jsonl, without `seconds`.
+  std::vector<Value> metrics(std::string const& run) const;
+  /// The tensors of the newest checkpoint.
+  Tensors state(std::string const& run) const;
+  /// The names under checkpoints/, sorted, with spaces between them.
+  std::string checkpoints(std::string const& run) const;
+
+  /// Each file under a run folder, with its contents.
+  std::map<std::string, std::string> snapshot(std::string const& run) const;
+
+  TempDir dir;
+};
+
+/// Polls until `condition` holds. Throws if the command ends first.
+void wait_until(RunningCommand& command, std::function<bool()> const& condition);
+
+inline bool contains(std::string const& text, std::string const& part) {
+  return text.find(part) != std::string::npos;
+}
+
+}  // namespace keel::test
