@@ -1,0 +1,155 @@
+#include <doctest/doctest.h>
+
+#include <cmath>
+
+#include "../support/refusal.hpp"
+#include "data/chat.hpp"
+#include "data/sampling.hpp"
+#include "samples.hpp"
+
+namespace keel::test {
+namespace {
+
+Tokenizer changed_bpe(std::string const& from, std::string const& to) {
+  return Tokenizer::from_files({{"tokenizer.json", replaced(seed_file("bpe.json"), from, to)}},
+                               "tokenizer.json");
+}
+
+Tokenizer bytes_with_template(std::string const& source) {
+  auto files = Tokenizer::bytes().files();
+  files["chat_template.jinja"] = source;
+  return Tokenizer::from_files(files, "tokenizer.json");
+}
+
+/// The text, with brackets around what counts.
+std::string marked(ChatFormat const& format, std::vector<Message> const& messages) {
+  auto const tokens = format.encode(messages);
+  std::string text;
+  for (std::size_t i = 0; i < tokens.ids.size(); ++i) {
+    if (tokens.counted[i] && !tokens.counted[i - 1]) text += '[';
+    text += static_cast<char>(tokens.ids[i]);
+    if (tokens.counted[i] && (i + 1 == tokens.ids.size() || !tokens.counted[i + 1])) text += ']';
+  }
+  return text;
+}
+
+}  // namespace
+
+TEST_SUITE("data.tokenizer") {
+  TEST_CASE("bytes are their own ids") {
+    auto const tokenizer = Tokenizer::bytes();
+    std::string const text("a \n\0\xFF\xAD", 6);
+    CHECK(tokenizer.vocab_size() == 256);
+    CHECK(tokenizer.encode(text) == Tokens{97, 32, 10, 0, 255, 173});
+    CHECK(tokenizer.decode(tokenizer.encode(text)) == text);
+  }
+
+  TEST_CASE("characters survive a folder, and an unknown one is named") {
+    TempDir const dir;
+    auto const original = Tokenizer::characters({U'\n', U'"', U'a', U'é', U'😀'});
+    for (auto const& [name, contents] : original.files()) dir.write(name, contents);
+    auto const tokenizer = Tokenizer::load(dir.path());
+    CHECK(tokenizer.is_characters());
+    CHECK(tokenizer.encode("é\"😀\na") == Tokens{3, 1, 4, 0, 2});
+    CHECK(tokenizer.decode(Tokens{3, 0, 4}) == "é\n😀");
+    check_refused([&] { tokenizer.encode("ab"); }, "U+0062");
+    check_refused([&] { tokenizer.encode("\xE9"); }, "UTF-8");
+  }
+
+  TEST_CASE("BPE merges by rank, leftmost first, within words") {
+    auto const tokenizer = small_tokenizer("bpe");
+    CHECK(tokenizer.encode("abc") == Tokens{0, 8});
+    CHECK(tokenizer.encode("aaa") == Tokens{10, 0});
+    CHECK(tokenizer.encode("111") == Tokens{12, 5});
+    CHECK(tokenizer.encode("b   a") == Tokens{1, 15, 11});
+    CHECK(tokenizer.encode("e\u0301") == Tokens{13});
+    CHECK(tokenizer.encode("azb") ==
+          Tokens{9});  // as in the reference, a byte with no id is dropped
+    CHECK(tokenizer.decode(Tokens{13, 11, 22}) == "é a<|im_end|>");
+    CHECK(tokenizer.encode("ccc") == Tokens{2, 2, 2});
+    CHECK(changed_bpe("\"ignore_merges\": false", "\"ignore_merges\": true").encode("ccc") ==
+          Tokens{16});
+    CHECK(tokenizer.encode(std::string(200'000, 'a')) == Tokens(100'000, 10));
+  }
+
+  TEST_CASE("added tokens are cut out first") {
+    auto const tokenizer = small_tokenizer("bpe");
+    CHECK(tokenizer.vocab_size() == 25);
+    CHECK(tokenizer.encode("a<|im_end|>b") == Tokens{0, 22, 1});
+    CHECK(tokenizer.encode("a \n<t>  b") == Tokens{0, 23, 1});
+    CHECK(tokenizer.encode("cab cabb") == Tokens{24, 3, 2, 9, 1});
+    CHECK(tokenizer.special("eos") == 20);
+    CHECK(small_tokenizer(
+              "bpe", {{"tokenizer_config.json", R"({"eos_token": {"content": "<|im_end|>"}})"}})
+              .special("eos") == 22);
+  }
+
+  TEST_CASE("WordPiece takes longest matches of cleaned words") {
+    auto const tokenizer = small_tokenizer("wordpiece");
+    CHECK(tokenizer.encode("CAF\u200bÉs,a中$caa") == Tokens{7, 9, 11, 5, 12, 13, 8, 10});
+    CHECK(tokenizer.encode("cafex aaaaaaaaa [MASK]") == Tokens{1, 1, 4});
+    CHECK(tokenizer.decode(Tokens{7, 9, 11, 5}) == "cafes, a");
+    Tokens const second = {6};
+    CHECK(tokenizer.frame({5}, &second).ids == Tokens{2, 5, 3, 6, 3});
+    CHECK(tokenizer.frame({5}, &second).types == Tokens{0, 0, 0, 1, 1});
+  }
+
+  TEST_CASE("what is not supported is refused by name") {
+    check_refused([] { changed_bpe("NFC", "Precompiled"); }, "normalizer Precompiled");
+    check_refused([] { changed_bpe("\"Split\"", "\"Metaspace\""); }, "pre_tokenizer Metaspace");
+    check_refused([] { changed_bpe("Isolated", "Contiguous"); }, "Contiguous");
+    check_refused([] { changed_bpe("\"BPE\"", "\"Unigram\""); }, "Unigram");
+    check_refused([] { changed_bpe("\"ignore_merges\": false", "\"byte_fallback\": true"); },
+                  "byte_fallback");
+    check_refused([] { changed_bpe("\"b c\"", "\"b z\""); }, "merge 0 needs 'z'");
+    check_refused([] { changed_bpe("\"a\": 0", "\"a\": 99999999999"); }, "the id of 'a'");
+    check_refused([] { changed_bpe("\"decoder\":", "decoder:"); }, "tokenizer.json:12:");
+  }
+}
+
+TEST_SUITE("data.chat") {
+  TEST_CASE("only the assistant's turns count, each with its end") {
+    std::vector<Message> const messages = {
+        {"user", "a"}, {"assistant", " b"}, {"user", "c"}, {"assistant", "d"}};
+    CHECK(marked({Tokenizer::bytes(), "chatml"}, messages) ==
+          "<|im_start|>user\na<|im_end|>\n<|im_start|>assistant\n[ b<|im_end|>]\n"
+          "<|im_start|>user\nc<|im_end|>\n<|im_start|>assistant\n[d<|im_end|>]\n");
+    CHECK(marked({Tokenizer::bytes(), "llama3"}, {messages[0], messages[1]}) ==
+          "<|begin_of_text|><|start_header_id|>user<|end_header_id|>\n\na<|eot_id|>"
+          "<|start_header_id|>assistant<|end_header_id|>\n\n[b<|eot_id|>]");
+  }
+
+  TEST_CASE("the folder's template decides, default system prompt included") {
+    auto const tokenizer = bytes_with_template(seed_file("chat.jinja"));
+    ChatFormat const format(tokenizer, {});
+    CHECK(marked(format, {{"user", "a"}, {"assistant", "thought| b "}}) ==
+          "<|im_start|>system\nBe kind.<|im_end|>\n<|im_start|>user\na<|im_end|>\n"
+          "<|im_start|>assistant\n[b<|im_end|>]\n");
+    CHECK(
+        tokenizer.decode(format.prompt({{"system", " s "}, {"user", "a"}})) ==
+        "<|im_start|>system\ns<|im_end|>\n<|im_start|>user\na<|im_end|>\n<|im_start|>assistant\n");
+    check_refused([&] { format.encode({{"assistant", "a"}}); }, "Take turns.");
+  }
+
+  TEST_CASE("an unknown format or construct is an error") {
+    check_refused([] { ChatFormat(Tokenizer::bytes(), {}); }, "data.chat_format");
+    check_refused([] { ChatFormat(bytes_with_template("[INST]"), {}); }, "unknown format");
+    check_refused([] { ChatFormat(bytes_with_template("<|im_start|>{% macro x() %}"), {}); },
+                  "'macro'");
+  }
+}
+
+TEST_SUITE("data.sampling") {
+  TEST_CASE("tokens are drawn by their tempered probabilities, among the top k") {
+    std::vector<float> const logits = {0, std::log(9.0F), -1, std::log(4.0F)};
+    CHECK(draw_token(logits, {.temperature = 0}, 0) == 1);
+    std::vector<int> counts(4);
+    for (int i = 0; i < 6000; ++i)
+      ++counts[draw_token(logits, {.temperature = 2, .top_k = 3, .seed = 5}, i)];
+    CHECK(counts[2] == 0);
+    CHECK(std::abs(counts[0] - 1000) < 120);
+    CHECK(std::abs(counts[1] - 3000) < 160);
+  }
+}
+
+}  // namespace keel::test

@@ -1,0 +1,12 @@
+// Sources: core/store/safetensors.cpp core/data/file.cpp core/data/json_walk.cpp
+// Sources: tests/support/temp_dir.cpp
+// Libraries: nlohmann_json
+// Seeds: tests/fuzz/seeds/tensors.safetensors
+
+#include "../data/parser_checks.hpp"
+
+extern "C" int LLVMFuzzerTestOneInput(std::uint8_t const* data, std::size_t size) {
+  static keel::test::TempDir const dir;
+  keel::test::check_safetensors(dir, {reinterpret_cast<char const*>(data), size});
+  return 0;
+}

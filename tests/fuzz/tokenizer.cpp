@@ -1,0 +1,11 @@
+// Sources: core/data/tokenizer.cpp core/data/tokenizer/*.cpp core/data/file.cpp
+// Sources: core/data/json_walk.cpp core/spec/json.cpp
+// Libraries: nlohmann_json libpcre2-8 libutf8proc libxxhash
+// Seeds: tests/fuzz/seeds/bpe.json tests/fuzz/seeds/wordpiece.json
+
+#include "../data/parser_checks.hpp"
+
+extern "C" int LLVMFuzzerTestOneInput(std::uint8_t const* data, std::size_t size) {
+  keel::test::check_tokenizer_json({reinterpret_cast<char const*>(data), size});
+  return 0;
+}

@@ -1,0 +1,208 @@
+#include <doctest/doctest.h>
+
+#include <cmath>
+#include <keel/random.hpp>
+
+#include "../data/samples.hpp"
+#include "../support/refusal.hpp"
+#include "../support/trainer.hpp"
+#include "graph/lora.hpp"
+#include "graph/model_file.hpp"
+#include "spec/json.hpp"
+#include "spec/yaml.hpp"
+#include "store/hub_export.hpp"
+#include "store/hub_folder.hpp"
+#include "store/safetensors.hpp"
+
+namespace keel::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::vector<float> whole(TensorSource const& source, std::string const& name) {
+  std::vector<float> values(elements(source.shape(name).value_or(Shape{0})));
+  source.read(name, 0, values);
+  return values;
+}
+
+/// A small model with random weights, and the folder that it is exported to.
+class Exported : public TensorSource {
+ public:
+  explicit Exported(std::string const& family, std::string const& with = "{}",
+                    ExportSettings const& settings = {}, std::optional<LoraSpec> const& lora = {}) {
+    TrainedModel model{.definition = read_yaml(source_dir() / "models" / (family + ".yaml")),
+                       .with = parse_yaml(with, "with")
+                                   .with("vocab", 11)
+                                   .with("hidden", 8)
+                                   .with("heads", 2)
+                                   .with("layers", 2),
+                       .lora = lora,
+                       .weights = this};
+    parameters = model_parameters(model.definition, model.with);
+    graph = build_graph(model.definition, {model.with, 1, 4}, *shared_catalog());
+    if (lora) graph = add_lora(graph, *lora, {}, *shared_catalog());
+    export_hub_folder(model, *shared_catalog(), settings, folder);
+  }
+
+  std::optional<Shape> shape(std::string const& name) const override {
+    for (auto const& parameter : graph.parameters) {
+      if (graph.tensors[parameter.tensor].name == name)
+        return graph.tensors[parameter.tensor].type.shape;
+    }
+    return std::nullopt;
+  }
+
+  void read(std::string const& name, std::int64_t first, std::span<float> to) const override {
+    for (float& value : to) value = RandomStream(0, 0, name_key(name)).normal(first++);
+  }
+
+  void configure(std::string const& yaml) const {
+    auto config = read_json(folder / "config.json");
+    auto const changes = parse_yaml(yaml, "changes");
+    for (auto const& [key, value] : changes.entries()) config = config.with(key, value);
+    dir.write("model/config.json", pretty_json(config));
+  }
+
+  std::unique_ptr<TensorSource> load(Value const& fresh = {}) const {
+    auto const hub = open_hub_folder(folder);
+    return open_hub_weights(
+        hub, build_graph(read_yaml(hub.model_file), {hub.with, 1, 4}, *shared_catalog()), fresh);
+  }
+
+  Value loaded_parameters(Value const& more = {}) const {
+    auto hub = open_hub_folder(folder);
+    for (auto const& [key, value] : more.entries()) hub.with = hub.with.with(key, value);
+    return model_parameters(read_yaml(hub.model_file), hub.with);
+  }
+
+  TempDir dir;
+  fs::path folder = dir / "model";
+  Value parameters;
+  Graph graph;
+};
+
+}  // namespace
+
+TEST_SUITE("store.hub") {
+  TEST_CASE("every family comes back from its export, from one file or several") {
+    std::pair<char const*, char const*> const models[] = {
+        {"gpt2", "{dropout: 0.2, activation: relu}"},
+        {"bert", "{tied: false}"},
+        {"bert", "{head: classifier, classes: 3}"},
+        {"llama", "{kv_heads: 1, rope_factor: 8, rope_theta: 50}"},
+        {"qwen2", "{rope_theta: 50}"},
+        {"qwen", "{ffn: 12}"}};
+    for (auto const& model : models) {
+      for (std::int64_t const shard_bytes : {2000, 1 << 30}) {
+        INFO(std::string(model.first), " ", std::string(model.second));
+        Exported const exported(model.first, model.second, {.shard_bytes = shard_bytes});
+        CHECK(fs::exists(exported.folder / "model.safetensors.index.json") ==
+              (shard_bytes == 2000));
+        CHECK(to_string(exported.loaded_parameters()) == to_string(exported.parameters));
+        auto const weights = exported.load();
+        for (auto const& parameter : exported.graph.parameters) {
+          auto const& name = exported.graph.tensors[parameter.tensor].name;
+          CHECK(whole(*weights, name) == whole(exported, name));
+        }
+      }
+    }
+  }
+
+  TEST_CASE("GPT-2 is stored as [inputs, outputs], and always with biases") {
+    Exported const exported("gpt2", "{bias: false}");
+    SafetensorsReader const stored(exported.folder / "model.safetensors");
+    CHECK(stored.shape("transformer.h.1.attn.c_attn.weight") == Shape{8, 24});
+    CHECK(whole(stored, "transformer.h.1.attn.c_proj.weight")[1] ==
+          whole(exported, "h.1.attn.c_proj.weight")[8]);
+    CHECK(whole(stored, "transformer.ln_f.bias") == std::vector<float>(8));
+  }
+
+  TEST_CASE("one dropout in a spec reaches all that the config gives the same rate") {
+    CHECK(Exported("gpt2", "{dropout: 0.1}")
+              .loaded_parameters(Value::map({{"dropout", 0}}))["attention_dropout"] == 0);
+  }
+
+  TEST_CASE("RoPE is read as Transformers 4 and 5 write it") {
+    Exported const exported("llama");
+    exported.configure("{rope_theta: 7, rope_parameters: {rope_type: default, rope_theta: 9}}");
+    CHECK(exported.loaded_parameters()["rope_theta"] == 9);
+    exported.configure(
+        "{rope_scaling: {type: llama3, factor: 32, original_max_position_embeddings: 64}}");
+    auto const parameters = exported.loaded_parameters();
+    CHECK(parameters["rope_theta"] == 7);
+    CHECK(parameters["rope_factor"] == 32);
+    CHECK(parameters["rope_original_length"] == 64);
+  }
+
+  TEST_CASE("what does not fit is an error by name") {
+    auto const refused = [](char const* family, std::string const& change,
+                            std::string const& message) {
+      Exported const exported(family);
+      exported.configure(change);
+      check_refused([&] { exported.load(); }, message);
+    };
+    refused("llama", "{rope_scaling: {rope_type: yarn}}",
+            R"("rope_scaling" is {"rope_type": "yarn"})");
+    refused("llama", "{partial_rotary_factor: 0.5}", "partial_rotary_factor");
+    refused("llama", "{quantization_config: {bits: 4}}", "quantization_config");
+    refused("llama", "{hidden_act: mish}", R"("hidden_act" is "mish")");
+    refused("llama", "{hidden_size: null}", R"("hidden_size" is missing)");
+    refused("llama", "{num_attention_heads: 0, head_dim: null}", "config.json");
+    refused("llama", "{model_type: mamba}", "'mamba', and Keel has bert, gpt2");
+    refused("llama", "{tie_word_embeddings: false, attention_bias: true}",
+            "q_proj.bias is missing");
+    refused("llama", "{intermediate_size: 5}",
+            "gate_proj.weight has the shape [64, 8], but the model needs [5, 8]");
+    refused("llama", "{num_hidden_layers: 1}", "no use for the stored tensor model.layers.1.");
+    refused("qwen2", "{use_sliding_window: true}", "use_sliding_window");
+    refused("qwen2", "{tie_word_embeddings: true}", "the stored tensors differ");
+    refused("gpt2", "{tie_word_embeddings: false}", "lm_head.weight is missing");
+    refused("bert", "{position_embedding_type: relative_key}", "position_embedding_type");
+  }
+
+  TEST_CASE("fresh parameters need not be stored") {
+    Exported const exported("gpt2");
+    exported.configure("{tie_word_embeddings: false}");
+    auto const weights = exported.load(Value::list({"lm_head.*", "ln_f.*"}));
+    CHECK(!weights->shape("ln_f.weight"));
+    CHECK(weights->shape("wte.weight") == Shape{11, 8});
+  }
+
+  TEST_CASE("files may be links, but an index cannot name one outside its folder") {
+    Exported const exported("llama", "{}", {.shard_bytes = 2000});
+    fs::rename(exported.folder, exported.dir / "blobs");
+    fs::create_directory(exported.folder);
+    for (auto const& file : fs::directory_iterator(exported.dir / "blobs")) {
+      fs::create_symlink("../blobs" / file.path().filename(),
+                         exported.folder / file.path().filename());
+    }
+    CHECK(whole(*exported.load(), "norm.weight") == whole(exported, "norm.weight"));
+    std::string const index = "blobs/model.safetensors.index.json";
+    exported.dir.write(index,
+                       replaced(read_file(exported.dir / index), "\"model-", "\"../blobs/model-"));
+    check_refused([&] { exported.load(); }, "leaves the folder");
+  }
+
+  TEST_CASE("LoRA is merged, or written under PEFT's names") {
+    LoraSpec const lora{2, 6, Value::list({"*q_proj"})};
+    Exported const merged("llama", "{}", {}, lora);
+    std::string const linear = "layers.1.self_attn.q_proj";
+    auto const a = whole(merged, linear + ".lora_A.weight");
+    auto const b = whole(merged, linear + ".lora_B.weight");
+    auto const base = whole(merged, linear + ".weight");
+    auto const sum = whole(*merged.load(), linear + ".weight");
+    for (int i = 0; i < 64; ++i) {
+      auto const product = b[i / 8 * 2] * a[i % 8] + b[i / 8 * 2 + 1] * a[8 + i % 8];
+      CHECK(std::abs(sum[i] - base[i] - 3 * product) < 1e-5);
+    }
+
+    Exported const adapter("llama", "{}", {.adapter = true}, lora);
+    SafetensorsReader const stored(adapter.folder / "adapter_model.safetensors");
+    CHECK(stored.tensors().size() == 4);
+    CHECK(stored.shape("base_model.model.model." + linear + ".lora_B.weight") == Shape{8, 2});
+    CHECK(read_json(adapter.folder / "adapter_config.json")["lora_alpha"] == 6);
+    check_refused([] { Exported("llama", "{}", {.adapter = true}); }, "no model.lora");
+  }
+}
+
+}  // namespace keel::test

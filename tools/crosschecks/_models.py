@@ -1,0 +1,129 @@
+"""Compares losses, gradients, training and exports with Transformers."""
+
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from _harness import Failure, Row, expect, export, train, write_rows
+
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
+
+STEPS = 10
+BATCH = 2
+# One SGD step this long dwarfs the weights, so the gradient can be read from it without rounding.
+LONG_STEP = 2.0**20
+
+
+@dataclass
+class Subject:
+    folder: Path
+    model_class: Any
+    rows: Sequence[Row]  # at least STEPS * BATCH
+    settings: Row = field(default_factory=dict)  # model.with
+    learning_rate: float = 1e-3
+    # For a family that Transformers lacks: turns a folder into one that it can load.
+    convert: Callable[[Path], Path] = lambda folder: folder
+
+    def load(self, folder: Path, exactly: bool = True) -> Any:
+        model, report = self.model_class.from_pretrained(
+            self.convert(folder), dtype=torch.float32, output_loading_info=True
+        )
+        if exactly and any(report.values()):
+            raise Failure(f"Transformers loads the export with {report}")
+        return model.eval()
+
+    def spec(self, scratch: Path, steps: int, optimizer: Row) -> Row:
+        return {
+            "model": {"from": str(self.folder), "with": self.settings},
+            "data": {
+                "train": write_rows(scratch / "train.jsonl", self.rows),
+                "valid": write_rows(scratch / "valid.jsonl", self.rows[:BATCH]),
+                "seq_len": max(len(row["input_ids"]) for row in self.rows),
+            },
+            "train": {"batch": BATCH, "steps": steps},
+            "optimizer": optimizer,
+        }
+
+
+def loss_of(model: Any, rows: Sequence[Row]) -> torch.Tensor:
+    length = max(len(row["input_ids"]) for row in rows)
+
+    def padded(values: Any, padding: int) -> Any:
+        return values + [padding] * (length - len(values)) if isinstance(values, list) else values
+
+    masked = [{"attention_mask": [1] * len(row["input_ids"]), **row} for row in rows]
+    batch = {
+        name: torch.tensor([padded(row[name], -100 if name == "labels" else 0) for row in masked])
+        for name in masked[0]
+    }
+    return model(**batch).loss
+
+
+def check_gradients(subject: Subject, model: Any, scratch: Path) -> None:
+    run = scratch / "step"
+    spec = subject.spec(scratch, 1, {"name": "sgd", "lr": LONG_STEP})
+    del spec["data"]["valid"]
+    loss = loss_of(model, subject.rows[:BATCH])
+    expect("loss", abs(train(run, spec)[0]["loss"] - loss.item()), 1e-4)
+
+    loss.backward()
+    exported = export(run)
+    stepped = dict(subject.load(exported).named_parameters())
+    used = {name: p for name, p in model.named_parameters() if p.grad is not None}
+    whole = sum(p.grad.double().square().sum() for p in used.values()) ** 0.5
+    errors = {}
+    for name, parameter in used.items():
+        gradient = (parameter.detach().double() - stepped[name].detach()) / LONG_STEP
+        # |difference| <= 1e-3 |reference| + 1e-8 |whole gradient|, solved for the 1e-3.
+        allowed = parameter.grad.double().norm() + 1e-5 * whole
+        errors[name] = ((gradient - parameter.grad).norm() / allowed).item()
+    worst = max(errors, key=lambda name: errors[name])
+    expect(f"worst of {len(errors)} gradients, {worst}", errors[worst], 1e-3)
+    model.zero_grad()
+    shutil.rmtree(run)
+    shutil.rmtree(exported)
+
+
+def check_training(subject: Subject, model: Any, scratch: Path) -> None:
+    run = scratch / "tuned"
+    rate = subject.learning_rate
+    metrics = train(run, subject.spec(scratch, STEPS, {"name": "adam", "lr": rate}))
+    optimizer = torch.optim.Adam(model.parameters(), lr=rate, fused=True)
+    errors = []
+    for step in range(STEPS):
+        loss = loss_of(model, subject.rows[step * BATCH : (step + 1) * BATCH])
+        errors.append(abs(loss.item() - metrics[step]["loss"]))
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    expect(f"losses of {STEPS} steps", max(errors), 1e-3)
+    check_loss("exported loss", subject.load(export(run)), subject.rows[:BATCH], metrics[-1])
+
+
+def check_loss(what: str, model: Any, rows: Sequence[Row], metrics: Row) -> None:
+    with torch.no_grad():
+        expect(what, abs(loss_of(model, rows).item() - metrics["valid_loss"]), 1e-4)
+
+
+def check_model(subject: Subject, scratch: Path) -> None:
+    model = subject.load(subject.folder, exactly=False)
+    check_gradients(subject, model, scratch)
+    check_training(subject, model, scratch)
+
+
+def causal_row(ids: list[int]) -> Row:
+    return {"input_ids": ids, "labels": [-100] * 3 + ids[3:]}
+
+
+def masked_row(ids: list[int], mask: int) -> Row:
+    hidden = range(2, len(ids) - 1, 3)
+    return {
+        "input_ids": [mask if at in hidden else token for at, token in enumerate(ids)],
+        "token_type_ids": [int(2 * at >= len(ids)) for at in range(len(ids))],
+        "labels": [token if at in hidden else -100 for at, token in enumerate(ids)],
+    }
