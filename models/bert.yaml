@@ -138,11 +138,11 @@ huggingface:
     pad_token_id: padding_row if padding_row >= 0 else null
   names:
     cls.predictions.weight: cls.predictions.decoder.weight
+    cls.predictions.bias: [cls.predictions.decoder.bias, cls.predictions.bias]
     cls.*: cls.*
     classifier.*: classifier.*
     "*": [bert.*, "*"]
   old_names: {LayerNorm.weight: LayerNorm.gamma, LayerNorm.bias: LayerNorm.beta}
-  copies:
-    embeddings.word_embeddings.weight: cls.predictions.decoder.weight
-    cls.predictions.bias: cls.predictions.decoder.bias
+  repeated: [cls.predictions.bias]  # Transformers has it in two places
+  copies: {embeddings.word_embeddings.weight: cls.predictions.decoder.weight}
   optional: [cls.*, classifier.*, "*pooler.*", "*embeddings.position_ids", "*embeddings.token_type_ids"]

@@ -131,9 +131,13 @@ class Exporter {
 
   void write_model(fs::path const& folder) const {
     std::vector<Outgoing> tensors;
-    for (auto const& parameter : complete_.parameters)
-      tensors.push_back(outgoing(complete_, parameter));
-    add_untied_copies(tensors);
+    for (auto const& parameter : complete_.parameters) {
+      auto tensor = outgoing(complete_, parameter);
+      for (auto const& name : mapping_.exported_names(complete_.tensors[parameter.tensor].name)) {
+        tensor.name = name;
+        tensors.push_back(tensor);
+      }
+    }
     write_json(folder / "config.json", config());
     if (auto const* name = "generation_config.json"; model_.hub_files.contains(name)) {
       write_whole_file(folder / name, model_.hub_files.at(name));
@@ -200,20 +204,6 @@ class Exporter {
     auto const shape = mapping_.stored_shape(graph, parameter);
     return {mapping_.stored_names(name)[0], shape, trained_.contains(name) ? name : "",
             shape.size() == 2 && mapping_.is_transposed(name)};
-  }
-
-  /// Transformers fills in copies only for a tied model.
-  void add_untied_copies(std::vector<Outgoing>& tensors) const {
-    if (!(config()["tie_word_embeddings"] == Value(false))) return;
-    for (auto tensor : std::vector(tensors)) {
-      for (auto const& copy : mapping_.copies(tensor.parameter)) {
-        tensor.name = copy;
-        if (std::none_of(tensors.begin(), tensors.end(),
-                         [&](auto const& other) { return other.name == copy; })) {
-          tensors.push_back(tensor);
-        }
-      }
-    }
   }
 
   Value config() const {

@@ -86,7 +86,11 @@ class Shards : public TensorSource {
 class HubWeights : public TensorSource {
  public:
   HubWeights(HubFolder const& folder, Graph const& graph, Value const& fresh)
-      : where_{folder.path}, mapping_(read_yaml(folder.model_file)), shards_(folder.path) {
+      : where_{folder.path},
+        mapping_(read_yaml(folder.model_file)),
+        shards_(folder.path),
+        tied_(parse_json(folder.files.at("config.json"), "config.json")["tie_word_embeddings"] !=
+              Value(false)) {
     std::set<std::string> used;
     for (auto const& parameter : graph.parameters) {
       auto const& name = graph.tensors[parameter.tensor].name;
@@ -97,7 +101,7 @@ class HubWeights : public TensorSource {
     for (auto const& parameter : graph.parameters) {
       auto const& name = graph.tensors[parameter.tensor].name;
       for (auto const& copy : mapping_.copies(name)) {
-        if (used.insert(copy).second && entries_.contains(name))
+        if (used.insert(copy).second && tied_ && entries_.contains(name))
           check_copy(entries_.at(name).stored, copy);
       }
     }
@@ -131,7 +135,9 @@ class HubWeights : public TensorSource {
   void add(Graph const& graph, Parameter const& parameter) {
     auto const& tensor = graph.tensors[parameter.tensor];
     auto names = mapping_.stored_names(tensor.name);
-    for (auto const& copy : mapping_.copies(tensor.name)) names.push_back(copy);
+    for (auto const& copy : mapping_.copies(tensor.name)) {
+      if (tied_) names.push_back(copy);
+    }
     auto const advice =
         fmt::format("To initialise it instead, add '{}' to model.fresh.", tensor.name);
     auto const stored = std::find_if(names.begin(), names.end(), [&](auto const& name) {
@@ -171,6 +177,7 @@ class HubWeights : public TensorSource {
   Position where_;
   HubMapping mapping_;
   Shards shards_;
+  bool tied_;
   std::map<std::string, Entry> entries_;
   mutable TransposedReader transposer_;
 };

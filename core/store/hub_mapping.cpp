@@ -27,6 +27,7 @@ Options const section_keys = {{.name = "model_type", .type = OptionType::text, .
                               {"names"},
                               {"old_names"},
                               {"copies"},
+                              {"repeated", OptionType::texts},
                               {"transposed", OptionType::texts},
                               {"optional", OptionType::texts}};
 
@@ -56,9 +57,14 @@ Value key_rule(Value const& entry) {
 
 /// A key that a config lacks is null.
 Value on_config(Value const& expression, Value const& config) {
-  return evaluate(expression,
-                  Names{[&](std::string const& name) { return std::optional(config[name]); },
-                        [&] { return keys_of(config.entries()); }});
+  Names const names{[&](std::string const& name) { return std::optional(config[name]); },
+                    [&] { return keys_of(config.entries()); }};
+  try {
+    return evaluate(expression, names);
+  } catch (InputError const& error) {
+    throw InputError({config.position().file},
+                     fmt::format("has a value that its model file cannot use: {}", error.what()));
+  }
 }
 
 [[noreturn]] void refuse_key(Value const& config, std::string const& key,
@@ -137,7 +143,7 @@ Value HubMapping::read_config(Value const& given) const {
     if (is_true(config[key])) refuse_key(config, key, "");
   }
   for (auto const& [name, expression] : section_["let"].entries()) {
-    config = config.with(name, on_config(expression, config));
+    config = config.with(name, on_config(expression, config.at(given.position())));
   }
   config = config.at(given.position());
   for (auto const& [key, condition] : section_["refuse"].entries()) {
@@ -212,6 +218,12 @@ std::vector<std::string> HubMapping::stored_names(std::string const& parameter) 
         names.push_back(name.substr(0, name.size() - ending.size()) + old.text());
     }
   }
+  return names;
+}
+
+std::vector<std::string> HubMapping::exported_names(std::string const& parameter) const {
+  auto names = stored_names(parameter);
+  if (!matches_any(section_["repeated"], parameter)) names.resize(1);
   return names;
 }
 

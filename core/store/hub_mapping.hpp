@@ -28,8 +28,10 @@ class HubMapping {
   /// The parameters under which the model has every tensor that Transformers expects.
   Value completed(Value const& with) const;
 
-  /// The names that a parameter may be stored under. An export uses the first.
+  /// The names that a parameter may be stored under, the preferred first.
   std::vector<std::string> stored_names(std::string const& parameter) const;
+  /// The first of them, or all if the parameter is `repeated`.
+  std::vector<std::string> exported_names(std::string const& parameter) const;
   /// Names under which a folder may hold a parameter a second time, as with a tied head.
   std::vector<std::string> copies(std::string const& parameter) const;
   bool is_transposed(std::string const& parameter) const;

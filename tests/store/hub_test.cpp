@@ -98,7 +98,7 @@ TEST_SUITE("store.hub") {
         Exported const exported(model.first, model.second, {.shard_bytes = shard_bytes});
         CHECK(fs::exists(exported.folder / "model.safetensors.index.json") ==
               (shard_bytes == 2000));
-        CHECK(to_string(exported.loaded_parameters()) == to_string(exported.parameters));
+        CHECK(exported.loaded_parameters() == exported.parameters);
         auto const weights = exported.load();
         for (auto const& parameter : exported.graph.parameters) {
           auto const& name = exported.graph.tensors[parameter.tensor].name;

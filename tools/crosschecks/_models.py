@@ -26,12 +26,13 @@ class Subject:
     rows: Sequence[Row]  # at least STEPS * BATCH
     settings: Row = field(default_factory=dict)  # model.with
     learning_rate: float = 1e-3
+    dtype: Any = torch.float64  # of the reference, whose own rounding then counts for nothing
     # For a family that Transformers lacks: turns a folder into one that it can load.
     convert: Callable[[Path], Path] = lambda folder: folder
 
     def load(self, folder: Path, exactly: bool = True) -> Any:
         model, report = self.model_class.from_pretrained(
-            self.convert(folder), dtype=torch.float32, output_loading_info=True
+            self.convert(folder), dtype=self.dtype, output_loading_info=True
         )
         if exactly and any(report.values()):
             raise Failure(f"Transformers loads the export with {report}")

@@ -91,5 +91,5 @@ def check_chat(folder: Path, tokenizer: Any, end_of_turn: str, scratch: Path) ->
             "data": {"train": file, "valid": file, "seq_len": length},
             "train": {"batch": len(rows), "steps": 1},
         }
-        losses.append(json.loads(keel("eval", write_spec(scratch / "chat", spec)))["loss"])
+        losses.append(json.loads(keel("eval", write_spec(scratch / "chat", spec)))["valid_loss"])
     expect("loss on messages against the template's ids", abs(losses[0] - losses[1]), 0)

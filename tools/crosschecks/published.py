@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import torch
 import transformers as hf
 from _harness import Unavailable, run_cases
 from _models import BATCH, STEPS, Subject, causal_row, check_model, masked_row
@@ -57,7 +58,7 @@ def check(name: str, model_class: Any, scratch: Path) -> None:
     rows = [causal_row(ids) if mask is None else masked_row(ids, mask) for ids in sentences]
     assert len(rows) == STEPS * BATCH
     settings = {} if model_class is hf.LlamaForCausalLM else {"dropout": 0}
-    check_model(Subject(folder, model_class, rows, settings, learning_rate=2e-5), scratch)
+    check_model(Subject(folder, model_class, rows, settings, 2e-5, torch.float32), scratch)
 
 
 CASES = {

@@ -1,0 +1,68 @@
+"""Sets `keel tokenize` beside the reference tokenizer. Exits 1 if it is slower."""
+
+import argparse
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from _race import verdict
+from huggingface_hub import hf_hub_download
+from tokenizers import Tokenizer
+
+ROOT = Path(__file__).resolve().parents[2]
+MODELS = [
+    "openai-community/gpt2",
+    "google-bert/bert-base-uncased",
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+]
+
+
+def keel_seconds(tokenizer: str, file: Path) -> float:
+    """The whole command: it starts, loads the tokenizer, reads the file and writes the ids."""
+    command = [f"{ROOT}/build/keel", "tokenize", tokenizer, str(file), "-o", f"{file}.npy"]
+    start = time.perf_counter()
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - start
+
+
+def reference_seconds(tokenizer: Tokenizer, parts: list[str]) -> float:
+    """Only the encoding, by its quickest way: in parts on all cores, without offsets."""
+    start = time.perf_counter()
+    tokenizer.encode_batch_fast(parts, add_special_tokens=False)
+    return time.perf_counter() - start
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("text", nargs="?", type=Path, help="default: Keel's own source and manual")
+    parser.add_argument("--megabytes", type=int, default=8, help="the text is repeated up to this")
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    own = sorted([*ROOT.glob("core/**/*.?pp"), *ROOT.glob("docs/*.md")])
+    text = "".join(file.read_text() for file in ([options.text] if options.text else own))
+    text *= -(-options.megabytes * 10**6 // len(text))
+    parts = [text[at : at + 16384] for at in range(0, len(text), 16384)]
+    megabytes = len(text.encode()) / 1e6
+
+    met = True
+    with tempfile.TemporaryDirectory() as scratch:
+        file = Path(scratch) / "text.txt"
+        file.write_text(text)
+        for name in MODELS:
+            path = hf_hub_download(name, "tokenizer.json")
+            reference = Tokenizer.from_file(path)
+            pairs = [
+                (keel_seconds(path, file), reference_seconds(reference, parts))
+                for _ in range(options.rounds)
+            ]
+            ours, theirs = (megabytes / statistics.median(x) for x in zip(*pairs, strict=True))
+            print(f"{name}: Keel {ours:.1f} MB/s, tokenizers {theirs:.1f} MB/s")
+            met &= verdict("speed over the reference", statistics.median(b / a for a, b in pairs), 1)
+    return 0 if met else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
