@@ -19,7 +19,7 @@ void softmax_terms(Launch const& launch) {
         auto const* x = logits + row.index * width;
         float const most = row.max(width, [&](Index j) { return float{x[j]}; });
         float const shift = most == -INFINITY ? 0.0F : most;
-        float const total = row.sum(width, [&](Index j) { return math::exp(x[j] - shift); });
+        float const total = row.sum(width, [&](Index j) { return math::exp_below(x[j] - shift); });
         Index const label = labels[row.index] - first_class;
         row.once([&] {
           terms[2 * row.index] = shift + logf(total);
@@ -49,7 +49,7 @@ void softmax_terms_gradient(Launch const& launch) {
         // Comparing in 32 bits keeps the loop at full vector width.
         auto const label = static_cast<std::int32_t>(labels[row.index] - first_class);
         row.each(width, [&](Index j) {
-          dx[j] = d_sum * math::exp(x[j] - log_sum) +
+          dx[j] = d_sum * math::exp_below(x[j] - log_sum) +
                   (static_cast<std::int32_t>(j) == label ? d_label : 0.0F);
         });
       });

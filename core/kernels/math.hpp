@@ -7,9 +7,9 @@
 // the last place, and pass NaN on, so that a step that diverges is noticed.
 namespace keel::math {
 
-/// 0 below -87, so that no subnormal slows what follows; it stops growing at 87.
-KEEL_INLINE float exp(float x) {
-  float const power = (x > 87.0F ? 87.0F : x) * 1.44269504F;
+/// For x below 88. Gives 0 below -87, so that no subnormal slows what follows.
+KEEL_INLINE float exp_below(float x) {
+  float const power = x * 1.44269504F;
 #ifdef __CUDA_ARCH__
   float const result = exp2f(power);
 #else
@@ -27,6 +27,9 @@ KEEL_INLINE float exp(float x) {
 #endif
   return x < -87.0F ? 0.0F : result;
 }
+
+/// For any x; it stops growing at 87.
+KEEL_INLINE float exp(float x) { return exp_below(x > 87.0F ? 87.0F : x); }
 
 KEEL_INLINE float sigmoid(float x) { return 1 / (1 + exp(-x)); }
 
@@ -46,7 +49,7 @@ struct Normal {
 
 /// The standard normal distribution, by Abramowitz and Stegun's 26.2.17; within 1e-7.
 KEEL_INLINE Normal normal(float x) {
-  float const density = 0.39894228F * exp(-0.5F * x * x);
+  float const density = 0.39894228F * exp_below(-0.5F * x * x);
   float const t = 1 / (1 + 0.2316419F * fabsf(x));
   float const tail =
       density * t *

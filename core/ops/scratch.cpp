@@ -5,12 +5,17 @@
 namespace keel {
 namespace scratch {
 
-GemmBlocks::GemmBlocks(std::int64_t m, std::int64_t n, std::int64_t k) {
+GemmBlocks::GemmBlocks(std::int64_t m, std::int64_t n, std::int64_t k)
+    : keeps_b(k * most_depth <= most_kept), rows(keeps_b ? band : 6 * band) {
   auto const depth = std::min(k, most_depth);
-  auto const columns = round_up(std::min(n, most_columns), row_unit);
-  a = round_up(round_up(std::min(m, most_rows), 6) * (depth + 1), 64);
-  b = round_up(depth * columns, 64);
-  c = round_up(std::min(m, most_tall) * columns, 64);
+  auto const fitting =
+      keeps_b ? most_kept / std::max<std::int64_t>(k, 1) / row_unit * row_unit : most_depth;
+  auto const widest = std::min(round_up(n, row_unit), most_columns);
+  columns = std::min(widest, fitting);
+  // These never shrink as a size grows, so that room for one product is room for any smaller.
+  a = round_up(round_up(std::min(m, band), 6) * (depth + 1), 64);
+  b = round_up(std::min(k * widest, most_kept), 64);
+  c = round_up(std::min(m * widest, keeps_b ? band * widest : rows * columns), 64);
 }
 
 std::int64_t attention_thread_floats(AttentionSizes const& sizes) {

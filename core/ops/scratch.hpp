@@ -18,18 +18,20 @@ constexpr std::int64_t round_up(std::int64_t value, std::int64_t unit) {
 /// Packed rows are padded to this many floats, which suits any vector width.
 constexpr std::int64_t row_unit = 32;
 
-/// What one host thread holds of a product: fp32 blocks of a [rows, depth] and b [depth, columns],
-/// and of c [tall, columns] where c is stored in 16 bits.
+/// What one host thread holds of a product, in fp32: a band of a's rows, some columns of b, and
+/// their part of c where that is stored in 16 bits.
 struct GemmBlocks {
-  static constexpr std::int64_t most_rows = 96;
+  static constexpr std::int64_t band = 96;
   static constexpr std::int64_t most_depth = 256;
-  static constexpr std::int64_t most_columns = 256;
-  static constexpr std::int64_t most_tall = 576;
+  static constexpr std::int64_t most_columns = 576;
+  static constexpr std::int64_t most_kept = 1 << 19;  // of b
 
   GemmBlocks(std::int64_t m, std::int64_t n, std::int64_t k);
   std::int64_t floats() const { return a + b + c; }
 
-  std::int64_t a, b, c;
+  bool keeps_b;                // all of k fits; otherwise one slab of most_depth at a time
+  std::int64_t rows, columns;  // of a block of c
+  std::int64_t a, b, c;        // floats
 };
 
 /// Sums over rows are taken in this many groups of rows first, whatever the thread count.

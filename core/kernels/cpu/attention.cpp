@@ -1,6 +1,6 @@
 #include <algorithm>
 #include <cmath>
-#include <numeric>
+#include <utility>
 
 #include "kernels/cpu/threads.hpp"
 #include "kernels/cpu/tiles.hpp"
@@ -49,8 +49,12 @@ scratch::AttentionSizes sizes_of(Attention const& p) {
 /// What both directions share of one head's work.
 class Head {
  protected:
-  Head(Launch const& launch, Attention const& problem, Index index, float* scratch)
+  /// Covers queries [first_query, last_query) of the head with this index among all examples'.
+  Head(Launch const& launch, Attention const& problem, Index index, Index first_query,
+       Index last_query, float* scratch)
       : p(problem),
+        first(first_query),
+        last(last_query),
         example(index / p.heads),
         head(index % p.heads),
         width(round_up(p.head_dim, tile_columns)),
@@ -76,19 +80,19 @@ class Head {
   }
 
   void gather(HeadsRef const& tensor, float* rows, float factor) const {
-    if (width != p.head_dim) std::fill_n(rows, p.queries * width, 0.0F);
-    load(of_queries(tensor), p.queries, p.head_dim, rows, width, factor);
+    if (width != p.head_dim) std::fill(rows + first * width, rows + last * width, 0.0F);
+    load(of_queries(tensor, first), last - first, p.head_dim, rows + first * width, width, factor);
   }
 
   void load_queries() const { gather(p.q, q_, p.scale); }
   float const* scaled_queries(Tile const& tile) const { return q_ + tile.query * width; }
 
-  /// Calls visit(tile, scores) for the strips of queries that see a block of keys, taking every
-  /// `slices`-th. Scores that are hidden, or padding, are -inf.
+  /// Calls visit(tile, scores) for the strips of queries that see a block of keys.
+  /// Scores that are hidden, or padding, are -inf.
   template <class Visit>
-  void each_tile(Index key, Index columns, Index slice, Index slices, Visit const& visit) const {
+  void each_tile(Index key, Index columns, Visit const& visit) const {
     auto const keys = pack_right(of_keys(p.k, key), true, p.head_dim, columns, keys_);
-    for (Index query = slice * query_tile; query < p.queries; query += slices * query_tile) {
+    for (Index query = first; query < last; query += query_tile) {
       Tile tile{query, std::min(query_tile, p.queries - query), key, columns};
       if (p.causal) tile.columns = std::min(columns, query + tile.rows - key);
       if (tile.columns <= 0) continue;
@@ -104,13 +108,14 @@ class Head {
   void each_factor(Tile const& tile, Index i, Visit const& visit) const {
     auto const drop = drop_;
     Index const lane = p.first_example + example;
-    Index const first = ((p.first_head + head) * p.queries + tile.query + i) * p.keys + tile.key;
+    Index const start = ((p.first_head + head) * p.queries + tile.query + i) * p.keys + tile.key;
     Index const length = tile.padded();
 #pragma omp simd
-    for (Index j = 0; j < length; ++j) visit(j, drop(lane, first + j));
+    for (Index j = 0; j < length; ++j) visit(j, drop(lane, start + j));
   }
 
   Attention const& p;
+  Index const first, last;
   Index const example, head;
   Index const width;  // of a head, padded
   Index const most_keys;
@@ -137,56 +142,72 @@ class Head {
 
 class Forward : Head {
  public:
-  Forward(Launch const& launch, Attention const& problem, Index index, float* scratch)
-      : Head(launch, problem, index, scratch),
+  Forward(Launch const& launch, Attention const& problem, Index index, Index first_query,
+          Index last_query, float* scratch)
+      : Head(launch, problem, index, first_query, last_query, scratch),
         out_(take(p.queries * width)),
         values_(take(most_keys * width)),
         most_(take(p.queries)),
         total_(take(p.queries)) {}
 
-  void run(Index slice, Index slices) const {
+  void run() const {
     load_queries();
-    for (Index key = 0; key < p.keys; key += key_tile) {
-      Index const columns = std::min(key_tile, p.keys - key);
+    std::fill(most_ + first, most_ + last, -INFINITY);
+    std::fill(total_ + first, total_ + last, 0.0F);
+    Index const seen = p.causal ? last : p.keys;
+    for (Index key = 0; key < seen; key += key_tile) {
+      Index const columns = std::min(key_tile, seen - key);
       auto const values = pack_right(of_keys(p.v, key), false, columns, p.head_dim, values_);
-      each_tile(key, columns, slice, slices, [&](Tile const& tile, float* scores) {
-        for (Index i = 0; i < tile.rows; ++i) weigh(tile, i, scores + i * stride);
+      each_tile(key, columns, [&](Tile const& tile, float* scores) {
+        weigh(tile, scores);
         float* const out = out_ + tile.query * width;
         multiply(tile.rows, width, tile.columns, Left::rows(scores, stride), values,
                  key == 0 ? Result{out, width} : Result::added_to(out, width));
       });
     }
-    for (Index first = slice * query_tile; first < p.queries; first += slices * query_tile) {
-      for (Index i = first; i < std::min(first + query_tile, p.queries); ++i) {
-        store(out_ + i * width, width, 1, p.head_dim, of_queries(p.out, i),
-              total_[i] == 0 ? 0 : 1 / total_[i]);
-        log_sum[i] = most_[i] + std::log(total_[i]);
-      }
+    for (Index i = first; i < last; ++i) {
+      scale_output(i, total_[i] == 0 ? 0 : 1 / total_[i]);
+      log_sum[i] = most_[i] + std::log(total_[i]);
     }
+    store(out_ + first * width, width, last - first, p.head_dim, of_queries(p.out, first));
   }
 
  private:
-  /// Turns scores into weights relative to the query's highest score so far.
-  void weigh(Tile const& tile, Index i, float* row) const {
-    Index const query = tile.query + i;
-    float const before = tile.key == 0 ? -INFINITY : most_[query];
-    float const most = reduce(
-        tile.padded(), before, [&](Index j) { return row[j]; }, larger);
-    float const shift = most == -INFINITY ? 0 : most;
-    float total = reduce(
-        tile.padded(), 0, [&](Index j) { return row[j] = math::exp(row[j] - shift); },
-        std::plus<>());
-    if (tile.key > 0) {
-      float const keep = math::exp(before - shift);
-      total += keep * total_[query];
-      float* const out = out_ + query * width;
-      Index const length = width;
-#pragma omp simd
-      for (Index j = 0; j < length; ++j) out[j] *= keep;
+  /// Turns scores into weights relative to each query's highest score so far. It goes over the
+  /// rows once for each stage, since one row's stages would wait for each other.
+  void weigh(Tile const& tile, float* scores) const {
+    float* const most = most_ + tile.query;
+    float* const total = total_ + tile.query;
+    float shifts[query_tile];
+    float keeps[query_tile];
+    for (Index i = 0; i < tile.rows; ++i) {
+      float const* const row = scores + i * stride;
+      shifts[i] = reduce(
+          tile.padded(), most[i], [row](Index j) { return row[j]; }, larger);
     }
-    most_[query] = most;
-    total_[query] = total;
-    if (p.dropout > 0) each_factor(tile, i, [row](Index j, float factor) { row[j] *= factor; });
+#pragma omp simd
+    for (Index i = 0; i < tile.rows; ++i) {
+      float const shift = shifts[i] == -INFINITY ? 0 : shifts[i];
+      keeps[i] = math::exp(most[i] - shift);
+      most[i] = shifts[i];
+      shifts[i] = shift;
+    }
+    for (Index i = 0; i < tile.rows; ++i) {
+      float* const row = scores + i * stride;
+      auto const weight = [row, shift = shifts[i]](Index j) {
+        return row[j] = math::exp_below(row[j] - shift);
+      };
+      total[i] = total[i] * keeps[i] + reduce(tile.padded(), 0, weight, std::plus<>());
+      if (tile.key > 0) scale_output(tile.query + i, keeps[i]);
+      if (p.dropout > 0) each_factor(tile, i, [row](Index j, float factor) { row[j] *= factor; });
+    }
+  }
+
+  void scale_output(Index query, float factor) const {
+    for (float* out = out_ + query * width; out < out_ + (query + 1) * width; out += group) {
+#pragma omp simd
+      for (Index j = 0; j < group; ++j) out[j] *= factor;
+    }
   }
 
   float* out_;
@@ -198,7 +219,7 @@ class Forward : Head {
 class Backward : Head {
  public:
   Backward(Launch const& launch, Attention const& problem, Index index, float* scratch)
-      : Head(launch, problem, index, scratch),
+      : Head(launch, problem, index, 0, problem.queries, scratch),
         d_out_(take(p.queries * width)),
         d_q_(take(p.queries * width)),
         values_(take(most_keys * width)),
@@ -236,7 +257,7 @@ class Backward : Head {
     auto const key_rows = pack_right(of_keys(p.k, key), false, columns, p.head_dim, key_rows_);
     std::fill_n(d_k_, columns * width, 0.0F);
     std::fill_n(d_v_, columns * width, 0.0F);
-    each_tile(key, columns, 0, 1, [&](Tile const& tile, float* scores) {
+    each_tile(key, columns, [&](Tile const& tile, float* scores) {
       float const* const d_out = d_out_ + tile.query * width;
       float* const d_q = d_q_ + tile.query * width;
       multiply(tile.rows, tile.padded(), p.head_dim, Left::rows(d_out, width), values,
@@ -258,7 +279,7 @@ class Backward : Head {
     float const log_total = saved == -INFINITY ? 0 : saved;
     float const shift = shifts_[tile.query + i];
     auto const element = [=](Index j, float factor) {
-      float const chance = math::exp(row[j] - log_total);
+      float const chance = math::exp_below(row[j] - log_total);
       row[j] = chance * factor;
       d_row[j] = chance * (d_row[j] * factor - shift);
     };
@@ -302,13 +323,14 @@ void join_heads(Attention const& p, float* apart, Index task, Index blocks) {
 }  // namespace
 
 void attention_forward(Launch const& launch, Attention const& problem) {
-  Workers const workers(launch, launch.scratch,
-                        scratch::attention_thread_floats(sizes_of(problem)));
-  // With too few heads to go round, threads share the queries of each.
-  Index const heads = problem.batch * problem.heads;
-  Index const slices = scratch::ceil_div(workers.size(), heads);
-  workers.run("attention", heads * slices, [&](Index task, float* own) {
-    Forward(launch, problem, task / slices, own).run(task % slices, slices);
+  Index const strips = scratch::ceil_div(problem.queries, query_tile);
+  Index const units = problem.batch * problem.heads * strips;
+  Workers const workers(launch, launch.scratch, scratch::attention_thread_floats(sizes_of(problem)),
+                        units);
+  workers.run("attention", {units, strips, strips}, [&](Index first, Index last, Worker& worker) {
+    Index const head = first / strips;
+    Index const end = std::min((last - head * strips) * query_tile, problem.queries);
+    Forward(launch, problem, head, first % strips * query_tile, end, worker.scratch).run();
   });
 }
 
@@ -317,19 +339,20 @@ void attention_backward(Launch const& launch, Attention const& problem) {
   Index const head_floats =
       problem.heads == problem.kv_heads ? 0 : 2 * problem.keys * problem.head_dim;
   auto const threads_bytes =
-      std::max<Index>(static_cast<Index>(launch.scratch.size()) - heads * head_floats * 4, 0) / 4 *
-      4;
+      std::max<Index>(static_cast<Index>(launch.scratch.size()) / 4 - heads * head_floats, 0) * 4;
   Workers const workers(launch, launch.scratch.first(threads_bytes),
-                        scratch::attention_thread_floats(sizes_of(problem)));
+                        scratch::attention_thread_floats(sizes_of(problem)), heads);
   auto* const apart = reinterpret_cast<float*>(launch.scratch.data() + threads_bytes);
-  workers.run("attention.gradient", heads, [&](Index task, float* own) {
-    Backward(launch, problem, task, own)
-        .run(head_floats == 0 ? nullptr : apart + task * head_floats);
+  workers.run("attention.gradient", {heads}, [&](Index head, Index /*last*/, Worker& worker) {
+    Backward(launch, problem, head, worker.scratch)
+        .run(head_floats == 0 ? nullptr : apart + head * head_floats);
   });
   if (head_floats == 0) return;
   Index const blocks = scratch::ceil_div(problem.keys, key_tile);
-  workers.run("attention.join", problem.batch * problem.kv_heads * blocks,
-              [&](Index task, float* /*own*/) { join_heads(problem, apart, task, blocks); });
+  workers.run("attention.join", {problem.batch * problem.kv_heads * blocks},
+              [&](Index unit, Index /*last*/, Worker& /*worker*/) {
+                join_heads(problem, apart, unit, blocks);
+              });
 }
 
 }  // namespace keel::cpu

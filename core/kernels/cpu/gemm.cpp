@@ -1,6 +1,7 @@
 #include <dnnl.h>
 
 #include <algorithm>
+#include <cmath>
 #include <stdexcept>
 
 #include "kernels/cpu/threads.hpp"
@@ -20,15 +21,9 @@ struct Range {
   Index size() const { return last - first; }
 };
 
-/// The size of the fewest even blocks that are no larger than `most`, a multiple of `unit`.
-Index block_size(Index total, Index most, Index unit) {
-  return round_up(ceil_div(total, ceil_div(total, most)), unit);
-}
-
-Range share(Index total, Index unit, Index part, Index parts) {
-  Index const units = ceil_div(total, unit);
-  return {std::min(units * part / parts * unit, total),
-          std::min(units * (part + 1) / parts * unit, total)};
+/// The size of `count` even blocks, a multiple of `unit`.
+Index block_size(Index total, Index count, Index unit) {
+  return round_up(ceil_div(total, count), unit);
 }
 
 /// Element [row, column] of one operand of a batch.
@@ -40,37 +35,52 @@ Stored element(Matrix const& matrix, Index item, Index row, Index column) {
 
 bool reads_in_place(Matrix const& a) { return a.dtype == DType::f32 && !a.transposed; }
 
-/// One thread's part of c. Threads share nothing, so they never wait for each other, and the blocks
-/// of k are the same for all, so the bits do not depend on how many there are.
-class Part {
+/// Cuts c into blocks of columns, and those into units of rows. A thread packs a block's columns of
+/// b once, and keeps them while it takes units of that block. Each element is summed over the same
+/// slabs of k whoever computes it, so the bits do not depend on the threads.
+class Blocked {
  public:
-  Part(Gemm const& product, void const* bias, Index item, float* scratch)
-      : product_(product), bias_(bias), item_(item) {
-    GemmBlocks const blocks(product.m, product.n, product.k);
-    a_ = scratch;
-    b_ = a_ + blocks.a;
-    c_ = b_ + blocks.b;
-  }
-
-  void run(Range rows, Range columns) const {
-    if (rows.size() == 0 || columns.size() == 0) return;
-    Index const wide = block_size(columns.size(), GemmBlocks::most_columns, tile_columns);
-    Index const tall = product_.c.dtype == DType::f32
-                           ? rows.size()
-                           : block_size(rows.size(), GemmBlocks::most_tall, tile_rows);
-    for (Index i = rows.first; i < rows.last; i += tall) {
-      for (Index j = columns.first; j < columns.last; j += wide) {
-        block({i, std::min(i + tall, rows.last)}, {j, std::min(j + wide, columns.last)});
-      }
+  Blocked(Gemm const& product, void const* bias, Index threads)
+      : product_(product),
+        bias_(bias),
+        room_(product.m, product.n, product.k),
+        deep_(block_size(product.k, ceil_div(product.k, GemmBlocks::most_depth), 16)) {
+    // Wide blocks save passes over a, but neighbouring threads both pack the one that they share.
+    double const pass_cost = reads_in_place(product.a) ? 0.25 : 1;
+    double const best =
+        std::sqrt(pass_cost * static_cast<double>(product.m * product.n * product.batch) /
+                  static_cast<double>(std::max<Index>(threads - 1, 1)));
+    Index blocks =
+        ceil_div(product.n, std::min(room_.columns, round_up(static_cast<Index>(best) + 1, 64)));
+    if (!room_.keeps_b) {
+      unit_rows_ = block_size(product.m, ceil_div(product.m, room_.rows), tile_rows);
+      if (blocks * ceil_div(product.m, unit_rows_) < 4 * threads)
+        blocks = round_up(blocks, threads);
     }
+    wide_ = block_size(product.n, blocks, tile_columns);
+    blocks_ = ceil_div(product.n, wide_);
+    units_ = ceil_div(product.m, unit_rows_);
   }
 
- private:
-  void block(Range rows, Range columns) const {
-    auto const stored = element(product_.c, item_, rows.first, columns.first);
+  Work work() const {
+    return {product_.batch * blocks_ * units_, room_.keeps_b ? GemmBlocks::band / unit_rows_ : 1,
+            units_};
+  }
+
+  void run(Index first, Index last, Worker& worker) const {
+    Index const block = first / units_;
+    Index const item = block / blocks_;
+    Range const rows{first % units_ * unit_rows_,
+                     std::min((last - block * units_) * unit_rows_, product_.m)};
+    Range const columns{block % blocks_ * wide_,
+                        std::min((block % blocks_ + 1) * wide_, product_.n)};
+    float* const packed_a = worker.scratch;
+    float* const packed_b = packed_a + room_.a;
+
+    auto const stored = element(product_.c, item, rows.first, columns.first);
     bool const direct = stored.dtype == DType::f32;
-    Result c = {direct ? static_cast<float*>(stored.data) : c_,
-                direct ? stored.stride : round_up(columns.size(), tile_columns)};
+    Result c = direct ? Result{static_cast<float*>(stored.data), stored.stride}
+                      : Result{packed_b + room_.b, wide_};
     c.alpha = product_.alpha;
     float bias[GemmBlocks::most_columns];
     if (bias_ != nullptr) {
@@ -80,58 +90,44 @@ class Part {
     }
     if (product_.accumulate && !direct) load(stored, rows.size(), columns.size(), c.data, c.stride);
 
-    Index const deep = block_size(product_.k, GemmBlocks::most_depth, 16);
-    for (Index p = 0; p < product_.k; p += deep) {
+    for (Index p = 0; p < product_.k; p += deep_) {
       if (p > 0 || product_.accumulate) {
         c.start = c.data;
         c.start_stride = c.stride;
       }
-      add_slab(rows, columns, {p, std::min(p + deep, product_.k)}, c);
+      Index const depth = std::min(deep_, product_.k - p);
+      float* const slab = packed_b + (room_.keeps_b ? p * wide_ : 0);
+      if (worker.packed != block) {
+        pack_right(element(product_.b, item, p, columns.first), product_.b.transposed, depth,
+                   columns.size(), slab);
+      }
+      for (Index i = 0; i < rows.size(); i += GemmBlocks::band) {
+        Index const m = std::min(GemmBlocks::band, rows.size() - i);
+        multiply(m, columns.size(), depth,
+                 left(element(product_.a, item, rows.first + i, p), m, depth, packed_a),
+                 Right::packed(slab, depth), c.from_row(i));
+      }
     }
+    if (room_.keeps_b) worker.packed = block;
     if (!direct) store(c.data, c.stride, rows.size(), columns.size(), stored);
   }
 
-  void add_slab(Range rows, Range columns, Range depth, Result const& c) const {
-    auto const b = pack_right(element(product_.b, item_, depth.first, columns.first),
-                              product_.b.transposed, depth.size(), columns.size(), b_);
-    for (Index i = 0; i < rows.size(); i += GemmBlocks::most_rows) {
-      Index const m = std::min(GemmBlocks::most_rows, rows.size() - i);
-      auto const source = element(product_.a, item_, rows.first + i, depth.first);
-      auto const a = reads_in_place(product_.a)
-                         ? Left::rows(static_cast<float const*>(source.data), source.stride)
-                         : pack_left(source, product_.a.transposed, m, depth.size(), a_);
-      auto result = c;
-      result.data += i * c.stride;
-      if (c.start != nullptr) result.start += i * c.start_stride;
-      multiply(m, columns.size(), depth.size(), a, b, result);
-    }
+ private:
+  Left left(Stored const& source, Index m, Index depth, float* packed) const {
+    if (!reads_in_place(product_.a))
+      return pack_left(source, product_.a.transposed, m, depth, packed);
+    auto rows = Left::rows(static_cast<float const*>(source.data), source.stride);
+    rows.cold = true;
+    return rows;
   }
 
   Gemm const& product_;
   void const* bias_;
-  Index item_;
-  float* a_;
-  float* b_;
-  float* c_;
+  GemmBlocks room_;
+  Index deep_;
+  Index unit_rows_ = 2 * tile_rows;
+  Index wide_, blocks_, units_;
 };
-
-/// Into how many bands of rows to cut c among `parts` threads, which also cut its columns.
-Index best_bands(Gemm const& product, Index parts) {
-  // Packing an element takes about as long as this many multiply-adds.
-  constexpr Index packing = 12;
-  auto const cost = [&](Index bands) {
-    Index const m = round_up(ceil_div(product.m, bands), tile_rows);
-    Index const n = round_up(ceil_div(product.n, parts / bands), tile_columns);
-    Index const passes_over_a = ceil_div(n, GemmBlocks::most_columns);
-    return m * n + n * packing +
-           m * passes_over_a * (reads_in_place(product.a) ? packing / 3 : packing);
-  };
-  Index best = parts;
-  for (Index bands = parts - 1; bands > 0; --bands) {
-    if (parts % bands == 0 && cost(bands) < cost(best)) best = bands;
-  }
-  return best;
-}
 
 }  // namespace
 
@@ -145,18 +141,14 @@ bool prefers_packed([[maybe_unused]] Gemm const& product) {
 
 void packed_gemm(Launch const& launch, Gemm const& product, void const* bias,
                  std::span<std::byte> scratch) {
-  Workers const workers(launch, scratch, GemmBlocks(product.m, product.n, product.k).floats());
   // Fewer multiply-adds than this do not pay for waking a thread.
   constexpr Index least_work = 1 << 16;
-  Index const parts = std::clamp<Index>(product.m * product.n / ceil_div(least_work, product.k), 1,
-                                        ceil_div(workers.size(), product.batch));
-  Index const bands = best_bands(product, parts);
-  workers.run("gemm", product.batch * parts, [&](Index task, float* own) {
-    Index const part = task % parts;
-    Part(product, bias, task / parts, own)
-        .run(share(product.m, tile_rows, part % bands, bands),
-             share(product.n, tile_columns, part / bands, parts / bands));
-  });
+  Index const worth = product.batch * product.m * product.n / ceil_div(least_work, product.k);
+  Workers const workers(launch, scratch, GemmBlocks(product.m, product.n, product.k).floats(),
+                        std::max<Index>(worth, 1));
+  Blocked const blocked(product, bias, workers.size());
+  workers.run("gemm", blocked.work(),
+              [&](Index first, Index last, Worker& worker) { blocked.run(first, last, worker); });
 }
 
 void onednn_gemm(Gemm const& product) {

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cstring>
 
 #include "kernels/cpu/tiles.hpp"
 
@@ -49,8 +48,8 @@ __attribute__((always_inline)) inline void multiply_tile(Index k, Left const& le
 
 /// The last columns go through a whole tile of their own.
 template <int rows>
-__attribute__((noinline)) void multiply_edge(Index n, Index k, Left const& a, float const* b,
-                                             Index b_stride, Result const& c) {
+__attribute__((noinline)) void multiply_edge(Index n, Index k, Left a, float const* b,
+                                             Index b_stride, Result c) {
   float tile[rows][tile_columns] = {};
   for (int i = 0; i < rows && c.start != nullptr; ++i)
     std::copy_n(c.start + i * c.start_stride, n, tile[i]);
@@ -58,39 +57,44 @@ __attribute__((noinline)) void multiply_edge(Index n, Index k, Left const& a, fl
   for (int i = 0; i < rows; ++i) std::copy_n(tile[i], n, c.data + i * c.stride);
 }
 
-/// These rows of a stay in the first-level cache while b streams past them.
+/// Each tile's rows of a stay in the first-level cache while b streams past them.
 template <int rows>
-__attribute__((noinline)) void multiply_rows(Index n, Index k, Left a, Right b, Result c) {
-  Index ahead = 0;  // how much of the next rows of a has been asked for
-  Index const ahead_step = a.depth_stride == 1 ? k * tile_columns / n + 1 : 0;
-  for (Index j = tile_columns; j <= n; j += tile_columns) {
-    for (int i = 0; i < rows; ++i) __builtin_prefetch(c.data + i * c.stride + tile_columns - 1, 1);
-    for (; ahead < j / tile_columns * ahead_step; ahead += cache_line) {
+__attribute__((noinline)) void multiply_rows(Index tiles, Index n, Index k, Left a,
+                                             Right const& right, Result result) {
+  Index const whole = n / tile_columns;
+  Index const lines_ahead = a.cold && whole > 0 ? (k / cache_line + whole - 1) / whole : 0;
+  for (; tiles > 0; --tiles, a.data += a.tile_stride, result = result.from_row(rows)) {
+    float const* b = right.data;
+    float const* ahead = a.data + a.tile_stride;
+    auto c = result;
+    for (Index j = 0; j < whole; ++j) {
       for (int i = 0; i < rows; ++i)
-        __builtin_prefetch(a.data + a.tile_stride + i * a.row_stride + ahead, 0, 2);
+        __builtin_prefetch(c.data + i * c.stride + tile_columns - 1, 1);
+      for (Index line = 0; line < lines_ahead && ahead < a.data + a.tile_stride + k;
+           ++line, ahead += cache_line) {
+        for (int i = 0; i < rows; ++i) __builtin_prefetch(ahead + i * a.row_stride, 0, 2);
+      }
+      multiply_tile<rows>(k, a, b, right.depth_stride, c);
+      b += right.tile_stride;
+      c.data += tile_columns;
+      if (c.start != nullptr) c.start += tile_columns;
     }
-    multiply_tile<rows>(k, a, b.data, b.depth_stride, c);
-    b.data += b.tile_stride;
-    c.data += tile_columns;
-    if (c.start != nullptr) c.start += tile_columns;
+    if (n % tile_columns != 0)
+      multiply_edge<rows>(n % tile_columns, k, a, b, right.depth_stride, c);
   }
-  if (n % tile_columns != 0) multiply_edge<rows>(n % tile_columns, k, a, b.data, b.depth_stride, c);
 }
 
 }  // namespace
 
 void multiply(Index m, Index n, Index k, Left const& a, Right const& b, Result const& c) {
-  static constexpr decltype(&multiply_rows<1>) by_rows[] = {multiply_rows<1>, multiply_rows<2>,
-                                                            multiply_rows<3>, multiply_rows<4>,
-                                                            multiply_rows<5>, multiply_rows<6>};
-  auto left = a;
-  auto result = c;
-  for (Index i = 0; i < m; i += tile_rows) {
-    left.data = a.data + i / tile_rows * a.tile_stride;
-    result.data = c.data + i * c.stride;
-    if (c.start != nullptr) result.start = c.start + i * c.start_stride;
-    by_rows[std::min(m - i, tile_rows) - 1](n, k, left, b, result);
-  }
+  static constexpr decltype(&multiply_rows<1>) last_rows[] = {
+      multiply_rows<1>, multiply_rows<2>, multiply_rows<3>, multiply_rows<4>, multiply_rows<5>};
+  Index const tiles = m / tile_rows;
+  multiply_rows<tile_rows>(tiles, n, k, a, b, c);
+  if (m % tile_rows == 0) return;
+  auto rest = a;
+  rest.data += tiles * a.tile_stride;
+  last_rows[m % tile_rows - 1](1, n, k, rest, b, c.from_row(tiles * tile_rows));
 }
 
 }  // namespace keel::cpu

@@ -169,7 +169,7 @@ Right pack_right(Stored const& source, bool transposed, Index k, Index n, float*
     if (transposed) return pack_columns(from, source.stride, k, n, packed);
     pack_rows(from, source.stride, k, n, packed);
   });
-  return {packed, k * tile_columns, tile_columns};
+  return Right::packed(packed, k);
 }
 
 void load(Stored const& source, Index rows, Index columns, float* target, Index stride,

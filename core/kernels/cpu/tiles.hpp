@@ -31,6 +31,7 @@ struct Stored {
 struct Left {
   float const* data;
   Index tile_stride, row_stride, depth_stride;
+  bool cold = false;  // its rows are not in cache, so ask for them ahead
 
   static Left rows(float const* data, Index stride) {
     return {data, tile_rows * stride, stride, 1};
@@ -44,6 +45,7 @@ struct Right {
   float const* data;
   Index tile_stride, depth_stride;
 
+  static Right packed(float const* data, Index k) { return {data, k * tile_columns, tile_columns}; }
   static Right rows(float const* data, Index stride) { return {data, tile_columns, stride}; }
 };
 
@@ -54,6 +56,11 @@ struct Result {
   float const* start = nullptr;
   Index start_stride = 0;
   float alpha = 1;
+
+  Result from_row(Index row) const {
+    return {data + row * stride, stride, start == nullptr ? start : start + row * start_stride,
+            start_stride, alpha};
+  }
 
   static Result added_to(float* data, Index stride) { return {data, stride, data, stride}; }
 };
