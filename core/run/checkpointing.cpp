@@ -95,26 +95,6 @@ std::string first_complaint(World const& world, std::string const& mine) {
   return {};
 }
 
-std::string weights_mismatch(Graph const& graph, Checkpoint const& checkpoint) {
-  std::set<std::string> names;
-  for (auto const& parameter : graph.parameters) {
-    auto const& tensor = graph.tensors[parameter.tensor];
-    auto const saved = checkpoint.shape(tensor.name);
-    if (!saved) return "it has no " + tensor.name;
-    if (*saved != tensor.type.shape) {
-      return fmt::format("its {} is {}, not {}", tensor.name, to_string(*saved),
-                         to_string(tensor.type.shape));
-    }
-    names.insert(tensor.name);
-  }
-  for (auto const& saved : checkpoint.manifest().tensors) {
-    if (saved.first.find(':') == std::string::npos && !names.contains(saved.first)) {
-      return "the model no longer has " + saved.first;
-    }
-  }
-  return {};
-}
-
 }  // namespace
 
 std::unique_ptr<Checkpoint> newest_sound_checkpoint(fs::path const& folder, World const& world) {
@@ -175,6 +155,26 @@ void save_checkpoint(Engine const& engine, fs::path const& run_dir, Progress con
     }
     pending->commit(std::move(manifest), files);
   });
+}
+
+std::string weights_mismatch(Graph const& graph, Checkpoint const& checkpoint) {
+  std::set<std::string> names;
+  for (auto const& parameter : graph.parameters) {
+    auto const& tensor = graph.tensors[parameter.tensor];
+    auto const saved = checkpoint.shape(tensor.name);
+    if (!saved) return "it has no " + tensor.name;
+    if (*saved != tensor.type.shape) {
+      return fmt::format("its {} is {}, not {}", tensor.name, to_string(*saved),
+                         to_string(tensor.type.shape));
+    }
+    names.insert(tensor.name);
+  }
+  for (auto const& saved : checkpoint.manifest().tensors) {
+    if (saved.first.find(':') == std::string::npos && !names.contains(saved.first)) {
+      return "the model no longer has " + saved.first;
+    }
+  }
+  return {};
 }
 
 std::string state_mismatch(Engine const& engine, Checkpoint const& checkpoint) {

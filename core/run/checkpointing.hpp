@@ -10,7 +10,7 @@
 #include "run/engine.hpp"
 #include "store/checkpoint.hpp"
 
-// Checkpoints as ranks write and read them together. Every function here is collective.
+// Checkpoints as ranks write and read them together. The functions here are collective.
 namespace keel {
 
 /// The newest checkpoint of a run folder whose checksums all hold, with a warning for each newer
@@ -23,6 +23,9 @@ std::unique_ptr<Checkpoint> newest_sound_checkpoint(std::filesystem::path const&
 /// Rank 0's `files` go into it too.
 void save_checkpoint(Engine const& engine, std::filesystem::path const& run_dir,
                      Progress const& progress, FileSet const& files);
+
+/// Why a checkpoint's weights are not those of the graph; empty if they are. Not collective.
+std::string weights_mismatch(Graph const& graph, Checkpoint const& checkpoint);
 
 /// Why a checkpoint cannot give the engine all its weights and optimizer state; empty if it can.
 std::string state_mismatch(Engine const& engine, Checkpoint const& checkpoint);

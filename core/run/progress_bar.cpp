@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdio>
 #include <cstdlib>
 
@@ -56,8 +57,8 @@ void ProgressBar::show(StepRecord const& record, std::int64_t last_step) {
   auto const steps_left = static_cast<double>(last_step - record.step);
   auto text = fmt::format("step {}/{}  {}  {} tokens/s", record.step, steps_,
                           describe_losses(record), format_count(recent_tokens_ / recent_seconds_));
-  if (steps_left > 0) {
-    text += fmt::format("  {} left", format_duration(steps_left * recent_seconds_ / recent_steps_));
+  if (auto const seconds = steps_left * recent_seconds_ / recent_steps_; seconds > 0) {
+    text += fmt::format("  {} left", format_duration(std::ceil(seconds)));
   }
   clear();
   drawn_ = on_terminal_ && !lasting;

@@ -34,13 +34,16 @@ Progress resume(Engine& engine, Experiment const& experiment, Checkpoint const& 
       differences(saved_identity(checkpoint), experiment_identity(experiment, world));
   auto const listed = describe(changes, "in the checkpoint", "now");
   if (auto const mismatch = state_mismatch(engine, checkpoint); !mismatch.empty()) {
+    auto const from_weights =
+        weights_mismatch(engine.graph(), checkpoint).empty()
+            ? "; to start there from these weights, add model.from=" + run_dir.string()
+            : "";
     throw InputError(
         {run_dir},
         fmt::format(
-            "this folder holds another experiment{}{}\nIts state does not fit, since {}, so "
-            "--resume-changed cannot carry it on. Set another output.dir; to start there "
-            "from these weights, add model.from={}.",
-            changes.empty() ? "." : ":", listed, mismatch, run_dir.string()));
+            "this folder holds another experiment{}{}\nThe checkpoint does not fit, since {}, so "
+            "--resume-changed cannot carry it on. Set another output.dir{}.",
+            changes.empty() ? "." : ":", listed, mismatch, from_weights));
   }
   if (!changes.empty() && !accept_changes) {
     throw InputError({run_dir},

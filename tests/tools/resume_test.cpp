@@ -33,6 +33,10 @@ TEST_SUITE("command.resume") {
       settings = settings + Words{"train.precision=fp16", "data.seq_len=1", "train.batch=1",
                                   "optimizer.offload=disk"};
     }
+    SUBCASE("LoRA on another run's weights, with Muon") {
+      project.must_train("base");
+      settings = settings + Words{"model.from=base", "model.lora.rank=2", "optimizer.name=muon"};
+    }
     SUBCASE("bf16, sharded") {
       settings = settings + Words{"train.precision=bf16", "parallel.data.zero=3"};
       ranks = 2;

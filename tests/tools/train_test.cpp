@@ -81,6 +81,14 @@ TEST_SUITE("command.train") {
     CHECK(project.metrics("run").size() == 7);
   }
 
+  TEST_CASE("checkpoints can follow the clock") {
+    Project const project;
+    project.must_train("often", {"train.steps=3", "output.checkpoint_every=0.000001s"});
+    CHECK(project.checkpoints("often") == "step-1 step-2 step-3");
+    project.must_train("seldom", {"train.steps=3", "output.checkpoint_every=1h"});
+    CHECK(project.checkpoints("seldom") == "step-3");
+  }
+
   TEST_CASE("a run folder gives a new run its first weights") {
     Project const project;
     project.must_train("base");

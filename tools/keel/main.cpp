@@ -87,6 +87,7 @@ std::unique_ptr<Command> parse(int count, char** words) {
   CLI::App parser("Keel trains transformers from a YAML spec, alone or under mpirun.", "keel");
   parser.set_version_flag("--version", "keel " KEEL_VERSION);
   parser.require_subcommand(1);
+  parser.get_formatter()->label("SUBCOMMAND", "COMMAND");
   parser.footer("Run `keel COMMAND --help` for a command's arguments.");
   std::sort(commands().begin(), commands().end(),
             [](auto const& a, auto const& b) { return a.name < b.name; });
@@ -102,9 +103,6 @@ std::unique_ptr<Command> parse(int count, char** words) {
   check_command_name(words[1]);
   try {
     parser.parse(count, words);
-  } catch (CLI::Success const& request) {
-    if (is_first_process()) parser.exit(request);
-    return nullptr;
   } catch (CLI::ParseError const& error) {
     if (error.get_exit_code() == 0) {
       if (is_first_process()) parser.exit(error);
