@@ -16,7 +16,8 @@ using Kind = Value::Kind;
 constexpr std::int64_t most_nodes = 100'000;
 constexpr std::size_t most_levels = 200;
 constexpr std::size_t most_tensors = 1024;
-constexpr std::size_t most_tags = 64;
+constexpr std::size_t most_tags = 32;
+constexpr std::size_t longest_path = 1000;
 
 Options const block_keys = {{"in"},
                             {"with"},
@@ -257,6 +258,13 @@ Place Scope::place_of(std::string const& name, Value const& definition) const {
   auto place = place_;
   place.path = join_path(place.path, name);
   place.parameter_path = join_path(place.parameter_path, name);
+  if (place.path.size() > longest_path) {
+    throw InputError(
+        definition.key_position(),
+        fmt::format(
+            "this node's path is beyond the limit of {} characters. Does a block contain itself?",
+            longest_path));
+  }
   add_tags(place.tags, definition["tag"], names_);
   return place;
 }

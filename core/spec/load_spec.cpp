@@ -42,8 +42,7 @@ bool is_tokenizer_name(fs::path const& as_path) {
 
 bool is_model_name(fs::path const& as_path) {
   std::error_code ignored;
-  return as_path.extension() != ".yaml" && as_path.extension() != ".yml" &&
-         !fs::exists(as_path / "config.json", ignored) &&
+  return !as_path.has_extension() && !fs::exists(as_path / "config.json", ignored) &&
          !fs::exists(as_path / "checkpoints", ignored);
 }
 
@@ -62,7 +61,8 @@ Value absolute(Value const& value, fs::path const& base, IsName is_name) {
   }
   auto const* home = std::getenv("HOME");
   if (home != nullptr && (text == "~" || text.starts_with("~/"))) text.replace(0, 1, home);
-  if (text.find('/') == std::string::npos && is_name(base / text)) return value;
+  if (text.find('/') == std::string::npos && !text.starts_with('.') && is_name(base / text))
+    return value;
   auto path = (base / text).lexically_normal();
   if (!path.has_filename()) path = path.parent_path();
   return Value(path.string()).at(value.position(), value.key_position());

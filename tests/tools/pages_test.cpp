@@ -70,6 +70,9 @@ TEST_SUITE("pages") {
     auto const chart = html::curve_chart({curve});
     CHECK(chart.size() < 100'000);
     CHECK(occurrences(chart, "(2 to 77) over steps 54001 to 54400") == 1);
+    // 399 steps of half a second and one of 1 / 77 s.
+    curve.is_rate = true;
+    CHECK(occurrences(html::curve_chart({curve}), "run: 2.005 (2 to 77)") == 1);
   }
 
   TEST_CASE("a plan's page keeps the peak, draws each segment and escapes names") {

@@ -28,9 +28,10 @@ struct Column {
   double sum = 0;
   double count = 0;
   bool after_gap = false;
+  bool is_rate = false;
 
   double x() const { return (first_x + last_x) / 2; }
-  double mean() const { return sum / count; }
+  double mean() const { return is_rate ? count / sum : sum / count; }
 };
 
 /// Leaves room to add values up, and to take a margin around them.
@@ -45,13 +46,13 @@ std::map<std::int64_t, Column> columns_of(Curve const& curve, double origin, dou
       continue;
     }
     auto const index = static_cast<std::int64_t>((x - origin) / width);
-    auto& column =
-        columns.try_emplace(index, Column{x, x, y, y, 0, 0, gap && !columns.contains(index - 1)})
-            .first->second;
-    column = {column.first_x,          x,
-              std::min(column.low, y), std::max(column.high, y),
-              column.sum + y,          column.count + 1,
-              column.after_gap};
+    Column const fresh{x, x, y, y, 0, 0, gap && !columns.contains(index - 1), curve.is_rate};
+    auto& column = columns.try_emplace(index, fresh).first->second;
+    column.last_x = x;
+    column.low = std::min(column.low, y);
+    column.high = std::max(column.high, y);
+    column.sum += curve.is_rate ? 1 / std::max(y, 1e-100) : y;
+    ++column.count;
     gap = false;
   }
   return columns;

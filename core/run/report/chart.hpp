@@ -47,6 +47,8 @@ struct Curve {
   std::string name;
   std::size_t series = 0;
   std::vector<Chart::Point> points;
+  /// Rates get a harmonic mean, in which a slow step counts for the time that it took.
+  bool is_rate = false;
 };
 
 /// Long curves are drawn as the mean of every few steps, in a band from their least to their

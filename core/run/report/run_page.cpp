@@ -82,7 +82,7 @@ std::string plot_card(Runs const& runs, Plot const& plot) {
   for (auto const& run : runs) {
     auto points = points_of(run, plot.metric);
     std::erase_if(points, [&](auto const& point) { return point.x <= plot.after_step; });
-    curves.push_back({run.name, curves.size(), std::move(points)});
+    curves.push_back({run.name, curves.size(), std::move(points), plot.metric == "throughput"});
   }
   if (std::all_of(curves.begin(), curves.end(),
                   [](auto const& curve) { return curve.points.empty(); }))

@@ -1,0 +1,95 @@
+#include <doctest/doctest.h>
+
+#include "../support/trainer.hpp"
+
+using namespace keel;
+using namespace keel::test;
+
+namespace {
+
+constexpr std::size_t adapter_rank = 3;
+constexpr float adapter_scale = 2;
+
+TrainerSetup tiny(std::string const& family) {
+  return {.spec = "model: {from: " + family +
+                  R"(, with: {vocab: 19, hidden: 16, ffn: 20, layers: 2, heads: 4}}
+data: {seq_len: 6}
+train: {batch: 4}
+optimizer: {name: sgd, lr: 0.1}
+)"};
+}
+
+TrainerSetup with_lora(TrainerSetup const& setup) {
+  return setup.with({"model.lora={rank: 3, alpha: 6}"});
+}
+
+/// Calls `visit(linear, w, a, b)` with the indices of each term of W[o, i] += B[o, r] A[r, i].
+template <class Visit>
+void for_each_term(Tensors const& weights, Visit const& visit) {
+  for (auto const& [name, a] : weights) {
+    if (!name.ends_with(".lora_A.weight")) continue;
+    auto const linear = name.substr(0, name.rfind(".lora_A"));
+    auto const in = a.size() / adapter_rank;
+    for (std::size_t w = 0; w < weights.at(linear + ".weight").size(); ++w) {
+      for (std::size_t r = 0; r < adapter_rank; ++r)
+        visit(linear, w, r * in + w % in, w / in * adapter_rank + r);
+    }
+  }
+}
+
+}  // namespace
+
+TEST_SUITE("graph.lora") {
+  TEST_CASE("adapters act as merged weights, and get their gradients by the chain rule") {
+    for (std::string const family : {"llama", "gpt2"}) {
+      CAPTURE(family);
+      auto const adapted = train(with_lora(tiny(family)), World::self());
+      auto const& weights = adapted.first_weights;
+      auto merged = tiny(family);
+      merged.weights = weights;
+      std::erase_if(merged.weights,
+                    [](auto const& entry) { return keel::matches("*.lora_*", entry.first); });
+      auto const base = merged.weights;
+      for_each_term(weights, [&](std::string const& linear, auto w, auto a, auto b) {
+        merged.weights.at(linear + ".weight")[w] += adapter_scale *
+                                                    weights.at(linear + ".lora_B.weight")[b] *
+                                                    weights.at(linear + ".lora_A.weight")[a];
+      });
+      auto const plain = train(merged, World::self());
+      CHECK(adapted.losses[0] == doctest::Approx(plain.losses[0]).epsilon(1e-5));
+
+      Tensors wanted;
+      for (auto const& [name, values] : weights) {
+        if (!base.contains(name)) wanted[name].resize(values.size());
+      }
+      for_each_term(weights, [&](std::string const& linear, auto w, auto a, auto b) {
+        float const gradient = adapter_scale * plain.gradients.at(linear + ".weight")[w];
+        wanted[linear + ".lora_A.weight"][a] += gradient * weights.at(linear + ".lora_B.weight")[b];
+        wanted[linear + ".lora_B.weight"][b] += gradient * weights.at(linear + ".lora_A.weight")[a];
+      });
+      CHECK(matches(adapted.gradients, wanted));
+      for (auto const& [name, values] : base) CHECK(adapted.weights.at(name) == values);
+    }
+  }
+}
+
+TEST_SUITE("mpi.graph.lora") {
+  TEST_CASE("adapters' gradients match one rank's under every layout") {
+    auto const world = World::all();
+    auto const degree = std::to_string(world.size());
+    for (std::string const family : {"llama", "gpt2"}) {
+      auto const setup = with_lora(tiny(family));
+      auto const reference = train(setup, World::self());
+      for (auto const& layout : std::vector<std::string>{
+               "data={zero: 3}", "tensor={degree: " + degree + "}",
+               "tensor={sequence: true, degree: " + degree + "}",
+               "pipeline={degree: " + std::to_string(std::min(world.size(), 2)) + "}"}) {
+        CAPTURE(family);
+        CAPTURE(layout);
+        CHECK(matches(
+            train(setup.with({"parallel." + layout, "recompute.name=full"}), world).gradients,
+            reference.gradients));
+      }
+    }
+  }
+}
