@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstring>
 
 #include "kernels/cpu/tiles.hpp"
 
@@ -15,9 +16,13 @@ constexpr int lanes = 4;
 constexpr int vectors = tile_columns / lanes;
 constexpr Index cache_line = 16;  // floats
 
-using Vector = float __attribute__((vector_size(lanes * 4), aligned(4), may_alias));
+using Vector = float __attribute__((vector_size(lanes * 4)));
 
-Vector const& vector_at(float const* data) { return *reinterpret_cast<Vector const*>(data); }
+Vector load_vector(float const* data) {
+  Vector vector;
+  std::memcpy(&vector, data, sizeof vector);
+  return vector;
+}
 
 /// One register tile. Its loops over rows and vectors must unroll, or the sums would live in
 /// memory.
@@ -32,18 +37,25 @@ __attribute__((always_inline)) inline void multiply_tile(Index k, Left const& le
     for (int i = 0; i < rows; ++i) {
 #pragma GCC unroll 4
       for (int v = 0; v < vectors; ++v)
-        sums[i][v] += a[i * left.row_stride] * vector_at(b + v * lanes);
+        sums[i][v] += a[i * left.row_stride] * load_vector(b + v * lanes);
     }
   }
+  auto const each_vector = [&](auto const& visit) __attribute__((always_inline)) {
 #pragma GCC unroll 6
-  for (int i = 0; i < rows; ++i) {
+    for (int i = 0; i < rows; ++i) {
 #pragma GCC unroll 4
-    for (int v = 0; v < vectors; ++v) {
-      Vector start = {};
-      if (c.start != nullptr) start = vector_at(c.start + i * c.start_stride + v * lanes);
-      *reinterpret_cast<Vector*>(c.data + i * c.stride + v * lanes) = start + c.alpha * sums[i][v];
+      for (int v = 0; v < vectors; ++v) visit(sums[i][v], i, v * lanes);
     }
+  };
+  if (c.alpha != 1) each_vector([&](Vector& sum, Index /*i*/, Index /*j*/) { sum *= c.alpha; });
+  if (c.start != nullptr) {
+    each_vector([&](Vector& sum, Index i, Index j) {
+      sum += load_vector(c.start + i * c.start_stride + j);
+    });
   }
+  each_vector([&](Vector& sum, Index i, Index j) {
+    std::memcpy(c.data + i * c.stride + j, &sum, sizeof sum);
+  });
 }
 
 /// The last columns go through a whole tile of their own.

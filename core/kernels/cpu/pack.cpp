@@ -3,8 +3,8 @@
 #endif
 
 #include <algorithm>
-#include <cstring>
 #include <keel/half.hpp>
+#include <type_traits>
 
 #include "kernels/cpu/tiles.hpp"
 
@@ -97,16 +97,24 @@ void transpose_eight(T const* from, Index stride, float* to) {
 
 constexpr Index rows_ahead = 8;
 
+/// Takes several rows at a time, so that each tile is written in long runs.
 template <class T>
 void pack_rows(T const* from, Index stride, Index k, Index n, float* packed) {
-  for (Index p = 0; p < k; ++p, from += stride) {
-    prefetch(from + rows_ahead * stride, n);
-    float* to = packed + p * tile_columns;
-    Index j = 0;
-    for (; j + tile_columns <= n; j += tile_columns, to += k * tile_columns) {
-      for (Index part = 0; part < tile_columns; part += 8) copy_eight(from + j + part, to + part);
+  Index const whole = n / tile_columns * tile_columns;
+  for (Index first = 0; first < k; first += rows_ahead) {
+    for (Index j = 0; j < whole; j += tile_columns) {
+      for (Index p = first; p < std::min(first + rows_ahead, k); ++p) {
+        prefetch(from + (p + rows_ahead) * stride + j, tile_columns);
+        for (Index part = 0; part < tile_columns; part += 8) {
+          copy_eight(from + p * stride + j + part, packed + j * k + p * tile_columns + part);
+        }
+      }
     }
-    if (j < n) std::fill(std::copy(from + j, from + n, to), to + tile_columns, 0.0F);
+  }
+  for (Index p = 0; p < k && whole < n; ++p) {
+    float* const to = packed + whole * k + p * tile_columns;
+    std::fill(std::copy(from + p * stride + whole, from + p * stride + n, to), to + tile_columns,
+              0.0F);
   }
 }
 
