@@ -87,6 +87,16 @@ std::vector<Traffic> traffic_of(Plan const& plan, Mesh const& mesh) {
   return traffic;
 }
 
+/// All that is reported of a rank, so that ranks which agree in it are reported once.
+std::string figures_of(RankSummary const& rank) {
+  auto text = to_string(rank) +
+              to_string(Shape{rank.arenas.device, rank.arenas.host, rank.arenas.disk}) +
+              to_string(Shape(rank.parts.begin(), rank.parts.end()));
+  for (auto const& row : rank.traffic)
+    text += fmt::format("{} {} {} {}\n", row.kind, row.label, row.calls, row.bytes);
+  return text;
+}
+
 }  // namespace
 
 RankSummary summarize(Program const& program, Mesh const& mesh) {
@@ -110,17 +120,11 @@ PlanSummary summarize(Compiler const& compiler) {
     summary.parameters += elements(job.graph.tensors[parameter.tensor].type.shape);
   }
 
-  auto const figures = [&](RankSummary const& rank) {
-    std::int64_t sent = 0;
-    for (auto const& row : rank.traffic) sent += row.sent_bytes;
-    return std::tuple(rank.arenas.device, rank.arenas.host, rank.arenas.disk, rank.parts, sent,
-                      rank.traffic.empty() ? "" : rank.traffic[rank.traffic.size() / 2].label);
-  };
-  std::map<decltype(figures({})), std::size_t> entry_with;
+  std::map<std::string, std::size_t> entry_with;
   std::map<int, std::size_t> entry_of;
   compiler.verify([&](int rank, Program const& program) {
     auto made = summarize(program, job.mesh);
-    auto const [entry, is_new] = entry_with.try_emplace(figures(made), summary.ranks.size());
+    auto const [entry, is_new] = entry_with.try_emplace(figures_of(made), summary.ranks.size());
     if (is_new) summary.ranks.push_back(std::move(made));
     entry_of[rank] = entry->second;
   });
@@ -128,6 +132,16 @@ PlanSummary summarize(Compiler const& compiler) {
     summary.ranks[entry_of.at(compiler.representative(rank))].ranks.push_back(rank);
   }
   return summary;
+}
+
+std::vector<NamedBytes> sent_by_axis(RankSummary const& rank, Mesh const& mesh) {
+  std::vector<NamedBytes> sums;
+  for (auto const& axis : mesh.axes) {
+    if (axis.degree == 1) continue;
+    auto& sum = sums.emplace_back(NamedBytes{axis.layout->name});
+    for (auto const& row : rank.traffic) sum.bytes += row.axis == sum.name ? row.sent_bytes : 0;
+  }
+  return sums;
 }
 
 std::string to_string(RankSummary const& rank) {

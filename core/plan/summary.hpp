@@ -52,6 +52,9 @@ RankSummary summarize(Program const& program, Mesh const& mesh);
 /// Also verifies the plans, since it has them all at hand.
 PlanSummary summarize(Compiler const& compiler);
 
+/// What a rank sends in a step, for each axis of several ranks.
+std::vector<NamedBytes> sent_by_axis(RankSummary const& rank, Mesh const& mesh);
+
 /// Several lines: the arenas, their parts and the largest tensors.
 std::string to_string(RankSummary const& rank);
 

@@ -1,0 +1,93 @@
+#include <fmt/core.h>
+
+#include "command.hpp"
+#include "device/host.hpp"
+#include "plan/plan_report.hpp"
+#include "run/experiment.hpp"
+#include "run/report/plan_page.hpp"
+#include "spec/json.hpp"
+
+namespace keel {
+namespace {
+
+constexpr std::int64_t most_ranks = 1 << 20;
+
+int checked(std::int64_t value, char const* flag) {
+  if (value < 1 || value > most_ranks) {
+    throw InputError(fmt::format("{} must be from 1 to {}, not {}.", flag, most_ranks, value));
+  }
+  return static_cast<int>(value);
+}
+
+/// The fewest ranks that the spec's layouts can run on.
+int least_ranks(Spec const& spec) {
+  std::int64_t ranks = 1;
+  for (auto const& layout : spec.parallel) {
+    auto const& degree = layout.options["degree"];
+    if (!degree.is_null())
+      ranks = checked(ranks * checked(degree.integer(), "a degree"), "the ranks");
+  }
+  return static_cast<int>(ranks);
+}
+
+/// What each rank would choose if all of them ran on this machine.
+int threads_here(int ranks) {
+  auto facts = host_facts();
+  auto const cores = facts.cores.at(0);
+  facts.cores.assign(std::min<std::size_t>(ranks, cores.size()), cores);
+  return choose_share(facts).threads;
+}
+
+class PlanCommand : public LocalCommand {
+ public:
+  std::vector<Argument> arguments() override {
+    return spec_.with({
+        {"--ranks", &ranks_,
+         "How many ranks to plan for; default: the fewest that the layouts allow"},
+        {.name = "--device",
+         .variable = &device_,
+         .help = "The hardware to plan for; default: this build's",
+         .choices = {"cpu", "cuda"}},
+        {"--threads", &threads_, "Threads of one rank; default: its share of this machine's cores"},
+        {"--placements", &placements_, "Also list how each tensor lies over the mesh"},
+        {"--collectives", &collectives_, "Also list every collective with its bytes"},
+        {"--json", &json_, "Print JSON instead of text"},
+        {.name = "--html",
+         .variable = &html_,
+         .help = "Draw memory over the step",
+         .value_name = "FILE"},
+    });
+  }
+
+  int run() override {
+    Experiment const experiment(spec_.file, spec_.overrides);
+    auto const ranks = ranks_ ? checked(*ranks_, "--ranks") : least_ranks(experiment.spec());
+    auto target = this_target();
+    if (device_) target.kind = *device_ == "cuda" ? Target::Kind::cuda : Target::Kind::cpu;
+    target.threads = threads_ ? checked(*threads_, "--threads") : threads_here(ranks);
+
+    Compiler const compiler(experiment.job(ranks, target));
+    auto const summary = summarize(compiler);
+    if (html_) write_plan_page(summary, spec_.file, *html_);
+    PlanDetails const details{placements_, collectives_};
+    fmt::print("{}", json_ ? pretty_json(plan_as_value(compiler, summary, details)) + "\n"
+                           : plan_as_text(compiler, summary, details));
+    return 0;
+  }
+
+ private:
+  SpecArguments spec_;
+  std::optional<std::int64_t> ranks_;
+  std::optional<std::int64_t> threads_;
+  std::optional<std::string> device_;
+  std::optional<std::string> html_;
+  bool placements_ = false;
+  bool collectives_ = false;
+  bool json_ = false;
+};
+
+Registration<PlanCommand> const registration{
+    "plan", "Show each rank's memory, FLOPs and traffic, without running"};
+
+}  // namespace
+}  // namespace keel
