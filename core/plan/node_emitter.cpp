@@ -1,6 +1,7 @@
 #include "plan/node_emitter.hpp"
 
 #include <algorithm>
+#include <keel/random.hpp>
 
 #include "plan/passes.hpp"
 #include "plan/reshard.hpp"
@@ -9,13 +10,6 @@ namespace keel {
 namespace {
 
 using Kind = StepNode::Kind;
-
-/// FNV-1a. It keys random streams, so it must never change.
-std::uint64_t key_of(std::string const& name) {
-  std::uint64_t hash = 0xcbf29ce484222325;
-  for (unsigned char const byte : name) hash = (hash ^ byte) * 0x100000001b3;
-  return hash;
-}
 
 /// Enough tokens for a product to run at full rate, and more while the logits stay small.
 std::int64_t tokens_per_chunk(Target const& target, std::int64_t features) {
@@ -190,7 +184,7 @@ void NodeEmitter::emit_kernel(int index) {
         make_signature({.label = node.label,
                         .kernel = node.kernel,
                         .attrs = node.attrs,
-                        .node_key = key_of(design_.job.graph.nodes[node.origin].name),
+                        .node_key = name_key(design_.job.graph.nodes[node.origin].name),
                         .flops = cost.flops,
                         .replay = node.replay},
                        inputs, outputs);

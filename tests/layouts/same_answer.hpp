@@ -1,0 +1,16 @@
+#pragma once
+
+#include "../support/trainer.hpp"
+
+namespace keel::test {
+
+/// Trains `setup` on one plain rank, and with `layout` on the first `ranks` ranks of the job.
+/// Checks that losses, norms, gradients and updates match. Returns both outcomes on rank 0.
+struct Pair {
+  Outcome plain;
+  Outcome parallel;
+};
+Pair check_same_answer(TrainerSetup const& setup, std::vector<std::string> const& layout, int ranks,
+                       int steps = 2);
+
+}  // namespace keel::test

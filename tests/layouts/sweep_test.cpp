@@ -1,0 +1,119 @@
+#include <doctest/doctest.h>
+#include <fmt/core.h>
+
+#include <cstdlib>
+#include <random>
+
+#include "../support/command.hpp"
+#include "same_answer.hpp"
+
+namespace keel::test {
+namespace {
+
+/// One seeded combination of a model, its settings and a layout.
+class Combination {
+ public:
+  Combination(int seed, int most_ranks) : random_(seed) {
+    choose_mesh(most_ranks);
+    choose_experiment(seed);
+    choose_layout();
+  }
+
+  TrainerSetup setup{"data: {}"};
+  std::vector<std::string> layout;
+  int ranks = 1;
+
+ private:
+  int between(int low, int high) { return low + static_cast<int>(random_() % (high - low + 1)); }
+  bool maybe() { return between(0, 1) == 1; }
+  char const* one_of(std::vector<char const*> const& choices) {
+    return choices[between(0, static_cast<int>(choices.size()) - 1)];
+  }
+
+  void choose_mesh(int most_ranks) {
+    do {
+      stages_ = between(1, 4);
+      tensor_ = between(1, 4);
+      ranks = stages_ * tensor_ * between(1, 4);
+    } while (ranks > most_ranks || ranks < std::min(2, most_ranks));
+  }
+
+  void choose_experiment(int seed) {
+    std::string const model = std::vector{"llama", "gpt2", "bert", "qwen", "qwen2"}[seed % 5];
+    auto const kv_heads = tensor_ * between(1, 2);
+    bool const grouped = model == "llama" || model == "qwen2";
+    auto const heads = kv_heads * (grouped ? between(1, 2) : 1);
+    auto const dropout = maybe() ? 0.2 : 0.0;
+    auto with =
+        fmt::format("vocab: {}, hidden: {}, heads: {}, ffn: {}, layers: {}, attention_dropout: {}",
+                    between(20, 45), heads * 6, heads, between(17, 30), 2 * stages_, dropout);
+    with += fmt::format(", tied: {}", maybe());
+    if (grouped) with += fmt::format(", kv_heads: {}", kv_heads);
+    if (model == "gpt2" || model == "bert")
+      with += fmt::format(", positions: 16, dropout: {}", dropout);
+    if (model == "bert" && maybe()) with += ", head: classifier, classes: 5";
+    setup.overrides = {
+        fmt::format("model={{from: {}, with: {{{}}}}}", model, with),
+        fmt::format("data.seq_len={}", between(5, 13)),
+        fmt::format("train.batch={}", between(3, 9)),
+        fmt::format("train.seed={}", seed),
+        // A large epsilon keeps Adam from magnifying the noise in gradients that are truly zero.
+        one_of({"optimizer={name: sgd, lr: 0.1}",
+                "optimizer={name: momentum, lr: 0.05, nesterov: true}",
+                "optimizer={name: adamw, lr: 0.1, eps: 1}",
+                "optimizer={name: adam, lr: 0.1, eps: 1}"}),
+    };
+    if (maybe()) setup.overrides.emplace_back("optimizer.clip_norm=0.8");
+    if (between(0, 5) == 0) setup.overrides.emplace_back("model.lora={rank: 3}");
+  }
+
+  void choose_layout() {
+    layout.push_back(fmt::format("parallel.data={{zero: {}}}", between(0, 3)));
+    layout.push_back(fmt::format("parallel.data.overlap={}", maybe()));
+    layout.push_back(fmt::format("parallel.data.bucket={}", one_of({"2KiB", "9KiB", "32MiB"})));
+    layout.push_back(fmt::format("parallel.tensor={{degree: {}, sequence: {}}}", tensor_, maybe()));
+    layout.push_back(
+        fmt::format("parallel.pipeline={{degree: {}, chunks: {}}}", stages_, between(1, 2)));
+    if (maybe()) layout.push_back(fmt::format("train.micro_batch={}", between(1, 3)));
+    layout.emplace_back(one_of(
+        {"recompute.name=none", "recompute.name=full",
+         "recompute={name: full, granularity: core_attn}",
+         "recompute={name: refined, keep: 'flash_attn:-1,mlp_row_ln:1,attention_column_ln:2'}",
+         "recompute={name: auto, budget: 1GiB}"}));
+    layout.push_back(fmt::format("recompute.offload={}", one_of({"none", "none", "host", "disk"})));
+    layout.push_back(fmt::format("recompute.partition={}", maybe()));
+    layout.push_back(fmt::format("optimizer.offload={}", one_of({"none", "none", "host", "disk"})));
+  }
+
+  std::mt19937 random_;
+  int stages_ = 1;
+  int tensor_ = 1;
+};
+
+}  // namespace
+
+TEST_SUITE("mpi.layout_sweep") {
+  TEST_CASE("seeded combinations match one rank") {
+    auto const* const asked = std::getenv("KEEL_SWEEP");
+    auto const most_ranks = World::all().size();
+    for (int seed = 0; seed < (asked != nullptr ? std::stoi(asked) : 10); ++seed) {
+      CAPTURE(seed);
+      Combination const combination(1000 * most_ranks + seed, most_ranks);
+      check_same_answer(combination.setup, combination.layout, combination.ranks);
+    }
+  }
+}
+
+TEST_SUITE("command.layout_sweep") {
+  TEST_CASE("the sweep passes on eight ranks") {
+    auto const result =
+        RunningCommand({(build_dir() / "tests/keel-tests").string(), "-ts=mpi.layout_sweep"},
+                       {.ranks = 8})
+            .wait();
+    INFO(result.out, result.err);
+    CHECK(result.status == 0);
+    CHECK(occurrences(result.out, "1 passed, 0 failed") == 1);
+  }
+}
+
+}  // namespace keel::test
