@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
 
 #include "plan/allocate.hpp"
 #include "plan/passes.hpp"
 #include "plan/recompute.hpp"
+#include "plan/representatives.hpp"
 #include "plan/schedule.hpp"
 #include "plan/verify.hpp"
 
@@ -41,9 +41,13 @@ struct Compiler::Shared {
         timetable(make_timetable(design.arrangement.order, design.arrangement.chunks)) {
     auto const purpose = design.job.purpose;
     stages[purpose] = make_stages(design, purpose);
-    if (purpose != Purpose::train) return;
-    stages[Purpose::evaluate] = make_stages(design, Purpose::evaluate);
-    choose_what_to_keep();
+    if (purpose == Purpose::train) {
+      stages[Purpose::evaluate] = make_stages(design, Purpose::evaluate);
+      representatives = find_representatives(design, stages);
+      choose_what_to_keep();
+    }
+    // Partitioning may have told more ranks apart.
+    representatives = find_representatives(design, stages);
   }
 
   Seat seat_of(int rank) const {
@@ -54,18 +58,14 @@ struct Compiler::Shared {
     return allocate(schedule(stage, design, timetable, storage, purpose).plan);
   }
 
-  /// The ranks of a stage that may need the most memory: the first, and each owner of whole
-  /// matrices.
-  std::vector<Storage> largest_ranks(int stage) const {
-    auto const& arrangement = design.arrangement;
-    auto seat = first_seat(design.job.mesh.degrees());
-    if (arrangement.stage_axis >= 0) seat.coordinates[arrangement.stage_axis] = stage;
-    std::set<int> owners;
-    for (auto const& bucket : design.buckets.list) owners.insert(bucket.whole_owner);
-    std::vector storages{make_storage(design, seat)};
-    for (auto const owner : owners) {
-      if (owner > 0)
-        storages.push_back(make_storage(design, seat.moved(arrangement.storage_axis, owner)));
+  /// One rank for each set of a stage's ranks that may need different amounts of memory.
+  std::vector<Storage> distinct_ranks(int stage) const {
+    std::vector<Storage> storages;
+    for (int rank = 0; rank < std::ssize(representatives); ++rank) {
+      auto const seat = seat_of(rank);
+      if (representatives[rank] == rank && design.arrangement.stage_at(seat.coordinates) == stage) {
+        storages.push_back(make_storage(design, seat));
+      }
     }
     return storages;
   }
@@ -77,7 +77,7 @@ struct Compiler::Shared {
       std::int64_t evaluation = 0;
       auto const peak = [&](StepGraph const& candidate) {
         if (storages.empty()) {
-          storages = largest_ranks(index);
+          storages = distinct_ranks(index);
           for (auto const& storage : storages) {
             auto const& stage = stages[Purpose::evaluate][index];
             evaluation =
@@ -100,40 +100,6 @@ struct Compiler::Shared {
     if (worst) throw DoesNotFit(*worst);
   }
 
-  /// Ranks differ only in their stage, in the sizes of their parts, and in coming first on an axis.
-  void find_representatives() {
-    std::set<std::pair<Shape, std::vector<int>>> seen;
-    std::vector<StepTensor const*> distinct;
-    for (auto const& [purpose, graphs] : stages) {
-      for (auto const& stage : graphs) {
-        for (auto const& tensor : stage.tensors) {
-          std::vector<int> dims;
-          for (auto const p : tensor.placements) dims.push_back(p.is_split() ? p.dim : -1);
-          if (seen.emplace(tensor.type.shape, dims).second) distinct.push_back(&tensor);
-        }
-      }
-    }
-    auto const& arrangement = design.arrangement;
-    bool const has_owners =
-        std::any_of(design.buckets.list.begin(), design.buckets.list.end(),
-                    [](Bucket const& bucket) { return bucket.whole_owner >= 0; });
-    std::map<Shape, int> first_with;
-    for (int rank = 0; rank < design.job.mesh.ranks(); ++rank) {
-      auto const seat = seat_of(rank);
-      Shape key;
-      for (int axis = 0; axis < std::ssize(seat.coordinates); ++axis) {
-        bool const matters =
-            axis == arrangement.stage_axis || (axis == arrangement.storage_axis && has_owners);
-        key.push_back(matters ? seat.coordinates[axis] : std::min(seat.coordinates[axis], 1));
-      }
-      for (auto const* tensor : distinct) {
-        auto const shape = window_of(tensor->type.shape, tensor->placements, seat).shape;
-        key.insert(key.end(), shape.begin(), shape.end());
-      }
-      representatives.push_back(first_with.try_emplace(std::move(key), rank).first->second);
-    }
-  }
-
   double flops(bool replays) const {
     auto const& job = design.job;
     Seat const whole = first_seat(std::vector(job.mesh.axes.size(), 1));
@@ -153,9 +119,7 @@ struct Compiler::Shared {
   std::vector<int> representatives;
 };
 
-Compiler::Compiler(Job job) : shared_(std::make_unique<Shared>(std::move(job))) {
-  shared_->find_representatives();
-}
+Compiler::Compiler(Job job) : shared_(std::make_unique<Shared>(std::move(job))) {}
 
 Compiler::~Compiler() = default;
 
@@ -172,6 +136,7 @@ Program Compiler::program(int rank) const {
     auto scheduled =
         schedule(stages[storage.stage], shared_->design, shared_->timetable, storage, purpose);
     auto plan = allocate(std::move(scheduled.plan));
+    verify_memory(plan);
     program.arenas = larger(program.arenas, plan.arenas);
     if (purpose == Purpose::train) program.update_begins = scheduled.update_begins;
     (purpose == Purpose::train      ? program.train
@@ -194,7 +159,6 @@ void Compiler::verify(std::function<void(int rank, Program const&)> const& inspe
     for (int rank = 0; rank < ranks; ++rank) {
       auto const& plan = programs.at(representative(rank)).*member;
       if (!plan) break;
-      if (representative(rank) == rank) verify_memory(*plan);
       plans.push_back(&*plan);
     }
     if (!plans.empty()) verify_communication(plans, job().mesh);

@@ -31,13 +31,14 @@ class Compiler {
   Compiler& operator=(Compiler const&) = delete;
 
   Job const& job() const;
+  /// Throws unless it can prove that no stream touches memory that another is using.
   Program program(int rank) const;
 
   /// The lowest rank whose program has the same sizes and communication as this one's.
   int representative(int rank) const;
 
-  /// Proves that all ranks' communication matches and cannot deadlock, and that no stream touches
-  /// memory that another is using. Throws if not. `inspect` sees each representative's program.
+  /// Proves that all ranks' communication matches and cannot deadlock, or throws. `inspect` sees
+  /// each representative's program.
   void verify(std::function<void(int rank, Program const&)> const& inspect = {}) const;
 
   /// The model's own FLOPs for a step, and what recompute adds, over all ranks.
