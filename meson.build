@@ -19,7 +19,8 @@ add_project_arguments(
   '-Wno-missing-field-initializers',
   language: 'cpp',
 )
-if get_option('b_sanitize') != 'none'
+sanitize = get_option('b_sanitize') != 'none'
+if sanitize
   add_project_arguments('-g1', '-fno-sanitize-recover=all', language: 'cpp')
 endif
 add_project_link_arguments(cxx.first_supported_link_argument('-fuse-ld=mold', '-fuse-ld=lld'),
@@ -29,7 +30,9 @@ add_project_link_arguments(cxx.first_supported_link_argument('-fuse-ld=mold', '-
 )
 
 march = get_option('march') == '' ? [] : ['-march=' + get_option('march')]
-kernel_args = ['-O3'] + march + ['-fno-math-errno', '-fno-trapping-math']
+# Optimising instrumented code takes far longer than the tests run.
+io_args = sanitize ? [] : ['-O2', '-fno-semantic-interposition']
+kernel_args = [sanitize ? '-O1' : '-O3'] + march + ['-fno-math-errno', '-fno-trapping-math']
 # Without fused multiply-adds an update gives the same bits on the host and on a GPU.
 update_args = kernel_args + ['-ffp-contract=off']
 

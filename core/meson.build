@@ -33,7 +33,7 @@ endif
 if io_sources.length() > 0
   parts += static_library('keel-io', io_sources,
     include_directories: headers,
-    cpp_args: ['-O2', '-fno-semantic-interposition'],
+    cpp_args: io_args,
     dependencies: libraries + [openmp],
   )
 endif

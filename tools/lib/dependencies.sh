@@ -77,10 +77,12 @@ provide_cudnn_frontend() {
     work=$(mktemp -d "$folder.XXXXXX")
     quietly python3 -m pip download --no-deps --only-binary :all: --dest "$work" \
       "nvidia-cudnn-frontend==$version" &&
-      python3 -m zipfile --extract "$work"/*.whl "$work" && mv -T "$work/include" "$folder"
+      python3 -m zipfile --extract "$work"/*.whl "$work" && mkdir "$work/kept" &&
+      mv "$work/include" "$work/kept" && mv -T "$work/kept" "$folder"
     rm -rf "$work"
   fi
-  [[ -d $folder ]] && echo "$folder" && return
+  # The headers find each other through "../include".
+  [[ -d $folder ]] && echo "$folder/include" && return
   say "Warning: without the cuDNN front end, attention uses the slower portable kernels."
   say "If you have its headers, give -Dcudnn_frontend=INCLUDE_FOLDER."
 }
