@@ -46,7 +46,8 @@ class Combination {
     auto const dropout = maybe() ? 0.2 : 0.0;
     auto with =
         fmt::format("vocab: {}, hidden: {}, heads: {}, ffn: {}, layers: {}, attention_dropout: {}",
-                    between(20, 45), heads * 6, heads, between(17, 30), 2 * stages_, dropout);
+                    between(20, 45), heads * (heads < 4 ? 16 : 6), heads, between(17, 30),
+                    2 * stages_, dropout);
     with += fmt::format(", tied: {}", maybe());
     if (grouped) with += fmt::format(", kv_heads: {}", kv_heads);
     if (model == "gpt2" || model == "bert")
@@ -64,7 +65,8 @@ class Combination {
                 "optimizer={name: adam, lr: 0.1, eps: 1}"}),
     };
     if (maybe()) setup.overrides.emplace_back("optimizer.clip_norm=0.8");
-    if (between(0, 5) == 0) setup.overrides.emplace_back("model.lora={rank: 3}");
+    // Random adapters at the default scale would saturate attention, and magnify all rounding.
+    if (between(0, 5) == 0) setup.overrides.emplace_back("model.lora={rank: 3, alpha: 1}");
   }
 
   void choose_layout() {
