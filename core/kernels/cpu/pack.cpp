@@ -19,12 +19,28 @@ void with_elements(Stored const& stored, Visit const& visit) {
 }
 
 template <class From, class To>
+void convert_row(From const* from, To* to, Index length, float factor) {
+  // Written in the loop itself, the rounded temporary would stop GCC from vectorising.
+  auto const element = [=](Index j) { to[j] = from[j] * factor; };
+  Index first = 0;
+#ifdef __F16C__
+  if constexpr (std::is_same_v<To, Float16>) {
+    for (; first + 8 <= length; first += 8) {
+      auto const rounded =
+          _mm256_cvtps_ph(_mm256_loadu_ps(from + first) * factor, _MM_FROUND_TO_NEAREST_INT);
+      _mm_storeu_si128(reinterpret_cast<__m128i*>(to + first), rounded);
+    }
+  }
+#endif
+#pragma omp simd
+  for (Index j = first; j < length; ++j) element(j);
+}
+
+template <class From, class To>
 void convert(From const* from, Index from_stride, To* to, Index to_stride, Index rows,
              Index columns, float factor) {
-  for (Index i = 0; i < rows; ++i, from += from_stride, to += to_stride) {
-#pragma omp simd
-    for (Index j = 0; j < columns; ++j) to[j] = from[j] * factor;
-  }
+  for (Index i = 0; i < rows; ++i)
+    convert_row(from + i * from_stride, to + i * to_stride, columns, factor);
 }
 
 /// Rows of a block lie far apart, so the processor does not see the next ones coming.
