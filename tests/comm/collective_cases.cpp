@@ -173,10 +173,13 @@ class Trial {
 
 void run_all(Trial const& trial) {
   Counts uneven;
-  for (int member = 0; member < trial.size(); ++member) uneven.push_back((member + 2) % 3 * 611);
+  for (int member = 0; member < trial.size(); ++member) uneven.push_back((2 - member % 3) * 611);
+  Counts last_alone(trial.size(), 0);
+  last_alone.back() = 5;
   for (bool const in_place : {false, true}) {
     for (std::int64_t const count : {0, 1, 2501}) trial.all_reduce(count, in_place);
-    for (Counts const& counts : {Counts(trial.size(), 700), uneven, Counts(trial.size(), 0)}) {
+    for (Counts const& counts :
+         {Counts(trial.size(), 700), uneven, last_alone, Counts(trial.size(), 0)}) {
       trial.reduce_scatter(counts, in_place);
       trial.all_gather(counts, in_place);
     }

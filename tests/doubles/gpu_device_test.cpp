@@ -35,11 +35,15 @@ TEST_SUITE("doubles.device") {
   TEST_CASE("events order the copy stream both ways, and the host waits for neither") {
     auto const device = cuda::make_gpu_device({.device_bytes = 8, .host_bytes = 4});
     CHECK(doubles::is_pinned(device->address(parked)));
+    bool early = false;
+    SUBCASE("with the copy stream as late as it may be") {}
+    SUBCASE("with the copy stream as early as it may be") { early = true; }
     int const before = doubles::synchronizations();
     for (int round = 0; round < 3; ++round) {
       add_later(*device, first, 5);
       Ticket const out = device->start_copy(parked, first);
       Ticket const back = device->start_copy(second, parked);
+      while (early && !device->finished(back)) continue;
       device->wait(back);
       device->wait(out);
       add_later(*device, second, 1);

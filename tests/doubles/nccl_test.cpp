@@ -49,11 +49,15 @@ TEST_SUITE("mpi.doubles") {
     Gpus const gpus;
     float value = 3;
     gpus.device->write(source, &value);
+    bool early = false;
+    SUBCASE("with that stream as late as it may be") {}
+    SUBCASE("with that stream as early as it may be") { early = true; }
     int const before = doubles::synchronizations();
     for (int round = 0; round < 2; ++round) {
       gpus.device->copy(operand, source);
       Ticket const first = gpus.communicator->start(gpus.sum, operand, operand);
       Ticket const second = gpus.communicator->start(gpus.sum, operand, operand);
+      while (early && !gpus.communicator->finished(0, second)) continue;
       gpus.communicator->wait(0, second);
       gpus.communicator->wait(0, first);
       gpus.device->copy(source, operand);
