@@ -32,7 +32,9 @@ def run_keel(keel: Path, workload: str, device: str, steps: int) -> tuple[list[f
     return seconds, json.loads(plan)["ranks"][0]["device_bytes"]
 
 
-def run_pytorch(settings: Any, device: str, steps: int, compiled: bool) -> tuple[list[float], float]:
+def run_pytorch(
+    settings: Any, device: str, steps: int, compiled: bool
+) -> tuple[list[float], float]:
     """Each step's seconds, and the most bytes that were allocated on the GPU."""
     sizes, length = settings["model"]["with"], settings["data"]["seq_len"]
     model: Any = LanguageModel("gpt2", sizes, length, recompute=False).to(device)
