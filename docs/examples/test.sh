@@ -38,7 +38,7 @@ same_bits() {
   done
 }
 
-planned() { "$keel" plan "${spec[@]}" --json "${@:2}" | grep -oE "\"$1\": ?[0-9]+" | tr -dc 0-9; }
+device_bytes() { "$keel" plan "${spec[@]}" --json "$@" | sed -nE 's/.*"device_bytes": ?([0-9]+).*/\1/p'; }
 
 case $example in
   lion)
@@ -65,8 +65,8 @@ case $example in
     train none
     train half recompute.name=every_kth
     same_bits none half
-    half=$(planned device_bytes recompute.name=every_kth)
-    (($(planned device_bytes recompute.name=full) < half && half < $(planned device_bytes))) ||
+    half=$(device_bytes recompute.name=every_kth)
+    (($(device_bytes recompute.name=full) < half && half < $(device_bytes))) ||
       fail "its memory is not between that of full and none"
     ;;
   gpipe)
