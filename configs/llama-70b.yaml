@@ -21,5 +21,5 @@ optimizer:
 recompute: {name: refined, keep: {flash_attn: all}}
 parallel:
   pipeline: {degree: 8}
-  data: {zero: 1}
+  data: {degree: 8, zero: 1}
   tensor: {degree: 8, sequence: true}

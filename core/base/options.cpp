@@ -115,6 +115,21 @@ Value check(Option const& option, Value const& given, std::string const& path) {
   return Value::list(std::move(items)).at(given.position(), given.key_position());
 }
 
+/// A bare value was most likely meant for the first key, as in `recompute: full`.
+[[noreturn]] void refuse_bare_value(Options const& options, Value const& given,
+                                    std::string_view where) {
+  std::string advice;
+  if (given == true) {
+    advice = " Write {} for the defaults.";
+  } else if (!options.empty() && !where.empty() && options.front().type != OptionType::any &&
+             !reader_for(options.front().type).convert(given).is_null()) {
+    advice = fmt::format(" Did you mean {{{}: {}}}?", options.front().name, describe(given));
+  }
+  throw InputError(given.position(),
+                   fmt::format("{} must be a map of keys and values, not {}.{}",
+                               where.empty() ? "the file" : where, describe(given), advice));
+}
+
 void refuse_unknown_keys(Options const& options, Value const& given, std::string_view where) {
   std::vector<std::string> known;
   for (auto const& option : options) known.push_back(option.name);
@@ -130,11 +145,7 @@ void refuse_unknown_keys(Options const& options, Value const& given, std::string
 }  // namespace
 
 Value resolve(Options const& options, Value const& given, std::string_view where) {
-  if (!given.is_null() && given.kind() != Kind::map) {
-    throw InputError(given.position(),
-                     fmt::format("{} must be a map of keys and values, not {}.",
-                                 where.empty() ? "the file" : where, describe(given)));
-  }
+  if (!given.is_null() && given.kind() != Kind::map) refuse_bare_value(options, given, where);
   refuse_unknown_keys(options, given, where);
   Value::Map resolved;
   for (auto const& option : options) {

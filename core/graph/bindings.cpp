@@ -154,7 +154,9 @@ void check_requirements(Value const& conditions, Names const& names) {
     auto where = condition.position();
     std::vector<std::string> facts;
     for (auto const& [name, value] : used) {
-      facts.push_back(fmt::format("{} is {}", name, describe(value)));
+      facts.push_back(value.kind() == Kind::number
+                          ? fmt::format("{} is {:.8g}", name, value.number())
+                          : fmt::format("{} is {}", name, describe(value)));
       auto const& file = value.position().file;
       if (!file.empty() && file != condition.position().file) where = value.position();
     }

@@ -149,6 +149,8 @@ parallel: {tensor: {degree: 2, placements: {a.weight: replicate}}}
     refuses({"train.steps=abc"}, "argument 'train.steps=abc': train.steps must be a whole number");
     refuses({"train.stpes=null"}, "Did you mean 'steps'?");
     refuses({"trian.steps=1"}, "Did you mean 'train'?");
+    refuses({"recompute=full"}, "Did you mean {name: 'full'}?");
+    refuses({"parallel.tensor=2"}, "Did you mean {degree: 2}?");
     refuses({"train.steps"}, "must be KEY=VALUE");
     refuses({"train..steps=1"}, "dotted path");
     refuses({"output.dir="}, "the value is empty");
