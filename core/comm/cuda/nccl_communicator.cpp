@@ -40,7 +40,7 @@ class NcclCommunicator : public Communicator {
     }
     closed_.notify_all();
     if (guard_.joinable()) guard_.join();
-    if (std::uncaught_exceptions() > 0 || !idle()) {
+    if (std::uncaught_exceptions() > 0 || !drained()) {
       teams_.abort();
       device_.abandon();
     }
@@ -109,6 +109,15 @@ class NcclCommunicator : public Communicator {
   bool idle() const {
     return std::all_of(lanes_.begin(), lanes_.end(),
                        [](Lane const& lane) { return lane.done == lane.started; });
+  }
+
+  bool drained() noexcept {
+    try {
+      note_finished();
+    } catch (std::exception const&) {
+      return false;
+    }
+    return idle();
   }
 
   Flight& take_off(Lane& lane, Collective const& collective) {
