@@ -78,8 +78,6 @@ std::string shown(Value const& value) {
   return text.size() <= longest ? text : describe(value);
 }
 
-}  // namespace
-
 Value model_identity(Experiment const& experiment, World const& world) {
   auto const& model = experiment.model();
   auto const* const weights = experiment.stored_weights(world);
@@ -94,6 +92,8 @@ Value model_identity(Experiment const& experiment, World const& world) {
       {"lora", record["lora"]},
   });
 }
+
+}  // namespace
 
 Value experiment_identity(Experiment const& experiment, World const& world) {
   auto const& resolved = experiment.spec().resolved;

@@ -10,9 +10,6 @@
 // project can be moved.
 namespace keel {
 
-/// Collective. The model, with the weights that it starts from.
-Value model_identity(Experiment const& experiment, World const& world);
-
 /// Collective. All that a resume must leave unchanged, under the spec's keys: model, data, train
 /// and optimizer.
 Value experiment_identity(Experiment const& experiment, World const& world);

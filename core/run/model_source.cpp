@@ -21,7 +21,10 @@ namespace fs = std::filesystem;
 
 Value overlay(Value const& below, Value const& above) {
   auto result = below.is_null() ? Value::map({}) : below;
-  for (auto const& [key, value] : above.entries()) result = result.with(key, value);
+  for (auto const& [key, value] : above.entries()) {
+    // An override that unsets a key leaves a null, which must not hide the folder's value.
+    if (!value.is_null() || below[key].is_null()) result = result.with(key, value);
+  }
   return above.is_null() ? result : result.at(above.position(), above.key_position());
 }
 

@@ -9,6 +9,7 @@
 #include "run/messages.hpp"
 #include "run/model_source.hpp"
 #include "spec/json.hpp"
+#include "store/checkpoint_folder.hpp"
 
 namespace keel {
 
@@ -30,6 +31,11 @@ Progress resume(Engine& engine, Experiment const& experiment, Checkpoint const& 
                 bool accept_changes) {
   auto const& world = engine.world();
   auto const& run_dir = experiment.spec().output.dir;
+  auto const proper = checkpoint_folder(run_dir, checkpoint.manifest().progress.step);
+  if (checkpoint.folder().filename() != proper.filename()) {
+    throw InputError({checkpoint.folder()}, "this checkpoint is of another step. Rename it to " +
+                                                proper.filename().string() + ".");
+  }
   auto const changes =
       differences(saved_identity(checkpoint), experiment_identity(experiment, world));
   auto const listed = describe(changes, "in the checkpoint", "now");

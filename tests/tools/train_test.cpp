@@ -70,6 +70,7 @@ TEST_SUITE("command.train") {
     auto const fresh = eval(project, {});
     CHECK(contains(fresh.err, "fresh weights"));
     CHECK(valid_loss_of(fresh) > 1.2 * metrics.back()["valid_loss"].number());
+    CHECK(eval(project, {"output.dir=run", "model.with.eps=0.1"}).status == 2);
     CHECK(eval(project, {"data.valid=null"}).status == 2);
     CHECK(!fs::exists(project.dir / "runs"));
   }

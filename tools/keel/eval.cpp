@@ -19,16 +19,26 @@ void set_weights(Engine& engine, Experiment const& experiment) {
   auto const& world = engine.world();
   auto const& spec = experiment.spec();
   auto const& model = experiment.model();
-  auto const trained = newest_sound_checkpoint(spec.output.dir, world);
-  if (trained &&
-      differences(saved_identity(*trained)["model"], model_identity(experiment, world)).empty()) {
-    inform(world, "evaluating " + trained->folder().string());
-    world.together([&] { engine.load(*trained); });
-    return;
+  if (auto const trained = newest_sound_checkpoint(spec.output.dir, world)) {
+    auto changes = differences(saved_identity(*trained), experiment_identity(experiment, world));
+    std::erase_if(changes, [](Difference const& change) {
+      return !change.key.starts_with("model.") && change.key != "data.tokenizer";
+    });
+    if (changes.empty()) {
+      inform(world, "evaluating " + trained->folder().string());
+      world.together([&] { engine.load(*trained); });
+      return;
+    }
+    if (model.folder.empty()) {
+      throw InputError(
+          {spec.output.dir},
+          "this folder holds another model:" + describe(changes, "in the checkpoint", "now") +
+              "\nTo evaluate its weights all the same, add model.from=" + spec.output.dir.string());
+    }
   }
   if (model.folder.empty()) {
     warn(world, "evaluating fresh weights: " + spec.output.dir.string() +
-                    " has no checkpoint of this model, and model.from is no folder");
+                    " has no checkpoint, and model.from is no folder");
   } else {
     inform(world, "evaluating " + (model.run.empty() ? model.folder : model.run).string());
     if (!spec.model.fresh.is_null()) warn(world, "the parameters in model.fresh are untrained");
