@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <keel/plugin.hpp>
 #include <limits>
+#include <map>
 #include <optional>
 #include <set>
 
@@ -124,10 +125,15 @@ class Search {
     return candidates;
   }
 
+  std::int64_t peak_of(Dropped const& dropped) {
+    auto const [known, is_new] = peaks_.try_emplace(dropped);
+    if (is_new) known->second = problem_.peak(to_choice(dropped));
+    least_peak_ = std::min(least_peak_, known->second);
+    return known->second;
+  }
+
   bool try_out(Candidate const& candidate) {
-    auto const peak = problem_.peak(to_choice(candidate.dropped));
-    least_peak_ = std::min(least_peak_, peak);
-    if (peak > budget_) return false;
+    if (peak_of(candidate.dropped) > budget_) return false;
     if (!best_ || candidate.flops < best_->flops) best_ = candidate;
     return true;
   }
@@ -161,7 +167,8 @@ class Search {
     // far more than a rung that did not fit.
     int const failed = bisect(ladder);
     if (failed >= 0) {
-      auto const limit = kept_bytes(ladder[failed].dropped, inner) + slack(inner);
+      auto const& rung = ladder[failed].dropped;
+      auto const limit = kept_bytes(rung, inner) + slack(inner, copies_kept(rung, inner));
       std::erase_if(hopeful, [&](Dropped const& d) { return kept_bytes(d, inner) > limit; });
     }
     scan(cheapest_first(std::move(hopeful)));
@@ -176,9 +183,17 @@ class Search {
     return bytes;
   }
 
+  /// How many micro-batches' activations are held at once, judged by what a choice saves.
+  std::int64_t copies_kept(Dropped const& dropped, std::vector<bool> const& inner) {
+    Dropped const none(dropped.size());
+    auto const spared = kept_bytes(none, inner) - kept_bytes(dropped, inner);
+    if (spared <= 0) return 1;
+    return std::max<std::int64_t>(1, (peak_of(none) - peak_of(dropped)) / spared);
+  }
+
   /// How much more than another a choice can keep and still have the lower peak: by what replays
   /// hold for a while, by inputs of stretches that only replays need, and by gaps in the arena.
-  std::int64_t slack(std::vector<bool> const& inner) const {
+  std::int64_t slack(std::vector<bool> const& inner, std::int64_t copies) const {
     std::map<int, std::int64_t> bytes_of_layer;
     std::int64_t largest_layer = 0;
     std::int64_t inputs = 0;
@@ -193,7 +208,7 @@ class Search {
         inputs += activation.bytes;
       }
     }
-    return 2 * largest_layer + inputs + saved / 20;
+    return largest_layer / copies + inputs + saved / 25;
   }
 
   [[noreturn]] void refuse() const {
@@ -218,6 +233,7 @@ class Search {
   RecomputeProblem const& problem_;
   std::int64_t budget_;
   std::int64_t least_peak_ = std::numeric_limits<std::int64_t>::max();
+  std::map<Dropped, std::int64_t> peaks_;
   std::optional<Candidate> best_;
 };
 

@@ -158,8 +158,9 @@ inline std::vector<Dropped> ladder_of(RecomputeProblem const& problem,
     rungs.push_back(std::move(joined));
   }
 
-  // Each rung near the budget costs a run of the later passes.
-  keep_frontier(rungs.back(), max_rungs / 3);
+  // Each rung near the budget costs a run of the later passes, which in a pipeline go through every
+  // micro-batch.
+  keep_frontier(rungs.back(), problem.stages == 1 ? 256 : 40);
   std::vector<Dropped> ladder;
   for (int top = 0; top < static_cast<int>(rungs.back().size()); ++top) {
     auto& dropped = ladder.emplace_back(problem.activations.size());
