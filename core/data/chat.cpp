@@ -15,6 +15,8 @@ struct ChatFormat::Markers {
   std::string_view assistant_header;
   std::string_view end_of_turn;
   std::string_view plain_template;
+
+  bool used_by(std::string_view source) const { return source.find(start_of_turn) != source.npos; }
 };
 
 Tokens start_of_text(Tokenizer const& tokenizer, Tokens const& ids) {
@@ -39,11 +41,9 @@ ChatFormat::ChatFormat(Tokenizer tokenizer, Value const& name) : tokenizer_(std:
        R"({% endif %})"},
   }};
   auto const& own = tokenizer_.chat_template();
-  auto const written_in = [&](Markers const& format) {
-    return own.find(format.start_of_turn) != std::string::npos;
-  };
+
   for (auto const& format : formats) {
-    if (name.is_null() ? written_in(format) : name.text() == format.name) markers_ = &format;
+    if (name.is_null() ? format.used_by(own) : name.text() == format.name) markers_ = &format;
   }
   if (markers_ == nullptr) {
     throw InputError(fmt::format("{}. Set data.chat_format to chatml or llama3.",
@@ -51,7 +51,7 @@ ChatFormat::ChatFormat(Tokenizer tokenizer, Value const& name) : tokenizer_(std:
                                      ? "the tokenizer has no chat template"
                                      : "the tokenizer's chat template is of an unknown format"));
   }
-  template_ = std::make_shared<Template>(written_in(*markers_) ? own : markers_->plain_template);
+  template_ = std::make_shared<Template>(source());
   for (std::string const role : {"bos", "eos", "pad"}) {
     if (auto const id = tokenizer_.special(role)) {
       variables_ = variables_.with(role + "_token", tokenizer_.decode(Tokens{*id}));
@@ -97,6 +97,11 @@ LabelledTokens ChatFormat::encode(std::vector<Message> const& messages) const {
 
 Tokens ChatFormat::prompt(std::vector<Message> const& messages) const {
   return tokenizer_.encode(render(messages, true));
+}
+
+std::string_view ChatFormat::source() const {
+  std::string_view const own = tokenizer_.chat_template();
+  return markers_->used_by(own) ? own : markers_->plain_template;
 }
 
 std::string_view ChatFormat::end_of_turn() const { return markers_->end_of_turn; }

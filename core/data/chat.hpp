@@ -41,6 +41,8 @@ class ChatFormat {
   /// The conversation, and the header after which the assistant answers.
   Tokens prompt(std::vector<Message> const& messages) const;
   std::string_view end_of_turn() const;
+  /// The template in use.
+  std::string_view source() const;
 
   /// All that the plain templates add to the messages is made of these.
   static constexpr char const* own_characters = "<|im_start|>begin_of_text header_id assistant\n";

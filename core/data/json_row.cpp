@@ -98,8 +98,8 @@ class RowBuilder : public JsonVisitor {
 
 RowField const& required(JsonRow const& row, std::string const& name) {
   if (row.has(name)) return row.fields.at(name);
-  throw InputError(row.where,
-                   fmt::format("this row has no \"{}\"; {}.", name, row.describe_fields()));
+  throw InputError(row.where, fmt::format("this row has no \"{}\", or a null one; {}.", name,
+                                          row.describe_fields()));
 }
 
 [[noreturn]] void wrong_kind(JsonRow const& row, std::string const& name, char const* wanted) {

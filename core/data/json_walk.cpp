@@ -24,6 +24,18 @@ std::string cause_of(std::string message) {
   return message.substr(0, std::min<std::size_t>(message.find("; last read"), 200));
 }
 
+/// A little of the line around a place, safe to print.
+std::string excerpt(std::string_view text, std::size_t at) {
+  constexpr std::size_t reach = 16;
+  at = std::min(at, text.size());
+  auto const line = at == 0 ? 0 : text.rfind('\n', at - 1) + 1;
+  auto const begin = std::max(line, at - std::min(at, reach));
+  std::string part(text.substr(begin, std::min(text.find('\n', at), at + reach) - begin));
+  std::replace_if(
+      part.begin(), part.end(), [](char byte) { return byte < ' ' || byte > '~'; }, '?');
+  return part;
+}
+
 /// The event handler that nlohmann::json::sax_parse expects.
 class Walker {
  public:
@@ -60,7 +72,8 @@ class Walker {
     auto const newline = before.rfind('\n');
     where.column = newline == std::string_view::npos ? std::max(where.column, 1) + before.size()
                                                      : before.size() - newline;
-    throw InputError(where, fmt::format("not valid JSON: {}.", cause_of(error.what())));
+    throw InputError(where, fmt::format("not valid JSON: {}, near `{}`.", cause_of(error.what()),
+                                        excerpt(text_, before.size())));
   }
 
  private:

@@ -53,6 +53,7 @@ output: {dir: run})");
 
     keel({"export", "run", "out/"});
     keel({"export", "run", "out"}, 2);
+    CHECK(keel({"sample", "out", "--chat", "--prompt", "Hi", "--top-k", "1"}) == "Olé\n");
     auto const sample = [&](char const* folder, char const* seed) {
       return keel({"sample", folder, "--prompt", "Hi", "--temperature", "3", "--max-tokens", "100",
                    "--seed", seed});

@@ -1,6 +1,7 @@
 #include <iostream>
 
 #include "command.hpp"
+#include "data/chat.hpp"
 #include "run/checkpointing.hpp"
 #include "run/model_source.hpp"
 #include "run/plugin_loader.hpp"
@@ -9,6 +10,14 @@
 
 namespace keel {
 namespace {
+
+/// A model that learnt a format which its tokenizer lacks takes that format's template along.
+Tokenizer with_chat_format(Tokenizer const& tokenizer, Value const& name) {
+  if (name.is_null()) return tokenizer;
+  auto files = tokenizer.files();
+  files["chat_template.jinja"] = ChatFormat(tokenizer, name).source();
+  return Tokenizer::from_files(std::move(files), "tokenizer.json");
+}
 
 class Export : public LocalCommand {
  public:
@@ -38,7 +47,9 @@ class Export : public LocalCommand {
                        .base = spec["model"]["from"].text(),
                        .hub_files = source.hub_files,
                        .weights = checkpoint.get()};
-    if (checkpoint->has_file("tokenizer.json")) model.tokenizer = Tokenizer::load(folder);
+    if (checkpoint->has_file("tokenizer.json")) {
+      model.tokenizer = with_chat_format(Tokenizer::load(folder), spec["data"]["chat_format"]);
+    }
     auto const dtype = dtype_ == "fp32" ? DType::f32 : dtype_ == "bf16" ? DType::bf16 : DType::f16;
     export_hub_folder(model, load_catalog({plugins_.begin(), plugins_.end()}), {dtype, adapter_},
                       out_dir_);

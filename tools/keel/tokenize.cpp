@@ -34,6 +34,7 @@ class Tokenize : public LocalCommand {
       out.write(start + count * type.bytes, bytes.data(), std::ssize(bytes));
       count += std::ssize(ids);
     });
+    if (count == 0) throw InputError({files.front()}, "has no text to tokenize.");
     out.write(0, npy_header(type, count).data(), start);
     out.sync();
     staged.commit();

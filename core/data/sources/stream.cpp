@@ -1,0 +1,133 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "data/corpus_cache.hpp"
+#include "data/sources/sources.hpp"
+#include "data/text_stream.hpp"
+
+namespace keel {
+namespace {
+
+using Use = ModelInput::Use;
+
+constexpr std::size_t max_open_files = 64;
+
+/// Text and token files, end to end, cut into windows.
+class Stream : public ExampleSource {
+ public:
+  Stream(Paths const& files, SourceContext const& context)
+      : inputs_(context.inputs), tokenizer_(context.tokenizer), ids_(inputs_.find(Use::ids)) {
+    auto const unfed = [&](auto const& input) {
+      return input.use != Use::ids && inputs_.required(input);
+    };
+    if (!inputs_.is_language_model() ||
+        std::any_of(inputs_.all.begin(), inputs_.all.end(), unfed)) {
+      throw InputError(
+          {files[0].string()},
+          "is a stream of tokens, which feeds only language models. Give this model rows "
+          "of JSON Lines, or {INPUT: FILE.npy, ...}.");
+    }
+    // A causal window shares its last token with the next; a masked one gets [CLS] and [SEP].
+    stride_ = inputs_.seq - (causal() ? 0 : std::ssize(tokenizer_.frame({}).ids));
+    if (stride_ < 1)
+      throw InputError("data.seq_len leaves no room beside the special tokens. Raise it.");
+    auto const is_array = [](auto const& file) { return kind_of(file) == FileKind::array; };
+    for (auto file = files.begin(); file != files.end();) {
+      if (is_array(*file)) {
+        add_tokens(*file++, context.data);
+        continue;
+      }
+      auto const end = std::find_if(file, files.end(), is_array);
+      add_text({file, end}, context.data);
+      file = end;
+    }
+  }
+
+  std::int64_t items() const override { return starts_.back(); }
+
+  std::int64_t examples_in(ItemRange range) const override {
+    return range.size() < window() ? 0 : (range.size() - window()) / stride_ + 1;
+  }
+
+  std::string shortage(ItemRange range) const override {
+    return fmt::format("{} tokens, and one window of data.seq_len {} takes {}", range.size(),
+                       inputs_.seq, window());
+  }
+
+  Example example(ItemRange range, std::int64_t index) const override {
+    Words ids;
+    auto at = range.begin + index * stride_;
+    auto const end = at + window();
+    for (auto part = std::upper_bound(starts_.begin(), starts_.end(), at) - starts_.begin() - 1;
+         at < end; ++part) {
+      auto const count = std::min(end, starts_[part + 1]) - at;
+      append_words(parts_[part], at - starts_[part], count, inputs_.all[ids_], ids);
+      at += count;
+    }
+    Example example(inputs_.all.size());
+    example[ids_] = causal() ? std::move(ids) : tokenizer_.frame(ids).ids;
+    return example;
+  }
+
+ private:
+  bool causal() const { return inputs_.task == Task::causal_lm; }
+  std::int64_t window() const { return stride_ + (causal() ? 1 : 0); }
+
+  void add(Array part, std::uint64_t part_digest) {
+    digest = combined(digest, part_digest);
+    starts_.push_back(starts_.back() + part.shape[0]);
+    parts_.push_back(std::move(part));
+  }
+
+  void add_tokens(std::filesystem::path const& file, DataSpec const& data) {
+    auto array = open_array(file);
+    if (array.shape.size() != 1) {
+      throw InputError(
+          {array.name},
+          fmt::format("has the shape {}, but a stream of tokens has one dimension. If its rows "
+                      "are examples, write {{{}: FILE}}.",
+                      to_string(array.shape), inputs_.all[ids_].name));
+    }
+    auto const checked = check_array(array, inputs_.all[ids_], data);
+    if (parts_.size() >= max_open_files) array.blob.close();
+    add(std::move(array), checked);
+  }
+
+  void add_text(Paths const& files, DataSpec const& data) {
+    auto const limit = std::min(inputs_.all[ids_].limit.value_or(tokenizer_.vocab_size()),
+                                tokenizer_.vocab_size());
+    int const width = limit <= 1 << 8 ? 1 : limit <= 1 << 16 ? 2 : 4;
+    auto const tokenize = [&](Corpus& corpus) {
+      Digest contents;
+      tokenize_files(files, tokenizer_, limit, [&](Tokens const& ids) {
+        contents.add(ids.data(), ids.size() * sizeof(Token));
+        auto const bytes = pack_ids(ids, width);
+        corpus.words.append(bytes.data(), std::ssize(bytes));
+      });
+      corpus.facts.digest = contents.value();
+    };
+    auto corpus = obtain_corpus(
+        data.cache, {.sources = files,
+                     .settings = fmt::format("stream {} {}", limit, settings_of(tokenizer_)),
+                     .build = tokenize});
+    auto const count = corpus.words.size() / width;
+    add({files[0].string(), std::move(corpus.words), 0, {'u', width}, {count}},
+        corpus.facts.digest);
+  }
+
+  ModelInputs inputs_;
+  Tokenizer tokenizer_;
+  int ids_;
+  std::int64_t stride_ = 0;
+  std::vector<Array> parts_;
+  std::vector<std::int64_t> starts_ = {0};
+};
+
+}  // namespace
+
+std::unique_ptr<ExampleSource> open_stream(Paths const& files, SourceContext const& context) {
+  return std::make_unique<Stream>(files, context);
+}
+
+}  // namespace keel
