@@ -54,7 +54,9 @@ def tabulate(rounds: int) -> None:
 
 def check_halving() -> bool:
     none = plan(WORKLOAD)
-    halved = plan(WORKLOAD, auto(device_bytes(none) - activations(none) / 2))
+    parts = none["ranks"][0]["parts"]
+    lasting = parts["parameters"] + parts["gradients"] + parts["optimizer_state"]
+    halved = plan(WORKLOAD, auto(lasting + activations(none) / 2))
     print("with a budget that leaves room for half of the activations")
     return all(
         [

@@ -95,24 +95,26 @@ inline std::vector<Trade> trades_of(RecomputeProblem const& problem, Stretch str
     std::map<Wanted, std::vector<Trade>> next;
     for (auto const& [wanted_before, trades] : states) {
       auto wanted = wanted_before;
-      std::int64_t bytes = 0;
+      std::int64_t bytes = 0;  // that a replay would spare
+      std::int64_t unavoidable = 0;
       for (int const output : node.outputs) {
         auto const& activation = problem.activations[output];
         bool const by_a_replay = std::erase(wanted, output) > 0;
-        if (inner[output] && (by_a_replay || activation.read_by_backward)) {
-          bytes += activation.bytes;
-        }
+        if (!by_a_replay && !activation.read_by_backward) continue;
+        (inner[output] ? bytes : unavoidable) += activation.bytes;
       }
-      for (auto const& trade : trades) next[wanted].emplace_back(trade).bytes += bytes;
+      for (auto const& trade : trades)
+        next[wanted].emplace_back(trade).bytes += bytes + unavoidable;
       if (bytes == 0) continue;
 
       for (int const input : node.inputs) {
-        if (!inner[input] || problem.activations[input].read_by_backward) continue;
+        if (problem.activations[input].read_by_backward) continue;
         auto const place = std::lower_bound(wanted.begin(), wanted.end(), input);
         if (place == wanted.end() || *place != input) wanted.insert(place, input);
       }
       for (auto const& trade : trades) {
         auto& replaying = next[wanted].emplace_back(trade);
+        replaying.bytes += unavoidable;
         replaying.flops += node.flops;
         replaying.replayed.push_back(index);
       }
@@ -126,7 +128,16 @@ inline std::vector<Trade> trades_of(RecomputeProblem const& problem, Stretch str
     for (auto& state : next) keep_frontier(state.second, max_trades);
     states = std::move(next);
   }
-  return states.at({});
+
+  // What is still wanted enters the stretch, and is kept for its replays alone.
+  std::vector<Trade> all;
+  for (auto const& [wanted, trades] : states) {
+    std::int64_t bytes = 0;
+    for (int const input : wanted) bytes += problem.activations[input].bytes;
+    for (auto const& trade : trades) all.emplace_back(trade).bytes += bytes;
+  }
+  keep_frontier(all, max_trades);
+  return all;
 }
 
 /// Choices for the whole stage, from the fewest kept bytes to the fewest FLOPs.
