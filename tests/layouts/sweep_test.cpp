@@ -1,7 +1,9 @@
 #include <doctest/doctest.h>
 #include <fmt/core.h>
 
+#include <cmath>
 #include <cstdlib>
+#include <keel/random.hpp>
 #include <random>
 
 #include "../support/command.hpp"
@@ -38,20 +40,34 @@ class Combination {
     } while (ranks > most_ranks || ranks < std::min(2, most_ranks));
   }
 
+  /// The true gradient of BERT's key bias is zero, so what is computed is rounding alone, in
+  /// proportion to the queries. With queries of size 1, that can pass 1e-8 of the whole gradient.
+  void shrink_queries(int seed, int hidden) {
+    for (int layer = 0; layer < 2 * stages_; ++layer) {
+      auto const name = fmt::format("encoder.layer.{}.attention.self.query.weight", layer);
+      RandomStream const stream(seed, 0, name_key(name));
+      for (int i = 0; i < hidden * hidden; ++i) {
+        setup.weights[name].push_back(stream.normal(i) * 0.15F /
+                                      std::sqrt(static_cast<float>(hidden)));
+      }
+    }
+  }
+
   void choose_experiment(int seed) {
     std::string const model = std::vector{"llama", "gpt2", "bert", "qwen", "qwen2"}[seed % 5];
     auto const kv_heads = tensor_ * between(1, 2);
     bool const grouped = model == "llama" || model == "qwen2";
     auto const heads = kv_heads * (grouped ? between(1, 2) : 1);
+    auto const hidden = heads * (heads < 4 ? 16 : 6);
     auto const dropout = maybe() ? 0.2 : 0.0;
     auto with =
         fmt::format("vocab: {}, hidden: {}, heads: {}, ffn: {}, layers: {}, attention_dropout: {}",
-                    between(20, 45), heads * (heads < 4 ? 16 : 6), heads, between(17, 30),
-                    2 * stages_, dropout);
+                    between(20, 45), hidden, heads, between(17, 30), 2 * stages_, dropout);
     with += fmt::format(", tied: {}", maybe());
     if (grouped) with += fmt::format(", kv_heads: {}", kv_heads);
     if (model == "gpt2" || model == "bert")
       with += fmt::format(", positions: 16, dropout: {}", dropout);
+    if (model == "bert") shrink_queries(seed, hidden);
     if (model == "bert" && maybe()) with += ", head: classifier, classes: 5";
     setup.overrides = {
         fmt::format("model={{from: {}, with: {{{}}}}}", model, with),
