@@ -135,7 +135,7 @@ std::string plan_as_text(Compiler const& compiler, PlanSummary const& summary,
     text += last + "\n";
   };
   text += "\n";
-  row([&](std::size_t axis) { return job.mesh.axes[axis].layout->name; }, "tensor");
+  row([&](std::size_t axis) { return job.mesh.axes[axis].layout->name; }, "name");
   for (auto const& placed : compiler.placements()) {
     row([&](std::size_t axis) { return to_string(placed.placements[axis]); }, placed.tensor);
   }
