@@ -39,6 +39,13 @@ TEST_SUITE("command.check") {
            2, 0, "passed:");
   }
 
+  TEST_CASE("a key bias, whose gradient is all rounding, does not fail a sound layout in bf16") {
+    expect("refined-bert",
+           {"model.with={vocab: 256, hidden: 64, heads: 4, layers: 2}", "train.precision=bf16",
+            "parallel.tensor.degree=2"},
+           2, 0, "passed:");
+  }
+
   TEST_CASE("an op whose gradient is 5% too large") {
     expect(
         "refined-bert", encoder_with("linear_with_wrong_gradient"), 0, 1,

@@ -18,8 +18,9 @@ using Floats = std::vector<float>;
 constexpr std::int64_t max_skipped_steps = 40;
 constexpr double fp32_tolerance = 1e-4;
 constexpr double half_tolerance = 5e-2;
-/// Lets a gradient that is zero but for rounding, like a key bias's, differ by this much of all.
-constexpr double share_of_whole = 1e-8;
+/// A key bias's gradient is nothing but rounding, so each tensor's norm counts as larger by this
+/// share of the whole gradient's.
+constexpr double share_of_whole = 1e-4;
 
 double squares(Floats const& values) {
   double sum = 0;
@@ -220,7 +221,7 @@ class SideBySide {
 
   /// Leaves the plain rank with the spec's gradients in place of its own.
   Tally compare_gradients(double tolerance, std::int64_t examples) {
-    Tally tally(tolerance, share_of_whole * std::sqrt(plain_squares_) * state_.unscale);
+    Tally tally(tolerance, tolerance * share_of_whole * std::sqrt(plain_squares_) * state_.unscale);
     auto const add = [&](std::string const& tensor, Floats const& actual, Floats const& plain) {
       if (actual.empty() && plain.empty()) return;
       auto const gap = gap_between(actual, plain);
