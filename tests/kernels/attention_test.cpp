@@ -2,6 +2,7 @@
 
 #include <doctest/doctest.h>
 
+#include "device/runtime.hpp"
 #include "harness.hpp"
 
 using namespace keel;
@@ -42,6 +43,20 @@ TEST_SUITE("kernels.attention") {
         for (std::size_t i = 0; i < gradients.size(); ++i)
           check_close(portable_gradients[i], gradients[i], tolerance(precision));
       }
+    }
+  }
+
+  TEST_CASE("the bits do not depend on how threads share the work") {
+    auto const q = floats({1, 230, 3, 16}, 2);
+    auto const kv = floats({1, 230, 1, 16}, 2);
+    for (auto const& one : {OpCase{"attention", "{causal: true}", {q, kv, kv}},
+                            OpCase{"linear", "{features: 301}", {q}}}) {
+      auto const node = build(one, DType::f32)[0];
+      auto call = forward_call(node);
+      auto const shared = run(call)[0];
+      // With scratch for one thread, only one works.
+      call.scratch_bytes = node.op->scratch(node.site, {this_target().kind, 1});
+      CHECK(same_bits(run(call)[0], shared));
     }
   }
 

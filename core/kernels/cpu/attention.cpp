@@ -46,6 +46,11 @@ scratch::AttentionSizes sizes_of(Attention const& p) {
   return {p.batch, p.queries, p.keys, p.heads, p.kv_heads, p.head_dim};
 }
 
+/// How many queries a tile has. In a short causal sequence, most of a tall tile would be hidden.
+Index strip_of(Attention const& p) {
+  return p.causal && p.queries <= key_tile ? query_tile / 2 : query_tile;
+}
+
 /// What both directions share of one head's work.
 class Head {
  protected:
@@ -92,8 +97,9 @@ class Head {
   template <class Visit>
   void each_tile(Index key, Index columns, Visit const& visit) const {
     auto const keys = pack_right(of_keys(p.k, key), true, p.head_dim, columns, keys_);
-    for (Index query = first; query < last; query += query_tile) {
-      Tile tile{query, std::min(query_tile, p.queries - query), key, columns};
+    Index const strip = strip_of(p);
+    for (Index query = first; query < last; query += strip) {
+      Tile tile{query, std::min(strip, p.queries - query), key, columns};
       if (p.causal) tile.columns = std::min(columns, query + tile.rows - key);
       if (tile.columns <= 0) continue;
       multiply(tile.rows, tile.padded(), p.head_dim, Left::rows(scaled_queries(tile), width), keys,
@@ -323,14 +329,14 @@ void join_heads(Attention const& p, float* apart, Index task, Index blocks) {
 }  // namespace
 
 void attention_forward(Launch const& launch, Attention const& problem) {
-  Index const strips = scratch::ceil_div(problem.queries, query_tile);
+  Index const strips = scratch::ceil_div(problem.queries, strip_of(problem));
   Index const units = problem.batch * problem.heads * strips;
   Workers const workers(launch, launch.scratch, scratch::attention_thread_floats(sizes_of(problem)),
                         units);
   workers.run("attention", {units, strips, strips}, [&](Index first, Index last, Worker& worker) {
     Index const head = first / strips;
-    Index const end = std::min((last - head * strips) * query_tile, problem.queries);
-    Forward(launch, problem, head, first % strips * query_tile, end, worker.scratch).run();
+    Index const end = std::min((last - head * strips) * strip_of(problem), problem.queries);
+    Forward(launch, problem, head, first % strips * strip_of(problem), end, worker.scratch).run();
   });
 }
 

@@ -18,6 +18,14 @@ void with_elements(Stored const& stored, Visit const& visit) {
   visit(static_cast<float*>(stored.data));
 }
 
+constexpr Index rows_ahead = 8;
+
+/// Rows of a block lie far apart, so the processor does not see the next ones coming.
+template <class T>
+void prefetch(T const* row, Index length) {
+  for (Index j = 0; j < length; j += 64 / sizeof(T)) __builtin_prefetch(row + j, 0, 2);
+}
+
 template <class From, class To>
 void convert_row(From const* from, To* to, Index length, float factor) {
   // Written in the loop itself, the rounded temporary would stop GCC from vectorising.
@@ -39,14 +47,14 @@ void convert_row(From const* from, To* to, Index length, float factor) {
 template <class From, class To>
 void convert(From const* from, Index from_stride, To* to, Index to_stride, Index rows,
              Index columns, float factor) {
-  for (Index i = 0; i < rows; ++i)
+  for (Index i = 0; i < rows; ++i) {
+    if (from_stride > to_stride) {
+      prefetch(from + (i + rows_ahead) * from_stride, columns);
+    } else if (i + rows_ahead < rows) {
+      prefetch(to + (i + rows_ahead) * to_stride, columns);
+    }
     convert_row(from + i * from_stride, to + i * to_stride, columns, factor);
-}
-
-/// Rows of a block lie far apart, so the processor does not see the next ones coming.
-template <class T>
-void prefetch(T const* row, Index length) {
-  for (Index j = 0; j < length; j += 64 / sizeof(T)) __builtin_prefetch(row + j, 0, 2);
+  }
 }
 
 #ifdef __AVX__
@@ -110,8 +118,6 @@ void transpose_eight(T const* from, Index stride, float* to) {
 }
 
 #endif
-
-constexpr Index rows_ahead = 8;
 
 /// Takes several rows at a time, so that each tile is written in long runs.
 template <class T>
