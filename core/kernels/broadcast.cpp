@@ -1,4 +1,5 @@
 #include "kernels/families.hpp"
+#include "kernels/long_sum.hpp"
 #include "kernels/loops.hpp"
 
 namespace keel::kernels {
@@ -92,9 +93,10 @@ void sum_into(Launch const& launch, Shape kept, float factor) {
       launch, "sum", count(out), terms, KOKKOS_LAMBDA(Row const& row) {
         auto const* values = x + x_start(row.index);
         auto const* factors = weights + weight_start(row.index);
-        float const total = factor * row.sum(terms, [&](Index j) {
+        auto const term = [&](Index j) {
           return values[x_at(j)] * (weighted ? float{factors[weight_at(j)]} : 1.0F);
-        });
+        };
+        float const total = factor * static_cast<float>(long_sum(row, terms, term));
         row.once([&] {
           if (wide == nullptr) {
             narrow[row.index] = total;

@@ -5,12 +5,14 @@
 
 #include "ops/scratch.hpp"
 
+// NOLINTBEGIN(bugprone-macro-parentheses): a template's name cannot stand in parentheses
 /// A Kernel that calls `function<T>`, where T is how the launch's `operand` is stored.
 #define KEEL_TYPED(function, operand)                                      \
   [](Launch const& launch) {                                               \
     with_float_type(launch.operand.type.dtype,                             \
                     [&](auto zero) { function<decltype(zero)>(launch); }); \
   }
+// NOLINTEND(bugprone-macro-parentheses)
 
 namespace keel::kernels {
 

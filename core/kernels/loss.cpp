@@ -1,4 +1,5 @@
 #include "kernels/families.hpp"
+#include "kernels/long_sum.hpp"
 #include "kernels/loops.hpp"
 #include "kernels/math.hpp"
 
@@ -19,10 +20,11 @@ void softmax_terms(Launch const& launch) {
         auto const* x = logits + row.index * width;
         float const most = row.max(width, [&](Index j) { return float{x[j]}; });
         float const shift = most == -INFINITY ? 0.0F : most;
-        float const total = row.sum(width, [&](Index j) { return math::exp_below(x[j] - shift); });
+        double const total =
+            long_sum(row, width, [&](Index j) { return math::exp_below(x[j] - shift); });
         Index const label = labels[row.index] - first_class;
         row.once([&] {
-          terms[2 * row.index] = shift + logf(total);
+          terms[2 * row.index] = static_cast<float>(shift + log(total));
           terms[2 * row.index + 1] = label >= 0 && label < width ? float{x[label]} : -INFINITY;
         });
       });

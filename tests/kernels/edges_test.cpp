@@ -110,6 +110,21 @@ TEST_SUITE("kernels.edges") {
     CHECK(std::isnan(terms[2]));
   }
 
+  TEST_CASE("a large term does not swallow many small ones") {
+    constexpr Index small = 1 << 16;
+    auto const x = floats({1, 1 + small}, 1);
+    auto loss = first_node({"cross_entropy", "{}", {x, ints({1}, {0})}});
+    loss.inputs[0].values.assign(1 + small, -17);
+    loss.inputs[0].values[0] = 0;
+    CHECK(std::abs(run(forward_call(loss))[0].values[0] - std::log1p(small * std::exp(-17))) <
+          1e-5);
+
+    auto sum = first_node({"sum", "{}", {x}});
+    sum.inputs[0].values.assign(1 + small, 0x1p-25);
+    sum.inputs[0].values[0] = 1;
+    CHECK(std::abs(run(forward_call(sum))[0].values[0] - (1 + small * 0x1p-25)) < 1e-5);
+  }
+
   TEST_CASE("of equal logits only the first is correct") {
     auto node = first_node({"correct", "{}", {floats({2, 3}, 1), ints({2}, {1, 2})}});
     node.inputs[0].values = {0, 2, 2, 0, 2, 2};
