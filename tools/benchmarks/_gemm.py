@@ -24,7 +24,9 @@ def main() -> None:
     with (folder / "metrics.jsonl").open("w") as steps:
         while True:
             began = time.perf_counter()
-            if library.dnnl_sgemm(plain, plain, size, size, size, one, a, size, b, size, zero, c, size):
+            if library.dnnl_sgemm(
+                plain, plain, size, size, size, one, a, size, b, size, zero, c, size
+            ):
                 sys.exit("dnnl_sgemm failed")
             step = {"seconds": time.perf_counter() - began, "flops": 2 * SIZE**3}
             print(json.dumps(step), file=steps, flush=True)

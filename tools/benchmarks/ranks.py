@@ -33,7 +33,9 @@ def main() -> int:
         met = []
         for name, least in (("data", 0.9), ("tensor", 0.8)):
             over_ddp = min(layouts[name].speed_over(peer) for peer in peers.values())
-            met.append(verdict(f"{name} over twice one rank", layouts[name].speed_over(one) / 2, least))
+            met.append(
+                verdict(f"{name} over twice one rank", layouts[name].speed_over(one) / 2, least)
+            )
             met.append(verdict(f"{name} over DDP", over_ddp, least=1))
     return 0 if all(met) else 1
 
