@@ -117,7 +117,8 @@ huggingface:
     rope_original_length: rope.original_max_position_embeddings or max_position_embeddings if rope_kind == 'llama3' else null
   write:
     architectures: ["'LlamaForCausalLM'"]
-    max_position_embeddings: max(seq, config.max_position_embeddings or rope_original_length * rope_factor)
+    max_position_embeddings:
+      max(seq, config.max_position_embeddings or (0 if rope_factor == 1 else ceil(rope_original_length * rope_factor)))
     rope_theta: rope_theta
     rope_parameters: null
     rope_scaling:

@@ -53,7 +53,7 @@ std::string usable_forms(ModelInputs const& inputs) {
   for (auto const& input : inputs.all) {
     if (inputs.required(input)) names.push_back('"' + input.name + '"');
   }
-  auto const arrays = listing(names, "and");
+  auto arrays = listing(names, "and");
   switch (inputs.task) {
     case Task::causal_lm: return R"("text"; "prompt" and "completion"; "messages"; or )" + arrays;
     case Task::masked_lm: return R"("text", or )" + arrays;

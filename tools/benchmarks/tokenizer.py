@@ -60,7 +60,9 @@ def main() -> int:
             ]
             ours, theirs = (megabytes / statistics.median(x) for x in zip(*pairs, strict=True))
             print(f"{name}: Keel {ours:.1f} MB/s, tokenizers {theirs:.1f} MB/s")
-            met &= verdict("speed over the reference", statistics.median(b / a for a, b in pairs), 1)
+            met &= verdict(
+                "speed over the reference", statistics.median(b / a for a, b in pairs), 1
+            )
     return 0 if met else 1
 
 
