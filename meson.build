@@ -11,7 +11,7 @@ project('keel', 'cpp',
 fs = import('fs')
 cxx = meson.get_compiler('cpp')
 cuda = get_option('cuda')
-find = find_program('find')
+backend = cuda ? 'cuda' : 'cpu'
 
 add_project_arguments(
   '-DOMPI_SKIP_MPICXX', '-Wshadow',
@@ -45,13 +45,12 @@ libraries = [
 ]
 
 subdir('tools/meson/kokkos')
-subdir('tools/meson' / (cuda ? 'cuda' : 'cpu'))
+subdir('tools/meson' / backend)
 subdir('core')
 subdir('plugins')
 
-command_sources = run_command(find, 'tools/keel', '-name', '*.cpp', '-not', '-path', '*/templates/*', check: false).stdout().split()
-keel = []
-if command_sources.length() > 0
+command_sources = []
+subdir('tools/keel')
 keel = executable('keel', command_sources,
   cpp_args: '-DKEEL_VERSION="@0@"'.format(meson.project_version()),
   dependencies: [core, dependency('CLI11')],
@@ -60,7 +59,6 @@ keel = executable('keel', command_sources,
   install_rpath: '$ORIGIN/..' / get_option('libdir'),
 )
 alias_target('product', keel, plugins)
-endif
 
 subdir('tools/meson/install')
 subdir('tests')

@@ -1,11 +1,18 @@
 # KIND/NAME.cpp becomes libKIND-NAME.so.
+plain_plugins = []
+kokkos_plugins = []
+
+subdir('layout')
+subdir('optimizer')
+subdir('recompute')
+
 plugins = []
-foreach source : run_command(find, 'layout', 'optimizer', 'recompute', '-maxdepth', '1', '-name', '*.cpp', check: false).stdout().split()
-  has_kernels = source.startswith('optimizer/')
-  plugins += shared_module(source.replace('/', '-').replace('.cpp', ''),
-    cuda and has_kernels ? nvcc.process(source, extra_args: nvcc_update_args + ['-Xcompiler=-fvisibility=hidden']) : source,
+foreach source : plain_plugins + kokkos_plugins
+  has_kernels = source in kokkos_plugins
+  plugins += shared_module(fs.parent(source) + '-' + fs.stem(source),
+    cuda and has_kernels ? nvcc.process(source, extra_args: nvcc_plugin_args) : source,
     cpp_args: has_kernels ? update_args : [],
-    dependencies: plugin_api,
+    dependencies: has_kernels ? kokkos_plugin_api : plugin_api,
     gnu_symbol_visibility: 'hidden',
     install: true,
     install_dir: get_option('libdir') / 'keel/plugins',

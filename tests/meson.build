@@ -1,30 +1,55 @@
-test_names = run_command(find, '.', '-name', '*.cpp', '-not', '-path', './fixtures/*', '-not', '-path', './fuzz/*', '-not', '-path', './doubles/*', other_backend, check: false).stdout().split()
-fixture_names = run_command(find, 'fixtures/plugins', '-name', '*.cpp', check: false).stdout().split()
-for_nvcc = cuda ? run_command(kokkos_filter, test_names, fixture_names, check: true).stdout().split() : []
-test_sources = []
-foreach name : test_names
-  test_sources += name in for_nvcc ? nvcc.process(name, extra_args: '-DDOCTEST_CONFIG_SUPER_FAST_ASSERTS', preserve_path_from: meson.current_source_dir()) : files(name)
-endforeach
-
+test_sources = files('main.cpp')
 # fixtures/plugins/NAME.cpp becomes libNAME.so.
+plain_fixtures = []
+kokkos_fixtures = []
+
+subdir('base')
+subdir('comm')
+subdir('data')
+subdir('device')
+subdir('fixtures')
+subdir('graph')
+subdir('kernels')
+subdir('layouts')
+subdir('ops')
+subdir('plan')
+subdir('plugins')
+subdir('run')
+subdir('scenarios')
+subdir('spec')
+subdir('store')
+subdir('support')
+subdir('tools')
+
 test_plugins = []
-foreach source : fixture_names
-  test_plugins += shared_module(fs.stem(source),
-    source in for_nvcc ? nvcc.process(source, extra_args: nvcc_update_args + ['-Xcompiler=-fvisibility=hidden']) : source,
+foreach name : plain_fixtures + kokkos_fixtures
+  source = 'fixtures/plugins' / name + '.cpp'
+  has_kernels = name in kokkos_fixtures
+  test_plugins += shared_module(name,
+    cuda and has_kernels ? nvcc.process(source, extra_args: nvcc_plugin_args) : source,
     cpp_args: '-ffp-contract=off',
-    dependencies: plugin_api,
+    dependencies: has_kernels ? kokkos_plugin_api : plugin_api,
     gnu_symbol_visibility: 'hidden',
   )
 endforeach
 
-doubles = []
-if not cuda and fs.exists('doubles/meson.build')
+test_args = ['-O0', '-DDOCTEST_CONFIG_SUPER_FAST_ASSERTS']
+test_dependencies = [core, openmp, dependency('doctest')]
+
+double_objects = []
+if not cuda
   subdir('doubles')
+  double_objects = static_library('doubles',
+    cpp_args: test_args,
+    dependencies: test_dependencies + [doubles, kokkos],
+    pic: false,
+  ).extract_all_objects(recursive: false)
 endif
 
 keel_tests = executable('keel-tests', test_sources,
-  cpp_args: ['-O0', '-DDOCTEST_CONFIG_SUPER_FAST_ASSERTS'],
-  dependencies: [core, kokkos, openmp, doubles, dependency('doctest')] + (cuda ? [vendor] : []),
+  objects: double_objects,
+  cpp_args: test_args,
+  dependencies: test_dependencies + [kokkos_library],
   build_rpath: kokkos_libdir,
 )
 

@@ -32,6 +32,7 @@ nvcc_flags = [
 ]
 nvcc_kernel_args = ['-O3', '-Xcompiler=' + ','.join(kernel_args)]
 nvcc_update_args = ['-O3', '-Xcompiler=' + ','.join(update_args), '--fmad=false']
+nvcc_plugin_args = nvcc_update_args + ['-Xcompiler=-fvisibility=hidden']
 
 ccache = find_program('ccache', required: false)
 host_compiler = cxx.cmd_array()[-1]

@@ -19,8 +19,9 @@ kokkos_config = fs.read(kokkos_includedir / 'KokkosCore_config.h')
 bundle_kokkos = fs.exists(kokkos_prefix / 'built-by-keel')
 message('Kokkos: ' + kokkos_prefix)
 
+kokkos_library = cxx.find_library('kokkoscore', dirs: kokkos_libdir)
 kokkos = declare_dependency(
   # -isystem/usr/include would hide the C library from libstdc++'s #include_next.
   compile_args: kokkos_prefix == '/usr' ? [] : '-isystem' + kokkos_includedir,
-  dependencies: cxx.find_library('kokkoscore', dirs: kokkos_libdir),
+  dependencies: kokkos_library,
 )

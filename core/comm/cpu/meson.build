@@ -1,0 +1,5 @@
+backend_sources += files(
+  'exchange.cpp',
+  'mpi_communicator.cpp',
+  'sum.cpp',
+)

@@ -1,0 +1,8 @@
+core_sources += files(
+  'group.cpp',
+  'patience.cpp',
+  'process.cpp',
+  'world.cpp',
+)
+
+subdir(backend)

@@ -1,0 +1,6 @@
+io_sources += files(
+  'expression.cpp',
+  'lexer.cpp',
+  'template.cpp',
+  'values.cpp',
+)

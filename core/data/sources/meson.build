@@ -1,0 +1,6 @@
+io_sources += files(
+  'array_examples.cpp',
+  'json_examples.cpp',
+  'sources.cpp',
+  'stream.cpp',
+)

@@ -1,0 +1,5 @@
+backend_sources += files(
+  'backend.cpp',
+  'gpu_device.cpp',
+  'handles.cpp',
+)

@@ -1,0 +1,10 @@
+core_sources += files(
+  'bindings.cpp',
+  'draft.cpp',
+  'expression.cpp',
+  'lora.cpp',
+  'model_file.cpp',
+  'op_node.cpp',
+  'scope.cpp',
+  'syntax.cpp',
+)

@@ -1,0 +1,8 @@
+backend_sources += files(
+  'attention.cpp',
+  'gemm.cpp',
+  'multiply.cpp',
+  'pack.cpp',
+)
+
+kokkos_sources += files('threads.cpp')

@@ -1,0 +1,1 @@
+update_sources += files('step.cpp')

@@ -1,0 +1,15 @@
+core_sources += files(
+  'attention.cpp',
+  'broadcast.cpp',
+  'builtin.cpp',
+  'elementwise.cpp',
+  'embedding.cpp',
+  'linear.cpp',
+  'loss.cpp',
+  'matmul.cpp',
+  'norm.cpp',
+  'rules.cpp',
+  'scratch.cpp',
+  'shape.cpp',
+  'source.cpp',
+)

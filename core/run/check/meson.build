@@ -1,0 +1,4 @@
+core_sources += files(
+  'op_gradients.cpp',
+  'plain_rank.cpp',
+)

@@ -1,0 +1,9 @@
+core_sources += files(
+  'catalog.cpp',
+  'json.cpp',
+  'keys.cpp',
+  'load_spec.cpp',
+  'read_spec.cpp',
+  'schema.cpp',
+  'yaml.cpp',
+)

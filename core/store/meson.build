@@ -1,0 +1,12 @@
+io_sources += files(
+  'checkpoint.cpp',
+  'checkpoint_folder.cpp',
+  'checkpoint_manifest.cpp',
+  'checksum.cpp',
+  'elements.cpp',
+  'hub_export.cpp',
+  'hub_folder.cpp',
+  'hub_mapping.cpp',
+  'safetensors.cpp',
+  'transposed_reader.cpp',
+)

@@ -1,0 +1,5 @@
+plain_plugins += [
+  'layout/data.cpp',
+  'layout/pipeline.cpp',
+  'layout/tensor.cpp',
+]

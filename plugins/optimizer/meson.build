@@ -1,0 +1,7 @@
+kokkos_plugins += [
+  'optimizer/adam.cpp',
+  'optimizer/adamw.cpp',
+  'optimizer/momentum.cpp',
+  'optimizer/muon.cpp',
+  'optimizer/sgd.cpp',
+]

@@ -1,0 +1,1 @@
+test_sources += files('settings_test.cpp')

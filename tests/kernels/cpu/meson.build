@@ -1,0 +1,1 @@
+test_sources += files('gemm_test.cpp')

@@ -1,0 +1,16 @@
+test_sources += files(
+  'array.cpp',
+  'attention_test.cpp',
+  'edges_test.cpp',
+  'gemm_cases.cpp',
+  'gemm_test.cpp',
+  'harness.cpp',
+  'numbers_test.cpp',
+  'ops_test.cpp',
+  'reference.cpp',
+)
+
+subdir('step')
+if not cuda
+  subdir('cpu')
+endif

@@ -1,0 +1,1 @@
+test_sources += files('step_test.cpp')

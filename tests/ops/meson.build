@@ -1,0 +1,1 @@
+test_sources += files('rules_test.cpp')

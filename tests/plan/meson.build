@@ -1,0 +1,8 @@
+test_sources += files(
+  'memory_test.cpp',
+  'mesh_test.cpp',
+  'pipeline_test.cpp',
+  'planning.cpp',
+  'sharding_test.cpp',
+  'verify_test.cpp',
+)

@@ -1,0 +1,5 @@
+test_sources += files(
+  'auto_test.cpp',
+  'optimizer_test.cpp',
+  'refined_test.cpp',
+)

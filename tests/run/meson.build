@@ -1,0 +1,10 @@
+test_sources += files(
+  'check_test.cpp',
+  'engine_test.cpp',
+  'plugin_loader_test.cpp',
+  'training_parts_test.cpp',
+)
+
+if not cuda
+  subdir('cpu')
+endif

@@ -1,0 +1,4 @@
+test_sources += files(
+  'read_spec_test.cpp',
+  'syntax_test.cpp',
+)

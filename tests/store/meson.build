@@ -1,0 +1,5 @@
+test_sources += files(
+  'checkpoint_test.cpp',
+  'hub_test.cpp',
+  'safetensors_test.cpp',
+)

@@ -1,0 +1,15 @@
+command_sources += files(
+  'check.cpp',
+  'eval.cpp',
+  'export.cpp',
+  'init.cpp',
+  'main.cpp',
+  'new_plugin.cpp',
+  'plan.cpp',
+  'plugins.cpp',
+  'report.cpp',
+  'sample.cpp',
+  'schema.cpp',
+  'tokenize.cpp',
+  'train.cpp',
+)
