@@ -114,25 +114,46 @@ std::int64_t first_fit(std::vector<Item>& items, int times) {
   return size;
 }
 
+template <class Priority>
+void order_by(std::vector<Item>& items, Priority const& priority) {
+  std::stable_sort(items.begin(), items.end(),
+                   [&](Item const& a, Item const& b) { return priority(a) > priority(b); });
+}
+
+void largest_first(std::vector<Item>& items) {
+  order_by(items, [](Item const& item) { return item.bytes; });
+}
+
+void longest_first(std::vector<Item>& items) {
+  order_by(items, [](Item const& item) { return item.lifetime.last - item.lifetime.first; });
+}
+
+void largest_area_first(std::vector<Item>& items) {
+  order_by(items, [](Item const& item) {
+    return static_cast<double>(item.bytes) * (item.lifetime.last - item.lifetime.first + 1);
+  });
+}
+
+/// Buffers of one size that are placed in the order of time need the fewest slots possible. So this
+/// gives those of nearly one size, such as buckets, the same.
+void in_equal_slots(std::vector<Item>& items) {
+  largest_first(items);
+  auto slot = items.front().bytes;
+  for (auto& item : items) {
+    if (item.bytes < slot - slot / 4) slot = item.bytes;
+    item.bytes = slot;
+  }
+  order_by(items, [](Item const& item) { return std::pair(item.bytes, item.lifetime.last); });
+}
+
 /// First fit is as good as its order. Tries several, until one is within 1% of the live bytes.
 std::int64_t pack(std::vector<Item>& items, int times, std::int64_t base) {
-  using Priority = double (*)(Item const&);
-  constexpr Priority priorities[] = {
-      [](Item const& item) { return static_cast<double>(item.bytes); },
-      [](Item const& item) {
-        return static_cast<double>(item.lifetime.last - item.lifetime.first);
-      },
-      [](Item const& item) {
-        return static_cast<double>(item.bytes) * (item.lifetime.last - item.lifetime.first + 1);
-      },
-  };
   auto const peak = peak_of(items, times);
   auto const unordered = items;
   auto least = std::numeric_limits<std::int64_t>::max();
-  for (auto const priority : priorities) {
+  for (auto const order : {largest_first, longest_first, largest_area_first, in_equal_slots}) {
     auto attempt = unordered;
-    std::stable_sort(attempt.begin(), attempt.end(),
-                     [&](Item const& a, Item const& b) { return priority(a) > priority(b); });
+    order(attempt);
     if (auto const size = first_fit(attempt, times); size < least) {
       least = size;
       items = std::move(attempt);

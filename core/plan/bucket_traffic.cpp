@@ -62,6 +62,8 @@ void BucketTraffic::begin_step() {
 }
 
 void BucketTraffic::begin_segment(std::vector<int> reads) {
+  // Or a large bucket would be alive twice: with the last micro-batch's terms, and with the next's.
+  finish_reduction();
   reads_ = std::move(reads);
   for (std::size_t bucket = 0; bucket < states_.size(); ++bucket) {
     states_[bucket].weights = storage_.buckets[bucket].weights;

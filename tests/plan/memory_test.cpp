@@ -79,6 +79,17 @@ TEST_SUITE("plan.memory") {
     CHECK(configs >= 10);
   }
 
+  TEST_CASE("zero 3 on four ranks holds under half of the parameters and gradients") {
+    for (auto const* batch : {"train.batch=4", "train.batch=12"}) {
+      Experiment const experiment(load_spec(source_dir() / "configs/smollm2-135m.yaml",
+                                            {"data.seq_len=8", batch, "train.micro_batch=1",
+                                             "parallel.data.zero=3", "optimizer.name=sgd"}),
+                                  shared_catalog());
+      auto const summary = summarize(Compiler(experiment.job(4, {})));
+      CHECK(summary.ranks.at(0).arenas.device <= summary.parameters * (4 + 4) / 2);
+    }
+  }
+
   TEST_CASE("a representative has the sizes of the ranks that it stands for") {
     for (auto const* optimizer : {"optimizer.name=adamw", "optimizer.name=muon"}) {
       for (auto const* offload :

@@ -112,15 +112,19 @@ def measure(keel: Path, case: Case, folder: Path) -> tuple[list[Usage], dict[str
     return usages, plan["ranks"][0]["parts"]
 
 
-def savings_hold(peaks: dict[str, int], parts: dict[str, int]) -> bool:
+def savings_hold(peaks: dict[str, int], planned: dict[str, int], parts: dict[str, int]) -> bool:
     """SGD has no state, so AdamW's peak less SGD's is the state, whatever else a process holds."""
     state = peaks["adamw"] - peaks["sgd"]
     removed = (peaks["adamw"] - peaks["disk"]) / state
     state_share = (peaks["zero-3"] - peaks["zero-3-sgd"]) / state
-    weights_share = peaks["zero-3-sgd"] / (parts["parameters"] + parts["gradients"])
+    whole = parts["parameters"] + parts["gradients"]
+    # Libraries and MPI are no parameters: a rank of SGD alone shows how much they take.
+    libraries = peaks["sgd"] - planned["sgd"]
+    weights_share = (peaks["zero-3-sgd"] - libraries) / whole
     print(f"\nOf {state / MIB:.0f} MiB of state, disk offload removes {removed:.1%},")
-    print(f"and a rank of zero-3 holds {state_share:.1%}. Without state, its whole process")
-    print(f"takes {weights_share:.1%} of the model's parameters and gradients.")
+    print(f"and a rank of zero-3 holds {state_share:.1%}. Without state, such a rank holds")
+    print(f"{weights_share:.1%} of the model's parameters and gradients, gather buffers included,")
+    print(f"and {peaks['zero-3-sgd'] / whole:.1%} with the {libraries / MIB:.0f} MiB of libraries.")
     return removed >= 0.9 and abs(state_share - 0.25) <= 0.01 and weights_share <= 0.5
 
 
@@ -136,7 +140,7 @@ def main() -> int:
         parser.error(f"there is no case {', '.join(sorted(unknown))}")
 
     holds = True
-    peaks, parts = {}, {}
+    peaks, planned, parts = {}, {}, {}
     print("MiB, for the rank furthest from its plan")
     print("case         ranks  planned     peak   excess   growth")
     for name in options.cases or CASES:
@@ -150,8 +154,9 @@ def main() -> int:
         print(f"{name:12} {len(usages):5}{columns}{'' if sound else '  FAILS'}", flush=True)
         holds = holds and sound
         peaks[name] = max(usage.peak for usage in usages)
+        planned[name] = max(usage.planned for usage in usages)
     if {"adamw", "sgd", "disk", "zero-3", "zero-3-sgd"} <= set(peaks):
-        holds = savings_hold(peaks, parts["sgd"]) and holds
+        holds = savings_hold(peaks, planned, parts["sgd"]) and holds
     return 0 if holds else 1
 
 
