@@ -44,38 +44,56 @@ class StageView {
   }
 
   std::vector<Fate> fates_of(RecomputeChoice const& choice) const {
-    check(choice);
     auto const& spec = design_.job.recompute;
+    auto const saves_input = saved_block_inputs(trace(choice).needed);
     std::vector<Fate> fates(step_.tensors.size());
     for (std::size_t index = 0; index < choice.size(); ++index) {
       auto& fate = fates[tensors_[index]] = choice[index];
-      if (fate.recompute || !enters_block_[index]) continue;
+      if (fate.recompute || !saves_input[index]) continue;
       if (fate.space == Space::device) fate.space = spec.offload;
       if (fate.partition.empty()) fate.partition = spec.partition;
     }
     return fates;
   }
 
-  double replayed_flops(RecomputeChoice const& choice) const {
+  struct Replays {
+    std::vector<bool> needed;  // the activations that backward or a replay reads
+    double flops = 0;
+  };
+
+  Replays trace(RecomputeChoice const& choice) const {
     check(choice);
-    std::vector<bool> needed;
+    Replays replays;
+    auto& needed = replays.needed;
     for (auto const& activation : problem.activations)
       needed.push_back(activation.read_by_backward);
-    double flops = 0;
     for (auto node = problem.nodes.rbegin(); node != problem.nodes.rend(); ++node) {
       auto const is_missing = [&](int output) {
         return needed[output] && choice[output].recompute;
       };
       if (std::none_of(node->outputs.begin(), node->outputs.end(), is_missing)) continue;
-      flops += node->flops;
+      replays.flops += node->flops;
       for (auto const input : node->inputs) needed[input] = true;
     }
-    return flops;
+    return replays;
   }
 
   RecomputeProblem problem;
 
  private:
+  /// Where backward does without a block's input, what the block made of it is saved in its place,
+  /// as with a norm whose gradient works from its output.
+  std::vector<bool> saved_block_inputs(std::vector<bool> const& needed) const {
+    auto saved = enters_block_;
+    auto const is_dropped = [&](int input) { return enters_block_[input] && !needed[input]; };
+    for (auto const& node : problem.nodes) {
+      if (node.layer < 0 || std::none_of(node.inputs.begin(), node.inputs.end(), is_dropped))
+        continue;
+      for (auto const output : node.outputs) saved[output] = true;
+    }
+    return saved;
+  }
+
   void check(RecomputeChoice const& choice) const {
     auto const& name = design_.job.recompute.strategy.def->name;
     if (choice.size() != problem.activations.size()) {
@@ -141,7 +159,7 @@ StepGraph recompute(StepGraph const& step, Design const& design,
     return apply_fates(step, view.fates_of(choice), design);
   };
   view.problem.peak = [&](RecomputeChoice const& choice) { return peak(rewrite(choice)); };
-  view.problem.flops = [&](RecomputeChoice const& choice) { return view.replayed_flops(choice); };
+  view.problem.flops = [&](RecomputeChoice const& choice) { return view.trace(choice).flops; };
   return rewrite(design.job.recompute.strategy.def->choose(view.problem));
 }
 

@@ -136,6 +136,14 @@ TEST_SUITE("plan.memory") {
     }
   }
 
+  TEST_CASE("offload and partition save memory without any recompute too") {
+    auto const device = [](char const* setting) {
+      return train_plan({"parallel.tensor.degree=2", setting}, 2).arenas.device;
+    };
+    CHECK(device("recompute.offload=host") < device("recompute.name=none"));
+    CHECK(device("recompute.partition=true") < device("recompute.name=none"));
+  }
+
   TEST_CASE("offloaded block inputs leave and return under computation") {
     auto const plan = train_plan({"recompute={name: full, offload: host}"}, 1);
     auto const overlaps = overlaps_of(
