@@ -56,8 +56,7 @@ class NcclCommunicator : public Communicator {
     inputs_ready_.hold(lane.stream);
     // NCCL may block, so the guard has to know of the collective first.
     Flight& flight = take_off(lane, collective);
-    enqueue({collective, group_, comm, lane.stream,
-             device_.address(from), device_.address(to)});
+    enqueue({collective, group_, comm, lane.stream, device_.address(from), device_.address(to)});
     flight.end.record(lane.stream);
     std::lock_guard const lock(mutex_);
     return ++lane.enqueued;
