@@ -39,6 +39,10 @@ update_args = kernel_args + ['-ffp-contract=off']
 openmp = dependency('openmp')
 mpi = dependency('mpi', language: 'cpp', include_type: 'system')
 fmt = dependency('fmt')
+if fmt.version().version_compare('>=12')
+  # Without this, <fmt/core.h> no longer declares fmt::format.
+  add_project_arguments('-DFMT_DEPRECATED_HEAVY_CORE', language: 'cpp')
+endif
 libraries = [
   fmt, dependency('yaml-cpp'), dependency('nlohmann_json'), dependency('threads'),
   dependency('libpcre2-8'), dependency('libutf8proc'), dependency('libxxhash'), dependency('dl'),
