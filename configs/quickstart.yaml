@@ -9,7 +9,7 @@ data:
   tokenizer: bytes
   seq_len: 64
 train:
-  steps: 1200
+  steps: 1800
   batch: 16
 optimizer:
   name: adamw
