@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import transformers
 from _harness import Failure, Row, expect, export, train, write_rows
+from torch.overrides import TorchFunctionMode
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
@@ -51,6 +52,16 @@ class Subject:
         }
 
 
+class WideLoss(TorchFunctionMode):  # type: ignore[misc]
+    """Transformers takes cross-entropy in fp32, whatever the model's dtype. Over a real vocabulary
+    that sum swallows the small terms, and moves GPT-2's gradients by more than the limit."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.nn.functional.cross_entropy:
+            args = (args[0].double(), *args[1:])
+        return func(*args, **(kwargs or {}))
+
+
 def loss_of(model: Any, rows: Sequence[Row]) -> torch.Tensor:
     length = max(len(row["input_ids"]) for row in rows)
 
@@ -62,7 +73,8 @@ def loss_of(model: Any, rows: Sequence[Row]) -> torch.Tensor:
         name: torch.tensor([padded(row[name], -100 if name == "labels" else 0) for row in masked])
         for name in masked[0]
     }
-    return model(**batch).loss
+    with WideLoss():
+        return model(**batch).loss
 
 
 def check_gradients(subject: Subject, model: Any, scratch: Path) -> None:
