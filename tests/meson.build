@@ -87,6 +87,6 @@ foreach run : runs
       'UBSAN_OPTIONS': 'print_stacktrace=1',
     } + ('strict' in run ? {'KEEL_STRICT': '1'} : {}),
     is_parallel: false,
-    timeout: 1800,
+    timeout: sanitize ? 7200 : 1800,
   )
 endforeach
