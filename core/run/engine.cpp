@@ -76,7 +76,6 @@ Engine::~Engine() = default;
 Graph const& Engine::graph() const { return parts_->job.graph; }
 Program const& Engine::program() const { return parts_->program; }
 World const& Engine::world() const { return parts_->world; }
-Device& Engine::device() const { return parts_->machine.device(); }
 
 void Engine::profile_with(Profiler* profiler) { required(parts_->train).profile_with(profiler); }
 

@@ -10,7 +10,6 @@
 
 namespace keel {
 
-class Device;
 class Profiler;
 class TensorSource;
 class World;
@@ -42,7 +41,6 @@ class Engine {
   Graph const& graph() const;
   Program const& program() const;
   World const& world() const;
-  Device& device() const;
   /// Times the training steps from now on; null stops that.
   void profile_with(Profiler* profiler);
 

@@ -44,12 +44,6 @@ std::shared_ptr<Catalog const> catalog_for(TrainerSetup const& setup,
   return catalog;
 }
 
-Job job_for(TrainerSetup const& setup, Experiment const& experiment, int ranks) {
-  auto job = experiment.job(ranks, this_target());
-  if (setup.adjust) setup.adjust(job);
-  return job;
-}
-
 /// One more than the highest value that an integer tensor may hold: the rows of the table that it
 /// indexes, or the classes of the loss that it labels. 0 for anything else, such as a mask.
 std::int64_t index_limit(Graph const& graph, TensorId tensor) {
@@ -156,7 +150,7 @@ struct Trainer::Parts {
       : setup(std::move(given)),
         document(document_for(setup, dir)),
         experiment(document, catalog_for(setup, document)),
-        compiler(job_for(setup, experiment, world.size())),
+        compiler(experiment.job(world.size(), this_target())),
         engine(compiler, world, dir.path()) {}
 
   StepInfo feed(std::int64_t step) {

@@ -38,8 +38,6 @@ struct TrainerSetup {
   bool random_weights = true;
   /// Values for some weights, over the above.
   Tensors weights = {};
-  /// Changes the job before it is compiled.
-  std::function<void(Job&)> adjust = {};
 
   /// This setup with further overrides.
   TrainerSetup with(std::vector<std::string> const& more) const;
