@@ -1,5 +1,7 @@
 core_sources += files(
+  'checksum.cpp',
   'error.cpp',
+  'file.cpp',
   'number.cpp',
   'options.cpp',
   'paths.cpp',

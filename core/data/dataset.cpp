@@ -6,9 +6,9 @@
 #include <cmath>
 
 #include "data/collator.hpp"
-#include "data/example_source.hpp"
 #include "data/sample_order.hpp"
-#include "data/text_stream.hpp"
+#include "data/sources/example_source.hpp"
+#include "data/sources/text_stream.hpp"
 
 namespace keel {
 namespace {

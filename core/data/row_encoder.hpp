@@ -2,7 +2,7 @@
 
 #include <mutex>
 
-#include "data/json_row.hpp"
+#include "data/files/json_row.hpp"
 #include "data/model_inputs.hpp"
 
 namespace keel {

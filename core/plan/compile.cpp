@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <map>
 
-#include "plan/allocate.hpp"
-#include "plan/passes.hpp"
-#include "plan/recompute.hpp"
-#include "plan/representatives.hpp"
-#include "plan/schedule.hpp"
-#include "plan/verify.hpp"
+#include "plan/rank/allocate.hpp"
+#include "plan/rank/schedule.hpp"
+#include "plan/step/passes.hpp"
+#include "plan/step/recompute.hpp"
+#include "plan/verify/representatives.hpp"
+#include "plan/verify/verify.hpp"
 
 namespace keel {
 namespace {

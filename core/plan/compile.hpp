@@ -3,9 +3,9 @@
 #include <memory>
 
 #include "graph/graph.hpp"
+#include "plan/design/timetable.hpp"
 #include "plan/mesh.hpp"
 #include "plan/program.hpp"
-#include "plan/timetable.hpp"
 
 namespace keel {
 

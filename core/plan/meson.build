@@ -1,36 +1,14 @@
 core_sources += files(
   'access.cpp',
-  'allocate.cpp',
-  'arrange.cpp',
-  'bucket_traffic.cpp',
-  'buckets.cpp',
-  'chunk_head.cpp',
   'compile.cpp',
-  'cost.cpp',
-  'cut_into_stages.cpp',
   'describe.cpp',
-  'differentiate.cpp',
-  'forward_pass.cpp',
-  'fuse.cpp',
   'graph_queries.cpp',
   'mesh.cpp',
-  'node_emitter.cpp',
-  'plan_builder.cpp',
-  'plan_report.cpp',
-  'policy.cpp',
-  'propagate.cpp',
-  'recompute.cpp',
-  'replay.cpp',
-  'representatives.cpp',
-  'reshard.cpp',
-  'schedule.cpp',
-  'shard.cpp',
-  'staged_calls.cpp',
-  'storage.cpp',
-  'summary.cpp',
-  'timetable.cpp',
-  'update.cpp',
-  'verify_communication.cpp',
-  'verify_memory.cpp',
   'window.cpp',
 )
+
+subdir('design')
+subdir('rank')
+subdir('report')
+subdir('step')
+subdir('verify')

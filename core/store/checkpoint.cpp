@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "store/checksum.hpp"
+#include "base/checksum.hpp"
 #include "store/elements.hpp"
 
 namespace keel {

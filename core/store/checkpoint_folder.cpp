@@ -7,9 +7,9 @@
 #include <charconv>
 #include <random>
 
-#include "data/file.hpp"
+#include "base/checksum.hpp"
+#include "base/file.hpp"
 #include "store/checkpoint.hpp"
-#include "store/checksum.hpp"
 
 namespace keel {
 namespace {

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <vector>
 
-#include "data/tokenizer.hpp"
+#include "data/tokenizer/tokenizer.hpp"
 #include "store/checkpoint_manifest.hpp"
 
 // The folders under RUN_DIR/checkpoints. One named step-N was whole when it got that name.

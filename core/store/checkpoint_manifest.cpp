@@ -6,7 +6,7 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
-#include "store/checksum.hpp"
+#include "base/checksum.hpp"
 
 namespace keel {
 namespace {

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <optional>
 
-#include "data/tokenizer.hpp"
+#include "data/tokenizer/tokenizer.hpp"
 #include "spec/spec.hpp"
 #include "store/tensor_source.hpp"
 

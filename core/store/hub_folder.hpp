@@ -4,7 +4,7 @@
 #include <keel/value.hpp>
 #include <memory>
 
-#include "data/tokenizer.hpp"
+#include "data/tokenizer/tokenizer.hpp"
 #include "graph/graph.hpp"
 #include "store/tensor_source.hpp"
 

@@ -2,7 +2,6 @@ io_sources += files(
   'checkpoint.cpp',
   'checkpoint_folder.cpp',
   'checkpoint_manifest.cpp',
-  'checksum.cpp',
   'elements.cpp',
   'hub_export.cpp',
   'hub_folder.cpp',

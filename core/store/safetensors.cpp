@@ -8,7 +8,7 @@
 #include <set>
 #include <stdexcept>
 
-#include "data/json_walk.hpp"
+#include "data/files/json_walk.hpp"
 
 namespace keel {
 namespace {

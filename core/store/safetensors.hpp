@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "data/file.hpp"
+#include "base/file.hpp"
 #include "store/tensor_source.hpp"
 
 namespace keel {

@@ -1,7 +1,7 @@
 #include <doctest/doctest.h>
 
 #include "../support/command.hpp"
-#include "data/array_file.hpp"
+#include "data/files/array_file.hpp"
 #include "samples.hpp"
 
 namespace keel::test {

@@ -8,9 +8,9 @@
 
 #include "../support/refusal.hpp"
 #include "../support/trainer.hpp"
-#include "data/array_file.hpp"
-#include "data/corpus_cache.hpp"
+#include "data/files/array_file.hpp"
 #include "data/sample_order.hpp"
+#include "data/sources/corpus_cache.hpp"
 #include "graph/model_file.hpp"
 #include "samples.hpp"
 #include "spec/yaml.hpp"

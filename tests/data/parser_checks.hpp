@@ -6,10 +6,10 @@
 #include <vector>
 
 #include "../support/temp_dir.hpp"
-#include "data/array_file.hpp"
+#include "data/files/array_file.hpp"
+#include "data/files/json_row.hpp"
 #include "data/jinja/template.hpp"
-#include "data/json_row.hpp"
-#include "data/tokenizer.hpp"
+#include "data/tokenizer/tokenizer.hpp"
 #include "store/safetensors.hpp"
 
 // What must hold for any bytes at all: they are refused with an InputError, or what is read from

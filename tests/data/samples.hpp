@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "../support/temp_dir.hpp"
-#include "data/tokenizer.hpp"
+#include "data/tokenizer/tokenizer.hpp"
 
 namespace keel::test {
 

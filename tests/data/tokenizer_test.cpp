@@ -4,7 +4,7 @@
 
 #include "../support/refusal.hpp"
 #include "data/chat.hpp"
-#include "data/sampling.hpp"
+#include "run/sample/sampling.hpp"
 #include "samples.hpp"
 
 namespace keel::test {

@@ -1,7 +1,6 @@
 // A checkpoint's manifest either reads back as itself or is refused.
 //
-// Sources: core/store/checkpoint_manifest.cpp core/store/checksum.cpp core/data/file.cpp
-// Libraries: libxxhash
+// Sources: core/store/checkpoint_manifest.cpp
 // Seeds: tests/fixtures/checkpoint-v1/checkpoints/*/manifest.json
 
 #include <cstdlib>

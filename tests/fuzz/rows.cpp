@@ -1,7 +1,7 @@
-// Sources: core/data/json_row.cpp core/data/json_walk.cpp core/data/text_reader.cpp
-// Sources: core/data/file.cpp core/data/tokenizer/unicode.cpp tests/support/temp_dir.cpp
-// Libraries: nlohmann_json libutf8proc
-// Seeds: tests/fuzz/seeds/rows.json*
+// Sources: core/data/files/json_row.cpp core/data/files/json_walk.cpp
+// core/data/files/text_reader.cpp Sources: core/data/tokenizer/unicode.cpp
+// tests/support/temp_dir.cpp Libraries: nlohmann_json libutf8proc Seeds:
+// tests/fuzz/seeds/rows.json*
 
 #include "../data/parser_checks.hpp"
 

@@ -1,4 +1,4 @@
-// Sources: core/store/safetensors.cpp core/data/file.cpp core/data/json_walk.cpp
+// Sources: core/store/safetensors.cpp core/data/files/json_walk.cpp
 // Sources: tests/support/temp_dir.cpp
 // Libraries: nlohmann_json
 // Seeds: tests/fuzz/seeds/tensors.safetensors

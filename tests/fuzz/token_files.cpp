@@ -1,4 +1,4 @@
-// Sources: core/data/array_file.cpp core/data/file.cpp tests/support/temp_dir.cpp
+// Sources: core/data/files/array_file.cpp tests/support/temp_dir.cpp
 // Seeds: tests/fuzz/seeds/*.npy tests/fuzz/seeds/ids.idx
 
 #include "../data/parser_checks.hpp"

@@ -1,6 +1,6 @@
-// Sources: core/data/tokenizer.cpp core/data/tokenizer/*.cpp core/data/file.cpp
-// Sources: core/data/json_walk.cpp core/spec/json.cpp
-// Libraries: nlohmann_json libpcre2-8 libutf8proc libxxhash
+// Sources: core/data/tokenizer/*.cpp
+// Sources: core/data/files/json_walk.cpp core/spec/json.cpp
+// Libraries: nlohmann_json libpcre2-8 libutf8proc
 // Seeds: tests/fuzz/seeds/bpe.json tests/fuzz/seeds/wordpiece.json
 
 #include "../data/parser_checks.hpp"

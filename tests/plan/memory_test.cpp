@@ -4,8 +4,8 @@
 
 #include "../support/temp_dir.hpp"
 #include "plan/access.hpp"
-#include "plan/allocate.hpp"
-#include "plan/verify.hpp"
+#include "plan/rank/allocate.hpp"
+#include "plan/verify/verify.hpp"
 #include "planning.hpp"
 
 namespace keel::test {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "../support/trainer.hpp"
-#include "plan/summary.hpp"
+#include "plan/report/summary.hpp"
 
 namespace keel::test {
 

@@ -1,4 +1,4 @@
-#include "plan/verify.hpp"
+#include "plan/verify/verify.hpp"
 
 #include <doctest/doctest.h>
 

@@ -6,7 +6,7 @@
 #include "../support/kernel_runner.hpp"
 #include "../support/reference_optimizer.hpp"
 #include "../support/temp_dir.hpp"
-#include "run/plugin_loader.hpp"
+#include "run/plugins/plugin_loader.hpp"
 #include "spec/yaml.hpp"
 
 namespace keel::test {

@@ -4,7 +4,7 @@
 
 #include "../support/temp_dir.hpp"
 #include "../support/trainer.hpp"
-#include "run/checkpointing.hpp"
+#include "run/engine/checkpointing.hpp"
 
 namespace keel::test {
 namespace {

@@ -1,4 +1,4 @@
-#include "run/plugin_loader.hpp"
+#include "run/plugins/plugin_loader.hpp"
 
 #include <doctest/doctest.h>
 
@@ -8,7 +8,7 @@
 #include "../support/temp_dir.hpp"
 #include "base/paths.hpp"
 #include "kernels/stamp.hpp"
-#include "run/plugin_stamp.hpp"
+#include "run/plugins/plugin_stamp.hpp"
 
 namespace keel::test {
 namespace {

@@ -5,9 +5,9 @@
 
 #include "../support/temp_dir.hpp"
 #include "../support/trainer.hpp"
-#include "run/learning_rate.hpp"
-#include "run/run_folder.hpp"
-#include "run/skips.hpp"
+#include "run/experiment/learning_rate.hpp"
+#include "run/train/run_folder.hpp"
+#include "run/train/skips.hpp"
 
 namespace keel::test {
 

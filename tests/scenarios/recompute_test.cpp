@@ -6,7 +6,7 @@
 #include <set>
 
 #include "../support/scenario.hpp"
-#include "plan/summary.hpp"
+#include "plan/report/summary.hpp"
 
 namespace keel::test {
 namespace {

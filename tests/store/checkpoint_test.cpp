@@ -6,8 +6,8 @@
 #include <random>
 
 #include "../support/temp_dir.hpp"
+#include "base/checksum.hpp"
 #include "store/checkpoint_folder.hpp"
-#include "store/checksum.hpp"
 
 namespace keel::test {
 namespace {

@@ -6,7 +6,7 @@
 #include <stdexcept>
 #include <thread>
 
-#include "run/checkpointing.hpp"
+#include "run/engine/checkpointing.hpp"
 #include "spec/json.hpp"
 
 namespace keel::test {

@@ -7,7 +7,7 @@
 #include <stdexcept>
 
 #include "device/runtime.hpp"
-#include "run/plugin_loader.hpp"
+#include "run/plugins/plugin_loader.hpp"
 #include "store/checkpoint_manifest.hpp"
 #include "store/elements.hpp"
 #include "temp_dir.hpp"

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "comm/world.hpp"
-#include "run/engine.hpp"
-#include "run/experiment.hpp"
+#include "run/engine/engine.hpp"
+#include "run/experiment/experiment.hpp"
 
 namespace keel::test {
 

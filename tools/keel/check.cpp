@@ -3,7 +3,7 @@
 #include <iostream>
 
 #include "command.hpp"
-#include "run/preflight.hpp"
+#include "run/experiment/preflight.hpp"
 
 namespace keel {
 namespace {

@@ -2,14 +2,14 @@
 #include <iostream>
 
 #include "command.hpp"
-#include "run/checkpointing.hpp"
-#include "run/evaluation.hpp"
-#include "run/identity.hpp"
+#include "run/engine/checkpointing.hpp"
+#include "run/experiment/evaluation.hpp"
+#include "run/experiment/identity.hpp"
+#include "run/experiment/model_source.hpp"
+#include "run/experiment/preflight.hpp"
 #include "run/messages.hpp"
-#include "run/model_source.hpp"
-#include "run/preflight.hpp"
-#include "run/resume.hpp"
-#include "run/run_folder.hpp"
+#include "run/train/resume.hpp"
+#include "run/train/run_folder.hpp"
 
 namespace keel {
 namespace {

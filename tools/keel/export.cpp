@@ -2,9 +2,9 @@
 
 #include "command.hpp"
 #include "data/chat.hpp"
-#include "run/checkpointing.hpp"
-#include "run/model_source.hpp"
-#include "run/plugin_loader.hpp"
+#include "run/engine/checkpointing.hpp"
+#include "run/experiment/model_source.hpp"
+#include "run/plugins/plugin_loader.hpp"
 #include "spec/json.hpp"
 #include "store/hub_export.hpp"
 

@@ -7,7 +7,7 @@
 #include "base/paths.hpp"
 #include "base/text_file.hpp"
 #include "command.hpp"
-#include "run/plugin_loader.hpp"
+#include "run/plugins/plugin_loader.hpp"
 
 namespace keel {
 namespace {

@@ -2,8 +2,8 @@
 
 #include "command.hpp"
 #include "device/host.hpp"
-#include "plan/plan_report.hpp"
-#include "run/experiment.hpp"
+#include "plan/report/plan_report.hpp"
+#include "run/experiment/experiment.hpp"
 #include "run/report/plan_page.hpp"
 #include "spec/json.hpp"
 

@@ -4,7 +4,7 @@
 
 #include "base/suggest.hpp"
 #include "command.hpp"
-#include "run/plugin_loader.hpp"
+#include "run/plugins/plugin_loader.hpp"
 
 namespace keel {
 namespace {

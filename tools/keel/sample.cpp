@@ -5,12 +5,12 @@
 #include "command.hpp"
 #include "data/chat.hpp"
 #include "data/collator.hpp"
-#include "data/sampling.hpp"
 #include "data/tokenizer/unicode.hpp"
 #include "device/runtime.hpp"
-#include "run/engine.hpp"
-#include "run/experiment.hpp"
-#include "run/model_source.hpp"
+#include "run/engine/engine.hpp"
+#include "run/experiment/experiment.hpp"
+#include "run/experiment/model_source.hpp"
+#include "run/sample/sampling.hpp"
 #include "spec/json.hpp"
 
 namespace keel {

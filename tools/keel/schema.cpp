@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "command.hpp"
-#include "run/plugin_loader.hpp"
+#include "run/plugins/plugin_loader.hpp"
 #include "spec/json.hpp"
 
 namespace keel {

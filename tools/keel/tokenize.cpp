@@ -1,9 +1,9 @@
 #include <fmt/core.h>
 
 #include "command.hpp"
-#include "data/array_file.hpp"
 #include "data/dataset.hpp"
-#include "data/text_stream.hpp"
+#include "data/files/array_file.hpp"
+#include "data/sources/text_stream.hpp"
 
 namespace keel {
 namespace {

@@ -2,9 +2,9 @@
 
 #include "command.hpp"
 #include "device/runtime.hpp"
-#include "run/preflight.hpp"
-#include "run/stop_signals.hpp"
-#include "run/training.hpp"
+#include "run/experiment/preflight.hpp"
+#include "run/train/stop_signals.hpp"
+#include "run/train/training.hpp"
 
 namespace keel {
 namespace {

@@ -1,8 +1,8 @@
 #include <fmt/core.h>
 
-#include "data/corpus_cache.hpp"
-#include "data/ordered_jobs.hpp"
 #include "data/row_encoder.hpp"
+#include "data/sources/corpus_cache.hpp"
+#include "data/sources/ordered_jobs.hpp"
 #include "data/sources/sources.hpp"
 
 namespace keel {

@@ -1,6 +1,9 @@
 io_sources += files(
   'array_examples.cpp',
+  'corpus_cache.cpp',
+  'example_source.cpp',
   'json_examples.cpp',
   'sources.cpp',
   'stream.cpp',
+  'text_stream.cpp',
 )

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <keel/random.hpp>
 
-#include "data/corpus_cache.hpp"
+#include "data/sources/corpus_cache.hpp"
 
 namespace keel {
 

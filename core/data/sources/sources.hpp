@@ -1,8 +1,8 @@
 #pragma once
 
-#include "data/array_file.hpp"
-#include "data/data_files.hpp"
-#include "data/example_source.hpp"
+#include "data/files/array_file.hpp"
+#include "data/files/data_files.hpp"
+#include "data/sources/example_source.hpp"
 
 // The kinds of source that read files, and what they share.
 namespace keel {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "data/corpus_cache.hpp"
+#include "data/sources/corpus_cache.hpp"
 #include "data/sources/sources.hpp"
-#include "data/text_stream.hpp"
+#include "data/sources/text_stream.hpp"
 
 namespace keel {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "data/json_walk.hpp"
+#include "data/files/json_walk.hpp"
 
 namespace keel {
 namespace {

@@ -3,7 +3,7 @@
 #include <keel/value.hpp>
 #include <vector>
 
-#include "data/tokenizer.hpp"
+#include "data/tokenizer/tokenizer.hpp"
 
 namespace keel {
 

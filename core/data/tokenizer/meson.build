@@ -6,6 +6,7 @@ io_sources += files(
   'framing.cpp',
   'normalizer.cpp',
   'pre_tokenizer.cpp',
+  'tokenizer.cpp',
   'unicode.cpp',
   'vocabulary.cpp',
   'wordpiece.cpp',

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "data/tokenizer.hpp"
+#include "data/tokenizer/tokenizer.hpp"
 
 namespace keel {
 

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "comm/world.hpp"
-#include "run/experiment.hpp"
+#include "run/experiment/experiment.hpp"
 
 namespace keel {
 

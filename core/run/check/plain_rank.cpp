@@ -6,8 +6,8 @@
 #include <set>
 
 #include "run/check/check.hpp"
-#include "run/engine.hpp"
-#include "run/preflight.hpp"
+#include "run/engine/engine.hpp"
+#include "run/experiment/preflight.hpp"
 
 namespace keel {
 namespace {

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <string>
 
-#include "plan/summary.hpp"
+#include "plan/report/summary.hpp"
 
 namespace keel {
 

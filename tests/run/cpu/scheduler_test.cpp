@@ -1,4 +1,4 @@
-#include "run/scheduler.hpp"
+#include "run/engine/scheduler.hpp"
 
 #include <doctest/doctest.h>
 
@@ -8,7 +8,7 @@
 #include <new>
 
 #include "../../support/temp_dir.hpp"
-#include "run/profile.hpp"
+#include "run/engine/profile.hpp"
 #include "spec/catalog.hpp"
 #include "spec/json.hpp"
 

@@ -1,0 +1,104 @@
+#include "data/files/data_files.hpp"
+
+#include <fmt/core.h>
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <cctype>
+#include <set>
+
+#include "base/file.hpp"
+
+namespace keel {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_there(fs::path const& path) {
+  std::error_code ignored;
+  return fs::exists(path, ignored);
+}
+
+bool is_folder(fs::path const& path) {
+  std::error_code ignored;
+  return fs::is_directory(path, ignored);
+}
+
+bool is_glob(std::string const& name) { return name.find_first_of("*?[") != std::string::npos; }
+
+/// A part that exists as it is written stands for itself, brackets and all.
+void expand(fs::path const& base, fs::path::iterator part, fs::path::iterator const& end,
+            std::set<fs::path>& found) {
+  if (part == end) {
+    if (is_there(base) && !is_folder(base)) found.insert(base);
+    return;
+  }
+  if (!is_glob(*part) || is_there(base / *part)) {
+    return expand(base / *part, std::next(part), end, found);
+  }
+  bool const any_depth = *part == "**";
+  if (any_depth) expand(base, std::next(part), end, found);
+  std::error_code ignored;
+  for (auto const& entry : fs::directory_iterator(base.empty() ? "." : base, ignored)) {
+    auto const name = entry.path().filename();
+    if (fnmatch(part->c_str(), name.c_str(), FNM_PERIOD) != 0) continue;
+    bool const descend = any_depth && is_folder(entry) && !entry.is_symlink(ignored);
+    expand(base / name, descend ? part : std::next(part), end, found);
+  }
+}
+
+void refuse_packed(fs::path const& path) {
+  auto const file = File::open(path);
+  auto const start = file.read(0, std::min<std::int64_t>(file.size(), 6));
+  std::pair<char const*, char const*> const formats[] = {
+      {"\x1F\x8B\x08", "gzip"}, {"\x28\xB5\x2F\xFD", "zstd"}, {"\xFD\x37zXZ", "xz"},
+      {"PK\x03\x04", "zip"},    {"PAR1\x15", "Parquet"},      {"\xFF\xFF\xFF\xFF", "Arrow"},
+      {"ARROW1", "Arrow"},      {"BZh91A", "bzip2"}};
+  for (auto const& [magic, format] : formats) {
+    if (!start.starts_with(magic)) continue;
+    throw InputError(
+        {path.string()},
+        fmt::format("is in the {} format. Unpack it to text, JSON Lines or .npy.", format));
+  }
+}
+
+void add_files(Value const& name, Paths& files) {
+  fs::path const path = name.text();
+  std::set<fs::path> found;
+  expand({}, path.begin(), path.end(), found);
+  if (found.empty() && is_there(name.text() + ".idx")) found.insert(name.text() + ".idx");
+  if (found.empty()) {
+    auto const problem = is_folder(path) ? "{0} is a folder. Name the files in it, as in {0}/*.txt."
+                         : is_glob(path) ? "no file matches {}."
+                                         : "the file {} does not exist.";
+    throw InputError(name.position(), fmt::format(fmt::runtime(problem), name.text()));
+  }
+  for (auto file : found) {
+    if (file.extension() == ".idx" && found.contains(file.replace_extension(".bin"))) continue;
+    if (kind_of(file) != FileKind::array) refuse_packed(file);
+    files.push_back(std::move(file));
+  }
+}
+
+}  // namespace
+
+FileKind kind_of(fs::path const& file) {
+  auto extension = file.extension().string();
+  for (char& letter : extension) letter = std::tolower(static_cast<unsigned char>(letter));
+  if (extension == ".jsonl" || extension == ".json" || extension == ".ndjson")
+    return FileKind::rows;
+  return extension == ".npy" || extension == ".bin" ? FileKind::array : FileKind::text;
+}
+
+Paths find_data_files(Value const& names) {
+  Paths files;
+  if (names.kind() != Value::Kind::list) {
+    add_files(names, files);
+    return files;
+  }
+  if (names.items().empty()) throw InputError(names.position(), "the list of files is empty.");
+  for (auto const& name : names.items()) add_files(name, files);
+  return files;
+}
+
+}  // namespace keel

@@ -1,0 +1,7 @@
+io_sources += files(
+  'array_file.cpp',
+  'data_files.cpp',
+  'json_row.cpp',
+  'json_walk.cpp',
+  'text_reader.cpp',
+)

@@ -1,0 +1,7 @@
+core_sources += files(
+  'arrange.cpp',
+  'buckets.cpp',
+  'policy.cpp',
+  'propagate.cpp',
+  'timetable.cpp',
+)

@@ -1,0 +1,137 @@
+#include "plan/design/policy.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "plan/graph_queries.hpp"
+
+namespace keel {
+namespace {
+
+bool decays(Role role) { return role == Role::matrix || role == Role::embedding; }
+
+Value::List patterns_of(GroupSpec const& group) {
+  return group.match.kind() == Value::Kind::list ? group.match.items() : Value::List{group.match};
+}
+
+bool is_in(GroupSpec const& group, std::string const& name) {
+  auto const patterns = patterns_of(group);
+  return std::any_of(patterns.begin(), patterns.end(),
+                     [&](Value const& pattern) { return matches(pattern.text(), name); });
+}
+
+void check_group(GroupSpec const& group, std::vector<ParameterPolicy> const& policies) {
+  for (auto const& pattern : patterns_of(group)) {
+    auto const fits = [&](auto const& policy) { return matches(pattern.text(), policy.info.name); };
+    if (std::any_of(policies.begin(), policies.end(), fits)) continue;
+    throw InputError(
+        pattern.position(),
+        fmt::format(
+            "optimizer.groups: '{}' matches no parameter.{}", pattern.text(),
+            policies.empty() ? "" : " Names look like '" + policies.back().info.name + "'."));
+  }
+  auto const would_decay = [&](auto const& policy) {
+    return decays(policy.info.role) && is_in(group, policy.info.name);
+  };
+  if (group.weight_decay.value_or(0) != 0 &&
+      std::none_of(policies.begin(), policies.end(), would_decay)) {
+    throw InputError(group.match.position(),
+                     "optimizer.groups: this group sets weight_decay, but matches only biases and "
+                     "norm gains, which never decay.");
+  }
+}
+
+/// An optimizer of whole matrices leaves the other parameters to its fallback.
+Chosen<OptimizerDef> rule_for(ParameterInfo const& info, Chosen<OptimizerDef> const& chosen,
+                              Catalog const& catalog) {
+  auto const& def = *chosen.def;
+  if (!def.whole_matrices) return chosen;
+  if (def.sums > 0) {
+    throw InputError(
+        fmt::format("optimizer '{}' asks for both whole matrices and sums; with the "
+                    "whole matrix at hand, its kernel must add up for itself.",
+                    def.name));
+  }
+  if (def.whole_matrices(info)) return chosen;
+  auto const fallback = catalog.optimizers.find(def.fallback);
+  if (fallback == catalog.optimizers.end() || fallback->second.whole_matrices) {
+    throw InputError(fmt::format(
+        "optimizer '{}' does not take {}, and its fallback '{}' is no element-wise optimizer.",
+        def.name, info.name, def.fallback));
+  }
+  Value::Map common;
+  for (auto const& option : fallback->second.options) {
+    auto const& value = chosen.options[option.name];
+    if (!value.is_null()) common.emplace_back(option.name, value);
+  }
+  return {&fallback->second, resolve(fallback->second.options, Value::map(common), "optimizer")};
+}
+
+/// Whether each tensor is read only by ops that touch some of its rows.
+std::vector<bool> sparsely_read(Graph const& graph) {
+  std::vector<bool> sparse(graph.tensors.size(), true);
+  for (auto const& node : graph.nodes) {
+    for (int input = 0; input < std::ssize(node.inputs); ++input) {
+      if (input != node.op->sparse_input) sparse[node.inputs[input]] = false;
+    }
+  }
+  return sparse;
+}
+
+}  // namespace
+
+std::vector<ParameterPolicy> make_policies(Job const& job) {
+  auto const& graph = job.graph;
+  std::vector<ParameterPolicy> policies;
+  for (auto const& parameter : graph.parameters) {
+    auto const& tensor = graph.tensors[parameter.tensor];
+    auto const columns = elements(tensor.type.shape) / parameter.rows;
+    policies.push_back({{tensor.name, tensor.type.shape, parameter.role, parameter.rows, columns}});
+  }
+  if (job.purpose != Purpose::train) return policies;
+  for (auto const& group : job.optimizer.groups) check_group(group, policies);
+
+  auto const reached = reached_by_gradients(graph);
+  auto const sparse = sparsely_read(graph);
+  for (std::size_t index = 0; index < policies.size(); ++index) {
+    auto& policy = policies[index];
+    auto const& parameter = graph.parameters[index];
+    auto chosen = job.optimizer.rule;
+    auto weight_decay = job.optimizer.weight_decay;
+    double lr_ratio = 1;
+    policy.frozen = parameter.frozen;
+    for (auto const& group : job.optimizer.groups) {
+      if (!is_in(group, policy.info.name)) continue;
+      if (group.weight_decay) weight_decay = group.weight_decay;
+      lr_ratio = group.lr_ratio.value_or(lr_ratio);
+      chosen = group.optimizer.value_or(chosen);
+      policy.frozen = group.frozen.value_or(policy.frozen);
+      policy.color = group.color.value_or(policy.color);
+    }
+    policy.frozen = policy.frozen || !reached[parameter.tensor];
+    if (policy.frozen) continue;
+
+    chosen = rule_for(policy.info, chosen, *job.catalog);
+    policy.optimizer = chosen.def;
+    auto const decay = weight_decay.value_or(chosen.def->default_weight_decay);
+    policy.attrs = chosen.options.with("lr_ratio", lr_ratio)
+                       .with("weight_decay", decays(parameter.role) ? decay : 0.0)
+                       .with("sparse", static_cast<bool>(sparse[parameter.tensor]));
+    if (chosen.def->slots) policy.slots = chosen.def->slots(policy.info, chosen.options);
+    for (auto const& slot : policy.slots) {
+      if (slot.shape.empty() || policy.whole_matrix()) continue;
+      throw InputError(
+          fmt::format("optimizer '{}' gives its slot '{}' a shape, which needs "
+                      "`whole_matrices`.",
+                      chosen.def->name, slot.name));
+    }
+  }
+  if (std::all_of(policies.begin(), policies.end(), [](auto const& p) { return p.frozen; })) {
+    throw InputError(
+        "there is nothing to train: every parameter that the loss depends on is frozen.");
+  }
+  return policies;
+}
+
+}  // namespace keel

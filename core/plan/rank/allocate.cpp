@@ -1,0 +1,195 @@
+#include "plan/rank/allocate.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "plan/access.hpp"
+
+namespace keel {
+namespace {
+
+/// Sorted ranges of addresses. Neighbours are merged, which keeps the sets short.
+class AddressSet {
+ public:
+  void insert(std::int64_t begin, std::int64_t end) {
+    auto const first = std::lower_bound(ranges_.begin(), ranges_.end(), begin,
+                                        [](Range const& range, auto at) { return range.end < at; });
+    auto last = first;
+    for (; last != ranges_.end() && last->begin <= end; ++last) {
+      begin = std::min(begin, last->begin);
+      end = std::max(end, last->end);
+    }
+    ranges_.insert(ranges_.erase(first, last), {begin, end});
+  }
+
+  /// The lowest free address from `offset` on with room for `bytes`.
+  std::int64_t first_gap(std::int64_t offset, std::int64_t bytes) const {
+    auto range = std::upper_bound(ranges_.begin(), ranges_.end(), offset,
+                                  [](auto at, Range const& other) { return at < other.end; });
+    for (; range != ranges_.end() && range->begin < offset + bytes; ++range) offset = range->end;
+    return offset;
+  }
+
+ private:
+  struct Range {
+    std::int64_t begin;
+    std::int64_t end;
+  };
+  std::vector<Range> ranges_;
+};
+
+/// The addresses taken at each time, as a segment tree over time: placing a buffer looks at a
+/// logarithmic number of sets, rather than at every other buffer.
+class Occupancy {
+ public:
+  explicit Occupancy(int times)
+      : leaves_(static_cast<int>(std::bit_ceil(static_cast<unsigned>(times)))),
+        nodes_(2 * leaves_) {}
+
+  std::int64_t place(Lifetime lifetime, std::int64_t bytes) {
+    covered_.clear();
+    crossed_.clear();
+    descend(1, 0, leaves_ - 1, lifetime);
+    std::int64_t offset = 0;
+    for (std::int64_t before = -1; before != offset;) {
+      before = offset;
+      for (auto const* node : crossed_) offset = node->throughout.first_gap(offset, bytes);
+      for (auto const* node : covered_) offset = node->sometime.first_gap(offset, bytes);
+    }
+    for (auto* node : crossed_) node->sometime.insert(offset, offset + bytes);
+    for (auto* node : covered_) {
+      node->sometime.insert(offset, offset + bytes);
+      node->throughout.insert(offset, offset + bytes);
+    }
+    return offset;
+  }
+
+ private:
+  struct Interval {
+    AddressSet throughout;
+    AddressSet sometime;
+  };
+
+  void descend(int node, int first, int last, Lifetime lifetime) {
+    if (last < lifetime.first || lifetime.last < first) return;
+    bool const is_covered = lifetime.first <= first && last <= lifetime.last;
+    (is_covered ? covered_ : crossed_).push_back(&nodes_[node]);
+    if (is_covered) return;
+    auto const middle = first + (last - first) / 2;
+    descend(2 * node, first, middle, lifetime);
+    descend(2 * node + 1, middle + 1, last, lifetime);
+  }
+
+  int leaves_;
+  std::vector<Interval> nodes_;
+  std::vector<Interval*> covered_;
+  std::vector<Interval*> crossed_;
+};
+
+struct Item {
+  int buffer = 0;
+  Lifetime lifetime;
+  std::int64_t bytes = 0;
+  std::int64_t offset = 0;
+};
+
+std::int64_t peak_of(std::vector<Item> const& items, int times) {
+  std::vector<std::int64_t> live(times + 1, 0);
+  for (auto const& item : items) {
+    live[item.lifetime.first] += item.bytes;
+    live[item.lifetime.last + 1] -= item.bytes;
+  }
+  std::partial_sum(live.begin(), live.end(), live.begin());
+  return *std::max_element(live.begin(), live.end());
+}
+
+std::int64_t first_fit(std::vector<Item>& items, int times) {
+  Occupancy occupancy(times);
+  std::int64_t size = 0;
+  for (auto& item : items) {
+    item.offset = occupancy.place(item.lifetime, item.bytes);
+    size = std::max(size, item.offset + item.bytes);
+  }
+  return size;
+}
+
+template <class Priority>
+void order_by(std::vector<Item>& items, Priority const& priority) {
+  std::stable_sort(items.begin(), items.end(),
+                   [&](Item const& a, Item const& b) { return priority(a) > priority(b); });
+}
+
+void largest_first(std::vector<Item>& items) {
+  order_by(items, [](Item const& item) { return item.bytes; });
+}
+
+void longest_first(std::vector<Item>& items) {
+  order_by(items, [](Item const& item) { return item.lifetime.last - item.lifetime.first; });
+}
+
+void largest_area_first(std::vector<Item>& items) {
+  order_by(items, [](Item const& item) {
+    return static_cast<double>(item.bytes) * (item.lifetime.last - item.lifetime.first + 1);
+  });
+}
+
+/// Buffers of one size that are placed in the order of time need the fewest slots possible. So this
+/// gives those of nearly one size, such as buckets, the same.
+void in_equal_slots(std::vector<Item>& items) {
+  largest_first(items);
+  auto slot = items.front().bytes;
+  for (auto& item : items) {
+    if (item.bytes < slot - slot / 4) slot = item.bytes;
+    item.bytes = slot;
+  }
+  order_by(items, [](Item const& item) { return std::pair(item.bytes, item.lifetime.last); });
+}
+
+/// First fit is as good as its order. Tries several, until one is within 1% of the live bytes.
+std::int64_t pack(std::vector<Item>& items, int times, std::int64_t base) {
+  auto const peak = peak_of(items, times);
+  auto const unordered = items;
+  auto least = std::numeric_limits<std::int64_t>::max();
+  for (auto const order : {largest_first, longest_first, largest_area_first, in_equal_slots}) {
+    auto attempt = unordered;
+    order(attempt);
+    if (auto const size = first_fit(attempt, times); size < least) {
+      least = size;
+      items = std::move(attempt);
+    }
+    if (least - peak <= (base + peak) / 100) break;
+  }
+  return least;
+}
+
+std::int64_t allocate_space(Plan& plan, std::vector<Lifetime> const& lifetimes, Space space) {
+  std::int64_t base = 0;
+  std::vector<Item> items;
+  for (int index = 0; index < std::ssize(plan.buffers); ++index) {
+    auto& buffer = plan.buffers[index];
+    if (buffer.space != space) continue;
+    if (buffer.persistent) {
+      buffer.offset = base;
+      base += aligned(buffer.bytes);
+    } else if (lifetimes[index].last >= 0) {
+      items.push_back({index, lifetimes[index], aligned(buffer.bytes)});
+    }
+  }
+  if (items.empty()) return base;
+  auto const size = pack(items, static_cast<int>(plan.instructions.size()), base);
+  for (auto const& item : items) plan.buffers[item.buffer].offset = base + item.offset;
+  return base + size;
+}
+
+}  // namespace
+
+Plan allocate(Plan plan) {
+  auto const lifetimes = lifetimes_of(plan);
+  plan.arenas = {allocate_space(plan, lifetimes, Space::device),
+                 allocate_space(plan, lifetimes, Space::host),
+                 allocate_space(plan, lifetimes, Space::disk)};
+  return plan;
+}
+
+}  // namespace keel

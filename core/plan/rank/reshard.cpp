@@ -1,0 +1,129 @@
+#include "plan/rank/reshard.hpp"
+
+#include <algorithm>
+
+#include "plan/step_kernels.hpp"
+
+namespace keel {
+namespace {
+
+Window window_of(TensorRef const& ref) { return {ref.offset, ref.type.shape}; }
+
+Window intersection(Window a, Window const& b) {
+  for (std::size_t dim = 0; dim < a.shape.size(); ++dim) {
+    auto const end = std::min(a.offset[dim] + a.shape[dim], b.offset[dim] + b.shape[dim]);
+    a.offset[dim] = std::max(a.offset[dim], b.offset[dim]);
+    a.shape[dim] = std::max<std::int64_t>(0, end - a.offset[dim]);
+  }
+  return a;
+}
+
+/// A local tensor cut along one dimension into a part for each rank of the axis, end to end.
+class Parts {
+ public:
+  Parts(PlanBuilder& builder, Reshard const& reshard, Seat const& seat, Operand const& tensor,
+        Placements const& cut)
+      : builder_(builder), label_(reshard.label), tensor_(tensor), span_(tensor.span) {
+    auto const& ref = tensor.ref;
+    // The tensor may be a chunk of tokens: only the dimension that is cut differs between ranks.
+    auto const dim = cut[reshard.axis].dim;
+    for (int member = 0; member < seat.degrees[reshard.axis]; ++member) {
+      auto const theirs = keel::window_of(ref.whole, cut, seat.moved(reshard.axis, member));
+      windows_.push_back(intersection(window_of(ref), theirs));
+      counts_.push_back(elements(windows_.back().shape));
+    }
+    is_staged_ = elements({ref.type.shape.begin(), ref.type.shape.begin() + dim}) > 1;
+    if (is_staged_) span_ = builder.temporary(label_ + ":packed", Part::buffers, tensor.span.bytes);
+  }
+
+  Span span() const { return span_; }
+  std::vector<std::int64_t> const& counts() const { return counts_; }
+  void pack() { copy(true); }
+  void unpack() { copy(false); }
+
+ private:
+  void copy(bool packing) {
+    if (!is_staged_) return;
+    auto const& ref = tensor_.ref;
+    std::int64_t first = 0;
+    for (std::size_t member = 0; member < windows_.size(); ++member) {
+      Operand const part{subspan(span_, ref.type.dtype, first, counts_[member]),
+                         part_of({ref.type.dtype, ref.whole, ref.type.leading}, windows_[member])};
+      builder_.call(step_kernels::copy_window, label_ + ":pack", {packing ? tensor_ : part},
+                    {packing ? part : tensor_});
+      first += counts_[member];
+    }
+  }
+
+  PlanBuilder& builder_;
+  std::string label_;
+  Operand tensor_;
+  Span span_;
+  bool is_staged_ = false;
+  std::vector<Window> windows_;
+  std::vector<std::int64_t> counts_;
+};
+
+/// From copies or ranges, to ranges or terms of a sum: each rank has all that it needs.
+void reshard_locally(PlanBuilder& builder, Reshard const& reshard, Seat const& seat,
+                     Operand const& from, Operand const& to) {
+  bool const is_copy = !reshard.from[reshard.axis].is_split();
+  bool const to_term = reshard.to[reshard.axis].is_partial();
+  bool const adds_nothing = to_term && is_copy && seat.coordinates[reshard.axis] != 0;
+  if (adds_nothing || !is_copy) builder.call(step_kernels::clear, reshard.label + ":pad", {}, {to});
+  if (!adds_nothing)
+    builder.call(step_kernels::copy_window, reshard.label + ":slice", {from}, {to});
+}
+
+}  // namespace
+
+void emit_reshard(PlanBuilder& builder, Reshard const& reshard, Seat const& seat,
+                  Operand const& from, Operand const& to) {
+  using Kind = Collective::Kind;
+  auto const have = reshard.from[reshard.axis];
+  auto const want = reshard.to[reshard.axis];
+  auto const dtype = from.ref.type.dtype;
+  auto const count = elements(from.ref.type.shape);
+  auto const start = [&](Kind kind, Span source, Span target, std::vector<std::int64_t> counts,
+                         std::vector<std::int64_t> receive_counts = {}) {
+    builder.add(Collective{reshard.label,
+                           kind,
+                           reshard.axis,
+                           {},
+                           dtype,
+                           std::move(counts),
+                           std::move(receive_counts),
+                           source,
+                           target});
+  };
+
+  if (have == Placement::replicated() || want.is_partial()) {
+    reshard_locally(builder, reshard, seat, from, to);
+  } else if (have == Placement::log_partial()) {
+    auto const degree = seat.degrees[reshard.axis];
+    auto const all =
+        builder.temporary(reshard.label + ":terms", Part::buffers, from.span.bytes * degree);
+    start(Kind::all_gather, from.span, all, std::vector(degree, count));
+    Shape const shape{degree, count};
+    builder.call(step_kernels::log_sum, reshard.label + ":log_sum",
+                 {{all, part_of({dtype, shape}, {{0, 0}, shape})}}, {flat(to.span, dtype)});
+  } else if (have.is_partial() && !want.is_split()) {
+    start(Kind::all_reduce, from.span, to.span, {count});
+  } else if (have.is_partial()) {
+    Parts sent(builder, reshard, seat, from, reshard.to);
+    sent.pack();
+    start(Kind::reduce_scatter, sent.span(), to.span, sent.counts());
+  } else if (!want.is_split()) {
+    Parts received(builder, reshard, seat, to, reshard.from);
+    start(Kind::all_gather, from.span, received.span(), received.counts());
+    received.unpack();
+  } else {
+    Parts sent(builder, reshard, seat, from, reshard.to);
+    Parts received(builder, reshard, seat, to, reshard.from);
+    sent.pack();
+    start(Kind::all_to_all, sent.span(), received.span(), sent.counts(), received.counts());
+    received.unpack();
+  }
+}
+
+}  // namespace keel

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "plan/design/design.hpp"
+
+namespace keel {
+
+/// Elements [first, first + count) of a span.
+Span subspan(Span span, DType dtype, std::int64_t first, std::int64_t count);
+
+/// The part of one parameter that falls into a rank's range of its bucket.
+struct Slice {
+  int parameter = 0;
+  Window window;
+  std::int64_t begin = 0;  // in the window
+  std::int64_t count = 0;
+  Span gradient;
+  Span weight;  // fp32, unless the parameter is frozen
+  std::optional<Span> rounded;
+  std::vector<Span> slots;
+};
+
+struct BucketMemory {
+  int bucket = 0;
+  BucketLayout layout;
+  /// Empty where only a range is kept, and the whole is made when needed.
+  std::optional<Span> weights;
+  std::optional<Span> gradients;
+  Span weight_range;  // in the precision's dtype
+  Span gradient_range;
+  std::vector<Slice> slices;
+  bool owner = false;  // of the ranks that hold this range
+};
+
+/// What one rank keeps from step to step: the table from global elements to buffers and offsets.
+struct Storage {
+  Seat seat;
+  int stage = 0;
+  std::vector<Buffer> buffers;
+  std::vector<BucketMemory> buckets;  // those of its stage
+  std::vector<int> position_of;       // in `buckets`, for each bucket of the design; or -1
+  Program program;                    // without plans
+
+  BucketMemory const& holding(int parameter, Design const& design) const {
+    return buckets[position_of[design.buckets.bucket_of[parameter]]];
+  }
+};
+
+Storage make_storage(Design const& design, Seat const& seat);
+
+}  // namespace keel

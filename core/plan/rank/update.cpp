@@ -1,0 +1,265 @@
+#include "plan/rank/update.hpp"
+
+#include <algorithm>
+
+#include "plan/rank/reshard.hpp"
+#include "plan/rank/staged_calls.hpp"
+#include "plan/step/passes.hpp"
+#include "plan/step_kernels.hpp"
+
+namespace keel {
+namespace {
+
+/// Elements of offloaded state that move at a time.
+constexpr std::int64_t state_chunk = 1 << 20;
+
+/// Calls that run in one place, and the staging that the largest of them could need on any rank.
+struct Batch {
+  std::vector<StagedCall> calls;
+  std::int64_t staging_bytes = 0;
+};
+
+class UpdateWriter {
+ public:
+  UpdateWriter(PlanBuilder& builder, Design const& design, Storage const& storage)
+      : builder_(builder), design_(design), storage_(storage) {}
+
+  void run() {
+    decide();
+    complete_sums();
+    Batch on_device;
+    Batch on_host;
+    for (auto const& memory : storage_.buckets) {
+      auto const& bucket = design_.buckets.list[memory.bucket];
+      if (bucket.frozen) continue;
+      if (design_.policies[bucket.parameters[0]].whole_matrix()) {
+        for (auto const& slice : memory.slices) update_matrix(slice);
+      } else {
+        add_updates(memory, bucket.state_space == Space::host ? on_host : on_device);
+      }
+    }
+    emit(on_device);
+    emit(on_host);
+  }
+
+ private:
+  void emit(Batch const& batch) {
+    emit_staged(builder_, batch.calls, batch.staging_bytes, storage_.program.step_state);
+  }
+
+  void decide() {
+    auto const totals = subspan(storage_.program.totals, DType::f64, 0, 3);
+    auto squares = flat(subspan(totals, DType::f64, 2, 1), DType::f64);
+    squares.ref.accumulate = true;
+    for (auto const& piece : storage_.program.gradients) {
+      if (!piece.owner) continue;
+      builder_.call(step_kernels::squares, design_.policies[piece.parameter].info.name + ":norm",
+                    {flat(piece.span, DType::f32)}, {squares},
+                    step_kernels::reduction_scratch_bytes);
+    }
+    emit_sum_over_ranks(builder_, storage_.seat, "totals", totals);
+
+    auto const& job = design_.job;
+    auto attrs =
+        Value::map({{"items", nominal_items(job)}, {"dynamic_scale", job.precision == DType::f16}});
+    if (job.optimizer.clip_norm) attrs = attrs.with("clip_norm", *job.optimizer.clip_norm);
+    std::vector const inputs{flat(totals, DType::f64)};
+    builder_.call(make_signature({"decide", step_kernels::decide, nullptr, attrs}, inputs, {}),
+                  inputs, {});
+  }
+
+  Operand sums_of(int parameter) const {
+    auto const count = design_.policies[parameter].optimizer->sums;
+    return flat(count == 0 ? Span{} : subspan(sums_, DType::f64, first_sum_[parameter], count),
+                DType::f64);
+  }
+
+  /// The fp32 weight and the slots of some of a slice's elements.
+  std::vector<Operand> state_of(Slice const& slice, std::int64_t first, std::int64_t count) const {
+    std::vector state{flat(subspan(slice.weight, DType::f32, first, count), DType::f32)};
+    for (std::size_t slot = 0; slot < slice.slots.size(); ++slot) {
+      auto const dtype = design_.policies[slice.parameter].slots[slot].dtype;
+      state.push_back(flat(subspan(slice.slots[slot], dtype, first, count), dtype));
+    }
+    return state;
+  }
+
+  StagedCall call_for(int parameter, bool measures, std::int64_t count, bool on_host) const {
+    auto const& policy = design_.policies[parameter];
+    auto const& optimizer = *policy.optimizer;
+    auto target = design_.job.target;
+    if (on_host) target.kind = Target::Kind::cpu;
+    return {.signature = {.label = policy.info.name + (measures ? ":measure" : ":update"),
+                          .kernel = optimizer.name,
+                          .function = measures ? &optimizer.measure : &optimizer.update,
+                          .attrs = policy.attrs,
+                          .on_host = on_host},
+            .scratch_bytes = optimizer.scratch ? optimizer.scratch(policy.info, count, target) : 0};
+  }
+
+  void widen_staging(Batch& batch, BucketMemory const& memory) const {
+    auto const& bucket = design_.buckets.list[memory.bucket];
+    if (bucket.state_space == Space::device) return;
+    auto const& policy = design_.policies[bucket.parameters[0]];
+    auto const count = std::min(state_chunk, memory.layout.count);
+    auto const precision = design_.job.precision;
+    auto const weights = aligned(count * size_of(precision));
+    auto const floats = aligned(count * size_of(DType::f32));
+    std::int64_t state = precision == DType::f32 ? 0 : floats;
+    for (auto const& slot : policy.slots) state += aligned(count * size_of(slot.dtype));
+    auto const for_host = floats + weights + aligned(policy.optimizer->sums * size_of(DType::f64));
+    bool const on_host = !batch.calls.empty() && batch.calls.back().signature.on_host;
+    batch.staging_bytes = std::max(batch.staging_bytes, on_host ? for_host : state);
+  }
+
+  // Always on the device and in the same chunks, so that offloading changes no bit of the sums.
+  void complete_sums() {
+    std::int64_t count = 0;
+    for (auto const& policy : design_.policies) {
+      first_sum_.push_back(count);
+      if (!policy.frozen) count += policy.optimizer->sums;
+    }
+    if (count == 0) return;
+    sums_ = builder_.temporary("optimizer sums", Part::buffers, count * size_of(DType::f64));
+    builder_.call(step_kernels::clear, "optimizer sums", {}, {flat(sums_, DType::f64)});
+    Batch batch;
+    for (auto const& memory : storage_.buckets) {
+      auto const& policy = design_.policies[design_.buckets.list[memory.bucket].parameters[0]];
+      if (policy.frozen || policy.optimizer->sums == 0 || !memory.owner) continue;
+      for (auto const& slice : memory.slices) {
+        for (std::int64_t first = 0; first < slice.count; first += state_chunk) {
+          auto const length = std::min(state_chunk, slice.count - first);
+          auto& call = batch.calls.emplace_back(call_for(slice.parameter, true, length, false));
+          call.inputs = state_of(slice, first, length);
+          call.inputs.insert(call.inputs.begin(),
+                             flat(subspan(slice.gradient, DType::f32, first, length), DType::f32));
+          call.outputs = {sums_of(slice.parameter)};
+          call.outputs[0].ref.accumulate = true;
+        }
+      }
+      widen_staging(batch, memory);
+    }
+    emit(batch);
+    emit_sum_over_ranks(builder_, storage_.seat, "optimizer sums", sums_);
+  }
+
+  void add_updates(BucketMemory const& memory, Batch& batch) const {
+    auto const space = design_.buckets.list[memory.bucket].state_space;
+    auto const precision = design_.job.precision;
+    for (auto const& slice : memory.slices) {
+      auto const step = space == Space::device ? slice.count : state_chunk;
+      for (std::int64_t first = 0; first < slice.count; first += step) {
+        auto const length = std::min(step, slice.count - first);
+        auto& call = batch.calls.emplace_back(
+            call_for(slice.parameter, false, length, space == Space::host));
+        call.inputs = {flat(subspan(slice.gradient, DType::f32, first, length), DType::f32),
+                       sums_of(slice.parameter)};
+        call.outputs = state_of(slice, first, length);
+        if (slice.rounded) {
+          call.outputs.push_back(
+              flat(subspan(*slice.rounded, precision, first, length), precision));
+        }
+      }
+    }
+    widen_staging(batch, memory);
+  }
+
+  Span on_device(Span span, std::string const& name) {
+    if (builder_.space_of(span) == Space::device) return span;
+    auto const copy = builder_.temporary(name, Part::buffers, span.bytes);
+    builder_.add(Copy{span, copy, true});
+    return copy;
+  }
+
+  void write_back(Span copy, Span home) {
+    if (copy.buffer != home.buffer) builder_.add(Copy{copy, home, true});
+  }
+
+  /// Gathers a parameter's fp32 parts over the axes that split it, the innermost first.
+  Operand gathered(Operand part, int parameter) {
+    auto const& info = design_.policies[parameter].info;
+    auto placements = design_.sharding.tensors[design_.job.graph.parameters[parameter].tensor];
+    for (auto axis = static_cast<int>(placements.size()); axis-- > 0;) {
+      if (!placements[axis].is_split()) continue;
+      Reshard reshard{info.name + ":whole", axis, placements, placements};
+      reshard.to[axis] = placements[axis] = Placement::replicated();
+      auto const ref =
+          part_of({DType::f32, info.shape}, window_of(info.shape, placements, storage_.seat));
+      Operand const larger{builder_.temporary(reshard.label, Part::buffers, bytes(ref.type)), ref};
+      emit_reshard(builder_, reshard, storage_.seat, part, larger);
+      part = larger;
+    }
+    return part;
+  }
+
+  void update_matrix(Slice const& slice) {
+    auto const& policy = design_.policies[slice.parameter];
+    auto const& name = policy.info.name;
+    auto const shaped = [](Span span, DType dtype, Shape const& shape) {
+      return Operand{span, part_of({dtype, shape}, {Shape(shape.size(), 0), shape})};
+    };
+    Shape const matrix{policy.info.rows, policy.info.columns};
+    auto const ref = part_of({DType::f32, policy.info.shape}, slice.window);
+    Operand const weight{on_device(slice.weight, name), ref};
+    auto const whole = gathered(weight, slice.parameter);
+    bool const is_split = whole.span.buffer != weight.span.buffer;
+
+    auto call = call_for(slice.parameter, false, elements(matrix), false);
+    call.inputs = {
+        shaped(gathered({slice.gradient, ref}, slice.parameter).span, DType::f32, matrix),
+        sums_of(slice.parameter)};
+    call.outputs = {shaped(whole.span, DType::f32, matrix)};
+    for (std::size_t index = 0; index < slice.slots.size(); ++index) {
+      auto const& slot = policy.slots[index];
+      call.outputs.push_back(shaped(on_device(slice.slots[index], name + ":" + slot.name),
+                                    slot.dtype, slot.shape.empty() ? matrix : slot.shape));
+    }
+    auto const precision = design_.job.precision;
+    if (slice.rounded && !is_split)
+      call.outputs.push_back(shaped(*slice.rounded, precision, matrix));
+    builder_.call(make_signature(call.signature, call.inputs, call.outputs), call.inputs,
+                  call.outputs, call.scratch_bytes);
+
+    if (is_split) builder_.call(step_kernels::copy_window, name + ":slice", {whole}, {weight});
+    if (is_split && slice.rounded) {
+      builder_.call(step_kernels::convert, name + ":round", {flat(weight.span, DType::f32)},
+                    {flat(*slice.rounded, precision)});
+    }
+    // The last matrix's state had this one's update to leave in.
+    builder_.wait_for_all();
+    write_back(weight.span, slice.weight);
+    for (std::size_t index = 0; index < slice.slots.size(); ++index) {
+      write_back(call.outputs[index + 1].span, slice.slots[index]);
+    }
+  }
+
+  PlanBuilder& builder_;
+  Design const& design_;
+  Storage const& storage_;
+  Span sums_;
+  std::vector<std::int64_t> first_sum_;  // for each parameter
+};
+
+}  // namespace
+
+void emit_sum_over_ranks(PlanBuilder& builder, Seat const& seat, std::string const& label,
+                         Span doubles) {
+  for (auto axis = static_cast<int>(seat.degrees.size()); axis-- > 0;) {
+    if (seat.degrees[axis] == 1) continue;
+    builder.add(Collective{label,
+                           Collective::Kind::all_reduce,
+                           axis,
+                           {},
+                           DType::f64,
+                           {doubles.bytes / size_of(DType::f64)},
+                           {},
+                           doubles,
+                           doubles});
+  }
+}
+
+void emit_update(PlanBuilder& builder, Design const& design, Storage const& storage) {
+  UpdateWriter(builder, design, storage).run();
+}
+
+}  // namespace keel

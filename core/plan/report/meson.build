@@ -1,0 +1,4 @@
+core_sources += files(
+  'plan_report.cpp',
+  'summary.cpp',
+)

@@ -1,0 +1,119 @@
+#include <algorithm>
+
+#include "plan/step/passes.hpp"
+
+namespace keel {
+namespace {
+
+using Kind = StepNode::Kind;
+
+class Fusion {
+ public:
+  Fusion(StepGraph& step, Graph const& graph)
+      : step_(step), graph_(graph), producers_(step.producers()), readers_(step.tensors.size(), 0) {
+    for (auto const& node : step.nodes) {
+      for (auto const input : node.inputs) ++readers_[input];
+    }
+  }
+
+  void run() {
+    std::vector<bool> absorbed;
+    for (auto const& node : step_.nodes) {
+      absorbed.push_back((node.kind == Kind::forward && absorb_reader(node)) ||
+                         (node.kind == Kind::add && absorb_sum(node)) ||
+                         (node.kind == Kind::convert && absorb_accumulation(node)));
+    }
+    std::vector<StepNode> left;
+    for (std::size_t index = 0; index < absorbed.size(); ++index) {
+      if (!absorbed[index]) left.push_back(std::move(step_.nodes[index]));
+    }
+    step_.nodes = std::move(left);
+  }
+
+ private:
+  /// The node that makes `tensor` for `reader` alone, if the two run in one chunk.
+  StepNode* private_producer(TensorId tensor, StepNode const& reader) {
+    if (producers_[tensor] < 0 || readers_[tensor] != 1) return nullptr;
+    auto& producer = step_.nodes[producers_[tensor]];
+    return producer.chunk == reader.chunk ? &producer : nullptr;
+  }
+
+  /// Makes the producer of `old` write `output` instead, and returns which of its outputs that is.
+  int redirect(StepNode& producer, TensorId old, TensorId output) {
+    auto const place = std::find(producer.outputs.begin(), producer.outputs.end(), old);
+    *place = output;
+    producers_[output] = producers_[old];
+    return static_cast<int>(place - producer.outputs.begin());
+  }
+
+  bool absorb_reader(StepNode const& reader) {
+    if (reader.inputs.empty() || reader.outputs.size() != 1) return false;
+    auto const between = reader.inputs[0];
+    auto* const producer = private_producer(between, reader);
+    if (producer == nullptr || producer->kind != Kind::forward || producer->outputs.size() != 1) {
+      return false;
+    }
+    auto const& first = graph_.nodes[producer->origin];
+    auto const& second = graph_.nodes[reader.origin];
+    auto const fused = first.op->fused_kernels.find(second.op->name);
+    auto const comes_later = [&](TensorId input) {
+      return producers_[input] > producers_[between];
+    };
+    // Equal tags and layers: a strategy can then lose nothing that it could have named.
+    if (fused == first.op->fused_kernels.end() || producer->kernel != first.op->name ||
+        first.tags != second.tags || first.layer != second.layer ||
+        std::any_of(reader.inputs.begin() + 1, reader.inputs.end(), comes_later)) {
+      return false;
+    }
+    producer->kernel = fused->second;
+    producer->inputs.insert(producer->inputs.end(), reader.inputs.begin() + 1, reader.inputs.end());
+    redirect(*producer, between, reader.outputs[0]);
+    return true;
+  }
+
+  StepNode* accumulating_producer(TensorId term, StepNode const& reader) {
+    auto* const producer = private_producer(term, reader);
+    return producer != nullptr && producer->gradient && producer->gradient->accumulates ? producer
+                                                                                        : nullptr;
+  }
+
+  bool absorb_sum(StepNode const& sum) {
+    auto const so_far = sum.inputs[0];
+    auto const term = sum.inputs[1];
+    auto* const producer = accumulating_producer(term, sum);
+    if (producer == nullptr || producer->accumulated_output >= 0 ||
+        producers_[so_far] >= producers_[term]) {
+      return false;
+    }
+    producer->inputs.push_back(so_far);
+    producer->accumulated_output = redirect(*producer, term, sum.outputs[0]);
+    return true;
+  }
+
+  bool absorb_accumulation(StepNode const& convert) {
+    auto const term = convert.inputs[0];
+    auto const gradient = convert.outputs[0];
+    auto* const producer = accumulating_producer(term, convert);
+    if (producer == nullptr || step_.is_temporary(gradient) ||
+        step_.tensors[term].type.dtype != DType::f32 ||
+        std::count(producer->outputs.begin(), producer->outputs.end(), gradient) > 0) {
+      return false;
+    }
+    redirect(*producer, term, gradient);
+    return true;
+  }
+
+  StepGraph& step_;
+  Graph const& graph_;
+  std::vector<int> producers_;
+  std::vector<int> readers_;
+};
+
+}  // namespace
+
+StepGraph fuse(StepGraph step, Design const& design) {
+  Fusion(step, design.job.graph).run();
+  return step;
+}
+
+}  // namespace keel

@@ -1,0 +1,166 @@
+#include "plan/step/recompute.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "plan/step/passes.hpp"
+#include "plan/step/replay.hpp"
+
+namespace keel {
+namespace {
+
+/// A stage as strategies see it, and the way back from their choices to its tensors.
+class StageView {
+ public:
+  StageView(StepGraph const& step, Design const& design)
+      : step_(step),
+        design_(design),
+        seat_(first_seat(design.job.mesh.degrees())),
+        activation_of_(step.tensors.size(), -1) {
+    auto const& graph = design.job.graph;
+    std::set<std::string> tags;
+    for (auto const& node : graph.nodes) tags.insert(node.tags.begin(), node.tags.end());
+    problem.options = design.job.recompute.strategy.options;
+    problem.tags.assign(tags.begin(), tags.end());
+    problem.layers = graph.layers;
+    problem.stages = design.arrangement.stages;
+    problem.chunks_per_stage = (design.arrangement.chunks + problem.stages - 1) / problem.stages;
+
+    for (auto const& transfer : step.transfers) {
+      if (!transfer.backward &&
+          std::any_of(step.nodes.begin(), step.nodes.end(),
+                      [&](auto const& node) { return node.chunk == transfer.to_chunk; })) {
+        add_activation(transfer.to, -1);
+      }
+    }
+    for (auto const& node : step.nodes) add_node(node);
+    for (auto const& transfer : step.transfers) {
+      if (auto const sent = activation_of_[transfer.from]; sent >= 0) {
+        problem.activations[sent].leaves_layer = true;
+      }
+    }
+  }
+
+  std::vector<Fate> fates_of(RecomputeChoice const& choice) const {
+    auto const& spec = design_.job.recompute;
+    auto const saves_input = saved_block_inputs(trace(choice).needed);
+    std::vector<Fate> fates(step_.tensors.size());
+    for (std::size_t index = 0; index < choice.size(); ++index) {
+      auto& fate = fates[tensors_[index]] = choice[index];
+      if (fate.recompute || !saves_input[index]) continue;
+      if (fate.space == Space::device) fate.space = spec.offload;
+      if (fate.partition.empty()) fate.partition = spec.partition;
+    }
+    return fates;
+  }
+
+  struct Replays {
+    std::vector<bool> needed;  // the activations that backward or a replay reads
+    double flops = 0;
+  };
+
+  Replays trace(RecomputeChoice const& choice) const {
+    check(choice);
+    Replays replays;
+    auto& needed = replays.needed;
+    for (auto const& activation : problem.activations)
+      needed.push_back(activation.read_by_backward);
+    for (auto node = problem.nodes.rbegin(); node != problem.nodes.rend(); ++node) {
+      auto const is_missing = [&](int output) {
+        return needed[output] && choice[output].recompute;
+      };
+      if (std::none_of(node->outputs.begin(), node->outputs.end(), is_missing)) continue;
+      replays.flops += node->flops;
+      for (auto const input : node->inputs) needed[input] = true;
+    }
+    return replays;
+  }
+
+  RecomputeProblem problem;
+
+ private:
+  /// Where backward does without a block's input, what the block made of it is saved in its place,
+  /// as with a norm whose gradient works from its output.
+  std::vector<bool> saved_block_inputs(std::vector<bool> const& needed) const {
+    auto saved = enters_block_;
+    auto const is_dropped = [&](int input) { return enters_block_[input] && !needed[input]; };
+    for (auto const& node : problem.nodes) {
+      if (node.layer < 0 || std::none_of(node.inputs.begin(), node.inputs.end(), is_dropped))
+        continue;
+      for (auto const output : node.outputs) saved[output] = true;
+    }
+    return saved;
+  }
+
+  void check(RecomputeChoice const& choice) const {
+    auto const& name = design_.job.recompute.strategy.def->name;
+    if (choice.size() != problem.activations.size()) {
+      throw InputError(fmt::format("recompute strategy '{}' gave {} fates for {} activations.",
+                                   name, choice.size(), problem.activations.size()));
+    }
+    for (std::size_t index = 0; index < choice.size(); ++index) {
+      if (!choice[index].recompute || problem.activations[index].node >= 0) continue;
+      throw InputError(
+          fmt::format("recompute strategy '{}' recomputes {}, which another pipeline "
+                      "chunk made.",
+                      name, problem.activations[index].name));
+    }
+  }
+
+  int add_activation(TensorId tensor, int node) {
+    auto const& described = step_.tensors[tensor];
+    auto const local = window_of(described.type.shape, described.placements, seat_).shape;
+    problem.activations.push_back({described.name, bytes({described.type.dtype, local}), node});
+    tensors_.push_back(tensor);
+    enters_block_.push_back(false);
+    return activation_of_[tensor] = static_cast<int>(tensors_.size()) - 1;
+  }
+
+  void add_node(StepNode const& node) {
+    auto const& origin = design_.job.graph.nodes[node.origin];
+    ForwardNode view{node.label, origin.tags, origin.layer};
+    for (auto const input : node.inputs) {
+      auto const index = activation_of_[input];
+      if (index < 0) continue;
+      auto& activation = problem.activations[index];
+      bool const crosses =
+          activation.node < 0 || problem.nodes[activation.node].layer != origin.layer;
+      bool const is_forward_work =
+          !node.backward || (node.in_head && node.kind == StepNode::Kind::forward);
+      activation.read_by_backward = activation.read_by_backward || node.backward;
+      activation.leaves_layer = activation.leaves_layer || (is_forward_work && crosses);
+      if (is_forward_work && crosses && origin.layer >= 0) enters_block_[index] = true;
+      view.inputs.push_back(index);
+    }
+    if (node.backward || node.kind == StepNode::Kind::total) return;
+    view.flops = cost_of(node, design_, seat_).flops;
+    for (auto const output : node.outputs) {
+      view.outputs.push_back(add_activation(output, static_cast<int>(problem.nodes.size())));
+    }
+    problem.nodes.push_back(std::move(view));
+  }
+
+  StepGraph const& step_;
+  Design const& design_;
+  Seat seat_;
+  std::vector<int> activation_of_;  // for each tensor
+  std::vector<TensorId> tensors_;   // for each activation
+  std::vector<bool> enters_block_;  // likewise
+};
+
+}  // namespace
+
+StepGraph recompute(StepGraph const& step, Design const& design,
+                    std::function<std::int64_t(StepGraph const&)> const& peak) {
+  StageView view(step, design);
+  auto const rewrite = [&](RecomputeChoice const& choice) {
+    return apply_fates(step, view.fates_of(choice), design);
+  };
+  view.problem.peak = [&](RecomputeChoice const& choice) { return peak(rewrite(choice)); };
+  view.problem.flops = [&](RecomputeChoice const& choice) { return view.trace(choice).flops; };
+  return rewrite(design.job.recompute.strategy.def->choose(view.problem));
+}
+
+}  // namespace keel

@@ -1,0 +1,170 @@
+#include <map>
+
+#include "plan/step/passes.hpp"
+
+namespace keel {
+namespace {
+
+using Kind = StepNode::Kind;
+
+bool splits_the_same(Placement a, Placement b) { return a.is_split() && a == b; }
+
+/// A partial output is complete by the time that backward reads it, and so is its gradient.
+Placements completed(Placements placements) {
+  for (auto& placement : placements) {
+    if (placement.is_partial()) placement = Placement::replicated();
+  }
+  return placements;
+}
+
+class Sharder {
+ public:
+  Sharder(StepGraph const& step, Design const& design)
+      : sharding_(design.sharding),
+        current_(step.tensors.size()),
+        operands_(design.job.graph.nodes.size()) {
+    result_.tensors = step.tensors;
+    for (TensorId id = 0; id < std::ssize(step.tensors); ++id) {
+      current_[id] = id;
+      auto& tensor = result_.tensors[id];
+      tensor.placements = Placements(sharding_.fed.size());
+      if (tensor.kind == StepTensor::Kind::input) tensor.placements = sharding_.fed;
+      if (tensor.kind == StepTensor::Kind::parameter) tensor.placements = sharding_.tensors[id];
+      if (tensor.kind == StepTensor::Kind::parameter_gradient) {
+        tensor.placements = design.buckets.gradient_placements[tensor.index];
+      }
+    }
+    for (auto const& node : step.nodes) place(node);
+  }
+
+  StepGraph take() && { return std::move(result_); }
+
+ private:
+  Placements& placements(TensorId tensor) { return result_.tensors[tensor].placements; }
+
+  TensorId change(TensorId tensor, int axis, Placement to, StepNode const& reader) {
+    auto const key = std::tuple(tensor, axis, to.kind, to.dim, reader.chunk);
+    if (auto const found = changed_.find(key); found != changed_.end()) return found->second;
+    auto const output = result_.add_like(tensor);
+    placements(output)[axis] = to;
+    result_.nodes.push_back({.kind = Kind::reshard,
+                             .label = result_.tensors[tensor].name,
+                             .inputs = {tensor},
+                             .outputs = {output},
+                             .origin = reader.origin,
+                             .axis = axis,
+                             .chunk = reader.chunk,
+                             .backward = reader.backward});
+    return changed_[key] = output;
+  }
+
+  TensorId convert(TensorId tensor, Placements const& target, StepNode const& reader) {
+    int const axes = static_cast<int>(target.size());
+    for (int axis = 0; axis < axes; ++axis) {
+      auto const from = placements(tensor)[axis];
+      if (from == target[axis]) continue;
+      // Inner axes cut this axis's ranges further, so they have to let go of them first.
+      for (int inner = axes - 1; inner > axis; --inner) {
+        auto const nested = placements(tensor)[inner];
+        if (splits_the_same(nested, from) || splits_the_same(nested, target[axis])) {
+          tensor = change(tensor, inner, Placement::replicated(), reader);
+        }
+      }
+      tensor = change(tensor, axis, target[axis], reader);
+    }
+    return tensor;
+  }
+
+  void convert_inputs(StepNode& node, Placements const& target) {
+    for (auto& input : node.inputs) input = convert(input, target, node);
+  }
+
+  void place(StepNode node) {
+    for (auto& input : node.inputs) input = current_[input];
+    switch (node.kind) {
+      case Kind::forward: place_forward(std::move(node)); return;
+      case Kind::gradient: place_gradient(node); break;
+      case Kind::add: place_like(node, sum_placements(node)); break;
+      case Kind::zeros:
+      case Kind::seed: place_like(node, sharding_.tensors[node.subject]); break;
+      case Kind::fetch: convert_inputs(node, sharding_.fed); break;
+      case Kind::total: place_total(node); break;
+      default:
+        place_like(node, placements(result_.is_temporary(node.outputs[0]) ? node.inputs[0]
+                                                                          : node.outputs[0]));
+    }
+    result_.nodes.push_back(std::move(node));
+  }
+
+  // By value, since converting adds tensors and so moves the ones that `target` may come from.
+  void place_like(StepNode& node, Placements target) {
+    convert_inputs(node, target);
+    placements(node.outputs[0]) = std::move(target);
+  }
+
+  void place_total(StepNode& node) {
+    auto target = placements(node.inputs[0]);
+    convert_inputs(node, target);
+    for (auto& placement : target) {
+      if (placement.is_split()) placement = Placement::partial();
+    }
+    placements(node.outputs[0]) = target;
+  }
+
+  void place_forward(StepNode node) {
+    auto const& placed = sharding_.nodes[node.origin];
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      node.inputs[i] = convert(node.inputs[i], placed.inputs[i], node);
+    }
+    operands_[node.origin] = node.inputs;
+    result_.nodes.push_back(node);
+    for (std::size_t i = 0; i < node.outputs.size(); ++i) {
+      auto const output = node.outputs[i];
+      placements(output) = placed.outputs[i];
+      current_[output] = convert(output, sharding_.tensors[output], node);
+    }
+  }
+
+  /// A gradient runs on the same parts as its forward node.
+  void place_gradient(StepNode& node) {
+    auto const& placed = sharding_.nodes[node.origin];
+    auto const& gradient = *node.gradient;
+    auto input = node.inputs.begin();
+    auto const take_like_output = [&](int output) {
+      *input = convert(*input, completed(placed.outputs[output]), node);
+      ++input;
+    };
+    for (auto const output : gradient.from) take_like_output(output);
+    for (auto const saved : gradient.saved_inputs) *input++ = operands_[node.origin][saved];
+    for (auto const output : gradient.saved_outputs) take_like_output(output);
+    for (std::size_t i = 0; i < node.outputs.size(); ++i) {
+      placements(node.outputs[i]) = gradient_placements(placed, gradient.of[i]);
+    }
+  }
+
+  /// Any term turns partial without communication, so one reduction serves the whole sum.
+  Placements sum_placements(StepNode const& node) {
+    auto target = sharding_.tensors[node.subject];
+    for (std::size_t axis = 0; axis < target.size(); ++axis) {
+      auto const a = placements(node.inputs[0])[axis];
+      auto const b = placements(node.inputs[1])[axis];
+      if (a == b) target[axis] = a;
+      if (a.is_partial() || b.is_partial()) target[axis] = Placement::partial();
+    }
+    return target;
+  }
+
+  Sharding const& sharding_;
+  StepGraph result_;
+  std::vector<TensorId> current_;                // each tensor with its partial sums completed
+  std::vector<std::vector<TensorId>> operands_;  // each forward node's inputs as it took them
+  std::map<std::tuple<TensorId, int, Placement::Kind, int, int>, TensorId> changed_;
+};
+
+}  // namespace
+
+StepGraph shard(StepGraph const& step, Design const& design) {
+  return Sharder(step, design).take();
+}
+
+}  // namespace keel

@@ -1,0 +1,5 @@
+core_sources += files(
+  'representatives.cpp',
+  'verify_communication.cpp',
+  'verify_memory.cpp',
+)

@@ -1,0 +1,167 @@
+#include <algorithm>
+#include <stdexcept>
+
+#include "run/engine/engine_parts.hpp"
+#include "store/elements.hpp"
+
+namespace keel {
+namespace {
+
+constexpr float first_fp16_loss_scale = 65536;
+
+Program plan_together(Compiler const& compiler, World const& world) {
+  Program program;
+  world.together([&] { program = compiler.program(world.rank()); });
+  return program;
+}
+
+Scheduler& required(std::optional<Scheduler>& scheduler) {
+  if (!scheduler) throw std::logic_error("the program was compiled for another purpose");
+  return *scheduler;
+}
+
+}  // namespace
+
+std::vector<bool> label_inputs(Graph const& graph) {
+  std::vector<bool> feeds_labels(graph.tensors.size());
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    auto const labels = static_cast<std::size_t>(node->op->labels_input);
+    if (labels < node->inputs.size()) feeds_labels[node->inputs[labels]] = true;
+    // Labels may be reshaped on their way to the loss.
+    for (auto const output : node->outputs) {
+      if (feeds_labels[output] && !node->inputs.empty()) feeds_labels[node->inputs[0]] = true;
+    }
+  }
+  std::vector<bool> result;
+  for (auto const& input : graph.inputs) {
+    result.push_back(feeds_labels[input.tensor] &&
+                     graph.tensors[input.tensor].type.dtype == DType::i32);
+  }
+  return result;
+}
+
+std::int64_t example_in_row(Program const& program, std::int64_t row) {
+  auto const& plan =
+      program.train ? program.train : (program.evaluate ? program.evaluate : program.predict);
+  return row / program.examples_here * plan.value().examples_per_micro_batch +
+         program.first_example + row % program.examples_here;
+}
+
+Engine::Parts::Parts(Job const& planned, Program mine, World ranks, std::string const& scratch)
+    : job(planned),
+      world(std::move(ranks)),
+      program(std::move(mine)),
+      machine(program, world, job.mesh.degrees(), scratch),
+      is_labels(label_inputs(job.graph)) {
+  auto const bind = [&](std::optional<Plan> const& plan, std::optional<Scheduler>& scheduler) {
+    if (plan) scheduler.emplace(*plan, *job.catalog, machine.device(), machine.communicator());
+  };
+  bind(program.train, train);
+  bind(program.evaluate, evaluate);
+  bind(program.predict, predict);
+}
+
+Engine::Engine(Compiler const& compiler, World const& world, std::string const& scratch)
+    : Engine(compiler, plan_together(compiler, world), world, scratch) {}
+
+Engine::Engine(Compiler const& compiler, Program program, World const& world,
+               std::string const& scratch)
+    : parts_(std::make_unique<Parts>(compiler.job(), std::move(program), world, scratch)) {
+  if (parts_->program.step_state.bytes == 0) return;
+  set_step_state({.loss_scale = parts_->job.precision == DType::f16 ? first_fp16_loss_scale : 1});
+}
+
+Engine::~Engine() = default;
+
+Graph const& Engine::graph() const { return parts_->job.graph; }
+Program const& Engine::program() const { return parts_->program; }
+World const& Engine::world() const { return parts_->world; }
+
+void Engine::profile_with(Profiler* profiler) { required(parts_->train).profile_with(profiler); }
+
+StepState Engine::step_state() const {
+  StepState state;
+  parts_->machine.read({program().step_state.buffer, program().step_state.offset, sizeof state},
+                       &state);
+  return state;
+}
+
+void Engine::set_step_state(StepState const& state) {
+  parts_->machine.write({program().step_state.buffer, program().step_state.offset, sizeof state},
+                        &state);
+}
+
+std::int64_t Engine::feed(std::int64_t examples, ExampleWriter const& write) {
+  auto const& inputs = program().inputs;
+  std::vector<std::span<std::byte>> rows(inputs.size());
+  // An input that only other ranks read still needs somewhere to be written.
+  std::vector<std::vector<std::byte>> unread(inputs.size());
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].span.bytes > 0) continue;
+    auto const& type = graph().tensors[graph().inputs[i].tensor].type;
+    unread[i].resize(bytes(type) / type.shape[0]);
+    rows[i] = unread[i];
+  }
+
+  std::int64_t tokens = 0;
+  for (std::int64_t row = 0; row < program().micro_batches * program().examples_here; ++row) {
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      if (inputs[i].span.bytes == 0) continue;
+      auto const width = inputs[i].row_bytes;
+      rows[i] = parts_->machine.host(inputs[i].span).subspan(row * width, width);
+    }
+    if (auto const example = example_in_row(program(), row); example < examples) {
+      tokens += write(example, rows);
+      continue;
+    }
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      std::fill_n(reinterpret_cast<std::int32_t*>(rows[i].data()),
+                  rows[i].size() / sizeof(std::int32_t), parts_->is_labels[i] ? ignored_label : 0);
+    }
+  }
+  return program().counts_examples ? tokens : 0;
+}
+
+StepState Engine::train(StepInfo const& step) {
+  required(parts_->train).run(step);
+  return step_state();
+}
+
+void Engine::compute_gradients(StepInfo const& step) {
+  required(parts_->train).run(step, 0, program().update_begins);
+}
+
+StepState Engine::update(StepInfo const& step) {
+  auto& scheduler = required(parts_->train);
+  scheduler.run(step, program().update_begins,
+                static_cast<int>(program().train.value().instructions.size()));
+  return step_state();
+}
+
+std::vector<Total> Engine::evaluate(StepInfo const& step) {
+  auto inference = step;
+  inference.training = false;
+  required(parts_->evaluate).run(inference);
+  std::vector<Total> totals(1 + graph().metrics.size());
+  auto span = program().totals;
+  span.bytes = static_cast<std::int64_t>(totals.size() * sizeof(Total));
+  parts_->machine.read(span, totals.data());
+  return totals;
+}
+
+void Engine::predict(StepInfo const& step) {
+  auto inference = step;
+  inference.training = false;
+  required(parts_->predict).run(inference);
+}
+
+void Engine::read(HostRows const& rows, std::int64_t first, std::span<float> values) const {
+  auto const width = size_of(rows.dtype);
+  auto const length = static_cast<std::int64_t>(values.size()) * width;
+  if (first < 0 || first * width + length > rows.span.bytes) {
+    throw std::logic_error("a read reaches outside this rank's rows");
+  }
+  to_floats(rows.dtype, parts_->machine.host(rows.span).data() + first * width, values);
+}
+
+}  // namespace keel

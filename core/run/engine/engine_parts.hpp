@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+
+#include "run/engine/engine.hpp"
+#include "run/engine/machine.hpp"
+#include "run/engine/scheduler.hpp"
+
+namespace keel {
+
+/// Shared by engine.cpp, which runs steps, and engine_state.cpp, which moves state in and out.
+struct Engine::Parts {
+  Parts(Job const& planned, Program mine, World ranks, std::string const& scratch);
+
+  Job const& job;
+  World world;
+  Program program;
+  Machine machine;
+  std::optional<Scheduler> train;
+  std::optional<Scheduler> evaluate;
+  std::optional<Scheduler> predict;
+  std::vector<bool> is_labels;  // for each of Graph::inputs
+};
+
+/// The number within its step of the example in one of this rank's rows.
+std::int64_t example_in_row(Program const& program, std::int64_t row);
+
+}  // namespace keel

@@ -1,0 +1,267 @@
+#include <algorithm>
+#include <cstring>
+#include <future>
+#include <keel/random.hpp>
+#include <stdexcept>
+
+#include "device/runtime.hpp"
+#include "run/engine/engine_parts.hpp"
+#include "store/elements.hpp"
+#include "store/tensor_source.hpp"
+
+namespace keel {
+namespace {
+
+/// Elements that are contiguous both in a piece and in the whole tensor.
+struct Run {
+  std::int64_t global = 0;
+  std::int64_t local = 0;
+  std::int64_t length = 0;
+};
+
+template <class Visit>
+void for_each_chunk(std::int64_t count, Visit const& visit) {
+  for (std::int64_t first = 0; first < count; first += chunk_elements) {
+    visit(first, std::min(chunk_elements, count - first));
+  }
+}
+
+Span part(Span span, DType dtype, std::int64_t first, std::int64_t count) {
+  auto const width = size_of(dtype);
+  if (first < 0 || (first + count) * width > span.bytes) {
+    throw std::logic_error("an access reaches outside its piece");
+  }
+  return {span.buffer, span.offset + first * width, count * width};
+}
+
+/// Reads a piece's elements from `first` on. A slice of columns has one short run in each row, and
+/// a read for each would be slow, so runs that lie close together are read at once.
+template <class T, class Source>
+void read_runs(Piece const& piece, std::int64_t first, std::span<T> to, std::int64_t width,
+               Source const& source) {
+  constexpr std::int64_t widest_gap = std::int64_t{1} << 14;
+  std::vector<Run> close;
+  std::vector<T> stretch;
+  auto const flush = [&] {
+    if (close.size() == 1) {
+      source(close[0].global, to.subspan(close[0].local * width, close[0].length * width));
+    } else if (close.size() > 1) {
+      auto const begin = close.front().global;
+      stretch.resize((close.back().global + close.back().length - begin) * width);
+      source(begin, std::span<T>(stretch));
+      for (auto const& run : close) {
+        std::copy_n(&stretch[(run.global - begin) * width], run.length * width,
+                    &to[run.local * width]);
+      }
+    }
+    close.clear();
+  };
+  for_each_run(
+      piece, first, std::ssize(to) / width,
+      [&](std::int64_t global, std::int64_t local, std::int64_t length) {
+        if (!close.empty() && (global - close.back().global - close.back().length > widest_gap ||
+                               global + length - close.front().global > chunk_elements)) {
+          flush();
+        }
+        close.push_back({global, local, length});
+      });
+  flush();
+}
+
+void draw(Init const& init, RandomStream const& stream, std::int64_t global, std::span<float> to) {
+  auto const scale = static_cast<float>(init.value);
+  for (float& value : to) {
+    switch (init.kind) {
+      case Init::Kind::normal: value = scale * stream.normal(global++); break;
+      case Init::Kind::uniform: value = scale * (2 * stream.uniform(global++) - 1); break;
+      default: value = scale;
+    }
+  }
+}
+
+void draw_in_parallel(Init const& init, RandomStream const& stream, Piece const& piece,
+                      std::int64_t first, std::span<float> to) {
+  constexpr std::int64_t least_for_a_thread = 8192;
+  auto const count = std::ssize(to);
+  auto const threads =
+      std::clamp<std::int64_t>(count / least_for_a_thread, 1, this_target().threads);
+  auto const share = [&](std::int64_t thread) {
+    auto const begin = count * thread / threads;
+    for_each_run(piece, first + begin, count * (thread + 1) / threads - begin,
+                 [&](std::int64_t global, std::int64_t local, std::int64_t length) {
+                   draw(init, stream, global, to.subspan(begin + local, length));
+                 });
+  };
+  std::vector<std::future<void>> others;
+  for (std::int64_t thread = 1; thread < threads; ++thread) {
+    others.push_back(std::async(std::launch::async, share, thread));
+  }
+  share(0);
+  for (auto& other : others) other.get();
+}
+
+/// One rank's contribution to a whole tensor, as bytes to send.
+class Contribution {
+ public:
+  void add(std::int64_t whole, std::int64_t global, std::span<float const> values) {
+    Header const header{whole, global, std::ssize(values)};
+    bytes_.append(reinterpret_cast<char const*>(&header), sizeof header);
+    bytes_.append(reinterpret_cast<char const*>(values.data()), values.size_bytes());
+  }
+
+  std::vector<float> assemble(World const& world, std::string const& name) const {
+    std::vector<float> tensor;
+    std::int64_t filled = 0;
+    for (auto const& bytes : world.all_gather(bytes_)) {
+      for (std::size_t at = 0; at < bytes.size();) {
+        Header header;
+        std::memcpy(&header, &bytes[at], sizeof header);
+        tensor.resize(header.whole);
+        std::memcpy(&tensor[header.global], &bytes[at + sizeof header],
+                    header.length * sizeof(float));
+        at += sizeof header + header.length * sizeof(float);
+        filled += header.length;
+      }
+    }
+    if (filled != std::ssize(tensor)) {
+      throw std::logic_error("the ranks own " + std::to_string(filled) + " of the " +
+                             std::to_string(tensor.size()) + " elements of " + name);
+    }
+    return tensor;
+  }
+
+ private:
+  struct Header {
+    std::int64_t whole = 0;
+    std::int64_t global = 0;
+    std::int64_t length = 0;
+  };
+  std::string bytes_;
+};
+
+std::vector<float> gather_pieces(Engine const& engine, std::vector<Piece> const& pieces,
+                                 int parameter, std::string const& slot) {
+  Contribution mine;
+  for (auto const& piece : pieces) {
+    if (piece.parameter != parameter || piece.slot != slot || !piece.owner) continue;
+    std::vector<float> values(piece.count);
+    engine.read(piece, 0, values);
+    for_each_run(
+        piece, 0, piece.count, [&](std::int64_t global, std::int64_t local, std::int64_t length) {
+          mine.add(elements(piece.whole), global, std::span(values).subspan(local, length));
+        });
+  }
+  return mine.assemble(engine.world(), parameter_name(engine.graph(), parameter));
+}
+
+}  // namespace
+
+void Engine::read_raw(Piece const& piece, std::int64_t first, std::span<std::byte> bytes) const {
+  auto const count = std::ssize(bytes) / size_of(piece.dtype);
+  parts_->machine.read(part(piece.span, piece.dtype, first, count), bytes.data());
+}
+
+void Engine::write_raw(Piece const& piece, std::int64_t first, std::span<std::byte const> bytes) {
+  auto const count = std::ssize(bytes) / size_of(piece.dtype);
+  parts_->machine.write(part(piece.span, piece.dtype, first, count), bytes.data());
+  if (!piece.rounded) return;
+  auto const rounded = *piece.rounded;
+  auto const precision = program().precision;
+  auto const* const master = reinterpret_cast<float const*>(bytes.data());
+  std::vector<std::byte> narrow(std::min(count, chunk_elements) * size_of(precision));
+  for_each_chunk(count, [&](std::int64_t at, std::int64_t length) {
+    from_floats(precision, std::span(master + at, length), narrow.data());
+    parts_->machine.write(part(rounded, precision, first + at, length), narrow.data());
+  });
+}
+
+void Engine::read(Piece const& piece, std::int64_t first, std::span<float> values) const {
+  if (piece.dtype == DType::f32) return read_raw(piece, first, std::as_writable_bytes(values));
+  std::vector<std::byte> raw;
+  for_each_chunk(std::ssize(values), [&](std::int64_t at, std::int64_t length) {
+    raw.resize(length * size_of(piece.dtype));
+    read_raw(piece, first + at, raw);
+    to_floats(piece.dtype, raw.data(), values.subspan(at, length));
+  });
+}
+
+void Engine::write(Piece const& piece, std::int64_t first, std::span<float const> values) {
+  if (piece.dtype == DType::f32) return write_raw(piece, first, std::as_bytes(values));
+  std::vector<std::byte> raw;
+  for_each_chunk(std::ssize(values), [&](std::int64_t at, std::int64_t length) {
+    raw.resize(length * size_of(piece.dtype));
+    from_floats(piece.dtype, values.subspan(at, length), raw.data());
+    write_raw(piece, first + at, raw);
+  });
+}
+
+void Engine::fill(Piece const& piece, ElementSource const& source) {
+  std::vector<float> values;
+  for_each_chunk(piece.count, [&](std::int64_t first, std::int64_t length) {
+    values.resize(length);
+    read_runs(piece, first, std::span(values), 1, source);
+    write(piece, first, values);
+  });
+}
+
+void Engine::fill_raw(Piece const& piece, RawSource const& source) {
+  std::vector<std::byte> bytes;
+  for_each_chunk(piece.count, [&](std::int64_t first, std::int64_t length) {
+    bytes.resize(length * size_of(piece.dtype));
+    read_runs(piece, first, std::span(bytes), size_of(piece.dtype), source);
+    write_raw(piece, first, bytes);
+  });
+}
+
+void Engine::initialize(std::uint64_t seed, ParameterFilter const& filter) {
+  std::vector<float> values;
+  for (auto const& piece : program().state) {
+    auto const& name = parameter_name(graph(), piece.parameter);
+    if (!piece.slot.empty() || (filter && !filter(name))) continue;
+    RandomStream const stream(seed, 0, name_key(name));
+    for_each_chunk(piece.count, [&](std::int64_t first, std::int64_t length) {
+      values.resize(length);
+      draw_in_parallel(graph().parameters[piece.parameter].init, stream, piece, first, values);
+      write(piece, first, values);
+    });
+  }
+}
+
+void Engine::load(TensorSource const& weights, ParameterFilter const& filter) {
+  for (auto const& piece : program().state) {
+    auto const& name = parameter_name(graph(), piece.parameter);
+    if (!piece.slot.empty() || (filter && !filter(name))) continue;
+    fill(piece, [&](std::int64_t global, std::span<float> to) { weights.read(name, global, to); });
+  }
+}
+
+std::vector<float> Engine::gather(int parameter, std::string const& slot) const {
+  return gather_pieces(*this, program().state, parameter, slot);
+}
+
+std::vector<float> Engine::gather_gradient(int parameter) const {
+  return gather_pieces(*this, program().gradients, parameter, {});
+}
+
+std::vector<float> Engine::gather_input_gradient(int input, std::int64_t examples) const {
+  // Several ranks may hold the same examples' gradient: the lowest of them speaks for all.
+  auto const& gradients = program().input_gradients;
+  auto const rows = input < std::ssize(gradients) ? gradients[input] : std::nullopt;
+  auto const firsts = world().all_gather(rows ? program().first_example : std::int64_t{-1});
+  auto const speaker = std::find(firsts.begin(), firsts.end(), program().first_example);
+
+  Contribution mine;
+  if (rows && speaker - firsts.begin() == world().rank()) {
+    auto const width = rows->row_bytes / size_of(rows->dtype);
+    std::vector<float> values(width);
+    for (std::int64_t row = 0; row < program().micro_batches * program().examples_here; ++row) {
+      auto const example = example_in_row(program(), row);
+      if (example >= examples) continue;
+      read(*rows, row * width, values);
+      mine.add(examples * width, example * width, values);
+    }
+  }
+  return mine.assemble(world(), graph().tensors[graph().inputs[input].tensor].name);
+}
+
+}  // namespace keel

@@ -1,0 +1,70 @@
+#include "run/engine/machine.hpp"
+
+#include <fmt/core.h>
+
+#include <stdexcept>
+
+namespace keel {
+namespace {
+
+Plan const& any_plan(Program const& program) {
+  if (program.train) return *program.train;
+  if (program.evaluate) return *program.evaluate;
+  if (program.predict) return *program.predict;
+  throw std::logic_error("a program without a plan");
+}
+
+void add_subgroups(Plan const& plan, std::vector<Subgroup>& subgroups) {
+  for (Instruction const& instruction : plan.instructions) {
+    auto const* collective = std::get_if<Collective>(&instruction.action);
+    if (collective != nullptr && collective->members.size() > 1) {
+      subgroups.push_back({collective->axis, collective->members});
+    }
+  }
+}
+
+}  // namespace
+
+Region locate(Plan const& plan, Span span) {
+  if (span.buffer < 0) return {};
+  Buffer const& buffer = plan.buffers.at(span.buffer);
+  if (span.offset < 0 || span.bytes < 0 || span.bytes > buffer.bytes - span.offset) {
+    throw std::logic_error(fmt::format("{} bytes from {} on leave the buffer '{}' of {}",
+                                       span.bytes, span.offset, buffer.name, buffer.bytes));
+  }
+  return {buffer.space, buffer.offset + span.offset, span.bytes};
+}
+
+Machine::Machine(Program const& program, World const& world, std::vector<int> const& degrees,
+                 std::filesystem::path const& scratch)
+    : plan_(any_plan(program)) {
+  world.together([&] {
+    device_ = make_device({.device_bytes = program.arenas.device,
+                           .host_bytes = program.arenas.host,
+                           .disk_bytes = program.arenas.disk,
+                           .scratch = scratch,
+                           .staging = locate(plan_, program.transfer_staging)});
+  });
+  CommunicatorOptions options{.degrees = degrees};
+  for (Span const span : program.collective_staging) options.staging.push_back(locate(plan_, span));
+  for (auto const* plan : {&program.train, &program.evaluate, &program.predict}) {
+    if (*plan) add_subgroups(**plan, options.subgroups);
+  }
+  communicator_ = make_communicator(world, *device_, options);
+}
+
+void Machine::read(Span from, void* to) const { device_->read(locate(plan_, from), to); }
+
+void Machine::write(Span to, void const* from) const { device_->write(locate(plan_, to), from); }
+
+std::span<std::byte> Machine::host(Span span) const {
+  Region const region = locate(plan_, span);
+  if (region.bytes == 0) return {};
+  if (region.space != Space::host) {
+    throw std::logic_error("the buffer '" + plan_.buffers[span.buffer].name +
+                           "' is not on the host");
+  }
+  return {device_->address(region), static_cast<std::size_t>(region.bytes)};
+}
+
+}  // namespace keel

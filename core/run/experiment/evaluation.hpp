@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "run/engine/engine.hpp"
+#include "run/experiment/experiment.hpp"
+
+namespace keel {
+
+/// Numbers by name, in the order in which they are reported.
+using Figures = std::vector<std::pair<std::string, double>>;
+
+struct Evaluation {
+  Figures means;  // valid_loss, then valid_<metric>; NaN if nothing counted
+  std::int64_t examples = 0;
+};
+
+/// Collective. Runs over `data.valid`, as far as `output.eval_batches` allows.
+Evaluation evaluate(Experiment const& experiment, Engine& engine);
+
+}  // namespace keel

@@ -1,0 +1,182 @@
+#include "run/experiment/experiment.hpp"
+
+#include <cmath>
+
+#include "data/dataset.hpp"
+#include "graph/model_file.hpp"
+#include "run/engine/engine.hpp"
+#include "run/experiment/learning_rate.hpp"
+#include "run/experiment/model_source.hpp"
+#include "run/plugins/plugin_loader.hpp"
+
+namespace keel {
+namespace {
+
+std::shared_ptr<Catalog const> catalog_for(SpecDocument const& document) {
+  plugin_files(document);  // checks the list's form
+  auto const& listed = document.settings["plugins"];
+  return std::make_shared<Catalog const>(
+      load_catalog_for(listed.kind() == Value::Kind::text ? Value::list({listed}) : listed));
+}
+
+bool has_key(Value const& map, std::string const& key) {
+  for (auto const& entry : map.entries()) {
+    if (entry.first == key) return true;
+  }
+  return false;
+}
+
+/// A folder's vocabulary is settled, and a model that takes no text has its own.
+bool takes_tokenizers_vocab(ModelSource const& model, DataSpec const& data) {
+  if (!model.folder.empty() || !model.with["vocab"].is_null()) return false;
+  if (model.definition.kind() != Value::Kind::map) return false;
+  auto const& declared = model.definition["with"];
+  if (declared.kind() != Value::Kind::map || !has_key(declared, "vocab")) return false;
+  return !data.tokenizer.is_null() ||
+         model_task(model.definition, model.with.with("vocab", 256)) != Task::generic;
+}
+
+}  // namespace
+
+struct Experiment::Parts {
+  std::shared_ptr<Catalog const> catalog;
+  Spec spec;
+  ModelSource model;
+  std::optional<Tokenizer> tokenizer;
+  std::optional<Graph> graph;
+  std::optional<Datasets> data;
+  std::optional<std::unique_ptr<TensorSource>> weights;
+};
+
+Experiment::Experiment(std::filesystem::path const& spec_file,
+                       std::vector<std::string> const& overrides)
+    : Experiment(load_spec(spec_file, overrides)) {}
+
+Experiment::Experiment(SpecDocument const& document, std::shared_ptr<Catalog const> catalog)
+    : parts_(std::make_unique<Parts>()) {
+  parts_->catalog = catalog ? std::move(catalog) : catalog_for(document);
+  parts_->spec = read_spec(document, *parts_->catalog);
+  auto& model = parts_->model;
+  model = open_model(spec().model);
+  if (takes_tokenizers_vocab(model, spec().data)) {
+    model.with = model.with.with("vocab", tokenizer().vocab_size());
+  }
+}
+
+Experiment::~Experiment() = default;
+
+Catalog const& Experiment::catalog() const { return *parts_->catalog; }
+Spec const& Experiment::spec() const { return parts_->spec; }
+ModelSource const& Experiment::model() const { return parts_->model; }
+
+Graph const& Experiment::example_graph() const {
+  auto& graph = parts_->graph;
+  if (!graph)
+    graph = build_model(model(), 1, spec().data.seq_len, spec().train.precision, catalog());
+  return *graph;
+}
+
+Job Experiment::job(int ranks, Target const& target, Purpose purpose) const {
+  return job(spec(), ranks, target, purpose);
+}
+
+Job Experiment::job(Spec const& variant, int ranks, Target const& target, Purpose purpose) const {
+  auto mesh = make_mesh(variant.parallel, ranks);
+  auto const batching = make_batching(mesh, variant.train);
+  return {.catalog = &catalog(),
+          .graph = build_model(model(), batching.all_ranks, variant.data.seq_len,
+                               variant.train.precision, catalog()),
+          .mesh = std::move(mesh),
+          .batching = batching,
+          .precision = variant.train.precision,
+          .optimizer = variant.optimizer,
+          .recompute = variant.recompute,
+          .target = target,
+          .purpose = purpose};
+}
+
+Tokenizer const& Experiment::tokenizer() const {
+  auto& tokenizer = parts_->tokenizer;
+  if (!tokenizer) tokenizer = choose_tokenizer(spec().data, model().folder);
+  return *tokenizer;
+}
+
+Datasets const& Experiment::data() const {
+  auto& data = parts_->data;
+  if (!data) {
+    data = open_datasets(spec().data, tokenizer(), example_graph(), spec().train.seed);
+  }
+  return *data;
+}
+
+std::int64_t Experiment::steps() const {
+  auto const& train = spec().train;
+  if (train.steps) return *train.steps;
+  double const steps = train.epochs.value_or(1) * static_cast<double>(data().train->size()) /
+                       static_cast<double>(train.batch);
+  if (steps > 1e15) {
+    throw InputError(spec().resolved["train"]["epochs"].position(),
+                     "train.epochs comes to more than 10^15 steps");
+  }
+  // Rounding error must not add a step: 0.1 epochs of 30 batches are 3.
+  return static_cast<std::int64_t>(std::ceil(steps * (1 - 1e-14)));
+}
+
+TensorSource const* Experiment::stored_weights(World const& world) const {
+  auto& weights = parts_->weights;
+  if (!weights) weights = open_weights(model(), example_graph(), spec().model.fresh, world);
+  return weights->get();
+}
+
+void Experiment::set_first_weights(Engine& engine) const {
+  auto const* const stored = stored_weights(engine.world());
+  auto const is_stored = [&](std::string const& name) {
+    return stored != nullptr && stored->shape(name).has_value();
+  };
+  engine.world().together([&] {
+    engine.initialize(spec().train.seed, [&](std::string const& name) { return !is_stored(name); });
+    if (stored != nullptr) engine.load(*stored, is_stored);
+  });
+}
+
+std::int64_t Experiment::feed(Engine& engine, std::int64_t step) const {
+  auto const batch = spec().train.batch;
+  return feed_dataset(engine, *data().train, (step - 1) * batch, batch);
+}
+
+StepInfo Experiment::step_info(std::int64_t step) const {
+  auto const& optimizer = spec().optimizer;
+  return {.seed = spec().train.seed,
+          .step = step,
+          .learning_rate = learning_rate(optimizer.schedule, optimizer.lr, step, steps()),
+          .tf32 = allows_tf32(),
+          .examples = spec().train.batch};
+}
+
+bool Experiment::allows_tf32() const { return spec().resolved["train"]["tf32"].boolean(); }
+
+std::int64_t feed_dataset(Engine& engine, Dataset const& data, std::int64_t position,
+                          std::int64_t examples) {
+  std::vector<void*> places(engine.graph().inputs.size());
+  return engine.feed(examples, [&](std::int64_t example, auto rows) {
+    for (std::size_t i = 0; i < rows.size(); ++i) places[i] = rows[i].data();
+    return data.fill(position + example, places);
+  });
+}
+
+SpecDocument folder_spec(std::filesystem::path const& folder, std::int64_t batch, std::int64_t seq,
+                         std::vector<std::string> const& plugins) {
+  if (std::error_code error; !std::filesystem::is_directory(folder, error)) {
+    throw InputError({folder}, "there is no such folder");
+  }
+  Value::List files;
+  for (auto const& plugin : plugins) files.emplace_back(std::filesystem::absolute(plugin).string());
+  return {Value::map({
+      {"model", Value::map({{"from", std::filesystem::canonical(folder).string()}})},
+      {"data", Value::map({{"train", Value::map({{"random", 1}})}, {"seq_len", seq}})},
+      {"train", Value::map({{"batch", batch}, {"steps", 1}})},
+      {"plugins", Value::list(files)},
+  })};
+}
+
+}  // namespace keel

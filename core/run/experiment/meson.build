@@ -1,0 +1,8 @@
+core_sources += files(
+  'evaluation.cpp',
+  'experiment.cpp',
+  'identity.cpp',
+  'learning_rate.cpp',
+  'model_source.cpp',
+  'preflight.cpp',
+)

@@ -1,0 +1,219 @@
+#include "run/experiment/model_source.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "base/paths.hpp"
+#include "base/suggest.hpp"
+#include "graph/lora.hpp"
+#include "graph/model_file.hpp"
+#include "run/engine/checkpointing.hpp"
+#include "spec/json.hpp"
+#include "spec/yaml.hpp"
+#include "store/checkpoint_folder.hpp"
+
+namespace keel {
+namespace {
+
+namespace fs = std::filesystem;
+
+Value overlay(Value const& below, Value const& above) {
+  auto result = below.is_null() ? Value::map({}) : below;
+  for (auto const& [key, value] : above.entries()) {
+    // An override that unsets a key leaves a null, which must not hide the folder's value.
+    if (!value.is_null() || below[key].is_null()) result = result.with(key, value);
+  }
+  return above.is_null() ? result : result.at(above.position(), above.key_position());
+}
+
+Value lora_record(std::optional<LoraSpec> const& lora) {
+  if (!lora) return {};
+  return Value::map({{"rank", lora->rank}, {"alpha", lora->alpha}, {"targets", lora->targets}});
+}
+
+Value::List patterns_in(Value const& patterns) {
+  if (patterns.is_null()) return {};
+  return patterns.kind() == Value::Kind::list ? patterns.items() : Value::List{patterns};
+}
+
+fs::path shipped_model(Value const& name) {
+  std::vector<std::string> names;
+  for (auto const& entry : fs::directory_iterator(models_dir())) {
+    if (entry.path().extension() != ".yaml") continue;
+    if (entry.path().stem() == name.text()) return entry;
+    names.push_back(entry.path().stem());
+  }
+  std::sort(names.begin(), names.end());
+  throw InputError(
+      name.position(),
+      fmt::format("model.from: '{}' is no file, no folder and none of Keel's models.{}",
+                  name.text(), suggest(name.text(), names)));
+}
+
+/// Reads no shard, so that planning stays quick. They are checked when the weights are opened.
+ModelSource open_run(fs::path const& folder) {
+  auto const candidates = checkpoints_in(folder);
+  for (std::size_t i = 0;; ++i) {
+    try {
+      Checkpoint const checkpoint(candidates[i]);
+      auto model = saved_model(checkpoint);
+      if (checkpoint.has_file("tokenizer.json")) checkpoint.file("tokenizer.json");
+      model.run = folder;
+      return model;
+    } catch (NewerFormat const&) {
+      throw;
+    } catch (InputError const&) {
+      if (i + 1 == candidates.size()) throw;
+    }
+  }
+}
+
+ModelSource open_origin(Value const& from) {
+  fs::path const path = from.text();
+  if (!path.is_absolute()) return {.definition = read_yaml(shipped_model(from))};
+  std::error_code error;
+  if (!fs::exists(path, error)) {
+    throw InputError(from.position(), fmt::format("model.from: {} does not exist", path.string()));
+  }
+  if (!fs::is_directory(path)) return {.definition = read_yaml(path)};
+  if (!checkpoints_in(path).empty()) return open_run(path);
+  if (!is_hub_folder(path)) {
+    throw InputError(from.position(),
+                     fmt::format("{} has neither a checkpoint, as a run folder does, nor a "
+                                 "config.json, as a Hugging Face folder does",
+                                 path.string()));
+  }
+  auto const hub = open_hub_folder(path);
+  return {.definition = read_yaml(hub.model_file),
+          .with = hub.with,
+          .hub_files = hub.files,
+          .hub = hub,
+          .folder = path};
+}
+
+/// A checkpoint's weights, but for those that are to be fresh.
+class ChosenWeights : public TensorSource {
+ public:
+  ChosenWeights(std::unique_ptr<Checkpoint> checkpoint, Graph const& graph, Value const& fresh,
+                bool new_lora)
+      : checkpoint_(std::move(checkpoint)) {
+    for (auto const& parameter : graph.parameters) {
+      auto const& tensor = graph.tensors[parameter.tensor];
+      auto const patterns = patterns_in(fresh);
+      if (std::any_of(patterns.begin(), patterns.end(),
+                      [&](Value const& pattern) { return matches(pattern.text(), tensor.name); })) {
+        continue;
+      }
+      auto const saved = checkpoint_->shape(tensor.name);
+      if (!saved && new_lora && matches("*.lora_*.weight", tensor.name)) continue;
+      if (saved != tensor.type.shape) {
+        throw InputError(
+            {checkpoint_->folder()},
+            fmt::format("the model needs {} of shape {}, but the checkpoint has {}. To initialise "
+                        "it instead, list it in model.fresh.",
+                        tensor.name, to_string(tensor.type.shape),
+                        saved ? to_string(*saved) : "none"));
+      }
+      names_.insert(tensor.name);
+    }
+  }
+
+  std::optional<Shape> shape(std::string const& name) const override {
+    return names_.contains(name) ? checkpoint_->shape(name) : std::nullopt;
+  }
+
+  void read(std::string const& name, std::int64_t first, std::span<float> to) const override {
+    checkpoint_->read(name, first, to);
+  }
+
+ private:
+  std::unique_ptr<Checkpoint> checkpoint_;
+  std::set<std::string> names_;
+};
+
+void check_fresh(Graph const& graph, Value const& fresh) {
+  std::vector<std::string> names;
+  for (auto const& parameter : graph.parameters)
+    names.push_back(graph.tensors[parameter.tensor].name);
+  for (auto const& pattern : patterns_in(fresh)) {
+    if (std::any_of(names.begin(), names.end(),
+                    [&](std::string const& name) { return matches(pattern.text(), name); })) {
+      continue;
+    }
+    throw InputError(pattern.position(),
+                     fmt::format("model.fresh: '{}' matches no parameter.{}", pattern.text(),
+                                 suggest(pattern.text(), names)));
+  }
+}
+
+}  // namespace
+
+ModelSource open_model(ModelSpec const& spec) {
+  auto model = open_origin(spec.from);
+  model.with = overlay(model.with, spec.with);
+  if (model.lora && spec.lora && !(lora_record(model.lora) == lora_record(spec.lora))) {
+    throw InputError(
+        spec.from.position(),
+        fmt::format("this run was trained with model.lora {}, and cannot take another. "
+                    "Leave model.lora out, or start from its `keel export`.",
+                    to_string(lora_record(model.lora))));
+  }
+  if (spec.lora) model.lora = spec.lora;
+  if (model.lora && !spec.fresh.is_null()) {
+    auto patterns = patterns_in(model.trained_beside_lora);
+    for (auto const& pattern : patterns_in(spec.fresh)) patterns.push_back(pattern);
+    model.trained_beside_lora = Value::list(patterns);
+  }
+  return model;
+}
+
+ModelSource saved_model(Checkpoint const& checkpoint) {
+  auto const record = parse_json(checkpoint.file(checkpoint_files::model),
+                                 checkpoint.folder() / checkpoint_files::model);
+  ModelSource model{.definition = record["definition"],
+                    .with = record["with"],
+                    .trained_beside_lora = record["trained_beside_lora"],
+                    .run = checkpoint.folder(),
+                    .folder = checkpoint.folder()};
+  if (auto const& lora = record["lora"]; !lora.is_null()) {
+    model.lora = {lora["rank"].integer(), lora["alpha"].number(), lora["targets"]};
+  }
+  for (auto const& name : patterns_in(record["hub_files"])) {
+    model.hub_files[name.text()] = checkpoint.file(name.text());
+  }
+  return model;
+}
+
+std::string model_record(ModelSource const& model) {
+  Value::List hub_files;
+  for (auto const& file : model.hub_files) hub_files.emplace_back(file.first);
+  return pretty_json(Value::map({{"with", model.with},
+                                 {"lora", lora_record(model.lora)},
+                                 {"trained_beside_lora", model.trained_beside_lora},
+                                 {"hub_files", Value::list(hub_files)},
+                                 {"definition", model.definition}})) +
+         "\n";
+}
+
+Graph build_model(ModelSource const& model, std::int64_t batch, std::optional<std::int64_t> seq,
+                  DType precision, Catalog const& catalog) {
+  auto graph = build_graph(model.definition, {model.with, batch, seq, precision}, catalog);
+  if (model.lora) return add_lora(graph, *model.lora, model.trained_beside_lora, catalog);
+  return graph;
+}
+
+std::unique_ptr<TensorSource> open_weights(ModelSource const& model, Graph const& graph,
+                                           Value const& fresh, World const& world) {
+  check_fresh(graph, fresh);
+  std::unique_ptr<TensorSource> weights;
+  if (model.hub) world.together([&] { weights = open_hub_weights(*model.hub, graph, fresh); });
+  if (model.run.empty()) return weights;
+  auto checkpoint = newest_sound_checkpoint(model.run, world);
+  if (!checkpoint) throw InputError({model.run}, "its checkpoints have gone");
+  bool const new_lora = model.lora && !saved_model(*checkpoint).lora;
+  return std::make_unique<ChosenWeights>(std::move(checkpoint), graph, fresh, new_lora);
+}
+
+}  // namespace keel

@@ -1,0 +1,105 @@
+#include "run/experiment/preflight.hpp"
+
+#include <fmt/core.h>
+
+#include "base/units.hpp"
+#include "data/dataset.hpp"
+#include "device/device.hpp"
+#include "device/host.hpp"
+#include "plan/report/summary.hpp"
+#include "run/experiment/identity.hpp"
+#include "run/experiment/model_source.hpp"
+#include "run/messages.hpp"
+
+namespace keel {
+namespace {
+
+[[noreturn]] void refuse(std::string const& shortfall, Program const& program, Job const& job,
+                         int rank) {
+  auto summary = summarize(program, job.mesh);
+  summary.ranks = {rank};
+  auto figures = to_string(summary);
+  if (!figures.ends_with('\n')) figures += '\n';
+  throw InputError(fmt::format(
+      "the plan does not fit in memory: {}.\n{}Lower train.micro_batch, set recompute.name, shard "
+      "with parallel.data.zero, or set optimizer.offload. `keel plan` shows what each one saves.",
+      shortfall, figures));
+}
+
+void require_memory(Program const& program, Job const& job, World const& world) {
+  bool const on_gpu = job.target.kind == Target::Kind::cuda;
+  auto const& arenas = program.arenas;
+  auto const neighbours = world.same_host().all_gather(arenas.host + (on_gpu ? 0 : arenas.device));
+  std::int64_t needed = 0;
+  for (auto const bytes : neighbours) needed += bytes;
+
+  world.together([&] {
+    if (auto const available = available_host_memory(); needed > available) {
+      auto const who = neighbours.size() == 1
+                           ? std::string("it needs")
+                           : fmt::format("the {} ranks on this host need", neighbours.size());
+      refuse(fmt::format("{} {}, but the machine and the job's cgroup leave {}", who,
+                         format_bytes(needed), format_bytes(available)),
+             program, job, world.rank());
+    }
+    if (!on_gpu) return;
+    if (auto const available = available_device_memory(); arenas.device > available) {
+      refuse(fmt::format("it needs {} on the GPU, which has {} free", format_bytes(arenas.device),
+                         format_bytes(available)),
+             program, job, world.rank());
+    }
+  });
+}
+
+/// Weights learnt with one tokenizer mean little under another.
+void compare_tokenizers(Experiment const& experiment, World const& world) {
+  auto const& model = experiment.model();
+  if (model.run.empty() || experiment.spec().data.tokenizer.is_null()) return;
+  auto const* const name = "tokenizer.json";
+  if (Checkpoint(model.folder).file(name) != experiment.tokenizer().files().at(name)) {
+    warn(world,
+         "data.tokenizer differs from the one that model.from was trained with. Leave it "
+         "out to use that one.");
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<Experiment> open_experiment(std::filesystem::path const& spec_file,
+                                            std::vector<std::string> const& overrides,
+                                            World const& world) {
+  std::unique_ptr<Experiment> experiment;
+  world.together([&] { experiment = std::make_unique<Experiment>(spec_file, overrides); });
+  require_same_spec(*experiment, world);
+  auto const& watchdog = experiment->spec().resolved["train"]["watchdog"];
+  world.set_watchdog(watchdog.is_null() ? 0 : watchdog.number());
+  return experiment;
+}
+
+void open_data(Experiment const& experiment, World const& world) {
+  world.together([&] { experiment.data(); });
+  require_same(Value::map({{"data.train", "checksum " + experiment.data().fingerprint}}), world);
+  for (auto const& note : experiment.data().notes) inform(world, note);
+  compare_tokenizers(experiment, world);
+}
+
+std::unique_ptr<Compiler> compile_for(Experiment const& experiment, Purpose purpose,
+                                      World const& world) {
+  std::unique_ptr<Compiler> compiler;
+  world.together([&] {
+    compiler = std::make_unique<Compiler>(experiment.job(world.size(), this_target(), purpose));
+  });
+  return compiler;
+}
+
+Program checked_program(Compiler const& compiler, World const& world) {
+  Program program;
+  world.together([&] { program = compiler.program(world.rank()); });
+  require_memory(program, compiler.job(), world);
+  world.together([&] {
+    if (world.rank() == 0) compiler.verify();
+  });
+  return program;
+}
+
+}  // namespace keel

@@ -1,0 +1,4 @@
+core_sources += files(
+  'plugin_loader.cpp',
+  'plugin_stamp.cpp',
+)

@@ -1,0 +1,215 @@
+#include "run/plugins/plugin_loader.hpp"
+
+#include <dlfcn.h>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <map>
+#include <sstream>
+
+#include "base/paths.hpp"
+#include "kernels/builtin.hpp"
+#include "kernels/stamp.hpp"
+#include "kernels/step/step.hpp"
+#include "ops/builtin.hpp"
+#include "run/plugins/plugin_stamp.hpp"
+
+namespace keel {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Remembers who added each name, so that a clash can name both files.
+class SourceTracker : public Registry {
+ public:
+  explicit SourceTracker(Registry& registry) : registry_(registry) {}
+
+  void set_source(std::string source) { source_ = std::move(source); }
+
+  void add(OpDef op) override { forward("op", std::move(op)); }
+  void add(OptimizerDef optimizer) override { forward("optimizer", std::move(optimizer)); }
+  void add(RecomputeDef strategy) override { forward("recompute strategy", std::move(strategy)); }
+  void add(LayoutDef layout) override { forward("layout", std::move(layout)); }
+  void add_kernel(std::string name, Kernel kernel) override {
+    claim("kernel", name);
+    registry_.add_kernel(std::move(name), std::move(kernel));
+  }
+
+ private:
+  template <class Definition>
+  void forward(char const* kind, Definition definition) {
+    claim(kind, definition.name);
+    registry_.add(std::move(definition));
+  }
+
+  void claim(char const* kind, std::string const& name) {
+    auto const [entry, is_new] = sources_.emplace(fmt::format("{} '{}'", kind, name), source_);
+    if (is_new) return;
+    throw InputError(fmt::format("the {} is already defined by {}. Give it another name.",
+                                 entry->first, entry->second));
+  }
+
+  Registry& registry_;
+  std::string source_ = "Keel itself";
+  std::map<std::string, std::string> sources_;
+};
+
+struct PluginFile {
+  fs::path path;
+  Position named_at = {};
+};
+
+[[noreturn]] void refuse(Position const& position, std::string const& message) {
+  if (position.file.empty()) throw InputError(message);
+  throw InputError(position, message);
+}
+
+/// Sorted, since a directory's own order may differ from rank to rank.
+std::vector<fs::path> plugins_in(fs::path const& folder) {
+  std::vector<fs::path> found;
+  std::error_code absent;
+  for (auto const& entry : fs::directory_iterator(folder, absent)) {
+    if (entry.path().extension() != ".so" || !entry.is_regular_file()) continue;
+    // Other libraries and linker scripts may share the folder.
+    if (is_elf(entry.path()) && !read_stamps(entry.path()).empty()) found.push_back(entry.path());
+  }
+  std::sort(found.begin(), found.end());
+  return found;
+}
+
+std::vector<fs::path> plugins_on_search_path() {
+  char const* const setting = std::getenv("KEEL_PLUGIN_PATH");
+  std::istringstream folders(setting == nullptr ? "" : setting);
+  std::vector<fs::path> found;
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    if (folder.empty()) continue;
+    if (fs::is_regular_file(folder)) {
+      throw InputError(fmt::format(
+          "KEEL_PLUGIN_PATH names the file {}. Name its folder, or list it under 'plugins'.",
+          folder));
+    }
+    for (auto& file : plugins_in(folder)) found.push_back(std::move(file));
+  }
+  return found;
+}
+
+std::vector<PluginFile> all_plugins(std::vector<PluginFile> const& named) {
+  std::vector<PluginFile> all;
+  auto const add = [&](PluginFile file) {
+    std::error_code error;
+    if (auto real = fs::canonical(file.path, error); !error) file.path = std::move(real);
+    auto const same = [&](PluginFile const& other) { return other.path == file.path; };
+    if (std::none_of(all.begin(), all.end(), same)) all.push_back(std::move(file));
+  };
+  for (auto const& file : plugins_in(plugins_dir())) add({file});
+  if (all.empty()) {
+    throw std::runtime_error(fmt::format("this installation is incomplete: {} holds no plugins",
+                                         plugins_dir().string()));
+  }
+  auto const searched = plugins_on_search_path();
+  for (auto const& file : searched) add({file});
+  for (auto const& file : named) {
+    auto const same_name = [&](fs::path const& other) {
+      return other.filename() == file.path.filename();
+    };
+    std::error_code error;
+    if (fs::exists(file.path, error) || std::none_of(searched.begin(), searched.end(), same_name)) {
+      add(file);
+    }
+  }
+  return all;
+}
+
+Catalog load_all(std::vector<PluginFile> const& named) {
+  Catalog catalog;
+  SourceTracker registry(catalog);
+  add_builtin_ops(registry);
+  add_builtin_kernels(registry);
+  add_step_kernels(registry);
+  for (auto const& file : all_plugins(named)) {
+    registry.set_source(file.path.string());
+    try {
+      load_plugin(file.path, registry);
+    } catch (InputError const& error) {
+      refuse(file.named_at, error.what());
+    }
+  }
+  return catalog;
+}
+
+std::vector<PluginFile> without_positions(std::vector<std::string> const& files) {
+  std::vector<PluginFile> named;
+  for (auto const& file : files) named.push_back({file});
+  return named;
+}
+
+void check_plugin(fs::path const& file) {
+  auto const name = file.string();
+  std::error_code error;
+  auto const status = fs::status(file, error);
+  if (status.type() == fs::file_type::not_found) {
+    throw InputError(
+        fmt::format("the plugin {} does not exist. Build it, or mend the path.", name));
+  }
+  if (error) throw InputError(fmt::format("{} cannot be read: {}.", name, error.message()));
+  if (!fs::is_regular_file(status)) {
+    throw InputError(fmt::format(
+        "the plugin {} is not a file. Name the .so itself; folders go in KEEL_PLUGIN_PATH.", name));
+  }
+  auto const stamps = read_stamps(file);
+  if (stamps.empty()) {
+    throw InputError(fmt::format(
+        "{} is not a Keel plugin: it has no stamp. A plugin's source uses KEEL_PLUGIN.", name));
+  }
+  for (auto const& stamp : stamps) {
+    auto const mismatch = stamp_mismatch(stamp, core_stamp());
+    if (mismatch.empty()) continue;
+    throw InputError(
+        fmt::format("the plugin {} {}. Build it again against this Keel.", name, mismatch));
+  }
+}
+
+}  // namespace
+
+Catalog load_catalog(std::vector<std::string> const& files) {
+  return load_all(without_positions(files));
+}
+
+Catalog load_catalog_for(Value const& files) {
+  std::vector<PluginFile> named;
+  if (!files.is_null()) {
+    for (auto const& file : files.items()) named.push_back({file.text(), file.position()});
+  }
+  return load_all(named);
+}
+
+std::vector<fs::path> loaded_plugins(std::vector<std::string> const& files) {
+  std::vector<fs::path> paths;
+  for (auto const& file : all_plugins(without_positions(files))) paths.push_back(file.path);
+  return paths;
+}
+
+void load_plugin(fs::path const& file, Registry& registry) {
+  check_plugin(file);
+  auto const name = file.string();
+  // Never closed: catalogs, exceptions and Kokkos all keep pointers into a plugin's code.
+  void* const library = dlopen(fs::absolute(file).c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) {
+    throw InputError(fmt::format("the plugin {} cannot be loaded: {}", name, dlerror()));
+  }
+  auto const entry = reinterpret_cast<void (*)(Registry&)>(dlsym(library, "keel_plugin"));
+  if (entry == nullptr) {
+    throw InputError(fmt::format(
+        "{} is not a Keel plugin: it has no entry. A plugin's source uses KEEL_PLUGIN.", name));
+  }
+  try {
+    entry(registry);
+  } catch (InputError const& error) {
+    throw InputError(fmt::format("{}: {}", name, error.what()));
+  } catch (std::exception const& error) {
+    throw std::runtime_error(fmt::format("the plugin {} failed to start: {}", name, error.what()));
+  }
+}
+
+}  // namespace keel

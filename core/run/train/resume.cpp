@@ -1,0 +1,81 @@
+#include "run/train/resume.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "run/engine/checkpointing.hpp"
+#include "run/experiment/identity.hpp"
+#include "run/experiment/model_source.hpp"
+#include "run/messages.hpp"
+#include "spec/json.hpp"
+#include "store/checkpoint_folder.hpp"
+
+namespace keel {
+
+FileSet checkpoint_records(Experiment const& experiment, World const& world) {
+  auto files = experiment.model().hub_files;
+  files.insert(experiment.tokenizer().files().begin(), experiment.tokenizer().files().end());
+  files[checkpoint_files::spec] = pretty_json(experiment.spec().resolved) + "\n";
+  files[checkpoint_files::model] = model_record(experiment.model());
+  files[checkpoint_files::experiment] = pretty_json(experiment_identity(experiment, world)) + "\n";
+  return files;
+}
+
+Value saved_identity(Checkpoint const& checkpoint) {
+  return parse_json(checkpoint.file(checkpoint_files::experiment),
+                    checkpoint.folder() / checkpoint_files::experiment);
+}
+
+Progress resume(Engine& engine, Experiment const& experiment, Checkpoint const& checkpoint,
+                bool accept_changes) {
+  auto const& world = engine.world();
+  auto const& run_dir = experiment.spec().output.dir;
+  auto const proper = checkpoint_folder(run_dir, checkpoint.manifest().progress.step);
+  if (checkpoint.folder().filename() != proper.filename()) {
+    throw InputError({checkpoint.folder()}, "this checkpoint is of another step. Rename it to " +
+                                                proper.filename().string() + ".");
+  }
+  auto const changes =
+      differences(saved_identity(checkpoint), experiment_identity(experiment, world));
+  auto const listed = describe(changes, "in the checkpoint", "now");
+  if (auto const mismatch = state_mismatch(engine, checkpoint); !mismatch.empty()) {
+    auto const from_weights =
+        weights_mismatch(engine.graph(), checkpoint).empty()
+            ? "; to start there from these weights, add model.from=" + run_dir.string()
+            : "";
+    throw InputError(
+        {run_dir},
+        fmt::format(
+            "this folder holds another experiment{}{}\nThe checkpoint does not fit, since {}, so "
+            "--resume-changed cannot carry it on. Set another output.dir{}.",
+            changes.empty() ? "." : ":", listed, mismatch, from_weights));
+  }
+  if (!changes.empty() && !accept_changes) {
+    throw InputError({run_dir},
+                     fmt::format("this folder holds another experiment:{}\nSet another output.dir "
+                                 "to start afresh, or pass --resume-changed to carry on from step "
+                                 "{} with these changes.",
+                                 listed, checkpoint.manifest().progress.step));
+  }
+  if (!changes.empty()) warn(world, "carrying on with a changed experiment:" + listed);
+
+  auto const changed = [&](std::string const& key) {
+    return std::any_of(changes.begin(), changes.end(),
+                       [&](Difference const& change) { return change.key == key; });
+  };
+  auto progress = checkpoint.manifest().progress;
+  auto state = engine.step_state();
+  if (changed("data.train")) progress.data_position = 0;
+  if (!changes.empty()) progress.skipped_in_a_row = 0;
+  if (!changed("train.precision")) {
+    state.loss_scale = progress.loss_scale;
+    state.steps_since_rescale = progress.steps_since_rescale;
+  }
+  state.updates = progress.updates;
+  engine.set_step_state(state);
+  load_state(engine, checkpoint);
+  return progress;
+}
+
+}  // namespace keel

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "base/file.hpp"
+#include "run/experiment/evaluation.hpp"
+
+namespace keel {
+
+/// A new TensorBoard event file. It tells readers to drop what earlier files of the folder say
+/// about `first_step` and later steps, since a resumed run does those again.
+class EventFile {
+ public:
+  EventFile(std::filesystem::path const& folder, std::int64_t first_step);
+
+  void write(std::int64_t step, Figures const& scalars);
+
+ private:
+  void append(std::string const& event);
+
+  File file_;
+  std::int64_t size_ = 0;
+};
+
+/// The bytes that stand in an event file for the scalars of one step.
+std::string scalar_record(double unix_seconds, std::int64_t step, Figures const& scalars);
+
+}  // namespace keel

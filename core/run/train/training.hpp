@@ -1,0 +1,25 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+
+#include "comm/world.hpp"
+#include "run/experiment/experiment.hpp"
+
+namespace keel {
+
+struct TrainingOptions {
+  bool resume_changed = false;
+  bool profile = false;
+  bool trace = false;
+  std::string hardware;  // a line for the user
+  /// When `train.time_limit` began to run.
+  std::chrono::steady_clock::time_point started = std::chrono::steady_clock::now();
+};
+
+/// Collective. Trains from the start, or from the newest checkpoint in `output.dir`, until the last
+/// step or a request to stop. Returns, on rank 0, the result to print.
+std::string run_training(Experiment const& experiment, TrainingOptions const& options,
+                         World const& world);
+
+}  // namespace keel
