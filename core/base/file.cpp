@@ -21,6 +21,22 @@ namespace {
                           fmt::format("cannot {} {}", action, path.string()));
 }
 
+int open_to_write(std::filesystem::path const& path, int flags) {
+  int const descriptor = ::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | flags, 0666);
+  if (descriptor < 0) fail("create", path);
+  return descriptor;
+}
+
+File::Lock take_lock(int descriptor, int flags) {
+  while (::flock(descriptor, LOCK_EX | flags) != 0) {
+    if (errno == EWOULDBLOCK) return File::Lock::taken_by_another;
+    if (errno != EINTR) return File::Lock::unsupported;
+  }
+  return File::Lock::held;
+}
+
+constexpr char const* staged_suffix = ".partial-";
+
 }  // namespace
 
 File::File(int descriptor, std::filesystem::path path)
@@ -44,9 +60,11 @@ File File::open(std::filesystem::path const& path) {
 }
 
 File File::create(std::filesystem::path const& path) {
-  int const descriptor = ::open(path.c_str(), O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-  if (descriptor < 0) fail("create", path);
-  return {descriptor, path};
+  return {open_to_write(path, O_TRUNC), path};
+}
+
+File File::open_or_create(std::filesystem::path const& path) {
+  return {open_to_write(path, 0), path};
 }
 
 File::File(File&& other) noexcept
@@ -102,10 +120,9 @@ void File::sync() {
   if (::fsync(descriptor_) != 0) fail("write", path_);
 }
 
-void File::lock() {
-  while (::flock(descriptor_, LOCK_EX) != 0 && errno == EINTR) {
-  }
-}
+File::Lock File::try_lock() { return take_lock(descriptor_, LOCK_NB); }
+
+File::Lock File::lock() { return take_lock(descriptor_, 0); }
 
 std::string read_whole_file(std::filesystem::path const& path, std::int64_t limit) {
   auto const file = File::open(path);
@@ -126,7 +143,7 @@ void write_whole_file(std::filesystem::path const& path, std::string_view conten
 // Process ids repeat across the hosts that share a file system, so the name is random.
 Staged::Staged(std::filesystem::path target)
     : target_(std::move(target)),
-      path_(fmt::format("{}.partial-{:08x}", target_.string(), std::random_device{}())) {}
+      path_(fmt::format("{}{}{:08x}", target_.string(), staged_suffix, std::random_device{}())) {}
 
 Staged::~Staged() {
   std::error_code ignored;
@@ -134,5 +151,14 @@ Staged::~Staged() {
 }
 
 void Staged::commit() { std::filesystem::rename(path_, target_); }
+
+void Staged::remove_leftovers(std::filesystem::path const& target) {
+  auto const prefix = target.filename().string() + staged_suffix;
+  std::error_code ignored;
+  for (auto const& entry : std::filesystem::directory_iterator(target.parent_path(), ignored)) {
+    if (entry.path().filename().string().starts_with(prefix))
+      std::filesystem::remove_all(entry, ignored);
+  }
+}
 
 }  // namespace keel

@@ -2,10 +2,14 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <string>
 #include <string_view>
 
 namespace keel {
+
+/// Small files by name, with their contents.
+using FileSet = std::map<std::string, std::string>;
 
 /// An open file that is read and written at explicit offsets. Nothing is mapped, so a large file
 /// never adds to the resident size.
@@ -15,6 +19,8 @@ class File {
   static File open(std::filesystem::path const& path);
   /// Creates or empties the file.
   static File create(std::filesystem::path const& path);
+  /// Creates the file, or keeps what it holds.
+  static File open_or_create(std::filesystem::path const& path);
 
   File(File&& other) noexcept;
   File& operator=(File&& other) noexcept;
@@ -28,11 +34,14 @@ class File {
   std::string read(std::int64_t offset, std::int64_t bytes) const;
   /// Throws a std::system_error that names the file, as on a full disk.
   void write(std::int64_t offset, void const* from, std::int64_t bytes);
+  void append(std::string_view bytes) { write(size(), bytes.data(), std::ssize(bytes)); }
   void sync();
 
-  /// Waits for an exclusive lock, which lasts until the file is closed or the process dies.
-  /// Does nothing on a file system without locks.
-  void lock();
+  /// An exclusive lock, which lasts until the file is closed or the process dies.
+  enum class Lock { held, taken_by_another, unsupported };
+  Lock try_lock();
+  /// Waits while another has it.
+  Lock lock();
 
  private:
   File(int descriptor, std::filesystem::path path);
@@ -56,6 +65,8 @@ class Staged {
   std::filesystem::path const& path() const { return path_; }
   /// Renames it to the target.
   void commit();
+  /// Removes what killed processes have left beside `target`. Nobody may be writing it.
+  static void remove_leftovers(std::filesystem::path const& target);
 
  private:
   std::filesystem::path target_;

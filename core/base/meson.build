@@ -1,5 +1,6 @@
 core_sources += files(
   'checksum.cpp',
+  'differences.cpp',
   'error.cpp',
   'file.cpp',
   'number.cpp',
@@ -10,4 +11,5 @@ core_sources += files(
   'text_file.cpp',
   'units.cpp',
   'value.cpp',
+  'values.cpp',
 )

@@ -4,10 +4,10 @@
 #include <cmath>
 #include <keel/options.hpp>
 
-#include "base/describe.hpp"
 #include "base/number.hpp"
 #include "base/suggest.hpp"
 #include "base/units.hpp"
+#include "base/values.hpp"
 
 namespace keel {
 namespace {
@@ -31,7 +31,7 @@ Value unquoted(Value const& value) {
 
 Value as_number(Value const& given) {
   auto const value = unquoted(given);
-  if (value.kind() != Kind::integer && value.kind() != Kind::number) return {};
+  if (!is_number(value)) return {};
   return std::isfinite(value.number()) ? Value(value.number()) : Value();
 }
 
@@ -100,7 +100,7 @@ Value check_item(Option const& option, Value const& given, std::string const& pa
       std::count(option.choices.begin(), option.choices.end(), value.text()) == 0) {
     refuse(listing(option.choices), did_you_mean(value.text(), option.choices));
   }
-  if (value.kind() == Kind::integer || value.kind() == Kind::number) {
+  if (is_number(value)) {
     if (option.min && value.number() < *option.min) refuse(fmt::format("at least {}", *option.min));
     if (option.max && value.number() > *option.max) refuse(fmt::format("at most {}", *option.max));
   }
@@ -110,7 +110,7 @@ Value check_item(Option const& option, Value const& given, std::string const& pa
 Value check(Option const& option, Value const& given, std::string const& path) {
   if (option.type == OptionType::any) return given;
   if (!reader_for(option.type).list) return check_item(option, given, path);
-  auto items = given.kind() == Kind::list ? given.items() : Value::List{given};
+  auto items = items_of(given);
   for (auto& item : items) item = check_item(option, item, path);
   return Value::list(std::move(items)).at(given.position(), given.key_position());
 }

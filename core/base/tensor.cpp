@@ -1,6 +1,8 @@
 #include <keel/error.hpp>
 #include <keel/tensor.hpp>
 
+#include "base/dtype_named.hpp"
+
 namespace keel {
 
 std::string to_string(DType dtype) {
@@ -12,6 +14,13 @@ std::string to_string(DType dtype) {
     case DType::f64: return "fp64";
   }
   return "unknown";
+}
+
+DType dtype_named(std::string const& name) {
+  for (auto const dtype : {DType::f32, DType::bf16, DType::f16, DType::i32, DType::f64}) {
+    if (to_string(dtype) == name) return dtype;
+  }
+  throw InputError("the dtype '" + name + "' is unknown");
 }
 
 std::int64_t elements(Shape const& shape) {

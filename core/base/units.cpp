@@ -111,6 +111,22 @@ std::string format_duration(double seconds) {
   return fmt::format("{}h{:02}m", whole / 3600, whole / 60 % 60);
 }
 
+std::string counted(std::int64_t count, std::string const& noun, std::string const& plural) {
+  if (count == 1) return "1 " + noun;
+  return fmt::format("{} {}", count, plural.empty() ? noun + "s" : plural);
+}
+
+std::string name_ranks(std::vector<int> const& ranks) {
+  std::string text = ranks.size() == 1 ? "rank " : "ranks ";
+  for (std::size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
+    if (text.size() > 50) return text + fmt::format(" and {} more", ranks.size() - first);
+    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
+    text += fmt::format("{}{}", first > 0 ? ", " : "", ranks[first]);
+    if (last > first) text += fmt::format("-{}", ranks[last]);
+  }
+  return text;
+}
+
 std::optional<std::int64_t> parse_bytes(std::string_view text) {
   auto const amount = take_amount(text);
   auto unit = take_unit(text);

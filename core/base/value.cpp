@@ -5,7 +5,7 @@
 #include <keel/value.hpp>
 #include <variant>
 
-#include "base/describe.hpp"
+#include "base/values.hpp"
 
 namespace keel {
 
@@ -84,10 +84,6 @@ void append(std::string& out, Value const& value) {
       out += '}';
       break;
   }
-}
-
-bool is_numeric(Value const& value) {
-  return value.kind() == Value::Kind::integer || value.kind() == Value::Kind::number;
 }
 
 bool same_entries(Value::Map const& a, Value::Map const& b) {
@@ -172,7 +168,7 @@ Value Value::at(Position position, Position key_position) const {
 
 bool Value::operator==(Value const& other) const {
   if (kind() != other.kind()) {
-    return is_numeric(*this) && is_numeric(other) && number() == other.number();
+    return is_number(*this) && is_number(other) && number() == other.number();
   }
   switch (kind()) {
     case Kind::null: return true;
@@ -190,23 +186,6 @@ std::string to_string(Value const& value) {
   std::string text;
   append(text, value);
   return text;
-}
-
-std::string describe(Value const& value) {
-  constexpr std::size_t longest = 80;
-  switch (value.kind()) {
-    case Value::Kind::null: return "nothing";
-    case Value::Kind::list: return "a list";
-    case Value::Kind::map: return "a map";
-    case Value::Kind::text: {
-      auto const quoted = to_string(value.text().substr(0, longest));
-      return fmt::format("'{}{}'", quoted.substr(1, quoted.size() - 2),
-                         value.text().size() > longest ? "..." : "");
-    }
-    case Value::Kind::number:
-      return std::isfinite(value.number()) ? to_string(value) : fmt::format("{}", value.number());
-    default: return to_string(value);
-  }
 }
 
 }  // namespace keel

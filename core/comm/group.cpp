@@ -7,6 +7,8 @@
 #include <numeric>
 #include <stdexcept>
 
+#include "plan/describe.hpp"
+
 namespace keel {
 namespace {
 
@@ -85,24 +87,6 @@ void Group::assign(Collective const& collective, Axis const& axis, Region from, 
   require(read <= from.bytes && written <= to.bytes, c, "moves more bytes than its spans hold");
   require((read == 0 || from.space == Space::device) && (written == 0 || to.space == Space::device),
           c, "is not on device memory");
-}
-
-std::string name_ranks(std::vector<int> const& ranks) {
-  std::string text;
-  for (int const rank : ranks) text += fmt::format("{} {}", text.empty() ? "" : ",", rank);
-  return fmt::format("rank{}{}", ranks.size() == 1 ? "" : "s", text);
-}
-
-char const* name_of(Collective::Kind kind) {
-  switch (kind) {
-    case Kind::all_reduce: return "all_reduce";
-    case Kind::all_gather: return "all_gather";
-    case Kind::reduce_scatter: return "reduce_scatter";
-    case Kind::all_to_all: return "all_to_all";
-    case Kind::send: return "send";
-    case Kind::receive: return "receive";
-  }
-  return "collective";
 }
 
 std::string describe(Collective const& collective) {

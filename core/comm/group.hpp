@@ -51,11 +51,6 @@ class Group {
   std::vector<Share> received_;
 };
 
-/// "rank 3" or "ranks 1, 2".
-std::string name_ranks(std::vector<int> const& ranks);
-
-char const* name_of(Collective::Kind kind);
-
 /// "the all_reduce 'bucket 3' on mesh axis 0".
 std::string describe(Collective const& collective);
 

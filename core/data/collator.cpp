@@ -46,9 +46,9 @@ std::int64_t Collator::length_of(Example const& example) const {
 Words Collator::hide_tokens(Words& ids, Words labels, RandomStream const& random) const {
   std::vector<std::size_t> candidates;
   for (std::size_t i = 0; i < ids.size() && std::cmp_less(i, inputs_.seq); ++i) {
-    if (labels[i] != uncounted_label && !tokenizer_.is_special(ids[i])) candidates.push_back(i);
+    if (labels[i] != ignored_label && !tokenizer_.is_special(ids[i])) candidates.push_back(i);
   }
-  std::fill(labels.begin(), labels.end(), uncounted_label);
+  std::fill(labels.begin(), labels.end(), ignored_label);
   if (candidates.empty()) return labels;
   // The lowest draw is always chosen, so that a short example has something to learn from.
   auto const surest = *std::min_element(candidates.begin(), candidates.end(), [&](auto a, auto b) {
@@ -77,7 +77,7 @@ void Collator::set_labels(Example& example, RandomStream const& random) const {
     if (attention_mask_ >= 0) {
       auto const mask = example[attention_mask_].value_or(Words());
       for (std::size_t i = 0; i < mask.size(); ++i) {
-        if (mask[i] == 0) (*labels)[i] = uncounted_label;
+        if (mask[i] == 0) (*labels)[i] = ignored_label;
       }
     }
     if (inputs_.task == Task::masked_lm) labels = hide_tokens(*ids, std::move(*labels), random);
@@ -95,7 +95,7 @@ void Collator::write_rows(Example const& example, std::int64_t length, Rows rows
       words.resize(length);
       std::iota(words.begin(), words.end(), 0);
     }
-    auto const padding = input.use == Use::labels ? uncounted_label
+    auto const padding = input.use == Use::labels ? ignored_label
                          : input.use == Use::ids  ? pad_token_
                                                   : 0;
     words.resize(elements(input.shape), padding);
@@ -111,7 +111,5 @@ std::int64_t Collator::write(Example example, RandomStream const& random, Rows r
   auto const& mask = example[attention_mask_];
   return mask ? length - std::count(mask->begin(), mask->begin() + length, 0) : length;
 }
-
-void Collator::write_padding(Rows rows) const { write_rows(Example(inputs_.all.size()), 1, rows); }
 
 }  // namespace keel

@@ -15,7 +15,6 @@ class Collator {
 
   /// Returns the example's tokens. `random` decides what a masked model's example hides.
   std::int64_t write(Example example, RandomStream const& random, Rows rows) const;
-  void write_padding(Rows rows) const;
 
  private:
   std::int64_t length_of(Example const& example) const;

@@ -5,6 +5,7 @@
 
 #include <cmath>
 
+#include "base/values.hpp"
 #include "data/collator.hpp"
 #include "data/sample_order.hpp"
 #include "data/sources/example_source.hpp"
@@ -35,18 +36,12 @@ class SourceDataset : public Dataset {
     return collator_.write(source_->example(range_, index), masks, rows);
   }
 
-  void fill_padding(Rows rows) const override { collator_.write_padding(rows); }
-
  private:
   std::shared_ptr<ExampleSource const> source_;
   ItemRange range_;
   Order order_;
   Collator collator_;
 };
-
-bool is_fraction(Value const& valid) {
-  return valid.kind() == Value::Kind::number || valid.kind() == Value::Kind::integer;
-}
 
 bool names_files(Value const& named) {
   return named.kind() == Value::Kind::text || named.kind() == Value::Kind::list;
@@ -136,11 +131,11 @@ Datasets open_datasets(DataSpec const& data, Tokenizer const& tokenizer, Graph c
   Datasets sets;
   std::shared_ptr<ExampleSource const> const train = open_source(data.train, context, seed);
   auto const items = train->items();
-  auto const split = is_fraction(data.valid) ? items_before_split(items, data.valid) : items;
+  auto const split = is_number(data.valid) ? items_before_split(items, data.valid) : items;
   sets.train = dataset(train, {0, split}, true);
   sets.fingerprint = fmt::format("{:016x}-{}", train->digest, split);
   add_notes(sets.notes, "data.train", *train, inputs.seq);
-  if (is_fraction(data.valid)) {
+  if (is_number(data.valid)) {
     sets.valid = dataset(train, {split, items}, false);
   } else if (!data.valid.is_null()) {
     std::shared_ptr<ExampleSource const> const valid = open_source(data.valid, context, ~seed);

@@ -30,9 +30,6 @@ class Dataset {
   /// Writes the example at a global position, which may lie in any epoch, and returns its tokens
   /// without padding (1 if it is no sequence). A causal model's labels come shifted.
   virtual std::int64_t fill(std::int64_t position, Rows rows) const = 0;
-
-  /// Writes an example that is safe to compute on and has no label that counts.
-  virtual void fill_padding(Rows rows) const = 0;
 };
 
 struct Datasets {

@@ -4,6 +4,7 @@ io_sources += files(
   'dataset.cpp',
   'model_inputs.cpp',
   'row_encoder.cpp',
+  'unicode.cpp',
 )
 
 subdir('files')

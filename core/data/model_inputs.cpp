@@ -8,31 +8,12 @@
 #include <limits>
 #include <map>
 
+#include "graph/queries.hpp"
+
 namespace keel {
 namespace {
 
 using Use = ModelInput::Use;
-
-/// Looks at the nodes that read an integer tensor. One that takes rows of a table, or labels for
-/// classes, bounds its values.
-void find_uses(Graph const& graph, TensorId tensor, ModelInput& input) {
-  auto const bound = [&](std::int64_t limit) {
-    input.limit = std::min(input.limit.value_or(limit), limit);
-  };
-  for (auto const& node : graph.nodes) {
-    auto const place = std::find(node.inputs.begin(), node.inputs.end(), tensor);
-    if (place == node.inputs.end()) continue;
-    auto const shape = [&](int index) { return graph.tensors[node.inputs[index]].type.shape; };
-    if (place - node.inputs.begin() == node.op->labels_input) input.use = Use::labels;
-    if (node.op->name == "softmax_terms" || node.op->name == "correct") {
-      bound(shape(0).back());
-    } else if (node.op->name == "embedding") {
-      bound(shape(1).front());
-    } else if (node.inputs.size() == 1 && graph.tensors[node.outputs[0]].type.dtype == DType::i32) {
-      find_uses(graph, node.outputs[0], input);
-    }
-  }
-}
 
 Shape without_ones(Shape shape) {
   std::erase(shape, 1);
@@ -43,7 +24,7 @@ Shape without_ones(Shape shape) {
 
 bool ModelInput::accepts(double value) const {
   if (!integer) return std::abs(value) <= std::numeric_limits<float>::max();
-  if (use == Use::labels && value == uncounted_label) return true;
+  if (use == Use::labels && value == ignored_label) return true;
   constexpr std::int64_t int_limit = std::int64_t{1} << 31;
   return value >= static_cast<double>(limit ? 0 : -int_limit) &&
          value < static_cast<double>(limit.value_or(int_limit)) &&
@@ -75,8 +56,9 @@ ModelInputs::ModelInputs(Graph const& graph) : task(graph.task) {
                      .integer = type.dtype == DType::i32,
                      .sequence = type.leading > 1,
                      .shape = Shape(type.shape.begin() + 1, type.shape.end())};
-    if (input.integer) find_uses(graph, entry.tensor, input);
-    if (input.integer && name == "labels") input.use = Use::labels;
+    auto const use = integer_use(graph, entry.tensor);
+    input.limit = use.limit;
+    if (use.labels || (input.integer && name == "labels")) input.use = Use::labels;
     if (input.sequence && input.shape.size() == 1 && by_name.contains(name))
       input.use = by_name.at(name);
     if (input.use == Use::attention_mask) input.limit = 2;

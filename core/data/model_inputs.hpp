@@ -8,8 +8,6 @@
 
 namespace keel {
 
-constexpr std::int32_t uncounted_label = -100;
-
 /// Integers, or the bits of floats.
 using Words = std::vector<std::int32_t>;
 

@@ -105,7 +105,7 @@ EncodedRow RowEncoder::encode(JsonRow const& row) const {
     }
     if (input.use != Use::labels) continue;
     auto const first = words->begin() + (inputs_.task == Task::causal_lm && input.sequence ? 1 : 0);
-    encoded.has_labels = std::count(first, words->end(), uncounted_label) < words->end() - first;
+    encoded.has_labels = std::count(first, words->end(), ignored_label) < words->end() - first;
   }
   return encoded;
 }
@@ -202,7 +202,7 @@ EncodedRow RowEncoder::from_labelled_ids(JsonRow const& row, LabelledTokens cons
   if (int const index = inputs_.find(Use::labels); index >= 0) {
     auto labels = tokens.ids;
     for (std::size_t i = 0; i < labels.size(); ++i) {
-      if (!tokens.counted[i]) labels[i] = uncounted_label;
+      if (!tokens.counted[i]) labels[i] = ignored_label;
     }
     example[index] = std::move(labels);
   }

@@ -98,10 +98,6 @@ int core_of(int hardware_thread) {
   return static_cast<int>(read_number(siblings).value_or(hardware_thread));
 }
 
-std::string counted(std::size_t count, char const* noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
 }  // namespace
 
 std::int64_t available_host_memory(fs::path const& root) {

@@ -8,6 +8,7 @@
 #include <cstring>
 #include <stdexcept>
 
+#include "base/arithmetic.hpp"
 #include "base/units.hpp"
 #include "device/host.hpp"
 
@@ -17,10 +18,6 @@ namespace {
 constexpr std::size_t huge_page = std::size_t{2} << 20;
 
 std::size_t page_size() { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
-
-std::size_t round_up(std::size_t value, std::size_t unit) {
-  return (value + unit - 1) / unit * unit;
-}
 
 std::byte* map(std::size_t bytes, int protection, int flags, int file) {
   void* const address = mmap(nullptr, bytes, protection, flags, file, 0);
@@ -58,7 +55,7 @@ void make_resident(std::byte* data, std::size_t bytes) {
 Mapping::Mapping(std::int64_t bytes, bool guarded) {
   if (bytes <= 0) return;
   require_host_memory(bytes);
-  bytes_ = round_up(static_cast<std::size_t>(bytes), page_size());
+  bytes_ = round_up(bytes, page_size());
   if (guarded) {
     data_ = map(bytes_, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1);
     // An old size of 0 asks for a second view of the same pages.

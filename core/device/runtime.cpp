@@ -5,6 +5,7 @@
 #include <Kokkos_Core.hpp>
 #include <stdexcept>
 
+#include "base/units.hpp"
 #include "device/backend.hpp"
 #include "device/host.hpp"
 
@@ -48,8 +49,7 @@ Runtime::Runtime(HostShare const& share) {
   omp_set_num_threads(share.threads);  // for oneDNN
   running = new Running;
   running->threads = share.threads;
-  summary_ = std::to_string(share.threads) + (share.threads == 1 ? " thread" : " threads") +
-             " a rank (" + share.reason + ")";
+  summary_ = counted(share.threads, "thread") + " a rank (" + share.reason + ")";
   if (gpu.index >= 0) summary_ = gpu.name + ", " + summary_;
 }
 

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <keel/options.hpp>
 
-#include "base/describe.hpp"
 #include "base/suggest.hpp"
+#include "base/values.hpp"
 #include "graph/syntax.hpp"
 
 namespace keel {
@@ -21,8 +21,7 @@ Value like_default(std::string const& name, Value const& value, Value const& fal
     return resolve({{name, type}}, Value::map({{name, value}}), where)[name];
   };
   if (fallback.kind() == Kind::boolean) return checked(OptionType::boolean);
-  bool const wants_number = fallback.kind() == Kind::integer || fallback.kind() == Kind::number;
-  return wants_number && value.kind() != Kind::integer ? checked(OptionType::number) : value;
+  return is_number(fallback) && value.kind() != Kind::integer ? checked(OptionType::number) : value;
 }
 
 class Binder {
@@ -190,11 +189,6 @@ Value::Map const& entries_of(Value const& section, char const* what) {
         fmt::format("'{}' must be a map of names to settings, not {}.", what, describe(section)));
   }
   return section.entries();
-}
-
-Value::List items_of(Value const& setting) {
-  if (setting.is_null()) return {};
-  return setting.kind() == Kind::list ? setting.items() : Value::List{setting};
 }
 
 }  // namespace keel

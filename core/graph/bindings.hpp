@@ -34,7 +34,4 @@ void check_name(std::string const& name, Position const& where, char const* what
 /// The entries of a section that must be a map.
 Value::Map const& entries_of(Value const& section, char const* what);
 
-/// A list's items, a single value as a list of one, or nothing for null.
-Value::List items_of(Value const& setting);
-
 }  // namespace keel

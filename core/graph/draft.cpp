@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "graph/queries.hpp"
+
 namespace keel {
 namespace {
 
@@ -32,9 +34,7 @@ void mark_sources(Graph const& graph, std::vector<bool>& marked) {
 
 void infer_outputs(Graph& graph, Node& node) {
   if (!node.op->infer) throw InputError(fmt::format("op '{}' has no shape rule.", node.op->name));
-  OpSite site{{}, {}, node.attrs};
-  for (auto const input : node.inputs) site.inputs.push_back(graph.tensors.at(input).type);
-  for (auto& type : node.op->infer(site)) {
+  for (auto& type : node.op->infer(site_of(graph, node))) {
     check_type(type);
     node.outputs.push_back(static_cast<TensorId>(graph.tensors.size()));
     graph.tensors.push_back({{}, std::move(type)});

@@ -6,8 +6,8 @@
 #include <cmath>
 #include <map>
 
-#include "base/describe.hpp"
 #include "base/suggest.hpp"
+#include "base/values.hpp"
 #include "graph/syntax.hpp"
 
 namespace keel {
@@ -108,7 +108,7 @@ class Evaluator {
   }
 
   double number(Value const& value) const {
-    if (value.kind() == Kind::integer || value.kind() == Kind::number) return value.number();
+    if (is_number(value)) return value.number();
     throw InputError(value.position(), fmt::format("{} needs a number here, not {}.",
                                                    describe(source_), describe(value)));
   }

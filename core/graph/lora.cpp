@@ -6,19 +6,13 @@
 #include <cmath>
 #include <map>
 
-#include "base/describe.hpp"
 #include "base/suggest.hpp"
+#include "base/values.hpp"
 #include "graph/bindings.hpp"
 #include "graph/draft.hpp"
 
 namespace keel {
 namespace {
-
-bool matches_any(Value const& patterns, std::string const& name) {
-  auto const items = items_of(patterns);
-  return std::any_of(items.begin(), items.end(),
-                     [&](auto const& pattern) { return matches(pattern.text(), name); });
-}
 
 /// A weight that some linear multiplies by.
 struct Candidate {
@@ -194,6 +188,13 @@ Graph add_lora(Graph const& model, LoraSpec const& lora, Value const& fresh,
     }
   }
   return graph;
+}
+
+std::optional<std::string> lora_target(std::string const& parameter) {
+  for (std::string_view const ending : {".lora_A.weight", ".lora_B.weight"}) {
+    if (parameter.ends_with(ending)) return parameter.substr(0, parameter.size() - ending.size());
+  }
+  return std::nullopt;
 }
 
 }  // namespace keel

@@ -11,4 +11,7 @@ namespace keel {
 Graph add_lora(Graph const& model, LoraSpec const& lora, Value const& fresh,
                Catalog const& catalog);
 
+/// For a parameter of LoRA, the linear that it belongs to.
+std::optional<std::string> lora_target(std::string const& parameter);
+
 }  // namespace keel

@@ -4,7 +4,8 @@
 
 #include <algorithm>
 
-#include "base/describe.hpp"
+#include "base/values.hpp"
+#include "graph/queries.hpp"
 #include "graph/scope.hpp"
 #include "graph/syntax.hpp"
 
@@ -129,10 +130,8 @@ TensorId add_input(Loading& loading, std::string const& name, Value const& defin
 }
 
 Node const* producer_of(Graph const& graph, TensorId tensor) {
-  for (auto const& node : graph.nodes) {
-    if (std::count(node.outputs.begin(), node.outputs.end(), tensor) > 0) return &node;
-  }
-  return nullptr;
+  auto const index = tensor == absent ? -1 : producers_of(graph)[tensor];
+  return index < 0 ? nullptr : &graph.nodes[index];
 }
 
 /// The loss or a metric, in fp32.

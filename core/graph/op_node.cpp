@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <set>
 
-#include "base/describe.hpp"
 #include "base/suggest.hpp"
+#include "base/values.hpp"
 #include "graph/bindings.hpp"
 #include "spec/keys.hpp"
 

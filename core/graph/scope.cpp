@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "base/describe.hpp"
 #include "base/suggest.hpp"
+#include "base/values.hpp"
 #include "graph/syntax.hpp"
 
 namespace keel {

@@ -6,8 +6,8 @@
 #include <cctype>
 #include <initializer_list>
 
-#include "base/describe.hpp"
 #include "base/number.hpp"
+#include "base/values.hpp"
 
 namespace keel {
 namespace {

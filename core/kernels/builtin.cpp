@@ -5,9 +5,9 @@
 namespace keel {
 
 void add_builtin_kernels(Registry& registry) {
-  kernels::add_activation_kernels(registry);
   kernels::add_attention_kernels(registry);
   kernels::add_broadcast_kernels(registry);
+  kernels::add_elementwise_kernels(registry);
   kernels::add_embedding_kernels(registry);
   kernels::add_linear_kernels(registry);
   kernels::add_loss_kernels(registry);

@@ -4,9 +4,9 @@
 
 namespace keel::kernels {
 
-void add_activation_kernels(Registry& registry);
 void add_attention_kernels(Registry& registry);
 void add_broadcast_kernels(Registry& registry);
+void add_elementwise_kernels(Registry& registry);
 void add_embedding_kernels(Registry& registry);
 void add_linear_kernels(Registry& registry);
 void add_loss_kernels(Registry& registry);

@@ -1,53 +1,11 @@
-#include <keel/gemm.hpp>
 
 #include "kernels/families.hpp"
+#include "kernels/gemm.hpp"
 #include "kernels/loops.hpp"
-#include "kernels/vendor.hpp"
 
-// Everything that is a matrix product, and the choice of who computes it.
-namespace keel {
-namespace kernels {
+// The ops that are matrix products.
+namespace keel::kernels {
 namespace {
-
-/// Sets each row of c to `values`, or without them to zeros.
-template <class T>
-void fill_rows(Launch const& launch, Gemm const& product, void const* values) {
-  auto const* source = static_cast<T const*>(values);
-  for_each_row(
-      launch, "gemm.fill", product.batch * product.m, product.n, KOKKOS_LAMBDA(Row const& row) {
-        auto* line = static_cast<T*>(product.c.data) +
-                     row.index / product.m * product.c.batch_stride +
-                     row.index % product.m * product.c.stride;
-        row.each(product.n,
-                 [&](Index j) { line[j] = source == nullptr ? 0.0F : float{source[j]}; });
-      });
-}
-
-void fill(Launch const& launch, Gemm const& product, void const* values) {
-  with_float_type(product.c.dtype,
-                  [&](auto zero) { fill_rows<decltype(zero)>(launch, product, values); });
-}
-
-/// `bias`, if any, is a row in c's dtype that each row of the product starts from.
-void multiply(Launch const& launch, Gemm product, void const* bias, std::span<std::byte> scratch) {
-  if (product.batch == 0 || product.m == 0 || product.n == 0) return;
-  if (product.k == 0) {
-    if (!product.accumulate) fill(launch, product, bias);
-    return;
-  }
-#ifndef KOKKOS_ENABLE_CUDA
-  if (cpu::prefers_packed(product)) return cpu::packed_gemm(launch, product, bias, scratch);
-#endif
-  if (bias != nullptr) {
-    fill(launch, product, bias);
-    product.accumulate = true;
-  }
-#ifdef KOKKOS_ENABLE_CUDA
-  cuda::gemm(launch, product, scratch);
-#else
-  cpu::onednn_gemm(product);
-#endif
-}
 
 /// A dense matrix as it is stored, or its transpose.
 struct Operand {
@@ -73,16 +31,16 @@ struct Operand {
 void write_product(Launch const& launch, Operand const& a, Operand const& b, Index batch = 1,
                    void const* bias = nullptr) {
   auto const& out = launch.outputs[0];
-  multiply(launch,
-           {.m = a.rows,
-            .n = b.columns,
-            .k = a.columns,
-            .a = a.matrix,
-            .b = b.matrix,
-            .c = Operand(out, a.rows, b.columns).matrix,
-            .accumulate = out.accumulate,
-            .batch = batch},
-           bias, launch.scratch);
+  gemm_with_bias(launch,
+                 {.m = a.rows,
+                  .n = b.columns,
+                  .k = a.columns,
+                  .a = a.matrix,
+                  .b = b.matrix,
+                  .c = Operand(out, a.rows, b.columns).matrix,
+                  .accumulate = out.accumulate,
+                  .batch = batch},
+                 bias, launch.scratch);
 }
 
 Operand tokens(TensorRef const& tensor) { return {tensor, row_count(tensor), row_width(tensor)}; }
@@ -156,10 +114,4 @@ void add_linear_kernels(Registry& registry) {
   registry.add_kernel("matmul.b_gradient", matmul_b_gradient);
 }
 
-}  // namespace kernels
-
-void gemm(Launch const& launch, Gemm const& product, std::span<std::byte> scratch) {
-  kernels::multiply(launch, product, nullptr, scratch);
-}
-
-}  // namespace keel
+}  // namespace keel::kernels

@@ -5,15 +5,6 @@
 
 #include "ops/scratch.hpp"
 
-// NOLINTBEGIN(bugprone-macro-parentheses): a template's name cannot stand in parentheses
-/// A Kernel that calls `function<T>`, where T is how the launch's `operand` is stored.
-#define KEEL_TYPED(function, operand)                                      \
-  [](Launch const& launch) {                                               \
-    with_float_type(launch.operand.type.dtype,                             \
-                    [&](auto zero) { function<decltype(zero)>(launch); }); \
-  }
-// NOLINTEND(bugprone-macro-parentheses)
-
 namespace keel::kernels {
 
 /// Whether an op's backward pass may divide a factor back out of its output; see ops/norm.cpp.
@@ -46,7 +37,7 @@ T* scratch_of(Launch const& launch, Index bytes) {
 struct Tiles {
   static constexpr Index size = Row::workers == 1 ? 2048 : 128;
 
-  explicit Tiles(Index row_width) : width(row_width), per_row(scratch::ceil_div(width, size)) {}
+  explicit Tiles(Index row_width) : width(row_width), per_row(ceil_div(width, size)) {}
   KEEL_INLINE Index row(Index tile) const { return tile / per_row; }
   KEEL_INLINE Index first(Index tile) const { return tile % per_row * size; }
   KEEL_INLINE Index length(Index tile) const {

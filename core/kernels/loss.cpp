@@ -6,8 +6,6 @@
 namespace keel::kernels {
 namespace {
 
-constexpr std::int32_t not_counted = -100;
-
 template <class T>
 void softmax_terms(Launch const& launch) {
   auto const* logits = data<T>(launch.inputs[0]);
@@ -63,7 +61,7 @@ void cross_entropy(Launch const& launch) {
   auto* loss = data<float>(launch.outputs[0]);
   for_each(
       launch, "cross_entropy", count(launch.outputs[0]), KOKKOS_LAMBDA(Index i) {
-        loss[i] = labels[i] == not_counted ? 0.0F : terms[2 * i] - terms[2 * i + 1];
+        loss[i] = labels[i] == ignored_label ? 0.0F : terms[2 * i] - terms[2 * i + 1];
       });
 }
 
@@ -73,7 +71,7 @@ void cross_entropy_gradient(Launch const& launch) {
   auto* d_terms = data<float>(launch.outputs[0]);
   for_each(
       launch, "cross_entropy.gradient", count(launch.inputs[0]), KOKKOS_LAMBDA(Index i) {
-        float const counted = labels[i] == not_counted ? 0.0F : d_loss[i];
+        float const counted = labels[i] == ignored_label ? 0.0F : d_loss[i];
         d_terms[2 * i] = counted;
         d_terms[2 * i + 1] = -counted;
       });

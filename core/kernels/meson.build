@@ -1,13 +1,15 @@
 backend_sources += files('builtin.cpp')
 
 kokkos_sources += files(
-  'activation.cpp',
   'attention.cpp',
   'broadcast.cpp',
+  'elementwise.cpp',
   'embedding.cpp',
+  'gemm.cpp',
   'linear.cpp',
   'loss.cpp',
   'norm.cpp',
+  'portable_attention.cpp',
   'rope.cpp',
   'shape.cpp',
   'stamp.cpp',

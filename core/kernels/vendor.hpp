@@ -11,7 +11,7 @@ namespace keel::cuda {
 void gemm(Launch const& launch, Gemm const& product, std::span<std::byte> scratch);
 
 /// These return false, having written nothing, where the portable kernels must run instead.
-/// Launch::scratch has attention_scratch_bytes (ops/scratch.hpp).
+/// Launch::scratch has scratch::attention_bytes.
 bool attention_forward(Launch const& launch, Attention const& problem);
 bool attention_backward(Launch const& launch, Attention const& problem);
 

@@ -5,7 +5,7 @@
 namespace keel {
 
 void add_builtin_ops(Registry& registry) {
-  ops::add_attention_ops(registry);
+  ops::add_attention_op(registry);
   ops::add_broadcast_ops(registry);
   ops::add_elementwise_ops(registry);
   ops::add_embedding_ops(registry);
@@ -13,6 +13,7 @@ void add_builtin_ops(Registry& registry) {
   ops::add_loss_ops(registry);
   ops::add_matmul_op(registry);
   ops::add_norm_ops(registry);
+  ops::add_rope_op(registry);
   ops::add_shape_ops(registry);
   ops::add_source_ops(registry);
 }

@@ -1,3 +1,4 @@
+#include "base/dtype_named.hpp"
 #include "ops/rules.hpp"
 
 namespace keel::ops {
@@ -43,13 +44,6 @@ OpDef dropout() {
   return op;
 }
 
-DType dtype_named(Value const& name) {
-  for (auto const dtype : {DType::f32, DType::bf16, DType::f16}) {
-    if (name.text() == to_string(dtype)) return dtype;
-  }
-  throw InputError("cannot cast to '" + name.text() + "'. Use fp32, bf16 or fp16.");
-}
-
 OpDef cast() {
   return {
       .name = "cast",
@@ -64,13 +58,14 @@ OpDef cast() {
           [](NodeBuilder& node) {
             auto const& name = node.attrs()["dtype"];
             return Ids{cast_to(node, node.inputs()[0],
-                               name.is_null() ? node.precision() : dtype_named(name))};
+                               name.is_null() ? node.precision() : dtype_named(name.text()))};
           },
       .infer =
           [](OpSite const& site) {
             auto type = site.inputs[0];
             require_float(type, "the input");
-            type.dtype = dtype_named(site.attrs["dtype"]);
+            type.dtype = dtype_named(site.attrs["dtype"].text());
+            require_float(type, "the result");
             return Types{type};
           },
       .splits = split_any_dim,

@@ -101,7 +101,8 @@ void add_embedding_ops(Registry& registry) {
       .infer = infer_embedding,
       .splits = split_lookup,
       .gradients = [](OpSite const& /*site*/) { return table_gradient("embedding.gradient", {0}); },
-      .sparse_input = 1});
+      .sparse_input = 1,
+      .index_limit = [](OpSite const& site) { return site.inputs[1].shape[0]; }});
 
   registry.add(OpDef{
       .name = "position_embedding",

@@ -7,7 +7,7 @@ namespace keel::ops {
 namespace {
 
 /// The type of one value for each label.
-TensorType items_of(OpSite const& site) {
+TensorType item_type(OpSite const& site) {
   auto const& scores = site.inputs[0];
   auto const& labels = site.inputs[1];
   require_float(scores, "the first input");
@@ -19,6 +19,8 @@ TensorType items_of(OpSite const& site) {
   require_shape(labels, slice(scores.shape, 0, rank(scores) - 1), "the labels");
   return {DType::f32, labels.shape, scores.leading};
 }
+
+std::int64_t classes(OpSite const& site) { return site.inputs[0].shape.back(); }
 
 std::vector<Split> split_items(OpSite const& site, int /*degree*/) {
   std::vector<Split> splits;
@@ -34,7 +36,7 @@ OpDef softmax_terms() {
           .max_inputs = 2,
           .infer =
               [](OpSite const& site) {
-                auto terms = items_of(site);
+                auto terms = item_type(site);
                 terms.shape.push_back(2);
                 return Types{terms};
               },
@@ -55,7 +57,8 @@ OpDef softmax_terms() {
                                               .flops = flops_per_element(3)}};
               },
           .flops = flops_per_element(4),
-          .chunked = true};
+          .chunked = true,
+          .index_limit = classes};
 }
 
 OpDef cross_entropy() {
@@ -68,7 +71,7 @@ OpDef cross_entropy() {
                 auto const terms = node.emit("softmax_terms", node.inputs(), node.attrs())[0];
                 return node.emit("cross_entropy", {terms, node.inputs()[1]}, node.attrs());
               },
-          .infer = [](OpSite const& site) { return Types{items_of(site)}; },
+          .infer = [](OpSite const& site) { return Types{item_type(site)}; },
           .splits = split_items,
           .gradients =
               [](OpSite const& /*site*/) {
@@ -120,10 +123,11 @@ void add_loss_ops(Registry& registry) {
                      .summary = "1 where the first largest logit is the label's, else 0.",
                      .min_inputs = 2,
                      .max_inputs = 2,
-                     .infer = [](OpSite const& site) { return Types{items_of(site)}; },
+                     .infer = [](OpSite const& site) { return Types{item_type(site)}; },
                      .splits = split_items,
                      .flops = flops_per_element(1),
-                     .labels_input = 1});
+                     .labels_input = 1,
+                     .index_limit = classes});
 }
 
 }  // namespace keel::ops

@@ -8,6 +8,7 @@ core_sources += files(
   'loss.cpp',
   'matmul.cpp',
   'norm.cpp',
+  'rope.cpp',
   'rules.cpp',
   'scratch.cpp',
   'shape.cpp',

@@ -56,7 +56,7 @@ double no_flops(OpSite const& site);
 /// So many for each element of the first input.
 FlopRule flops_per_element(double flops);
 
-void add_attention_ops(Registry& registry);
+void add_attention_op(Registry& registry);
 void add_broadcast_ops(Registry& registry);
 void add_elementwise_ops(Registry& registry);
 void add_embedding_ops(Registry& registry);
@@ -64,6 +64,7 @@ void add_linear_ops(Registry& registry);
 void add_loss_ops(Registry& registry);
 void add_matmul_op(Registry& registry);
 void add_norm_ops(Registry& registry);
+void add_rope_op(Registry& registry);
 void add_shape_ops(Registry& registry);
 void add_source_ops(Registry& registry);
 

@@ -38,9 +38,7 @@ std::int64_t attention_bytes(AttentionSizes const& sizes, DType dtype, bool back
                                    (sizes.heads == sizes.kv_heads ? 0 : apart_bytes));
   }
   if (dtype == DType::f32) return row_bytes;
-  // cuDNN also sums the queries' gradient in fp32. To repeat its bits it holds the scores' gradient
-  // too, so it is given as few heads at a time as fit this much.
-  constexpr std::int64_t most_score_bytes = std::int64_t{512} << 20;
+  // cuDNN also sums the queries' gradient in fp32.
   constexpr std::int64_t cudnn_bytes = 4 << 20;
   auto const score_bytes = 2 * all_heads * round_up(sizes.queries, 128) * round_up(sizes.keys, 128);
   return cudnn_bytes + row_bytes * (1 + sizes.head_dim) + apart_bytes +

@@ -4,16 +4,10 @@
 #include <cstdint>
 #include <keel/tensor.hpp>
 
+#include "base/arithmetic.hpp"
+
 /// How kernels lay out their scratch, which the planner has to know without them.
 namespace keel::scratch {
-
-constexpr std::int64_t ceil_div(std::int64_t value, std::int64_t unit) {
-  return (value + unit - 1) / unit;
-}
-
-constexpr std::int64_t round_up(std::int64_t value, std::int64_t unit) {
-  return ceil_div(value, unit) * unit;
-}
 
 /// Packed rows are padded to this many floats, which suits any vector width.
 constexpr std::int64_t row_unit = 32;
@@ -56,6 +50,9 @@ struct AttentionSizes {
 
 constexpr std::int64_t query_tile = 48;
 constexpr std::int64_t key_tile = 192;
+
+/// To repeat its bits cuDNN holds the scores' gradient, so it gets as few heads at a time as fit.
+constexpr std::int64_t most_score_bytes = std::int64_t{512} << 20;
 
 /// What one host thread holds of one head, in either direction.
 std::int64_t attention_thread_floats(AttentionSizes const& sizes);

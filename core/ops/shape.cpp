@@ -158,7 +158,8 @@ void add_shape_ops(Registry& registry) {
                 {.kernel = "reshape.gradient", .of = {0}, .in_place = {{0, 0}}, .flops = no_flops}};
           },
       .flops = no_flops,
-      .in_place = {{0, 0}}});
+      .in_place = {{0, 0}},
+      .only_moves = true});
 
   registry.add(OpDef{.name = "split",
                      .summary = "Cuts a tensor into several along one dimension.",
@@ -181,7 +182,8 @@ void add_shape_ops(Registry& registry) {
                                                          .from = all_of(site.outputs),
                                                          .flops = no_flops}};
                          },
-                     .flops = no_flops});
+                     .flops = no_flops,
+                     .only_moves = true});
 
   registry.add(OpDef{.name = "concat",
                      .summary = "Joins tensors along one dimension.",
@@ -196,7 +198,8 @@ void add_shape_ops(Registry& registry) {
                                                          .of = all_of(site.inputs),
                                                          .flops = no_flops}};
                          },
-                     .flops = no_flops});
+                     .flops = no_flops,
+                     .only_moves = true});
 
   registry.add(OpDef{
       .name = "select",
@@ -209,7 +212,8 @@ void add_shape_ops(Registry& registry) {
             return std::vector<Gradient>{
                 {.kernel = "select.gradient", .of = {0}, .flops = no_flops}};
           },
-      .flops = no_flops});
+      .flops = no_flops,
+      .only_moves = true});
 }
 
 }  // namespace keel::ops

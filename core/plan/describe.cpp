@@ -1,6 +1,23 @@
 #include "plan/describe.hpp"
 
+#include <fmt/core.h>
+
+#include "base/units.hpp"
+#include "graph/queries.hpp"
+#include "plan/compile.hpp"
+
 namespace keel {
+
+std::string describe(Job const& job) {
+  std::string axes;
+  for (auto const& axis : job.mesh.axes) {
+    if (axis.degree == 1) continue;
+    axes += fmt::format("{}{} {}", axes.empty() ? " (" : " × ", axis.layout->name, axis.degree);
+  }
+  return fmt::format(
+      "{} parameters in {} on {}{}", format_count(static_cast<double>(parameter_count(job.graph))),
+      to_string(job.precision), counted(job.mesh.ranks(), "rank"), axes.empty() ? "" : axes + ")");
+}
 
 std::string name_of(Collective::Kind kind) {
   constexpr char const* names[] = {"all_reduce", "all_gather", "reduce_scatter",

@@ -6,6 +6,11 @@
 
 namespace keel {
 
+struct Job;
+
+/// "8.00M parameters in fp32 on 4 ranks (data 2 × tensor 2)".
+std::string describe(Job const& job);
+
 std::string name_of(Collective::Kind kind);
 
 /// "all_reduce of layers.0.mlp.down_proj", for messages.

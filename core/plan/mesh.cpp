@@ -4,12 +4,12 @@
 
 #include <algorithm>
 
+#include "base/arithmetic.hpp"
+
 namespace keel {
 namespace {
 
 constexpr std::int64_t most_micro_batches = 1 << 20;
-
-std::int64_t divide_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
 
 }  // namespace
 
@@ -88,14 +88,14 @@ Batching make_batching(Mesh const& mesh, TrainSpec const& train) {
     if (axis.layout->splits_batch) readers *= axis.degree;
     if (axis.layout->fills_a_pipeline) stages *= axis.degree;
   }
-  auto const share = divide_up(train.batch, readers);
+  auto const share = ceil_div(train.batch, readers);
   auto per_rank = std::min(share, train.micro_batch.value_or(share));
   if (!train.micro_batch) {
     // The largest size that keeps all stages busy and needs no padding.
     per_rank = std::max<std::int64_t>(1, share / stages);
     while (share % per_rank != 0) --per_rank;
   }
-  auto const micro_batches = divide_up(share, per_rank);
+  auto const micro_batches = ceil_div(share, per_rank);
   if (micro_batches > most_micro_batches) {
     throw InputError(
         fmt::format("train.batch {} makes {} micro-batches a step; the limit is {}. "

@@ -2,7 +2,6 @@ core_sources += files(
   'access.cpp',
   'compile.cpp',
   'describe.cpp',
-  'graph_queries.cpp',
   'mesh.cpp',
   'window.cpp',
 )

@@ -6,14 +6,14 @@
 #include <variant>
 #include <vector>
 
+#include "base/arithmetic.hpp"
+
 namespace keel {
 
 /// Buffers start on multiples of this.
 constexpr std::int64_t buffer_alignment = 256;
 
-constexpr std::int64_t aligned(std::int64_t bytes) {
-  return (bytes + buffer_alignment - 1) / buffer_alignment * buffer_alignment;
-}
+constexpr std::int64_t aligned(std::int64_t bytes) { return round_up(bytes, buffer_alignment); }
 
 /// What `keel plan` files a buffer under.
 enum class Part { parameters, gradients, optimizer_state, activations, buffers, scratch };

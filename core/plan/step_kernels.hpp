@@ -16,7 +16,7 @@ constexpr char const* copy_window = "step.copy_window";
 /// {parts [n, ...]} -> {y [...]}: y = log Σ exp parts[i], in fp32; -inf where all are.
 constexpr char const* log_sum = "step.log_sum";
 /// {items, labels?} -> {fp64 [2]}: adds the sum and the number of the counted items: those of real
-/// examples whose label, if there are labels (int32, of the items' shape), is not -100.
+/// examples whose label, if there are labels (int32, of the items' shape), is not ignored.
 constexpr char const* total = "step.total";
 /// {labels?} -> {gradient of the items}: StepState::loss_scale / attrs.items where counted, else 0.
 constexpr char const* seed = "step.seed";

@@ -3,13 +3,14 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <nlohmann/json.hpp>
 #include <set>
 #include <sstream>
 
-#include "base/describe.hpp"
 #include "base/text_file.hpp"
+#include "base/values.hpp"
 
 namespace keel {
 namespace {
@@ -158,6 +159,10 @@ std::string pretty_json(Value const& value) {
   std::string text;
   append_pretty(text, value, "\n");
   return text;
+}
+
+std::string json_number(double value) {
+  return std::isfinite(value) ? fmt::format("{}", value) : "null";
 }
 
 }  // namespace keel

@@ -17,4 +17,7 @@ Value read_json(std::filesystem::path const& file);
 /// Indented JSON, without a final newline. `to_string(value)` gives one line.
 std::string pretty_json(Value const& value);
 
+/// A number in JSON that reads back as the same bits; null if it is not finite.
+std::string json_number(double value);
+
 }  // namespace keel

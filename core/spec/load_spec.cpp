@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <span>
 
-#include "base/describe.hpp"
+#include "base/values.hpp"
 #include "spec/read_spec.hpp"
 #include "spec/yaml.hpp"
 
@@ -148,9 +148,7 @@ Value assigned(Value const& parent, Keys keys, Value const& value) {
   auto const entry = assigned(map[key], keys.subspan(used), value);
   // Unsetting what is not there leaves a null behind, so that its spelling is still checked.
   if (!entry.is_null() || map[key].is_null()) return map.with(key, entry);
-  auto entries = map.entries();
-  std::erase_if(entries, [&](auto const& other) { return other.first == key; });
-  return Value::map(std::move(entries)).at(map.position(), map.key_position());
+  return without(map, {key});
 }
 
 Value parse_override(std::string const& text, Position const& where) {

@@ -5,9 +5,10 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "base/describe.hpp"
+#include "base/dtype_named.hpp"
 #include "base/number.hpp"
 #include "base/suggest.hpp"
+#include "base/values.hpp"
 #include "spec/keys.hpp"
 
 namespace keel {
@@ -193,12 +194,12 @@ Value read_train(Value const& given, TrainSpec& train) {
   refuse_zero(resolved["epochs"], "train.epochs", "");
   train.batch = resolved["batch"].integer();
   train.micro_batch = maybe_integer(resolved["micro_batch"]);
-  for (auto const dtype : {DType::f32, DType::bf16, DType::f16}) {
-    if (resolved["precision"] == to_string(dtype)) train.precision = dtype;
-  }
+  train.precision = dtype_named(resolved["precision"].text());
+  train.tf32 = resolved["tf32"].boolean();
   train.seed = static_cast<std::uint64_t>(resolved["seed"].integer());
   train.stop_at = maybe_integer(resolved["stop_at"]);
   train.time_limit = maybe_number(resolved["time_limit"]);
+  train.watchdog = resolved["watchdog"].number();
   return resolved;
 }
 

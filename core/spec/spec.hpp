@@ -39,9 +39,11 @@ struct TrainSpec {
   std::int64_t batch = 1;
   std::optional<std::int64_t> micro_batch;
   DType precision = DType::f32;
+  bool tf32 = false;
   std::uint64_t seed = 0;
   std::optional<std::int64_t> stop_at;
   std::optional<double> time_limit;  // seconds
+  double watchdog = 0;               // seconds; 0 for no limit
 };
 
 /// A plugin with its resolved options.

@@ -9,10 +9,10 @@
 #include <map>
 #include <sstream>
 
-#include "base/describe.hpp"
 #include "base/number.hpp"
 #include "base/text_file.hpp"
 #include "base/units.hpp"
+#include "base/values.hpp"
 
 namespace keel {
 namespace {

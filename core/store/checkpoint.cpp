@@ -142,15 +142,8 @@ void Checkpoint::read_raw(std::string const& name, std::int64_t first,
 }
 
 void Checkpoint::read(std::string const& name, std::int64_t first, std::span<float> to) const {
-  auto const dtype = tensor(name).dtype;
-  if (dtype == DType::f32) return read_raw(name, first, std::as_writable_bytes(to));
-  std::vector<std::byte> raw;
-  for (std::int64_t at = 0; at < std::ssize(to); at += chunk_elements) {
-    auto const length = std::min(chunk_elements, std::ssize(to) - at);
-    raw.resize(length * size_of(dtype));
-    read_raw(name, first + at, raw);
-    to_floats(dtype, raw.data(), to.subspan(at, length));
-  }
+  read_as_floats(tensor(name).dtype, to,
+                 [&](std::int64_t at, auto bytes) { read_raw(name, first + at, bytes); });
 }
 
 }  // namespace keel

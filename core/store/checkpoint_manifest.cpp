@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/checksum.hpp"
+#include "base/dtype_named.hpp"
 
 namespace keel {
 namespace {
@@ -90,13 +91,6 @@ SavedFile parse_file(std::string const& name, Json const& json) {
   return file;
 }
 
-DType parse_dtype(std::string const& name) {
-  for (auto const dtype : {DType::f32, DType::bf16, DType::f16, DType::i32, DType::f64}) {
-    if (to_string(dtype) == name) return dtype;
-  }
-  throw InputError(fmt::format("the dtype '{}' is unknown", name));
-}
-
 StoredPiece parse_piece(Json const& json, Shape const& whole) {
   StoredPiece piece{text_field(json, "file"), text_field(json, "key"),
                     Window{shape_field(json, "offset"), shape_field(json, "shape")},
@@ -113,7 +107,7 @@ StoredPiece parse_piece(Json const& json, Shape const& whole) {
 }
 
 SavedTensor parse_tensor(Json const& json, Manifest const& manifest) {
-  SavedTensor tensor{parse_dtype(text_field(json, "dtype")), shape_field(json, "shape"), {}};
+  SavedTensor tensor{dtype_named(text_field(json, "dtype")), shape_field(json, "shape"), {}};
   auto missing = elements(tensor.shape);
   for (auto const& entry : field(json, "pieces", Json::value_t::array)) {
     auto const& piece = tensor.pieces.emplace_back(parse_piece(entry, tensor.shape));

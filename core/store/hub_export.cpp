@@ -9,6 +9,7 @@
 #include "graph/model_file.hpp"
 #include "spec/json.hpp"
 #include "spec/yaml.hpp"
+#include "store/elements.hpp"
 #include "store/hub_mapping.hpp"
 #include "store/safetensors.hpp"
 #include "store/transposed_reader.hpp"
@@ -17,8 +18,6 @@ namespace keel {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr std::int64_t chunk_elements = 1 << 20;
 
 /// "a.b" for "a.b.weight".
 std::string module_of(std::string const& tensor) { return tensor.substr(0, tensor.rfind('.')); }

@@ -6,6 +6,8 @@
 #include <set>
 
 #include "base/suggest.hpp"
+#include "base/values.hpp"
+#include "graph/lora.hpp"
 #include "spec/json.hpp"
 #include "spec/yaml.hpp"
 #include "store/hub_mapping.hpp"

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <map>
 
-#include "base/describe.hpp"
 #include "base/paths.hpp"
 #include "base/suggest.hpp"
+#include "base/values.hpp"
 #include "graph/expression.hpp"
 #include "graph/model_file.hpp"
 #include "spec/yaml.hpp"
@@ -37,17 +37,6 @@ Options const key_options = {
 /// These change the maths of every family.
 constexpr char const* never_implemented[] = {"quantization_config", "pruned_heads",
                                              "add_cross_attention"};
-
-Value::List as_list(Value const& value) {
-  if (value.is_null()) return {};
-  return value.kind() == Kind::list ? value.items() : Value::List{value};
-}
-
-Value without(Value const& map, std::string const& key) {
-  auto entries = map.entries();
-  std::erase_if(entries, [&](auto const& entry) { return entry.first == key; });
-  return Value::map(std::move(entries)).at(map.position());
-}
 
 /// `key: parameter` is short for `key: {with: parameter}`.
 Value key_rule(Value const& entry) {
@@ -163,7 +152,7 @@ Value HubMapping::read_config(Value const& given) const {
   // every dropout that the config gives the same rate.
   for (auto const& [name, fallback] : model_["with"].entries()) {
     if (fallback.kind() != Kind::text || with[name].is_null()) continue;
-    auto const fewer = without(with, name);
+    auto const fewer = without(with, {name});
     if (model_parameters(model_, fewer)[name] == with[name]) with = fewer;
   }
   return with;
@@ -181,14 +170,14 @@ Value HubMapping::write_config(Value const& with, std::int64_t seq, Value const&
     bool const conditional = entry.kind() == Kind::map && !entry["if"].is_null();
     auto const value = conditional && !is_true(evaluate(entry["if"], names))
                            ? Value()
-                           : evaluate(conditional ? without(entry, "if") : entry, names);
-    config = value.is_null() ? without(config, key) : config.with(key, value);
+                           : evaluate(conditional ? without(entry, {"if"}) : entry, names);
+    config = value.is_null() ? without(config, {key}) : config.with(key, value);
   }
   auto const& labels = config["num_labels"];
   if (!labels.is_null() && labels.integer() != std::ssize(config["id2label"].entries())) {
-    config = without(without(config, "id2label"), "label2id");
+    config = without(config, {"id2label", "label2id"});
   }
-  return without(without(config, "torch_dtype"), "transformers_version");
+  return without(config, {"torch_dtype", "transformers_version"});
 }
 
 Value HubMapping::completed(Value const& with) const {
@@ -205,7 +194,7 @@ std::vector<std::string> HubMapping::stored_names(std::string const& parameter) 
     auto const star = std::min(pattern.find('*'), pattern.size());
     auto const rest = parameter.substr(star, parameter.size() + 1 - pattern.size());
     names.clear();
-    for (auto const& spelling : as_list(spellings)) {
+    for (auto const& spelling : items_of(spellings)) {
       auto& name = names.emplace_back(spelling.text());
       if (auto const at = name.find('*'); at != std::string::npos) name.replace(at, 1, rest);
     }
@@ -229,7 +218,7 @@ std::vector<std::string> HubMapping::exported_names(std::string const& parameter
 
 std::vector<std::string> HubMapping::copies(std::string const& parameter) const {
   std::vector<std::string> names;
-  for (auto const& name : as_list(section_["copies"][parameter])) names.push_back(name.text());
+  for (auto const& name : items_of(section_["copies"][parameter])) names.push_back(name.text());
   return names;
 }
 
@@ -256,18 +245,5 @@ std::optional<std::filesystem::path> shipped_model_for(std::string const& model_
 }
 
 std::vector<std::string> shipped_model_types() { return keys_of(shipped_models()); }
-
-bool matches_any(Value const& patterns, std::string const& name) {
-  auto const all = as_list(patterns);
-  return std::any_of(all.begin(), all.end(),
-                     [&](Value const& pattern) { return matches(pattern.text(), name); });
-}
-
-std::optional<std::string> lora_target(std::string const& parameter) {
-  for (std::string_view const ending : {".lora_A.weight", ".lora_B.weight"}) {
-    if (parameter.ends_with(ending)) return parameter.substr(0, parameter.size() - ending.size());
-  }
-  return std::nullopt;
-}
 
 }  // namespace keel

@@ -50,10 +50,4 @@ class HubMapping {
 std::optional<std::filesystem::path> shipped_model_for(std::string const& model_type);
 std::vector<std::string> shipped_model_types();
 
-/// `patterns` is a text, a list of them, or null.
-bool matches_any(Value const& patterns, std::string const& name);
-
-/// For a parameter of LoRA, the linear that it belongs to.
-std::optional<std::string> lora_target(std::string const& parameter);
-
 }  // namespace keel

@@ -4,11 +4,11 @@
 
 #include <algorithm>
 #include <cstring>
-#include <keel/half.hpp>
 #include <set>
 #include <stdexcept>
 
 #include "data/files/json_walk.hpp"
+#include "store/elements.hpp"
 
 namespace keel {
 namespace {
@@ -17,7 +17,6 @@ using Kind = Value::Kind;
 
 constexpr std::int64_t max_header_bytes = 100'000'000;
 constexpr std::size_t max_rank = 32;
-constexpr std::size_t chunk_elements = 1 << 16;
 
 /// 0 for a dtype that the format does not have.
 int bits_of_dtype(std::string const& dtype) {
@@ -122,28 +121,6 @@ void check_coverage(Position const& where, std::map<std::string, StoredTensor> c
                                end > data_bytes ? "is cut short" : "is too long", end, data_bytes));
 }
 
-template <class Stored>
-void read_converted(SafetensorsReader const& reader, std::string const& name, std::int64_t first,
-                    std::span<float> to) {
-  constexpr std::int64_t width = sizeof(Stored);
-  std::vector<Stored> chunk;
-  for (std::size_t done = 0; done < to.size(); done += chunk.size()) {
-    chunk.resize(std::min(chunk_elements, to.size() - done));
-    reader.read_bytes(name, (first + done) * width, chunk.data(), std::ssize(chunk) * width);
-    std::transform(chunk.begin(), chunk.end(), to.begin() + done,
-                   [](Stored value) { return static_cast<float>(value); });
-  }
-}
-
-template <class Stored>
-void append_converted(SafetensorsWriter& writer, std::span<float const> values) {
-  for (std::size_t done = 0; done < values.size(); done += chunk_elements) {
-    auto const part = values.subspan(done, std::min(chunk_elements, values.size() - done));
-    std::vector<Stored> const chunk(part.begin(), part.end());
-    writer.append(chunk.data(), static_cast<std::int64_t>(chunk.size() * sizeof(Stored)));
-  }
-}
-
 std::string json_string(std::string const& text) { return to_string(Value(text)); }
 
 }  // namespace
@@ -188,10 +165,12 @@ void SafetensorsReader::read(std::string const& name, std::int64_t first,
                              std::span<float> to) const {
   auto const found = tensors_.find(name);
   auto const dtype = found != tensors_.end() ? found->second.dtype : "F32";
-  if (dtype == "F32") return read_bytes(name, first * 4, to.data(), std::ssize(to) * 4);
-  if (dtype == "BF16") return read_converted<BFloat16>(*this, name, first, to);
-  if (dtype == "F16") return read_converted<Float16>(*this, name, first, to);
-  if (dtype == "F64") return read_converted<double>(*this, name, first, to);
+  for (auto const known : {DType::f32, DType::bf16, DType::f16, DType::f64}) {
+    if (dtype != safetensors_dtype(known)) continue;
+    return read_as_floats(known, to, [&](std::int64_t at, auto bytes) {
+      read_bytes(name, (first + at) * size_of(known), bytes.data(), std::ssize(bytes));
+    });
+  }
   throw InputError(
       {file_.path().string()},
       fmt::format("the tensor {} is {}. Keel reads weights in fp32, bf16 and fp16.", name, dtype));
@@ -241,10 +220,8 @@ void SafetensorsWriter::append(void const* data, std::int64_t bytes) {
 }
 
 void SafetensorsWriter::append(std::span<float const> values, DType dtype) {
-  if (dtype == DType::bf16) return append_converted<BFloat16>(*this, values);
-  if (dtype == DType::f16) return append_converted<Float16>(*this, values);
-  if (dtype != DType::f32) throw std::logic_error("floats cannot be stored as " + to_string(dtype));
-  append(values.data(), std::ssize(values) * 4);
+  write_floats_as(dtype, values,
+                  [&](std::int64_t, auto bytes) { append(bytes.data(), std::ssize(bytes)); });
 }
 
 void SafetensorsWriter::finish() {

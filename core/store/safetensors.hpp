@@ -58,7 +58,7 @@ class SafetensorsWriter {
   std::string const& header() const { return header_; }
 
   void append(void const* data, std::int64_t bytes);
-  /// Rounds to fp32, bf16 or fp16 on the way.
+  /// Converts to `dtype` on the way.
   void append(std::span<float const> values, DType dtype);
 
   /// Checks that all data came, and syncs.

@@ -32,64 +32,52 @@ float alpha_of(keel::Launch const& launch) {
 }
 
 template <class T>
-struct Forward {
-  static void run(keel::Launch const& launch) {
-    float const alpha = alpha_of(launch);
-    auto const x = keel::rows_view<T>(launch.inputs[0]);
-    T const* weight = keel::data<T>(launch.inputs[1]);
-    auto const y = keel::rows_view<T>(launch.outputs[0]);
-    Index const width = x.extent(1);
-    keel::for_each_row(
-        launch, "dynamic_tanh", x.extent(0), width, KOKKOS_LAMBDA(keel::Row const& row) {
-          Index const i = row.index;
-          row.each(width, [&](Index j) { y(i, j) = weight[j] * tanhf(alpha * x(i, j)); });
-        });
-  }
-};
+void forward(keel::Launch const& launch) {
+  float const alpha = alpha_of(launch);
+  auto const x = keel::rows_view<T>(launch.inputs[0]);
+  T const* weight = keel::data<T>(launch.inputs[1]);
+  auto const y = keel::rows_view<T>(launch.outputs[0]);
+  Index const width = x.extent(1);
+  keel::for_each_row(
+      launch, "dynamic_tanh", x.extent(0), width, KOKKOS_LAMBDA(keel::Row const& row) {
+        Index const i = row.index;
+        row.each(width, [&](Index j) { y(i, j) = weight[j] * tanhf(alpha * x(i, j)); });
+      });
+}
 
 template <class T>
-struct InputGradient {
-  static void run(keel::Launch const& launch) {
-    float const alpha = alpha_of(launch);
-    auto const dy = keel::rows_view<T>(launch.inputs[0]);
-    auto const x = keel::rows_view<T>(launch.inputs[1]);
-    T const* weight = keel::data<T>(launch.inputs[2]);
-    auto const dx = keel::rows_view<T>(launch.outputs[0]);
-    Index const width = x.extent(1);
-    keel::for_each_row(
-        launch, "dynamic_tanh.input_gradient", x.extent(0), width,
-        KOKKOS_LAMBDA(keel::Row const& row) {
-          Index const i = row.index;
-          row.each(width, [&](Index j) {
-            float const t = tanhf(alpha * x(i, j));
-            dx(i, j) = dy(i, j) * weight[j] * alpha * (1 - t * t);
-          });
+void input_gradient(keel::Launch const& launch) {
+  float const alpha = alpha_of(launch);
+  auto const dy = keel::rows_view<T>(launch.inputs[0]);
+  auto const x = keel::rows_view<T>(launch.inputs[1]);
+  T const* weight = keel::data<T>(launch.inputs[2]);
+  auto const dx = keel::rows_view<T>(launch.outputs[0]);
+  Index const width = x.extent(1);
+  keel::for_each_row(
+      launch, "dynamic_tanh.input_gradient", x.extent(0), width,
+      KOKKOS_LAMBDA(keel::Row const& row) {
+        Index const i = row.index;
+        row.each(width, [&](Index j) {
+          float const t = tanhf(alpha * x(i, j));
+          dx(i, j) = dy(i, j) * weight[j] * alpha * (1 - t * t);
         });
-  }
-};
+      });
+}
 
 template <class T>
-struct WeightGradient {
-  static void run(keel::Launch const& launch) {
-    float const alpha = alpha_of(launch);
-    auto const dy = keel::rows_view<T>(launch.inputs[0]);
-    auto const x = keel::rows_view<T>(launch.inputs[1]);
-    float* gradient = keel::data<float>(launch.outputs[0]);
-    Index const rows = x.extent(0);
-    // One worker adds up each feature, so the order, and with it the bits, never vary.
-    keel::for_each(
-        launch, "dynamic_tanh.weight_gradient", x.extent(1), KOKKOS_LAMBDA(Index j) {
-          float sum = 0;
-          for (Index i = 0; i < rows; ++i) sum += dy(i, j) * tanhf(alpha * x(i, j));
-          gradient[j] = sum;
-        });
-  }
-};
-
-template <template <class> class Kernel>
-void for_any_precision(keel::Launch const& launch) {
-  keel::with_float_type(launch.inputs[0].type.dtype,
-                        [&](auto type) { Kernel<decltype(type)>::run(launch); });
+void weight_gradient(keel::Launch const& launch) {
+  float const alpha = alpha_of(launch);
+  auto const dy = keel::rows_view<T>(launch.inputs[0]);
+  auto const x = keel::rows_view<T>(launch.inputs[1]);
+  float* gradient = keel::data<float>(launch.outputs[0]);
+  Index const rows = x.extent(0);
+  // One worker adds up each feature, so the order, and with it the bits, never vary.
+  keel::for_each(
+      launch, "dynamic_tanh.weight_gradient", x.extent(1), KOKKOS_LAMBDA(Index j) {
+        float sum = 0;
+        for (Index i = 0; i < rows; ++i) sum += dy(i, j) * tanhf(alpha * x(i, j));
+        gradient[j] = sum;
+      });
 }
 
 }  // namespace
@@ -106,7 +94,7 @@ KEEL_PLUGIN(registry) {
       .infer = [](keel::OpSite const& site) { return std::vector{site.inputs[0]}; },
       .gradients = gradients,
   });
-  registry.add_kernel("dynamic_tanh", for_any_precision<Forward>);
-  registry.add_kernel("dynamic_tanh.input_gradient", for_any_precision<InputGradient>);
-  registry.add_kernel("dynamic_tanh.weight_gradient", for_any_precision<WeightGradient>);
+  registry.add_kernel("dynamic_tanh", KEEL_TYPED(forward, inputs[0]));
+  registry.add_kernel("dynamic_tanh.input_gradient", KEEL_TYPED(input_gradient, inputs[0]));
+  registry.add_kernel("dynamic_tanh.weight_gradient", KEEL_TYPED(weight_gradient, inputs[0]));
 }

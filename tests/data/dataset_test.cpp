@@ -312,6 +312,22 @@ TEST_SUITE("data.datasets") {
     CHECK(setup.open().fingerprint == sets.fingerprint);
   }
 
+  TEST_CASE("building a corpus removes what a killed build of it left") {
+    TempDir const dir;
+    CorpusRecipe const recipe{{dir.write("source", "one")}, "settings", 0, [](Corpus& corpus) {
+                                corpus.words.append("words", 5);
+                              }};
+    obtain_corpus(dir / "cache", recipe);
+    auto const entry = std::filesystem::directory_iterator(dir / "cache/corpora")->path();
+    auto const leftover = entry.string() + ".partial-0123abcd";
+    auto const another = dir / "cache/corpora/another.partial-0123abcd";
+    std::filesystem::rename(entry, leftover);
+    std::filesystem::create_directory(another);
+    CHECK(obtain_corpus(dir / "cache", recipe).words.size() == 5);
+    CHECK(!std::filesystem::exists(leftover));
+    CHECK(std::filesystem::exists(another));
+  }
+
   TEST_CASE("a corpus is built once, and again when it is damaged or its source changes") {
     TempDir const dir;
     std::atomic<int> builds = 0;

@@ -8,6 +8,7 @@
 #include "../support/temp_dir.hpp"
 #include "data/files/array_file.hpp"
 #include "data/files/json_row.hpp"
+#include "data/files/row_reader.hpp"
 #include "data/jinja/template.hpp"
 #include "data/tokenizer/tokenizer.hpp"
 #include "store/safetensors.hpp"

@@ -1,4 +1,4 @@
-// Sources: core/data/jinja/*.cpp core/data/tokenizer/unicode.cpp
+// Sources: core/data/jinja/*.cpp core/data/unicode.cpp
 // Libraries: libutf8proc
 // Seeds: tests/fuzz/seeds/chat.jinja
 

@@ -1,7 +1,7 @@
-// Sources: core/data/files/json_row.cpp core/data/files/json_walk.cpp
-// core/data/files/text_reader.cpp Sources: core/data/tokenizer/unicode.cpp
-// tests/support/temp_dir.cpp Libraries: nlohmann_json libutf8proc Seeds:
-// tests/fuzz/seeds/rows.json*
+// Sources: core/data/files/json_*.cpp core/data/files/*_reader.cpp core/data/unicode.cpp
+// Sources: tests/support/temp_dir.cpp
+// Libraries: nlohmann_json libutf8proc
+// Seeds: tests/fuzz/seeds/rows.json*
 
 #include "../data/parser_checks.hpp"
 

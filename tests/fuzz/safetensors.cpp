@@ -1,5 +1,5 @@
 // Sources: core/store/safetensors.cpp core/data/files/json_walk.cpp
-// Sources: tests/support/temp_dir.cpp
+// Sources: core/store/elements.cpp tests/support/temp_dir.cpp
 // Libraries: nlohmann_json
 // Seeds: tests/fuzz/seeds/tensors.safetensors
 

@@ -1,4 +1,4 @@
-// Sources: core/data/tokenizer/*.cpp
+// Sources: core/data/tokenizer/*.cpp core/data/unicode.cpp
 // Sources: core/data/files/json_walk.cpp core/spec/json.cpp
 // Libraries: nlohmann_json libpcre2-8 libutf8proc
 // Seeds: tests/fuzz/seeds/bpe.json tests/fuzz/seeds/wordpiece.json

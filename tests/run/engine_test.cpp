@@ -4,6 +4,7 @@
 
 #include "../support/temp_dir.hpp"
 #include "../support/trainer.hpp"
+#include "graph/queries.hpp"
 #include "run/engine/checkpointing.hpp"
 
 namespace keel::test {

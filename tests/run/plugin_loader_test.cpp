@@ -101,6 +101,15 @@ TEST_SUITE("run.plugin_loader") {
     }
   }
 
+  TEST_CASE("a definition that lacks what Keel would call is refused as it is loaded") {
+    for (std::string const field : {"infer", "choose", "arrange", "update", "measure"}) {
+      setenv("KEEL_TEST_MISSING", field.c_str(), 1);
+      CHECK_THROWS_WITH_AS(load_catalog({fixture("incomplete")}),
+                           Contains(("'half' has no `" + field + "`").c_str()), InputError);
+    }
+    unsetenv("KEEL_TEST_MISSING");
+  }
+
   TEST_CASE("a message says where the spec names the plugin") {
     auto const files = Value::list({Value("absent.so").at({"run.yaml", 3, 11})});
     CHECK_THROWS_WITH_AS(load_catalog_for(files), Contains("run.yaml:3:11: the plugin absent.so"),

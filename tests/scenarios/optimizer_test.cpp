@@ -10,6 +10,7 @@
 
 #include "../support/reference_optimizer.hpp"
 #include "../support/scenario.hpp"
+#include "graph/queries.hpp"
 
 namespace keel::test {
 namespace {

@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "device/runtime.hpp"
+#include "graph/queries.hpp"
 #include "run/plugins/plugin_loader.hpp"
 #include "store/checkpoint_manifest.hpp"
 #include "store/elements.hpp"
@@ -44,34 +45,12 @@ std::shared_ptr<Catalog const> catalog_for(TrainerSetup const& setup,
   return catalog;
 }
 
-/// One more than the highest value that an integer tensor may hold: the rows of the table that it
-/// indexes, or the classes of the loss that it labels. 0 for anything else, such as a mask.
-std::int64_t index_limit(Graph const& graph, TensorId tensor) {
-  std::int64_t limit = 0;
-  auto const lower = [&](std::int64_t other) {
-    if (other > 0 && (limit == 0 || other < limit)) limit = other;
-  };
-  for (auto const& node : graph.nodes) {
-    auto const at = std::find(node.inputs.begin(), node.inputs.end(), tensor);
-    if (at == node.inputs.end()) continue;
-    auto const shape_of = [&](int input) { return graph.tensors[node.inputs[input]].type.shape; };
-    if (at - node.inputs.begin() == node.op->labels_input) {
-      lower(shape_of(0).back());
-    } else if (node.op->sparse_input >= 0) {
-      lower(shape_of(node.op->sparse_input).front());
-    } else if (graph.tensors[node.outputs[0]].type.dtype == DType::i32) {
-      lower(index_limit(graph, node.outputs[0]));
-    }
-  }
-  return limit;
-}
-
 std::vector<float> random_row(Graph const& graph, int input, RandomStream const& stream,
                               std::int64_t example) {
   auto const& tensor = graph.tensors[graph.inputs[input].tensor];
   auto const width = elements(tensor.type.shape) / tensor.type.shape[0];
-  auto const limit = index_limit(graph, graph.inputs[input].tensor);
-  bool const labels = label_inputs(graph)[input];
+  auto const use = integer_use(graph, graph.inputs[input].tensor);
+  auto const limit = use.limit.value_or(0);  // 0 for a mask
   float const share = stream.uniform(2 * width, example);
   std::vector<float> row(width);
   for (std::int64_t i = 0; i < width; ++i) {
@@ -79,7 +58,7 @@ std::vector<float> random_row(Graph const& graph, int input, RandomStream const&
       row[i] = stream.normal(i, example);
     } else if (limit == 0) {
       row[i] = static_cast<float>(i) <= static_cast<float>(width) * (1 - share / 2) ? 1 : 0;
-    } else if (labels && i + example > 0 && stream.uniform(width + i, example) < 0.6F * share) {
+    } else if (use.labels && i + example > 0 && stream.uniform(width + i, example) < 0.6F * share) {
       row[i] = ignored_label;
     } else {
       row[i] = static_cast<float>(stream.bits(i, example) % limit);

@@ -89,6 +89,6 @@ TEST_SUITE("pages") {
     check_self_contained(page);
     CHECK(occurrences(page, "instruction 1234: 3.00 KiB") == 1);
     CHECK(occurrences(page, "micro-batch 0, chunk") == 4);
-    CHECK(occurrences(page, "Ranks 0–2, 5") == 2);
+    CHECK(occurrences(page, "ranks 0-2, 5") == 2);
   }
 }

@@ -1,6 +1,7 @@
 #include <cmath>
 #include <iostream>
 
+#include "base/differences.hpp"
 #include "command.hpp"
 #include "run/engine/checkpointing.hpp"
 #include "run/experiment/evaluation.hpp"
@@ -9,7 +10,7 @@
 #include "run/experiment/preflight.hpp"
 #include "run/messages.hpp"
 #include "run/train/resume.hpp"
-#include "run/train/run_folder.hpp"
+#include "spec/json.hpp"
 
 namespace keel {
 namespace {

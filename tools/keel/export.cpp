@@ -1,5 +1,6 @@
 #include <iostream>
 
+#include "base/dtype_named.hpp"
 #include "command.hpp"
 #include "data/chat.hpp"
 #include "run/engine/checkpointing.hpp"
@@ -50,9 +51,8 @@ class Export : public LocalCommand {
     if (checkpoint->has_file("tokenizer.json")) {
       model.tokenizer = with_chat_format(Tokenizer::load(folder), spec["data"]["chat_format"]);
     }
-    auto const dtype = dtype_ == "fp32" ? DType::f32 : dtype_ == "bf16" ? DType::bf16 : DType::f16;
-    export_hub_folder(model, load_catalog({plugins_.begin(), plugins_.end()}), {dtype, adapter_},
-                      out_dir_);
+
+    export_hub_folder(model, load_catalog(plugins_), {dtype_named(dtype_), adapter_}, out_dir_);
     std::cout << "exported " << folder.string() << " to " << out_dir_ << '\n';
     return 0;
   }

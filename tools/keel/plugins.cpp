@@ -3,6 +3,8 @@
 #include <type_traits>
 
 #include "base/suggest.hpp"
+#include "base/units.hpp"
+#include "base/values.hpp"
 #include "command.hpp"
 #include "run/plugins/plugin_loader.hpp"
 
@@ -26,6 +28,15 @@ std::string type_of(Option const& option) {
   return "";
 }
 
+std::string default_of(Option const& option) {
+  auto const& value = option.fallback;
+  if (option.type == OptionType::bytes && value.kind() == Value::Kind::integer) {
+    if (auto size = format_bytes(value.integer()); parse_bytes(size) == value.integer())
+      return size;
+  }
+  return unquoted_text(value);
+}
+
 /// "(number, 0 to 1, default 0.9)".
 std::string facts_of(Option const& option) {
   std::string facts = type_of(option);
@@ -34,10 +45,7 @@ std::string facts_of(Option const& option) {
   if (option.min && !option.max) add(fmt::format("at least {}", *option.min));
   if (option.max && !option.min) add(fmt::format("at most {}", *option.max));
   if (option.required) add("required");
-  auto const& fallback = option.fallback;
-  if (!fallback.is_null())
-    add("default " +
-        (fallback.kind() == Value::Kind::text ? fallback.text() : to_string(fallback)));
+  if (!option.fallback.is_null()) add("default " + default_of(option));
   return facts.empty() ? "" : " (" + facts + ")";
 }
 

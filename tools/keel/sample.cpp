@@ -2,14 +2,12 @@
 #include <iostream>
 #include <set>
 
+#include "base/values.hpp"
 #include "command.hpp"
 #include "data/chat.hpp"
-#include "data/collator.hpp"
-#include "data/tokenizer/unicode.hpp"
-#include "device/runtime.hpp"
-#include "run/engine/engine.hpp"
-#include "run/experiment/experiment.hpp"
+#include "data/unicode.hpp"
 #include "run/experiment/model_source.hpp"
+#include "run/sample/predictor.hpp"
 #include "run/sample/sampling.hpp"
 #include "spec/json.hpp"
 
@@ -35,62 +33,11 @@ std::int64_t own_context(fs::path const& folder) {
 std::set<Token> end_tokens(fs::path const& folder, Tokenizer const& tokenizer) {
   std::set<Token> ends;
   if (auto const eos = tokenizer.special("eos")) ends.insert(*eos);
-  auto const listed = settings_in(folder / "generation_config.json")["eos_token_id"];
-  for (auto const& id : listed.kind() == Value::Kind::list ? listed.items() : Value::List{listed}) {
-    if (!id.is_null()) ends.insert(static_cast<Token>(id.integer()));
+  for (auto const& id : items_of(settings_in(folder / "generation_config.json")["eos_token_id"])) {
+    ends.insert(static_cast<Token>(id.integer()));
   }
   return ends;
 }
-
-/// The model compiled for one length, with its weights.
-class Predictor {
- public:
-  Predictor(Experiment const& experiment, std::int64_t length)
-      : compiler_(job_for(experiment, length)),
-        engine_(compiler_, World::self()),
-        collator_(ModelInputs(engine_.graph()), experiment.tokenizer()),
-        length_(length) {
-    experiment.set_first_weights(engine_);
-  }
-
-  std::int64_t length() const { return length_; }
-
-  /// The logits of the token after `ids`, which fit the length.
-  std::vector<float> next(std::span<Token const> ids) {
-    auto const& graph = engine_.graph();
-    ModelInputs const inputs(graph);
-    auto const index = inputs.find(ModelInput::Use::ids);
-    for (Token const id : ids) {
-      if (inputs.all[index].accepts(id)) continue;
-      throw InputError("a token of the prompt " + inputs.all[index].objection(id) + ".");
-    }
-    Example example(inputs.all.size());
-    example[index].emplace(ids.begin(), ids.end());
-    engine_.feed(1, [&](std::int64_t, auto rows) {
-      std::vector<void*> places;
-      for (auto const row : rows) places.push_back(row.data());
-      return collator_.write(example, RandomStream(0, 0, 0), places);
-    });
-    engine_.predict({.examples = 1});
-    auto const& rows = engine_.program().logits;
-    if (!rows) throw std::logic_error("the plan for predicting has no logits");
-    std::vector<float> logits(graph.tensors[graph.logits].type.shape.back());
-    engine_.read(*rows, (std::ssize(ids) - 1) * std::ssize(logits), logits);
-    return logits;
-  }
-
- private:
-  static Job job_for(Experiment const& experiment, std::int64_t length) {
-    auto spec = experiment.spec();
-    spec.data.seq_len = length;
-    return experiment.job(spec, 1, this_target(), Purpose::predict);
-  }
-
-  Compiler compiler_;
-  Engine engine_;
-  Collator collator_;
-  std::int64_t length_;
-};
 
 /// Prints a growing text, a whole character at a time.
 class Printer {
@@ -119,25 +66,19 @@ class Sample : public ParallelCommand {
         {"--chat", &chat_, "Put the prompt as a user's message, and print the answer"},
         {"--system", &system_, "With --chat: the system prompt", false, {}, "TEXT"},
         {"--max-tokens", &max_tokens_, "Stop after this many tokens", false, {}, "N"},
-        {"--temperature",
-         &sampling_.temperature,
-         "0 always takes the likeliest token",
-         false,
-         {},
-         "T"},
-        {"--top-k",
-         &sampling_.top_k,
-         "Draw among the K likeliest tokens; 0 for all",
-         false,
-         {},
-         "K"},
+        {.name = "--temperature",
+         .variable = &sampling_.temperature,
+         .help = "0 always takes the likeliest token",
+         .value_name = "T"},
+        {.name = "--top-k",
+         .variable = &sampling_.top_k,
+         .help = "Draw among the K likeliest tokens; 0 for all",
+         .value_name = "K"},
         {"--seed", &seed_, "The same seed gives the same text", false, {}, "N"},
-        {"--context",
-         &context_,
-         "Tokens that the model sees. Default: the model's own length",
-         false,
-         {},
-         "N"},
+        {.name = "--context",
+         .variable = &context_,
+         .help = "Tokens that the model sees. Default: the model's own length",
+         .value_name = "N"},
         {"--plugin", &plugins_, "A plugin that the model needs", false, {}, "FILE"},
     };
   }

@@ -1,5 +1,6 @@
 #include <stdexcept>
 
+#include "base/units.hpp"
 #include "comm/communicator.hpp"
 #include "comm/cpu/exchange.hpp"
 #include "comm/patience.hpp"

@@ -11,6 +11,7 @@
 #include <stdexcept>
 #include <thread>
 
+#include "base/units.hpp"
 #include "comm/cuda/nccl_calls.hpp"
 #include "comm/cuda/nccl_teams.hpp"
 #include "comm/patience.hpp"

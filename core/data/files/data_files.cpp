@@ -8,6 +8,7 @@
 #include <set>
 
 #include "base/file.hpp"
+#include "base/values.hpp"
 
 namespace keel {
 namespace {
@@ -92,12 +93,8 @@ FileKind kind_of(fs::path const& file) {
 
 Paths find_data_files(Value const& names) {
   Paths files;
-  if (names.kind() != Value::Kind::list) {
-    add_files(names, files);
-    return files;
-  }
-  if (names.items().empty()) throw InputError(names.position(), "the list of files is empty.");
-  for (auto const& name : names.items()) add_files(name, files);
+  for (auto const& name : items_of(names)) add_files(name, files);
+  if (files.empty()) throw InputError(names.position(), "the list of files is empty.");
   return files;
 }
 

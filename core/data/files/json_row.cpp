@@ -153,15 +153,4 @@ JsonRow parse_row(Passage const& passage) {
   return row;
 }
 
-std::vector<Passage> next_rows(RowReader& reader) {
-  std::vector<Passage> rows;
-  for (std::size_t bytes = 0; bytes < (128 << 10);) {
-    auto row = reader.next();
-    if (!row) break;
-    bytes += row->text.size();
-    rows.push_back(std::move(*row));
-  }
-  return rows;
-}
-
 }  // namespace keel

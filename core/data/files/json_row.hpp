@@ -39,7 +39,4 @@ struct JsonRow {
 
 JsonRow parse_row(Passage const& passage);
 
-/// The next rows, up to a size that makes a good job for one thread. None at the end.
-std::vector<Passage> next_rows(RowReader& reader);
-
 }  // namespace keel

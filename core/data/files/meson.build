@@ -3,5 +3,6 @@ io_sources += files(
   'data_files.cpp',
   'json_row.cpp',
   'json_walk.cpp',
+  'row_reader.cpp',
   'text_reader.cpp',
 )

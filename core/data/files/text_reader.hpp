@@ -1,7 +1,6 @@
 #pragma once
 
 #include <keel/error.hpp>
-#include <optional>
 #include <string>
 
 #include "base/file.hpp"
@@ -41,28 +40,5 @@ struct Passage {
 
 /// Throws an InputError with the line of the first byte that is not UTF-8.
 void check_utf8(Passage const& passage);
-
-/// Yields the rows of a JSON Lines file, of one JSON array, or of a run of indented objects.
-class RowReader {
- public:
-  explicit RowReader(std::filesystem::path const& path);
-  std::optional<Passage> next();
-
- private:
-  enum class Layout { lines, array, objects };
-  bool has(std::size_t ahead);
-  void advance(std::size_t bytes);
-  bool skip_blanks();
-  std::size_t line_length();
-  std::size_t value_length();
-  bool enter_array_item();
-
-  TextReader reader_;
-  std::string buffer_;
-  std::size_t at_ = 0;
-  Position where_;
-  Layout layout_ = Layout::lines;
-  bool first_ = true;
-};
 
 }  // namespace keel

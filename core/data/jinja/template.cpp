@@ -4,7 +4,7 @@
 
 #include "data/jinja/lexer.hpp"
 #include "data/jinja/values.hpp"
-#include "data/tokenizer/unicode.hpp"
+#include "data/unicode.hpp"
 
 namespace keel {
 namespace jinja {

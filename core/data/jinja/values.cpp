@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
+#include "base/values.hpp"
 #include "data/jinja/lexer.hpp"
-#include "data/tokenizer/unicode.hpp"
+#include "data/unicode.hpp"
 
 namespace keel::jinja {
 namespace {
@@ -12,12 +13,6 @@ using Kind = Value::Kind;
 
 constexpr std::size_t max_bytes = std::size_t{128} << 20;
 constexpr std::size_t max_items = std::size_t{1} << 20;
-
-bool has_key(Value const& map, std::string const& key) {
-  auto const& entries = map.entries();
-  return std::any_of(entries.begin(), entries.end(),
-                     [&](auto const& entry) { return entry.first == key; });
-}
 
 bool contains(Value const& container, Value const& item) {
   if (is_undefined(container)) return false;

@@ -66,7 +66,7 @@ void build_into(Corpus& corpus, CorpusRecipe const& recipe) {
 class EntryLock {
  public:
   explicit EntryLock(fs::path const& entry) : file_(File::create(entry.string() + ".lock")) {
-    file_.lock();
+    if (file_.lock() == File::Lock::held) Staged::remove_leftovers(entry);
   }
   ~EntryLock() {
     std::error_code ignored;
@@ -98,17 +98,6 @@ Corpus build_entry(fs::path const& entry, CorpusRecipe const& recipe) {
 }
 
 }  // namespace
-
-Digest::Digest() : state_(XXH3_createState(), XXH3_freeState) {
-  if (!state_) throw std::bad_alloc();
-  XXH3_64bits_reset(state_.get());
-}
-
-void Digest::add(void const* data, std::size_t bytes) {
-  XXH3_64bits_update(state_.get(), data, bytes);
-}
-
-std::uint64_t Digest::value() const { return XXH3_64bits_digest(state_.get()); }
 
 Corpus obtain_corpus(fs::path const& cache, CorpusRecipe const& recipe) {
   std::int64_t bytes = 0;

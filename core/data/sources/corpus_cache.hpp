@@ -7,20 +7,7 @@
 #include "data/files/blob.hpp"
 #include "data/files/data_files.hpp"
 
-struct XXH3_state_s;
-
 namespace keel {
-
-/// A running hash of bytes, which does not depend on how they are cut.
-class Digest {
- public:
-  Digest();
-  void add(void const* data, std::size_t bytes);
-  std::uint64_t value() const;
-
- private:
-  std::shared_ptr<XXH3_state_s> state_;
-};
 
 /// What one pass over some files leaves: their checked contents as 32-bit words.
 struct Corpus {

@@ -2,6 +2,7 @@
 
 #include <keel/random.hpp>
 
+#include "data/files/row_reader.hpp"
 #include "data/row_encoder.hpp"
 #include "data/sources/sources.hpp"
 

@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include "base/checksum.hpp"
+#include "data/files/row_reader.hpp"
 #include "data/row_encoder.hpp"
 #include "data/sources/corpus_cache.hpp"
 #include "data/sources/ordered_jobs.hpp"
@@ -44,7 +46,7 @@ class JsonExamples : public ExampleSource {
 
  private:
   static void build(Paths const& files, RowEncoder const& encoder, Corpus& corpus) {
-    Digest contents;
+    Checksum contents;
     std::int64_t const first_start = 0;
     corpus.starts.append(&first_start, 8);
     OrderedJobs<std::vector<EncodedRow>> jobs([&](std::vector<EncodedRow> const& rows) {

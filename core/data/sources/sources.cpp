@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <keel/random.hpp>
 
+#include "base/checksum.hpp"
 #include "data/sources/corpus_cache.hpp"
 
 namespace keel {
@@ -14,7 +15,7 @@ std::uint64_t combined(std::uint64_t digest, std::uint64_t next) {
 }
 
 std::string settings_of(Tokenizer const& tokenizer) {
-  Digest digest;
+  Checksum digest;
   for (auto const& file : tokenizer.files()) digest.add(file.second.data(), file.second.size());
   return fmt::format("tokenizer {:x}", digest.value());
 }
@@ -31,7 +32,7 @@ void append_words(Array const& array, std::int64_t first, std::int64_t count,
 
 std::uint64_t check_array(Array const& array, ModelInput const& input, DataSpec const& data) {
   auto const check = [&](Corpus& corpus) {
-    Digest digest;
+    Checksum digest;
     auto const count = elements(array.shape);
     std::vector<double> values;
     for (std::int64_t first = 0; first < count; first += std::ssize(values)) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/checksum.hpp"
 #include "data/sources/corpus_cache.hpp"
 #include "data/sources/sources.hpp"
 #include "data/sources/text_stream.hpp"
@@ -99,7 +100,7 @@ class Stream : public ExampleSource {
                                 tokenizer_.vocab_size());
     int const width = limit <= 1 << 8 ? 1 : limit <= 1 << 16 ? 2 : 4;
     auto const tokenize = [&](Corpus& corpus) {
-      Digest contents;
+      Checksum contents;
       tokenize_files(files, tokenizer_, limit, [&](Tokens const& ids) {
         contents.add(ids.data(), ids.size() * sizeof(Token));
         auto const bytes = pack_ids(ids, width);

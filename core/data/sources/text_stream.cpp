@@ -7,8 +7,9 @@
 
 #include "base/units.hpp"
 #include "data/files/json_row.hpp"
+#include "data/files/row_reader.hpp"
 #include "data/sources/ordered_jobs.hpp"
-#include "data/tokenizer/unicode.hpp"
+#include "data/unicode.hpp"
 
 namespace keel {
 namespace {

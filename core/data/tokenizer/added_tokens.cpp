@@ -1,6 +1,6 @@
 #include "data/tokenizer/added_tokens.hpp"
 
-#include "data/tokenizer/unicode.hpp"
+#include "data/unicode.hpp"
 
 namespace keel {
 namespace {

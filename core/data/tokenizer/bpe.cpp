@@ -5,8 +5,8 @@
 #include <bit>
 #include <functional>
 
-#include "data/tokenizer/unicode.hpp"
 #include "data/tokenizer/word_model.hpp"
+#include "data/unicode.hpp"
 
 namespace keel {
 namespace {

@@ -1,7 +1,7 @@
 #include "data/tokenizer/decoder.hpp"
 
 #include "data/tokenizer/description.hpp"
-#include "data/tokenizer/unicode.hpp"
+#include "data/unicode.hpp"
 
 namespace keel {
 namespace {

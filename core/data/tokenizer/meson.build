@@ -7,7 +7,6 @@ io_sources += files(
   'normalizer.cpp',
   'pre_tokenizer.cpp',
   'tokenizer.cpp',
-  'unicode.cpp',
   'vocabulary.cpp',
   'wordpiece.cpp',
 )

@@ -9,7 +9,7 @@
 #include <stdexcept>
 
 #include "data/tokenizer/description.hpp"
-#include "data/tokenizer/unicode.hpp"
+#include "data/unicode.hpp"
 
 namespace keel {
 namespace {

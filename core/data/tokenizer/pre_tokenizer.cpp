@@ -154,8 +154,8 @@ void PreTokenizer::add_split(Value const& step) {
                     .keep_gaps = behavior == "Isolated" || !inverted});
 }
 
-Words PreTokenizer::apply(std::string_view text) const {
-  Words words;
+CutText PreTokenizer::apply(std::string_view text) const {
+  CutText words;
   if (!text.empty()) words.views.push_back(text);
   for (auto const& step : steps_) {
     if (step.pattern) {

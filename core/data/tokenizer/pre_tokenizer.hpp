@@ -9,7 +9,7 @@
 
 namespace keel {
 
-struct Words {
+struct CutText {
   std::vector<std::string_view> views;  // into the text, or into `changed`
   std::deque<std::string> changed;
 };
@@ -24,7 +24,7 @@ class PreTokenizer {
   bool cuts() const { return !steps_.empty(); }
 
   /// `text` is valid UTF-8, if this cuts at all.
-  Words apply(std::string_view text) const;
+  CutText apply(std::string_view text) const;
 
  private:
   class Pattern;

@@ -10,8 +10,8 @@
 #include "data/tokenizer/framing.hpp"
 #include "data/tokenizer/normalizer.hpp"
 #include "data/tokenizer/pre_tokenizer.hpp"
-#include "data/tokenizer/unicode.hpp"
 #include "data/tokenizer/word_model.hpp"
+#include "data/unicode.hpp"
 #include "spec/json.hpp"
 
 namespace keel {

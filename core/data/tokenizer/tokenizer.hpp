@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -10,13 +9,12 @@
 #include <string_view>
 #include <vector>
 
+#include "base/file.hpp"
+
 namespace keel {
 
 using Token = std::int32_t;
 using Tokens = std::vector<Token>;
-
-/// Small files by name, with their contents.
-using FileSet = std::map<std::string, std::string>;
 
 /// What a model sees of one or two texts: their ids inside the tokenizer's template.
 struct Framed {

@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "data/tokenizer/unicode.hpp"
 #include "data/tokenizer/word_model.hpp"
+#include "data/unicode.hpp"
 
 namespace keel {
 namespace {

@@ -22,6 +22,17 @@ KEEL_STAMP_NOTE(keel_kernel_stamp);
 #define KEEL_SIMD
 #endif
 
+// NOLINTBEGIN(bugprone-macro-parentheses): a template's name cannot stand in parentheses
+/// A Kernel that calls `function<T>(launch)`, where T is how one of its operands is stored:
+///
+///     registry.add_kernel("mine", KEEL_TYPED(forward, inputs[0]));
+#define KEEL_TYPED(function, operand)                                              \
+  [](::keel::Launch const& launch) {                                               \
+    ::keel::with_float_type(launch.operand.type.dtype,                             \
+                            [&](auto zero) { function<decltype(zero)>(launch); }); \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+
 namespace keel {
 
 using Index = std::int64_t;

@@ -109,11 +109,16 @@ struct OpDef {
   std::map<std::string, std::string> fused_kernels = {};
   /// Its first input is too large to hold whole, like logits: it is made and used in token chunks.
   bool chunked = false;
-  /// The input whose entries of -100 mark the items that a loss made from this op does not count.
+  /// The input whose entries of ignored_label mark the items that a loss made from this op does not
+  /// count.
   int labels_input = -1;
   /// The input of which it reads only some rows. That gradient holds -0.0 in every other row, which
   /// survives sums over micro-batches and ranks only where nobody touched the row.
   int sparse_input = -1;
+  /// Its int32 inputs are indices below this, so that Keel can refuse data that is not.
+  std::function<std::int64_t(OpSite const&)> index_limit = {};
+  /// Its outputs hold its inputs' elements unchanged, so indices and labels stay what they are.
+  bool only_moves = false;
 };
 
 }  // namespace keel

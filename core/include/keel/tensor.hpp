@@ -40,6 +40,9 @@ inline std::int64_t bytes(TensorType const& type) {
   return elements(type.shape) * size_of(type.dtype);
 }
 
+/// The label of an item that does not count, as in Hugging Face.
+constexpr std::int32_t ignored_label = -100;
+
 /// What a parameter is for. Weight decay and optimizers follow roles, never names.
 enum class Role { matrix, embedding, bias, norm };
 

@@ -16,7 +16,6 @@ namespace {
 
 using scratch::key_tile;
 using scratch::query_tile;
-using scratch::round_up;
 
 /// Rows of scores are padded to whole groups of this many, so that their loops have no remainder.
 constexpr Index group = 16;
@@ -329,7 +328,7 @@ void join_heads(Attention const& p, float* apart, Index task, Index blocks) {
 }  // namespace
 
 void attention_forward(Launch const& launch, Attention const& problem) {
-  Index const strips = scratch::ceil_div(problem.queries, strip_of(problem));
+  Index const strips = ceil_div(problem.queries, strip_of(problem));
   Index const units = problem.batch * problem.heads * strips;
   Workers const workers(launch, launch.scratch, scratch::attention_thread_floats(sizes_of(problem)),
                         units);
@@ -354,7 +353,7 @@ void attention_backward(Launch const& launch, Attention const& problem) {
         .run(head_floats == 0 ? nullptr : apart + head * head_floats);
   });
   if (head_floats == 0) return;
-  Index const blocks = scratch::ceil_div(problem.keys, key_tile);
+  Index const blocks = ceil_div(problem.keys, key_tile);
   workers.run("attention.join", {problem.batch * problem.kv_heads * blocks},
               [&](Index unit, Index /*last*/, Worker& /*worker*/) {
                 join_heads(problem, apart, unit, blocks);

@@ -12,9 +12,7 @@
 namespace keel::cpu {
 namespace {
 
-using scratch::ceil_div;
 using scratch::GemmBlocks;
-using scratch::round_up;
 
 struct Range {
   Index first, last;

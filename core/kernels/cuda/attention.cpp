@@ -1,11 +1,12 @@
 #include "kernels/cuda/fused_attention.hpp"
 #include "kernels/vendor.hpp"
+#include "ops/scratch.hpp"
 
 namespace keel::cuda {
 namespace {
 
 FusedAttention& fused() {
-  static FusedAttention instance(cudnn_attention, std::int64_t{512} << 20);
+  static FusedAttention instance(cudnn_attention, scratch::most_score_bytes);
   return instance;
 }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "base/arithmetic.hpp"
 #include "kernels/cuda/trial.hpp"
 
 namespace keel::cuda {
@@ -73,9 +74,9 @@ struct Results {
 std::string FusedAttention::run_in_slices(Attention const& problem, bool backward,
                                           std::span<std::byte> workspace) const {
   if (!backward) return library_(problem, false, workspace);
-  auto const padded = [](std::int64_t tokens) { return (tokens + 127) / 128 * 128; };
-  auto const group_bytes =
-      2 * (problem.heads / problem.kv_heads) * padded(problem.queries) * padded(problem.keys);
+
+  auto const group_bytes = 2 * (problem.heads / problem.kv_heads) * round_up(problem.queries, 128) *
+                           round_up(problem.keys, 128);
   auto const groups = score_bytes_ / group_bytes;
   if (groups == 0) return "its repeatable backward pass needs too much memory at this length";
   auto const kv_heads = largest_divisor(problem.kv_heads, groups);

@@ -159,12 +159,11 @@ void log_sum(Launch const& launch) {
 
 /// Tells which of a tensor's items count towards the loss.
 struct Counted {
-  static constexpr std::int32_t ignored = -100;
   std::int32_t const* labels;
   Index real;  // padding examples come last, so the real ones' items are the first so many
 
   KEEL_INLINE bool operator()(Index i) const {
-    return i < real && (labels == nullptr || labels[i] != ignored);
+    return i < real && (labels == nullptr || labels[i] != ignored_label);
   }
 };
 

@@ -6,7 +6,7 @@
 #include <set>
 #include <tuple>
 
-#include "plan/graph_queries.hpp"
+#include "graph/queries.hpp"
 
 namespace keel {
 namespace {

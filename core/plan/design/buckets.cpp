@@ -5,15 +5,13 @@
 #include <numeric>
 #include <set>
 
+#include "base/arithmetic.hpp"
+
 namespace keel {
 namespace {
 
 /// A cache line of fp32, and enough for tensor cores in 16 bits.
 constexpr std::int64_t parameter_alignment = 16;
-
-std::int64_t round_up(std::int64_t size, std::int64_t step) {
-  return (size + step - 1) / step * step;
-}
 
 struct Usage {
   int first_node = std::numeric_limits<int>::max();

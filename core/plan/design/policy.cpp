@@ -4,25 +4,16 @@
 
 #include <algorithm>
 
-#include "plan/graph_queries.hpp"
+#include "base/values.hpp"
+#include "graph/queries.hpp"
 
 namespace keel {
 namespace {
 
 bool decays(Role role) { return role == Role::matrix || role == Role::embedding; }
 
-Value::List patterns_of(GroupSpec const& group) {
-  return group.match.kind() == Value::Kind::list ? group.match.items() : Value::List{group.match};
-}
-
-bool is_in(GroupSpec const& group, std::string const& name) {
-  auto const patterns = patterns_of(group);
-  return std::any_of(patterns.begin(), patterns.end(),
-                     [&](Value const& pattern) { return matches(pattern.text(), name); });
-}
-
 void check_group(GroupSpec const& group, std::vector<ParameterPolicy> const& policies) {
-  for (auto const& pattern : patterns_of(group)) {
+  for (auto const& pattern : items_of(group.match)) {
     auto const fits = [&](auto const& policy) { return matches(pattern.text(), policy.info.name); };
     if (std::any_of(policies.begin(), policies.end(), fits)) continue;
     throw InputError(
@@ -32,7 +23,7 @@ void check_group(GroupSpec const& group, std::vector<ParameterPolicy> const& pol
             policies.empty() ? "" : " Names look like '" + policies.back().info.name + "'."));
   }
   auto const would_decay = [&](auto const& policy) {
-    return decays(policy.info.role) && is_in(group, policy.info.name);
+    return decays(policy.info.role) && matches_any(group.match, policy.info.name);
   };
   if (group.weight_decay.value_or(0) != 0 &&
       std::none_of(policies.begin(), policies.end(), would_decay)) {
@@ -102,7 +93,7 @@ std::vector<ParameterPolicy> make_policies(Job const& job) {
     double lr_ratio = 1;
     policy.frozen = parameter.frozen;
     for (auto const& group : job.optimizer.groups) {
-      if (!is_in(group, policy.info.name)) continue;
+      if (!matches_any(group.match, policy.info.name)) continue;
       if (group.weight_decay) weight_decay = group.weight_decay;
       lr_ratio = group.lr_ratio.value_or(lr_ratio);
       chosen = group.optimizer.value_or(chosen);

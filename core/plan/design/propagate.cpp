@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "plan/graph_queries.hpp"
+#include "graph/queries.hpp"
 
 namespace keel {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "plan/graph_queries.hpp"
+#include "graph/queries.hpp"
 
 namespace keel {
 namespace {

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/units.hpp"
+#include "plan/describe.hpp"
 
 namespace keel {
 namespace {
@@ -20,36 +21,12 @@ std::vector<NamedBytes> assumptions_for(Job const& job) {
   return assumed;
 }
 
-std::string counted(std::int64_t count, char const* one, char const* many) {
-  return fmt::format("{} {}", count, count == 1 ? one : many);
-}
-
-/// "ranks 0-3, 8-11", cut short if it would not fit a line.
-std::string rank_list(std::vector<int> const& ranks) {
-  std::string text = ranks.size() == 1 ? "rank " : "ranks ";
-  for (std::size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
-    if (text.size() > 50) return text + fmt::format(" and {} more", ranks.size() - first);
-    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
-    text += fmt::format("{}{}", first > 0 ? ", " : "", ranks[first]);
-    if (last > first) text += fmt::format("-{}", ranks[last]);
-  }
-  return text;
-}
-
 std::string heading(Job const& job, PlanSummary const& summary) {
-  std::string mesh;
-  for (auto const& axis : job.mesh.axes) {
-    if (axis.degree > 1)
-      mesh += fmt::format("{}{} {}", mesh.empty() ? ": " : " × ", axis.layout->name, axis.degree);
-  }
-  auto text =
-      fmt::format("{} parameters in {} on {}{}\n", format_count(summary.parameters),
-                  to_string(job.precision), counted(job.mesh.ranks(), "rank", "ranks"), mesh);
+  auto text = describe(job) + "\n";
   text += fmt::format(
-      "{} a step: {} of {} on each rank, {}\n", counted(job.batching.batch, "example", "examples"),
+      "{} a step: {} of {} on each rank, {}\n", counted(job.batching.batch, "example"),
       counted(job.batching.micro_batches, "micro-batch", "micro-batches"), job.batching.per_rank,
-      job.target.kind == Target::Kind::cuda ? "on a GPU"
-                                            : counted(job.target.threads, "thread", "threads"));
+      job.target.kind == Target::Kind::cuda ? "on a GPU" : counted(job.target.threads, "thread"));
   text +=
       fmt::format("{} a step; recompute `{}` adds {:.1f}%\n", format_flops(summary.flops),
                   job.recompute.strategy.def->name, 100 * summary.recompute_flops / summary.flops);
@@ -117,7 +94,7 @@ std::string plan_as_text(Compiler const& compiler, PlanSummary const& summary,
   auto const& job = compiler.job();
   auto text = heading(job, summary);
   for (auto const& rank : summary.ranks) {
-    text += "\n" + rank_list(rank.ranks) + "\n" + to_string(rank) +
+    text += "\n" + name_ranks(rank.ranks) + "\n" + to_string(rank) +
             traffic_text(rank, job.mesh, details.collectives);
   }
   if (auto const assumed = assumptions_for(job); !assumed.empty()) {

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "base/units.hpp"
+#include "graph/queries.hpp"
 #include "plan/access.hpp"
 #include "plan/describe.hpp"
 
@@ -99,6 +100,12 @@ std::string figures_of(RankSummary const& rank) {
 
 }  // namespace
 
+std::string part_label(std::size_t part) {
+  std::string name = part_names.at(part);
+  std::replace(name.begin(), name.end(), '_', ' ');
+  return name;
+}
+
 RankSummary summarize(Program const& program, Mesh const& mesh) {
   RankSummary summary{.arenas = program.arenas};
   for (auto const* plan : {&program.train, &program.evaluate, &program.predict}) {
@@ -112,13 +119,11 @@ RankSummary summarize(Program const& program, Mesh const& mesh) {
 
 PlanSummary summarize(Compiler const& compiler) {
   auto const& job = compiler.job();
-  PlanSummary summary{.flops = compiler.flops(),
+  PlanSummary summary{.parameters = parameter_count(job.graph),
+                      .flops = compiler.flops(),
                       .recompute_flops = compiler.recompute_flops(),
                       .pipeline_bubble = idle_share(compiler.timetable()),
                       .timetable = compiler.timetable()};
-  for (auto const& parameter : job.graph.parameters) {
-    summary.parameters += elements(job.graph.tensors[parameter.tensor].type.shape);
-  }
 
   std::map<std::string, std::size_t> entry_with;
   std::map<int, std::size_t> entry_of;
@@ -146,13 +151,12 @@ std::vector<NamedBytes> sent_by_axis(RankSummary const& rank, Mesh const& mesh) 
 
 std::string to_string(RankSummary const& rank) {
   std::string text;
-  auto const line = [&](int indent, std::string name, std::int64_t bytes) {
-    std::replace(name.begin(), name.end(), '_', ' ');
+  auto const line = [&](int indent, std::string const& name, std::int64_t bytes) {
     text += fmt::format("{:{}}{:<{}}{:>11}\n", "", indent, name, 22 - indent, format_bytes(bytes));
   };
   line(2, "device", rank.arenas.device);
   for (std::size_t part = 0; part < part_names.size(); ++part)
-    line(4, part_names[part], rank.parts[part]);
+    line(4, part_label(part), rank.parts[part]);
   line(4, "gaps", rank.unused_bytes);
   line(2, "host", rank.arenas.host);
   if (rank.arenas.disk > 0) line(2, "disk", rank.arenas.disk);

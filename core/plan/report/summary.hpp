@@ -13,6 +13,9 @@ constexpr std::array<char const*, 6> part_names = {"parameters",  "gradients", "
                                                    "activations", "buffers",   "scratch"};
 using PartBytes = std::array<std::int64_t, part_names.size()>;
 
+/// A part's name with spaces, for people.
+std::string part_label(std::size_t part);
+
 struct NamedBytes {
   std::string name;
   std::int64_t bytes = 0;

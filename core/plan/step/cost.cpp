@@ -1,4 +1,4 @@
-#include "plan/graph_queries.hpp"
+#include "graph/queries.hpp"
 #include "plan/step/passes.hpp"
 #include "plan/step_kernels.hpp"
 

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "plan/graph_queries.hpp"
+#include "graph/queries.hpp"
 #include "plan/step/passes.hpp"
 #include "plan/step_kernels.hpp"
 

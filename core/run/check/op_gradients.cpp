@@ -8,6 +8,7 @@
 
 #include "device/device.hpp"
 #include "device/runtime.hpp"
+#include "graph/queries.hpp"
 #include "ops/builtin.hpp"
 #include "run/check/check.hpp"
 
@@ -49,10 +50,7 @@ double dot(HostTensor const& a, HostTensor const& b) {
 class OpCheck {
  public:
   OpCheck(Catalog const& catalog, Graph const& graph, Node const& node)
-      : catalog_(catalog), node_(node), site_{{}, {}, node.attrs} {
-    for (auto const input : node.inputs) site_.inputs.push_back(graph.tensors[input].type);
-    for (auto const output : node.outputs) site_.outputs.push_back(graph.tensors[output].type);
-  }
+      : catalog_(catalog), node_(node), site_(site_of(graph, node)) {}
 
   /// Equal for nodes that need only one check between them.
   std::string key() const {
@@ -101,7 +99,7 @@ class OpCheck {
     std::int64_t end = 0;
     auto const take = [&](std::int64_t size) {
       Region const region{Space::device, end, size};
-      end += (size + buffer_alignment - 1) / buffer_alignment * buffer_alignment;
+      end += aligned(size);
       return region;
     };
     auto const state = take(sizeof(StepState));

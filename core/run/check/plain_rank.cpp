@@ -5,6 +5,7 @@
 #include <optional>
 #include <set>
 
+#include "graph/queries.hpp"
 #include "run/check/check.hpp"
 #include "run/engine/engine.hpp"
 #include "run/experiment/preflight.hpp"

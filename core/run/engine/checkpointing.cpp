@@ -8,6 +8,7 @@
 #include <sstream>
 
 #include "base/checksum.hpp"
+#include "graph/queries.hpp"
 #include "run/messages.hpp"
 #include "store/checkpoint_folder.hpp"
 #include "store/elements.hpp"

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "graph/queries.hpp"
 #include "run/engine/engine_parts.hpp"
 #include "store/elements.hpp"
 
@@ -22,24 +23,6 @@ Scheduler& required(std::optional<Scheduler>& scheduler) {
 
 }  // namespace
 
-std::vector<bool> label_inputs(Graph const& graph) {
-  std::vector<bool> feeds_labels(graph.tensors.size());
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    auto const labels = static_cast<std::size_t>(node->op->labels_input);
-    if (labels < node->inputs.size()) feeds_labels[node->inputs[labels]] = true;
-    // Labels may be reshaped on their way to the loss.
-    for (auto const output : node->outputs) {
-      if (feeds_labels[output] && !node->inputs.empty()) feeds_labels[node->inputs[0]] = true;
-    }
-  }
-  std::vector<bool> result;
-  for (auto const& input : graph.inputs) {
-    result.push_back(feeds_labels[input.tensor] &&
-                     graph.tensors[input.tensor].type.dtype == DType::i32);
-  }
-  return result;
-}
-
 std::int64_t example_in_row(Program const& program, std::int64_t row) {
   auto const& plan =
       program.train ? program.train : (program.evaluate ? program.evaluate : program.predict);
@@ -51,8 +34,10 @@ Engine::Parts::Parts(Job const& planned, Program mine, World ranks, std::string 
     : job(planned),
       world(std::move(ranks)),
       program(std::move(mine)),
-      machine(program, world, job.mesh.degrees(), scratch),
-      is_labels(label_inputs(job.graph)) {
+      machine(program, world, job.mesh.degrees(), scratch) {
+  for (auto const& input : job.graph.inputs) {
+    padding.push_back(integer_use(job.graph, input.tensor).labels ? ignored_label : 0);
+  }
   auto const bind = [&](std::optional<Plan> const& plan, std::optional<Scheduler>& scheduler) {
     if (plan) scheduler.emplace(*plan, *job.catalog, machine.device(), machine.communicator());
   };
@@ -116,7 +101,7 @@ std::int64_t Engine::feed(std::int64_t examples, ExampleWriter const& write) {
     }
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       std::fill_n(reinterpret_cast<std::int32_t*>(rows[i].data()),
-                  rows[i].size() / sizeof(std::int32_t), parts_->is_labels[i] ? ignored_label : 0);
+                  rows[i].size() / sizeof(std::int32_t), parts_->padding[i]);
     }
   }
   return program().counts_examples ? tokens : 0;

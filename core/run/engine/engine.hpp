@@ -97,15 +97,4 @@ class Engine {
   std::unique_ptr<Parts> parts_;
 };
 
-/// The label of an item that does not count.
-constexpr std::int32_t ignored_label = -100;
-
-/// For each of Graph::inputs, whether it holds the labels of a loss.
-std::vector<bool> label_inputs(Graph const& graph);
-
-/// The name of one of Graph::parameters.
-inline std::string const& parameter_name(Graph const& graph, int parameter) {
-  return graph.tensors[graph.parameters[parameter].tensor].name;
-}
-
 }  // namespace keel

@@ -19,7 +19,7 @@ struct Engine::Parts {
   std::optional<Scheduler> train;
   std::optional<Scheduler> evaluate;
   std::optional<Scheduler> predict;
-  std::vector<bool> is_labels;  // for each of Graph::inputs
+  std::vector<std::int32_t> padding;  // what fills a padding example, for each of Graph::inputs
 };
 
 /// The number within its step of the example in one of this rank's rows.

@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "device/runtime.hpp"
+#include "graph/queries.hpp"
 #include "run/engine/engine_parts.hpp"
 #include "store/elements.hpp"
 #include "store/tensor_source.hpp"
@@ -167,32 +168,21 @@ void Engine::write_raw(Piece const& piece, std::int64_t first, std::span<std::by
   if (!piece.rounded) return;
   auto const rounded = *piece.rounded;
   auto const precision = program().precision;
-  auto const* const master = reinterpret_cast<float const*>(bytes.data());
-  std::vector<std::byte> narrow(std::min(count, chunk_elements) * size_of(precision));
-  for_each_chunk(count, [&](std::int64_t at, std::int64_t length) {
-    from_floats(precision, std::span(master + at, length), narrow.data());
+  std::span const master(reinterpret_cast<float const*>(bytes.data()), count);
+  write_floats_as(precision, master, [&](std::int64_t at, auto narrow) {
+    auto const length = std::ssize(narrow) / size_of(precision);
     parts_->machine.write(part(rounded, precision, first + at, length), narrow.data());
   });
 }
 
 void Engine::read(Piece const& piece, std::int64_t first, std::span<float> values) const {
-  if (piece.dtype == DType::f32) return read_raw(piece, first, std::as_writable_bytes(values));
-  std::vector<std::byte> raw;
-  for_each_chunk(std::ssize(values), [&](std::int64_t at, std::int64_t length) {
-    raw.resize(length * size_of(piece.dtype));
-    read_raw(piece, first + at, raw);
-    to_floats(piece.dtype, raw.data(), values.subspan(at, length));
-  });
+  read_as_floats(piece.dtype, values,
+                 [&](std::int64_t at, auto bytes) { read_raw(piece, first + at, bytes); });
 }
 
 void Engine::write(Piece const& piece, std::int64_t first, std::span<float const> values) {
-  if (piece.dtype == DType::f32) return write_raw(piece, first, std::as_bytes(values));
-  std::vector<std::byte> raw;
-  for_each_chunk(std::ssize(values), [&](std::int64_t at, std::int64_t length) {
-    raw.resize(length * size_of(piece.dtype));
-    from_floats(piece.dtype, values.subspan(at, length), raw.data());
-    write_raw(piece, first + at, raw);
-  });
+  write_floats_as(piece.dtype, values,
+                  [&](std::int64_t at, auto bytes) { write_raw(piece, first + at, bytes); });
 }
 
 void Engine::fill(Piece const& piece, ElementSource const& source) {

@@ -4,11 +4,12 @@
 
 #include <algorithm>
 #include <chrono>
-#include <fstream>
 #include <keel/value.hpp>
 #include <map>
 #include <stdexcept>
 
+#include "base/file.hpp"
+#include "base/text_file.hpp"
 #include "spec/json.hpp"
 
 namespace keel {
@@ -55,12 +56,6 @@ std::string table(std::vector<OpTotal> const& ops, OpTotal const& whole) {
                           "%", "GFLOP/s", "GB/s");
   for (auto const& op : ops) text += row(op);
   return text + row(whole);
-}
-
-void write_text(std::filesystem::path const& file, std::vector<std::string> const& parts) {
-  std::ofstream stream(file);
-  for (auto const& part : parts) stream << part;
-  if (!stream.flush()) throw std::runtime_error("cannot write " + file.string());
 }
 
 double clock_seconds() {
@@ -131,7 +126,7 @@ std::string Profiler::write_profile(std::filesystem::path const& file) const {
                                     {"seconds", whole.seconds},
                                     {"ops", Value::list(rows)}});
   world_.together([&] {
-    if (world_.rank() == 0) write_text(file, {to_string(profile), "\n"});
+    if (world_.rank() == 0) write_text_file(file, to_string(profile) + "\n");
   });
   return table(ops, whole);
 }
@@ -164,11 +159,13 @@ std::string Profiler::trace_events() const {
 }
 
 void Profiler::write_trace(std::filesystem::path const& file) const {
-  auto parts = world_.gather(trace_events());
-  parts.insert(parts.begin(), "{\"traceEvents\":[\n");
-  parts.emplace_back("\n]}\n");
+  auto const ranks = world_.gather(trace_events());
   world_.together([&] {
-    if (world_.rank() == 0) write_text(file, parts);
+    if (world_.rank() != 0) return;
+    auto trace = File::create(file);
+    trace.append("{\"traceEvents\":[\n");
+    for (auto const& events : ranks) trace.append(events);
+    trace.append("\n]}\n");
   });
 }
 

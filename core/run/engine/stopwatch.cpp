@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "comm/group.hpp"
+#include "plan/describe.hpp"
 
 namespace keel {
 namespace {

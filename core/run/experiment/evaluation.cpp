@@ -17,8 +17,8 @@ Evaluation evaluate(Experiment const& experiment, Engine& engine) {
     if (batch == spec.output.eval_batches) break;
     auto const examples = std::min(spec.train.batch, data.size() - result.examples);
     feed_dataset(engine, data, result.examples, examples);
-    auto const found = engine.evaluate(
-        {.seed = spec.train.seed, .tf32 = experiment.allows_tf32(), .examples = examples});
+    auto const found =
+        engine.evaluate({.seed = spec.train.seed, .tf32 = spec.train.tf32, .examples = examples});
     for (std::size_t i = 0; i < totals.size(); ++i) {
       totals[i].sum += found[i].sum;
       totals[i].count += found[i].count;

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/values.hpp"
 #include "data/dataset.hpp"
 #include "graph/model_file.hpp"
 #include "run/engine/engine.hpp"
@@ -14,16 +15,7 @@ namespace {
 
 std::shared_ptr<Catalog const> catalog_for(SpecDocument const& document) {
   plugin_files(document);  // checks the list's form
-  auto const& listed = document.settings["plugins"];
-  return std::make_shared<Catalog const>(
-      load_catalog_for(listed.kind() == Value::Kind::text ? Value::list({listed}) : listed));
-}
-
-bool has_key(Value const& map, std::string const& key) {
-  for (auto const& entry : map.entries()) {
-    if (entry.first == key) return true;
-  }
-  return false;
+  return std::make_shared<Catalog const>(load_catalog_for(document.settings["plugins"]));
 }
 
 /// A folder's vocabulary is settled, and a model that takes no text has its own.
@@ -149,11 +141,9 @@ StepInfo Experiment::step_info(std::int64_t step) const {
   return {.seed = spec().train.seed,
           .step = step,
           .learning_rate = learning_rate(optimizer.schedule, optimizer.lr, step, steps()),
-          .tf32 = allows_tf32(),
+          .tf32 = spec().train.tf32,
           .examples = spec().train.batch};
 }
-
-bool Experiment::allows_tf32() const { return spec().resolved["train"]["tf32"].boolean(); }
 
 std::int64_t feed_dataset(Engine& engine, Dataset const& data, std::int64_t position,
                           std::int64_t examples) {

@@ -56,7 +56,6 @@ class Experiment {
   std::int64_t feed(Engine& engine, std::int64_t step) const;
   /// That step's seed, learning rate and number of examples.
   StepInfo step_info(std::int64_t step) const;
-  bool allows_tf32() const;
 
  private:
   struct Parts;

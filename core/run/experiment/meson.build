@@ -1,4 +1,5 @@
 core_sources += files(
+  'agreement.cpp',
   'evaluation.cpp',
   'experiment.cpp',
   'identity.cpp',

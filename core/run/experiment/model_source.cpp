@@ -7,6 +7,7 @@
 
 #include "base/paths.hpp"
 #include "base/suggest.hpp"
+#include "base/values.hpp"
 #include "graph/lora.hpp"
 #include "graph/model_file.hpp"
 #include "run/engine/checkpointing.hpp"
@@ -31,11 +32,6 @@ Value overlay(Value const& below, Value const& above) {
 Value lora_record(std::optional<LoraSpec> const& lora) {
   if (!lora) return {};
   return Value::map({{"rank", lora->rank}, {"alpha", lora->alpha}, {"targets", lora->targets}});
-}
-
-Value::List patterns_in(Value const& patterns) {
-  if (patterns.is_null()) return {};
-  return patterns.kind() == Value::Kind::list ? patterns.items() : Value::List{patterns};
 }
 
 fs::path shipped_model(Value const& name) {
@@ -101,13 +97,9 @@ class ChosenWeights : public TensorSource {
       : checkpoint_(std::move(checkpoint)) {
     for (auto const& parameter : graph.parameters) {
       auto const& tensor = graph.tensors[parameter.tensor];
-      auto const patterns = patterns_in(fresh);
-      if (std::any_of(patterns.begin(), patterns.end(),
-                      [&](Value const& pattern) { return matches(pattern.text(), tensor.name); })) {
-        continue;
-      }
+      if (matches_any(fresh, tensor.name)) continue;
       auto const saved = checkpoint_->shape(tensor.name);
-      if (!saved && new_lora && matches("*.lora_*.weight", tensor.name)) continue;
+      if (!saved && new_lora && lora_target(tensor.name)) continue;
       if (saved != tensor.type.shape) {
         throw InputError(
             {checkpoint_->folder()},
@@ -137,7 +129,7 @@ void check_fresh(Graph const& graph, Value const& fresh) {
   std::vector<std::string> names;
   for (auto const& parameter : graph.parameters)
     names.push_back(graph.tensors[parameter.tensor].name);
-  for (auto const& pattern : patterns_in(fresh)) {
+  for (auto const& pattern : items_of(fresh)) {
     if (std::any_of(names.begin(), names.end(),
                     [&](std::string const& name) { return matches(pattern.text(), name); })) {
       continue;
@@ -162,8 +154,8 @@ ModelSource open_model(ModelSpec const& spec) {
   }
   if (spec.lora) model.lora = spec.lora;
   if (model.lora && !spec.fresh.is_null()) {
-    auto patterns = patterns_in(model.trained_beside_lora);
-    for (auto const& pattern : patterns_in(spec.fresh)) patterns.push_back(pattern);
+    auto patterns = items_of(model.trained_beside_lora);
+    for (auto const& pattern : items_of(spec.fresh)) patterns.push_back(pattern);
     model.trained_beside_lora = Value::list(patterns);
   }
   return model;
@@ -180,7 +172,7 @@ ModelSource saved_model(Checkpoint const& checkpoint) {
   if (auto const& lora = record["lora"]; !lora.is_null()) {
     model.lora = {lora["rank"].integer(), lora["alpha"].number(), lora["targets"]};
   }
-  for (auto const& name : patterns_in(record["hub_files"])) {
+  for (auto const& name : items_of(record["hub_files"])) {
     model.hub_files[name.text()] = checkpoint.file(name.text());
   }
   return model;

@@ -7,7 +7,7 @@
 #include "device/device.hpp"
 #include "device/host.hpp"
 #include "plan/report/summary.hpp"
-#include "run/experiment/identity.hpp"
+#include "run/experiment/agreement.hpp"
 #include "run/experiment/model_source.hpp"
 #include "run/messages.hpp"
 
@@ -71,8 +71,7 @@ std::unique_ptr<Experiment> open_experiment(std::filesystem::path const& spec_fi
   std::unique_ptr<Experiment> experiment;
   world.together([&] { experiment = std::make_unique<Experiment>(spec_file, overrides); });
   require_same_spec(*experiment, world);
-  auto const& watchdog = experiment->spec().resolved["train"]["watchdog"];
-  world.set_watchdog(watchdog.is_null() ? 0 : watchdog.number());
+  world.set_watchdog(experiment->spec().train.watchdog);
   return experiment;
 }
 

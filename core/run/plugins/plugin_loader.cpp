@@ -9,6 +9,7 @@
 #include <sstream>
 
 #include "base/paths.hpp"
+#include "base/values.hpp"
 #include "kernels/builtin.hpp"
 #include "kernels/stamp.hpp"
 #include "kernels/step/step.hpp"
@@ -20,10 +21,26 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Remembers who added each name, so that a clash can name both files.
-class SourceTracker : public Registry {
+// The field that a definition lacks although Keel would call it, or null.
+
+char const* missing_field(OpDef const& op) { return op.infer || op.build ? nullptr : "infer"; }
+
+char const* missing_field(OptimizerDef const& optimizer) {
+  if (!optimizer.update) return "update";
+  return optimizer.sums > 0 && !optimizer.measure ? "measure" : nullptr;
+}
+
+char const* missing_field(RecomputeDef const& strategy) {
+  return strategy.choose ? nullptr : "choose";
+}
+
+char const* missing_field(LayoutDef const& layout) { return layout.arrange ? nullptr : "arrange"; }
+
+/// Refuses incomplete definitions, and remembers who added each name, so that a clash can name both
+/// files.
+class CheckedRegistry : public Registry {
  public:
-  explicit SourceTracker(Registry& registry) : registry_(registry) {}
+  explicit CheckedRegistry(Registry& registry) : registry_(registry) {}
 
   void set_source(std::string source) { source_ = std::move(source); }
 
@@ -39,6 +56,10 @@ class SourceTracker : public Registry {
  private:
   template <class Definition>
   void forward(char const* kind, Definition definition) {
+    if (auto const* const field = missing_field(definition)) {
+      throw InputError(
+          fmt::format("the {} '{}' has no `{}`. Set that field.", kind, definition.name, field));
+    }
     claim(kind, definition.name);
     registry_.add(std::move(definition));
   }
@@ -59,11 +80,6 @@ struct PluginFile {
   fs::path path;
   Position named_at = {};
 };
-
-[[noreturn]] void refuse(Position const& position, std::string const& message) {
-  if (position.file.empty()) throw InputError(message);
-  throw InputError(position, message);
-}
 
 /// Sorted, since a directory's own order may differ from rank to rank.
 std::vector<fs::path> plugins_in(fs::path const& folder) {
@@ -123,7 +139,7 @@ std::vector<PluginFile> all_plugins(std::vector<PluginFile> const& named) {
 
 Catalog load_all(std::vector<PluginFile> const& named) {
   Catalog catalog;
-  SourceTracker registry(catalog);
+  CheckedRegistry registry(catalog);
   add_builtin_ops(registry);
   add_builtin_kernels(registry);
   add_step_kernels(registry);
@@ -132,7 +148,7 @@ Catalog load_all(std::vector<PluginFile> const& named) {
     try {
       load_plugin(file.path, registry);
     } catch (InputError const& error) {
-      refuse(file.named_at, error.what());
+      throw InputError(file.named_at, error.what());
     }
   }
   return catalog;
@@ -178,9 +194,7 @@ Catalog load_catalog(std::vector<std::string> const& files) {
 
 Catalog load_catalog_for(Value const& files) {
   std::vector<PluginFile> named;
-  if (!files.is_null()) {
-    for (auto const& file : files.items()) named.push_back({file.text(), file.position()});
-  }
+  for (auto const& file : items_of(files)) named.push_back({file.text(), file.position()});
   return load_all(named);
 }
 

@@ -14,7 +14,7 @@ namespace keel {
 /// InputErrors.
 Catalog load_catalog(std::vector<std::string> const& files = {});
 
-/// Likewise for a spec's `plugins`: null, or a list of paths whose positions go into messages.
+/// Likewise for a spec's `plugins`: null, a path or a list, whose positions go into messages.
 Catalog load_catalog_for(Value const& files);
 
 /// The plugins that come with Keel, those in the folders of KEEL_PLUGIN_PATH, then the user's

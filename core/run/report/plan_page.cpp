@@ -24,28 +24,6 @@ std::int64_t total_of(PartBytes const& parts) {
   return std::accumulate(parts.begin(), parts.end(), std::int64_t{0});
 }
 
-std::string part_label(std::size_t part) {
-  std::string name = part_names.at(part);
-  std::replace(name.begin(), name.end(), '_', ' ');
-  return name;
-}
-
-/// "Ranks 0-3, 8".
-std::string ranks_label(std::vector<int> const& ranks) {
-  constexpr int most_runs = 4;
-  std::string text = ranks.size() == 1 ? "Rank " : "Ranks ";
-  std::size_t first = 0;
-  for (int run = 0; first < ranks.size(); ++run) {
-    if (run == most_runs) return text + fmt::format(" and {} more", ranks.size() - first);
-    auto last = first;
-    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
-    text += fmt::format("{}{}", run > 0 ? ", " : "", ranks[first]);
-    if (last > first) text += fmt::format("–{}", ranks[last]);
-    first = last + 1;
-  }
-  return text;
-}
-
 std::string memory_chart(RankSummary const& rank) {
   auto const& timeline = rank.timeline;
   auto const arena = static_cast<double>(rank.arenas.device);
@@ -179,7 +157,7 @@ std::string overview(PlanSummary const& plan) {
   for (auto const& rank : plan.ranks) {
     ranks += rank.ranks.size();
     most = std::max(most, rank.arenas.device);
-    rows.push_back({ranks_label(rank.ranks), format_bytes(rank.arenas.device),
+    rows.push_back({name_ranks(rank.ranks), format_bytes(rank.arenas.device),
                     format_bytes(rank.arenas.host), format_bytes(rank.arenas.disk),
                     format_bytes(sent_bytes(rank.traffic))});
   }
@@ -206,7 +184,7 @@ void write_plan_page(PlanSummary const& plan, std::string const& title,
       plan.ranks.begin(), plan.ranks.end(),
       [](auto const& a, auto const& b) { return a.arenas.device < b.arenas.device; });
   for (auto const& rank : plan.ranks) {
-    markup += html::folded(ranks_label(rank.ranks) + ": " + format_bytes(rank.arenas.device),
+    markup += html::folded(name_ranks(rank.ranks) + ": " + format_bytes(rank.arenas.device),
                            memory_chart(rank) + peak_tables(rank) + traffic_table(rank.traffic),
                            &rank == &*fullest);
   }

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/units.hpp"
+#include "base/values.hpp"
 #include "run/report/html.hpp"
 
 namespace keel {
@@ -43,10 +44,7 @@ std::set<std::string> validation_metrics(Runs const& runs) {
   return names;
 }
 
-std::string plain(Value const& value) {
-  if (value.is_null()) return "–";
-  return value.kind() == Value::Kind::text ? value.text() : to_string(value);
-}
+std::string plain(Value const& value) { return value.is_null() ? "–" : unquoted_text(value); }
 
 std::string overview(Runs const& runs) {
   auto const validation = validation_metrics(runs);

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <fstream>
 
+#include "base/values.hpp"
 #include "spec/json.hpp"
 #include "store/checkpoint.hpp"
 #include "store/checkpoint_folder.hpp"
@@ -12,10 +13,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using Kind = Value::Kind;
-
-bool is_number(Value const& value) {
-  return value.kind() == Kind::integer || value.kind() == Kind::number;
-}
 
 Value parse_step(std::string const& line) {
   try {

@@ -1,1 +1,4 @@
-core_sources += files('sampling.cpp')
+core_sources += files(
+  'predictor.cpp',
+  'sampling.cpp',
+)

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/differences.hpp"
 #include "run/engine/checkpointing.hpp"
 #include "run/experiment/identity.hpp"
 #include "run/experiment/model_source.hpp"

@@ -1,17 +1,13 @@
 #include "run/train/run_folder.hpp"
 
-#include <fcntl.h>
 #include <fmt/core.h>
-#include <sys/file.h>
-#include <unistd.h>
 
 #include <charconv>
-#include <cmath>
-#include <cstring>
 #include <fstream>
 #include <thread>
 
 #include "base/text_file.hpp"
+#include "spec/json.hpp"
 
 namespace keel {
 namespace {
@@ -20,20 +16,14 @@ namespace fs = std::filesystem;
 
 constexpr char const* metrics_name = "metrics.jsonl";
 
-int open_lock_file(fs::path const& run_dir) {
-  std::error_code error;
-  fs::create_directories(run_dir, error);
-  int const file =
-      error ? -1 : open((run_dir / ".lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-  if (file < 0) {
+File open_lock_file(fs::path const& run_dir) {
+  try {
+    fs::create_directories(run_dir);
+    return File::open_or_create(run_dir / ".lock");
+  } catch (std::system_error const& error) {
     throw InputError({run_dir}, fmt::format("cannot write to this folder ({}). Set output.dir.",
-                                            error ? error.message() : std::strerror(errno)));
+                                            error.code().message()));
   }
-  return file;
-}
-
-[[noreturn]] void cannot_write(fs::path const& file) {
-  throw std::system_error(errno, std::generic_category(), "cannot write " + file.string());
 }
 
 /// The length of the whole lines up to `last_step`'s.
@@ -54,16 +44,13 @@ std::int64_t bytes_to_keep(fs::path const& log, std::int64_t last_step) {
 
 }  // namespace
 
-Descriptor::~Descriptor() {
-  if (number_ >= 0) close(number_);
-}
-
 RunLock::RunLock(fs::path const& run_dir) : file_(open_lock_file(run_dir)) {
   // A job that was just killed keeps the lock until its memory is freed.
   constexpr int attempts = 20;
   for (int attempt = 0; attempt < attempts; ++attempt) {
-    held_ = flock(file_.number(), LOCK_EX | LOCK_NB) == 0;
-    if (held_ || errno != EWOULDBLOCK) return;
+    auto const lock = file_.try_lock();
+    held_ = lock == File::Lock::held;
+    if (lock != File::Lock::taken_by_another) return;
     std::this_thread::sleep_for(std::chrono::milliseconds(25));
   }
   throw InputError({run_dir},
@@ -72,10 +59,7 @@ RunLock::RunLock(fs::path const& run_dir) : file_(open_lock_file(run_dir)) {
 }
 
 MetricsLog::MetricsLog(fs::path const& run_dir, std::int64_t last_step)
-    : path_(run_dir / metrics_name),
-      file_(open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666)),
-      events_(run_dir, last_step + 1) {
-  if (file_.number() < 0) cannot_write(path_);
+    : file_(File::open_or_create(run_dir / metrics_name)), events_(run_dir, last_step + 1) {
   cut(run_dir, last_step);
 }
 
@@ -98,19 +82,13 @@ void MetricsLog::write(StepRecord const& record) {
   line +=
       fmt::format(", \"tokens\": {}, \"seconds\": {}{}}}\n", record.tokens,
                   json_number(record.seconds), record.state.skip != 0 ? ", \"skipped\": true" : "");
-  for (std::string_view rest = line; !rest.empty();) {
-    auto const written = ::write(file_.number(), rest.data(), rest.size());
-    if (written < 0) cannot_write(path_);
-    rest.remove_prefix(written);
-  }
+  file_.append(line);
 
   figures.emplace_back("tokens_per_second", static_cast<double>(record.tokens) / record.seconds);
   events_.write(record.step, figures);
 }
 
-void MetricsLog::sync() {
-  if (fsync(file_.number()) != 0) cannot_write(path_);
-}
+void MetricsLog::sync() { file_.sync(); }
 
 void write_status(fs::path const& run_dir, RunStatus const& status) {
   auto const reason =
@@ -118,10 +96,6 @@ void write_status(fs::path const& run_dir, RunStatus const& status) {
   write_text_file(run_dir / "status.json",
                   fmt::format("{{\"status\": \"{}\", \"step\": {}, \"steps\": {}{}}}\n",
                               status.status, status.step, status.steps, reason));
-}
-
-std::string json_number(double value) {
-  return std::isfinite(value) ? fmt::format("{}", value) : "null";
 }
 
 }  // namespace keel

@@ -4,24 +4,11 @@
 #include <optional>
 #include <string>
 
+#include "base/file.hpp"
 #include "run/experiment/evaluation.hpp"
 #include "run/train/tensorboard.hpp"
 
 namespace keel {
-
-/// An open file, closed when this goes.
-class Descriptor {
- public:
-  explicit Descriptor(int number) : number_(number) {}
-  ~Descriptor();
-  Descriptor(Descriptor const&) = delete;
-  Descriptor& operator=(Descriptor const&) = delete;
-
-  int number() const { return number_; }
-
- private:
-  int number_;
-};
 
 /// Keeps other jobs out of a run folder, which it makes if need be. The operating system holds the
 /// lock, so it ends with the process, however that ends.
@@ -34,7 +21,7 @@ class RunLock {
   bool held() const { return held_; }
 
  private:
-  Descriptor file_;
+  File file_;
   bool held_ = false;
 };
 
@@ -62,8 +49,7 @@ class MetricsLog {
   void sync();
 
  private:
-  std::filesystem::path path_;
-  Descriptor file_;
+  File file_;
   EventFile events_;
 };
 
@@ -75,8 +61,5 @@ struct RunStatus {
 };
 
 void write_status(std::filesystem::path const& run_dir, RunStatus const& status);
-
-/// A number in JSON that reads back as the same bits; null if it is not finite.
-std::string json_number(double value);
 
 }  // namespace keel

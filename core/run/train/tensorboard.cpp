@@ -70,18 +70,13 @@ std::string scalar_record(double unix_seconds, std::int64_t step, Figures const&
 // Readers take a folder's files in the order of their names.
 EventFile::EventFile(std::filesystem::path const& folder, std::int64_t first_step)
     : file_(File::create(folder / fmt::format("events.out.tfevents.{:.6f}.keel", now()))) {
-  append(record(field(wall_time, now()) + field(file_version, "brain.Event:2")));
-  append(record(field(wall_time, now()) + integer_field(step_number, first_step) +
-                field(session_log, integer_field(session_status, session_start))));
+  file_.append(record(field(wall_time, now()) + field(file_version, "brain.Event:2")));
+  file_.append(record(field(wall_time, now()) + integer_field(step_number, first_step) +
+                      field(session_log, integer_field(session_status, session_start))));
 }
 
 void EventFile::write(std::int64_t step, Figures const& scalars) {
-  append(scalar_record(now(), step, scalars));
-}
-
-void EventFile::append(std::string const& event) {
-  file_.write(size_, event.data(), std::ssize(event));
-  size_ += std::ssize(event);
+  file_.append(scalar_record(now(), step, scalars));
 }
 
 }  // namespace keel

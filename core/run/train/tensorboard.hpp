@@ -17,10 +17,7 @@ class EventFile {
   void write(std::int64_t step, Figures const& scalars);
 
  private:
-  void append(std::string const& event);
-
   File file_;
-  std::int64_t size_ = 0;
 };
 
 /// The bytes that stand in an event file for the scalars of one step.

@@ -7,6 +7,7 @@
 
 #include "base/units.hpp"
 #include "data/dataset.hpp"
+#include "plan/describe.hpp"
 #include "run/engine/checkpointing.hpp"
 #include "run/engine/profile.hpp"
 #include "run/experiment/evaluation.hpp"
@@ -37,25 +38,6 @@ bool is_due(std::optional<std::int64_t> const& every, std::int64_t step) {
 std::string signal_name(std::int64_t signal) {
   if (signal == SIGUSR1) return "SIGUSR1";
   return signal == SIGINT ? "SIGINT" : "SIGTERM";
-}
-
-std::string describe_layout(Job const& job) {
-  auto const ranks = job.mesh.ranks();
-  if (ranks == 1) return "1 rank";
-  std::string axes;
-  for (auto const& axis : job.mesh.axes) {
-    if (axis.degree == 1) continue;
-    axes += fmt::format("{}{} {}", axes.empty() ? "" : " x ", axis.layout->name, axis.degree);
-  }
-  return fmt::format("{} ranks ({})", ranks, axes);
-}
-
-std::string describe_parameters(Graph const& graph) {
-  double count = 0;
-  for (auto const& parameter : graph.parameters) {
-    count += static_cast<double>(elements(graph.tensors[parameter.tensor].type.shape));
-  }
-  return format_count(count) + " parameters";
 }
 
 /// What one rank knows after a step and all have to agree on.
@@ -144,11 +126,9 @@ class Training {
   }
 
   void open_outputs() {
-    auto const& job = compiler_->job();
     auto const& arenas = engine_->program().arenas;
-    inform(world_, fmt::format("training {} in {} on {}, with {} on rank 0",
-                               describe_parameters(job.graph), to_string(job.precision),
-                               describe_layout(job), format_bytes(arenas.device + arenas.host)));
+    inform(world_, fmt::format("training {}, with {} on rank 0", describe(compiler_->job()),
+                               format_bytes(arenas.device + arenas.host)));
     if (!options_.hardware.empty()) inform(world_, options_.hardware);
     if (progress_.step > 0) {
       inform(world_,

@@ -63,12 +63,6 @@ KEEL_PLUGIN(registry) {
       .splits = splits,
       .gradients = gradients,
   });
-  registry.add_kernel("PLUGIN_NAME", [](keel::Launch const& launch) {
-    keel::with_float_type(launch.inputs[0].type.dtype,
-                          [&](auto type) { forward<decltype(type)>(launch); });
-  });
-  registry.add_kernel("PLUGIN_NAME.gradient", [](keel::Launch const& launch) {
-    keel::with_float_type(launch.inputs[0].type.dtype,
-                          [&](auto type) { backward<decltype(type)>(launch); });
-  });
+  registry.add_kernel("PLUGIN_NAME", KEEL_TYPED(forward, inputs[0]));
+  registry.add_kernel("PLUGIN_NAME.gradient", KEEL_TYPED(backward, inputs[0]));
 }

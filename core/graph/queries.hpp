@@ -1,10 +1,19 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "graph/graph.hpp"
 
 namespace keel {
+
+/// The name of one of Graph::parameters.
+inline std::string const& parameter_name(Graph const& graph, int parameter) {
+  return graph.tensors[graph.parameters[parameter].tensor].name;
+}
+
+/// The elements of all parameters.
+std::int64_t parameter_count(Graph const& graph);
 
 OpSite site_of(Graph const& graph, Node const& node);
 
@@ -25,6 +34,14 @@ std::vector<bool> reached_by_gradients(Graph const& graph);
 
 /// The labels that say which of a loss's or a metric's items count, or -1 if all do.
 TensorId labels_of(Graph const& graph, TensorId items);
+
+/// What the nodes that read an int32 tensor make of its values.
+struct IntegerUse {
+  bool labels = false;                // of a loss or a metric
+  std::optional<std::int64_t> limit;  // they are indices below this
+};
+
+IntegerUse integer_use(Graph const& graph, TensorId tensor);
 
 /// The node that makes the first tensor which is too large to hold whole, or -1.
 int find_head(Graph const& graph);

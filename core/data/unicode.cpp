@@ -1,4 +1,4 @@
-#include "data/tokenizer/unicode.hpp"
+#include "data/unicode.hpp"
 
 #include <utf8proc.h>
 

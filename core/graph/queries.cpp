@@ -1,8 +1,9 @@
-#include "plan/graph_queries.hpp"
+#include "graph/queries.hpp"
 
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <limits>
 #include <set>
 
 namespace keel {
@@ -30,9 +31,17 @@ bool is_well_formed(Gradient const& gradient, OpSite const& site) {
 
 }  // namespace
 
+std::int64_t parameter_count(Graph const& graph) {
+  std::int64_t count = 0;
+  for (auto const& parameter : graph.parameters) {
+    count += elements(graph.tensors[parameter.tensor].type.shape);
+  }
+  return count;
+}
+
 OpSite site_of(Graph const& graph, Node const& node) {
   OpSite site{.attrs = node.attrs};
-  for (auto const input : node.inputs) site.inputs.push_back(graph.tensors[input].type);
+  for (auto const input : node.inputs) site.inputs.push_back(graph.tensors.at(input).type);
   for (auto const output : node.outputs) site.outputs.push_back(graph.tensors[output].type);
   return site;
 }
@@ -110,6 +119,40 @@ TensorId labels_of(Graph const& graph, TensorId items) {
   }
   bool const is_clear = labels.size() == 1 && graph.tensors[*labels.begin()].type.shape == shape;
   return is_clear ? *labels.begin() : -1;
+}
+
+IntegerUse integer_use(Graph const& graph, TensorId tensor) {
+  constexpr auto unlimited = std::numeric_limits<std::int64_t>::max();
+  struct Found {
+    bool labels = false;
+    std::int64_t limit = unlimited;  // that holds for every element
+    std::int64_t of_parts = 0;       // the highest of the parts that are cut out of it, if any
+
+    std::int64_t least() const { return of_parts > 0 ? std::min(limit, of_parts) : limit; }
+  };
+  auto const size = [&](TensorId id) { return elements(graph.tensors[id].type.shape); };
+  std::vector<Found> found(graph.tensors.size());
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    auto const& op = *node->op;
+    for (int index = 0; index < std::ssize(node->inputs); ++index) {
+      auto const input = node->inputs[index];
+      if (graph.tensors[input].type.dtype != DType::i32) continue;
+      auto& use = found[input];
+      use.labels = use.labels || index == op.labels_input;
+      if (op.index_limit) use.limit = std::min(use.limit, op.index_limit(site_of(graph, *node)));
+      if (!op.only_moves) continue;
+      for (auto const output : node->outputs) {
+        use.labels = use.labels || found[output].labels;
+        if (size(output) >= size(input)) {
+          use.limit = std::min(use.limit, found[output].least());
+        } else {
+          use.of_parts = std::max(use.of_parts, found[output].least());
+        }
+      }
+    }
+  }
+  auto const limit = found[tensor].least();
+  return {found[tensor].labels, limit == unlimited ? std::nullopt : std::optional(limit)};
 }
 
 int find_head(Graph const& graph) {

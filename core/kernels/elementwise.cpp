@@ -169,7 +169,7 @@ void dropout(Launch const& launch) {
 
 }  // namespace
 
-void add_activation_kernels(Registry& registry) {
+void add_elementwise_kernels(Registry& registry) {
   Activation<Relu>::add(registry, "relu");
   Activation<ReluSquared>::add(registry, "relu2");
   Activation<Gelu>::add(registry, "gelu");

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "data/files/text_reader.hpp"
+
+namespace keel {
+
+/// Yields the rows of a JSON Lines file, of one JSON array, or of a run of indented objects.
+class RowReader {
+ public:
+  explicit RowReader(std::filesystem::path const& path);
+  std::optional<Passage> next();
+
+ private:
+  enum class Layout { lines, array, objects };
+  bool has(std::size_t ahead);
+  void advance(std::size_t bytes);
+  bool skip_blanks();
+  std::size_t line_length();
+  std::size_t value_length();
+  bool enter_array_item();
+
+  TextReader reader_;
+  std::string buffer_;
+  std::size_t at_ = 0;
+  Position where_;
+  Layout layout_ = Layout::lines;
+  bool first_ = true;
+};
+
+/// The next rows, up to a size that makes a good job for one thread. None at the end.
+std::vector<Passage> next_rows(RowReader& reader);
+
+}  // namespace keel

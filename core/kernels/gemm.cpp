@@ -1,0 +1,58 @@
+// Chooses who computes a matrix product.
+
+#include "kernels/gemm.hpp"
+
+#include <keel/kernel.hpp>
+
+#include "kernels/vendor.hpp"
+
+namespace keel {
+namespace {
+
+/// Sets each row of c to `values`, or without them to zeros.
+template <class T>
+void fill_rows(Launch const& launch, Gemm const& product, void const* values) {
+  auto const* source = static_cast<T const*>(values);
+  for_each_row(
+      launch, "gemm.fill", product.batch * product.m, product.n, KOKKOS_LAMBDA(Row const& row) {
+        auto* line = static_cast<T*>(product.c.data) +
+                     row.index / product.m * product.c.batch_stride +
+                     row.index % product.m * product.c.stride;
+        row.each(product.n,
+                 [&](Index j) { line[j] = source == nullptr ? 0.0F : float{source[j]}; });
+      });
+}
+
+void fill(Launch const& launch, Gemm const& product, void const* values) {
+  with_float_type(product.c.dtype,
+                  [&](auto zero) { fill_rows<decltype(zero)>(launch, product, values); });
+}
+
+}  // namespace
+
+void gemm_with_bias(Launch const& launch, Gemm product, void const* bias,
+                    std::span<std::byte> scratch) {
+  if (product.batch == 0 || product.m == 0 || product.n == 0) return;
+  if (product.k == 0) {
+    if (!product.accumulate) fill(launch, product, bias);
+    return;
+  }
+#ifndef KOKKOS_ENABLE_CUDA
+  if (cpu::prefers_packed(product)) return cpu::packed_gemm(launch, product, bias, scratch);
+#endif
+  if (bias != nullptr) {
+    fill(launch, product, bias);
+    product.accumulate = true;
+  }
+#ifdef KOKKOS_ENABLE_CUDA
+  cuda::gemm(launch, product, scratch);
+#else
+  cpu::onednn_gemm(product);
+#endif
+}
+
+void gemm(Launch const& launch, Gemm const& product, std::span<std::byte> scratch) {
+  gemm_with_bias(launch, product, nullptr, scratch);
+}
+
+}  // namespace keel

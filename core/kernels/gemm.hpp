@@ -1,0 +1,11 @@
+#pragma once
+
+#include <keel/gemm.hpp>
+
+namespace keel {
+
+/// `bias`, if any, is a row in c's dtype that each row of the product starts from.
+void gemm_with_bias(Launch const& launch, Gemm product, void const* bias,
+                    std::span<std::byte> scratch);
+
+}  // namespace keel

@@ -1,0 +1,66 @@
+#include <fmt/core.h>
+
+#include "ops/rules.hpp"
+#include "ops/scratch.hpp"
+
+namespace keel::ops {
+namespace {
+
+Types infer_rope(OpSite const& site) {
+  auto const& x = site.inputs[0];
+  require_float(x, "the input");
+  if (rank(x) < 3 || x.leading == 0 || x.shape.back() % 2 != 0) {
+    throw InputError(
+        fmt::format("the input must be [batch, seq, heads, head_dim] with an even "
+                    "head_dim, but is {}.",
+                    to_string(x.shape)));
+  }
+  if (site.attrs["high_freq_factor"].number() <= site.attrs["low_freq_factor"].number()) {
+    throw InputError("high_freq_factor must be greater than low_freq_factor.");
+  }
+  return {x};
+}
+
+std::int64_t rope_scratch(OpSite const& site, Target const& /*target*/) {
+  return scratch::rope_bytes(site.inputs[0].shape[1], site.inputs[0].shape.back());
+}
+
+Option number(char const* name, double fallback, double min, char const* help) {
+  return {.name = name, .type = OptionType::number, .fallback = fallback, .help = help, .min = min};
+}
+
+}  // namespace
+
+void add_rope_op(Registry& registry) {
+  registry.add(OpDef{
+      .name = "rope",
+      .summary = "Rotary positions: turns features i and i + head_dim / 2 by the token's position.",
+      .options = {number("theta", 10000, 1, "The base of the wavelengths."),
+                  number("scaling_factor", 1, 1,
+                         "Llama 3 scaling: how much the slow rotations are slowed."),
+                  number("low_freq_factor", 1, 0,
+                         "Rotations with fewer turns in original_length are slowed in full."),
+                  number("high_freq_factor", 4, 0,
+                         "Rotations with more turns in original_length are left alone."),
+                  number("original_length", 8192, 1, "The context length before scaling.")},
+      .infer = infer_rope,
+      .splits =
+          [](OpSite const& site, int degree) {
+            auto splits = split_any_dim(site, degree);
+            splits.pop_back();
+            return splits;
+          },
+      .gradients =
+          [](OpSite const& /*site*/) {
+            return std::vector<Gradient>{{.kernel = "rope.gradient",
+                                          .of = {0},
+                                          .in_place = {{0, 0}},
+                                          .flops = flops_per_element(3),
+                                          .scratch = rope_scratch}};
+          },
+      .flops = flops_per_element(3),
+      .scratch = rope_scratch,
+      .in_place = {{0, 0}}});
+}
+
+}  // namespace keel::ops
