@@ -8,6 +8,7 @@
 
 #include "base/checksum.hpp"
 #include "base/dtype_named.hpp"
+#include "base/suggest.hpp"
 
 namespace keel {
 namespace {
@@ -204,6 +205,12 @@ Manifest parse_manifest(std::string_view json, std::string const& origin) {
   throw NewerFormat({origin}, fmt::format("the checkpoint has format version {}, and this release "
                                           "reads up to {}. Use the Keel that wrote it.",
                                           version, checkpoint_format_version));
+}
+
+std::vector<std::string> saved_parameters(Manifest const& manifest) {
+  auto names = keys_of(manifest.tensors);
+  std::erase_if(names, [](std::string const& name) { return name.find(':') != std::string::npos; });
+  return names;
 }
 
 std::string seal(std::string const& json) {

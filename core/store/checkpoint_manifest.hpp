@@ -86,4 +86,7 @@ inline std::string saved_name(std::string const& parameter, std::string const& s
   return slot.empty() ? parameter : parameter + ":" + slot;
 }
 
+/// The names of the weights among its tensors.
+std::vector<std::string> saved_parameters(Manifest const& manifest);
+
 }  // namespace keel

@@ -10,6 +10,7 @@
 #include "graph/lora.hpp"
 #include "spec/json.hpp"
 #include "spec/yaml.hpp"
+#include "store/fresh.hpp"
 #include "store/hub_mapping.hpp"
 #include "store/safetensors.hpp"
 #include "store/transposed_reader.hpp"
@@ -93,6 +94,7 @@ class HubWeights : public TensorSource {
         shards_(folder.path),
         tied_(parse_json(folder.files.at("config.json"), "config.json")["tie_word_embeddings"] !=
               Value(false)) {
+    check_fresh(fresh, graph, shards_.names());
     std::set<std::string> used;
     for (auto const& parameter : graph.parameters) {
       auto const& name = graph.tensors[parameter.tensor].name;
@@ -103,15 +105,13 @@ class HubWeights : public TensorSource {
     for (auto const& parameter : graph.parameters) {
       auto const& name = graph.tensors[parameter.tensor].name;
       for (auto const& copy : mapping_.copies(name)) {
-        if (used.insert(copy).second && tied_ && entries_.contains(name))
+        if (tied_ && used.insert(copy).second && entries_.contains(name))
           check_copy(entries_.at(name).stored, copy);
       }
     }
     for (auto const& stored : shards_.names()) {
       if (used.contains(stored) || mapping_.is_optional(stored)) continue;
-      throw InputError(where_, fmt::format("the model has no use for the stored tensor {}. Check "
-                                           "config.json and model.with against the weights.",
-                                           stored));
+      check_left_out(fresh, stored, where_);
     }
   }
 

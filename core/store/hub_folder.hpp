@@ -29,7 +29,8 @@ HubFolder open_hub_folder(std::filesystem::path const& path);
 
 /// The folder's weights under the graph's names and in its shapes. Left out, and so to be
 /// initialised, are LoRA's parameters and those that match `fresh` (patterns, or null). Any other
-/// that is missing or has another shape is an InputError, and so is a stored tensor with no use.
+/// that is missing or has another shape is an InputError, and so is a stored tensor with no use
+/// that `fresh` does not match.
 std::unique_ptr<TensorSource> open_hub_weights(HubFolder const& folder, Graph const& graph,
                                                Value const& fresh);
 

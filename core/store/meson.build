@@ -3,6 +3,7 @@ io_sources += files(
   'checkpoint_folder.cpp',
   'checkpoint_manifest.cpp',
   'elements.cpp',
+  'fresh.cpp',
   'hub_export.cpp',
   'hub_folder.cpp',
   'hub_mapping.cpp',

@@ -106,6 +106,25 @@ TEST_SUITE("command.train") {
     CHECK(contains(wider.err, "model.fresh"));
   }
 
+  TEST_CASE("trained weights are left out only on request, from a run folder or its export") {
+    Project const project;
+    project.must_train("base", {"model.with.tied=false", "train.steps=1"});
+    REQUIRE(run_keel({"export", "base", "exported"}, project.options()).status == 0);
+    for (std::string const from : {"base", "exported"}) {
+      CAPTURE(from);
+      auto const with = [&](std::string const& change, std::string const& fresh) {
+        return eval(project,
+                    {"model.from=" + from, "model.with={" + change + "}", "model.fresh=" + fresh});
+      };
+      CHECK(contains(with("layers: 1", "null").err, "no use for the stored tensor"));
+      CHECK(
+          contains(with("tied: true", "null").err, "no use for the stored tensor lm_head.weight"));
+      CHECK(with("tied: true", "null").status == 2);
+      CHECK(with("tied: true", "[lm_head.*]").status == 0);
+      CHECK(with("layers: 1", "['*h.1.*']").status == 0);
+    }
+  }
+
   TEST_CASE("bad input gets one message, status 2, and writes nothing") {
     Project const project;
     for (std::string const fault : {"optimizer.weight_decy=0", "data.train=missing.txt",

@@ -14,6 +14,8 @@
 #include "spec/json.hpp"
 #include "spec/yaml.hpp"
 #include "store/checkpoint_folder.hpp"
+#include "store/fresh.hpp"
+#include "store/hub_mapping.hpp"
 
 namespace keel {
 namespace {
@@ -89,14 +91,25 @@ ModelSource open_origin(Value const& from) {
           .folder = path};
 }
 
+/// Whether the model file says that a parameter may go unused, like the head of another task.
+bool is_optional(Value const& definition, std::string const& parameter) {
+  if (definition["huggingface"].is_null()) return false;
+  HubMapping const mapping(definition);
+  return mapping.is_optional(mapping.stored_names(parameter).front());
+}
+
 /// A checkpoint's weights, but for those that are to be fresh.
 class ChosenWeights : public TensorSource {
  public:
-  ChosenWeights(std::unique_ptr<Checkpoint> checkpoint, Graph const& graph, Value const& fresh,
-                bool new_lora)
+  ChosenWeights(std::unique_ptr<Checkpoint> checkpoint, ModelSource const& model,
+                Graph const& graph, Value const& fresh)
       : checkpoint_(std::move(checkpoint)) {
+    auto unused = saved_parameters(checkpoint_->manifest());
+    check_fresh(fresh, graph, unused);
+    bool const new_lora = model.lora && !saved_model(*checkpoint_).lora;
     for (auto const& parameter : graph.parameters) {
       auto const& tensor = graph.tensors[parameter.tensor];
+      std::erase(unused, tensor.name);
       if (matches_any(fresh, tensor.name)) continue;
       auto const saved = checkpoint_->shape(tensor.name);
       if (!saved && new_lora && lora_target(tensor.name)) continue;
@@ -109,6 +122,10 @@ class ChosenWeights : public TensorSource {
                         saved ? to_string(*saved) : "none"));
       }
       names_.insert(tensor.name);
+    }
+    for (auto const& name : unused) {
+      if (!is_optional(model.definition, name))
+        check_left_out(fresh, name, {checkpoint_->folder()});
     }
   }
 
@@ -124,21 +141,6 @@ class ChosenWeights : public TensorSource {
   std::unique_ptr<Checkpoint> checkpoint_;
   std::set<std::string> names_;
 };
-
-void check_fresh(Graph const& graph, Value const& fresh) {
-  std::vector<std::string> names;
-  for (auto const& parameter : graph.parameters)
-    names.push_back(graph.tensors[parameter.tensor].name);
-  for (auto const& pattern : items_of(fresh)) {
-    if (std::any_of(names.begin(), names.end(),
-                    [&](std::string const& name) { return matches(pattern.text(), name); })) {
-      continue;
-    }
-    throw InputError(pattern.position(),
-                     fmt::format("model.fresh: '{}' matches no parameter.{}", pattern.text(),
-                                 suggest(pattern.text(), names)));
-  }
-}
 
 }  // namespace
 
@@ -198,14 +200,13 @@ Graph build_model(ModelSource const& model, std::int64_t batch, std::optional<st
 
 std::unique_ptr<TensorSource> open_weights(ModelSource const& model, Graph const& graph,
                                            Value const& fresh, World const& world) {
-  check_fresh(graph, fresh);
+  if (!model.hub && model.run.empty()) check_fresh(fresh, graph);
   std::unique_ptr<TensorSource> weights;
   if (model.hub) world.together([&] { weights = open_hub_weights(*model.hub, graph, fresh); });
   if (model.run.empty()) return weights;
   auto checkpoint = newest_sound_checkpoint(model.run, world);
   if (!checkpoint) throw InputError({model.run}, "its checkpoints have gone");
-  bool const new_lora = model.lora && !saved_model(*checkpoint).lora;
-  return std::make_unique<ChosenWeights>(std::move(checkpoint), graph, fresh, new_lora);
+  return std::make_unique<ChosenWeights>(std::move(checkpoint), model, graph, fresh);
 }
 
 }  // namespace keel

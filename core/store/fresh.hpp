@@ -1,0 +1,18 @@
+#pragma once
+
+#include <keel/value.hpp>
+#include <string>
+#include <vector>
+
+#include "graph/graph.hpp"
+
+namespace keel {
+
+/// Refuses a pattern of model.fresh that matches neither a parameter nor one of the `stored`
+/// tensors that the model would start from.
+void check_fresh(Value const& fresh, Graph const& graph, std::vector<std::string> stored = {});
+
+/// Refuses to lose a stored tensor that the model has no place for, unless model.fresh names it.
+void check_left_out(Value const& fresh, std::string const& stored, Position const& where);
+
+}  // namespace keel
