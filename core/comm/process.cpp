@@ -24,13 +24,13 @@ int number_in(char const* variable) {
   return value != nullptr ? std::atoi(value) : 0;
 }
 
-/// MPI started by itself wants a daemon and ssh, and takes its time, all for one rank.
-bool launched() {
+/// Whether a launcher has left the variables through which MPI finds the other ranks.
+bool has_mpi_launcher() {
   for (char const* variable : {"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_RANK", "PMI_SIZE",
                                "MV2_COMM_WORLD_SIZE", "PALS_RANKID", "ALPS_APP_PE"}) {
     if (std::getenv(variable) != nullptr) return true;
   }
-  return number_in("SLURM_STEP_NUM_TASKS") > 1;
+  return false;
 }
 
 World copy_of_comm_world() {
@@ -110,7 +110,14 @@ void say(std::string const& message) {
 
 Process::Process() {
   World::all().set_watchdog(default_watchdog_seconds);
-  if (!launched()) return;
+  if (!has_mpi_launcher()) {
+    // MPI started by itself wants a daemon and ssh, and takes its time, all for one rank.
+    if (number_in("SLURM_STEP_NUM_TASKS") <= 1) return;
+    // Said beforehand, since Open MPI aborts in this case. It is no refusal: some MPIs connect.
+    if (number_in("SLURM_PROCID") == 0) {
+      say("note: srun has set up no PMI. If MPI fails to start, pass --mpi=pmix, or use mpirun.");
+    }
+  }
   // On one host there is no network to look for, and looking takes most of a second.
   if (int const size = number_in("OMPI_COMM_WORLD_SIZE");
       size > 0 && size == number_in("OMPI_COMM_WORLD_LOCAL_SIZE")) {

@@ -179,7 +179,8 @@ HostShare choose_share(HostFacts const& facts) {
   } else if (static_cast<int>(users.size()) < facts.machine_cores) {
     share.reason += fmt::format("; the job is bound to {} of this host's {}", users.size(),
                                 facts.machine_cores);
-    if (mine.size() == 1) share.reason += ", which mpirun's --bind-to none would lift";
+    if (mine.size() == 1)
+      share.reason += ", which mpirun's --bind-to none or srun's --cpus-per-task would lift";
   }
   share.threads = std::max(1, static_cast<int>(cores + 1e-6));
   return share;
