@@ -2,7 +2,7 @@
 
 #include "../support/refusal.hpp"
 #include "../support/temp_dir.hpp"
-#include "graph_queries.hpp"
+#include "lookup.hpp"
 
 using namespace keel;
 using namespace keel::test;

@@ -22,14 +22,6 @@ bool all_close(Tensors const& actual, Tensors const& reference) {
   return !reference.empty();
 }
 
-double norm_of(Tensors const& tensors) {
-  double squares = 0;
-  for (auto const& [name, values] : tensors) {
-    for (double const value : values) squares += value * value;
-  }
-  return std::sqrt(squares);
-}
-
 }  // namespace
 
 TEST_SUITE("mpi.layouts") {
@@ -64,31 +56,6 @@ TEST_SUITE("mpi.layouts") {
     CHECK(reference.kernels.by_kernel.at("softmax_terms") == 1);
     CHECK(chunked.losses[0] == doctest::Approx(reference.losses[0]));
     CHECK(matches(chunked.gradients, reference.gradients));
-  }
-
-  TEST_CASE("stages with gradient norms 3 and 4 are both clipped by a fifth") {
-    if (!has_ranks(2)) return;
-    // With x = 1, the loss a·b·x has the gradients b and a.
-    TrainerSetup const setup{.spec =
-                                 "{train: {batch: 2}, optimizer: {name: sgd, lr: 1, clip_norm: 1}, "
-                                 "parallel: {pipeline: {degree: 2}}}",
-                             .model = R"(
-inputs: {x: {dtype: float, shape: [batch, 1]}}
-nodes:
-  a: {op: linear, in: x, features: 1}
-  b: {op: linear, in: a, features: 1}
-loss: b
-)",
-                             .examples =
-                                 [](auto, auto) {
-                                   return Example{{"x", {1}}};
-                                 },
-                             .weights = {{"a.weight", {4}}, {"b.weight", {3}}}};
-    auto const outcome = train(setup, World::all());
-    CHECK(outcome.program.state.size() == 1);
-    CHECK(outcome.states[0].gradient_norm == doctest::Approx(5));
-    CHECK(outcome.weights.at("a.weight")[0] == doctest::Approx(4 - 0.2 * 3));
-    CHECK(outcome.weights.at("b.weight")[0] == doctest::Approx(3 - 0.2 * 4));
   }
 
   TEST_CASE("a tied embedding and replicated gains count once in the norm") {

@@ -1,6 +1,7 @@
 #include <doctest/doctest.h>
 
 #include "../kernels/harness.hpp"
+#include "../support/refusal.hpp"
 
 using namespace keel;
 using namespace keel::test;
@@ -8,14 +9,8 @@ using namespace keel::test;
 namespace {
 
 void check_refused(OpCase const& node, std::string const& words) {
-  std::string message = "nothing";
-  try {
-    build(node, DType::f32);
-  } catch (InputError const& error) {
-    message = error.what();
-  }
-  CHECK_MESSAGE(message.find(words) != std::string::npos, node.op, " ", node.options, " said ",
-                message);
+  INFO(node.op, " ", node.options);
+  test::check_refused([&] { build(node, DType::f32); }, words);
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 test_sources += files(
   'check_test.cpp',
   'engine_test.cpp',
+  'pages_test.cpp',
   'plugin_loader_test.cpp',
   'training_parts_test.cpp',
 )

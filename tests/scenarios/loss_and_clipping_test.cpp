@@ -50,14 +50,6 @@ void on_ranks(int size, std::function<void(World const&)> const& work) {
   world.barrier();
 }
 
-double norm_of(Tensors const& tensors) {
-  double squares = 0;
-  for (auto const& entry : tensors) {
-    for (double const value : entry.second) squares += value * value;
-  }
-  return std::sqrt(squares);
-}
-
 }  // namespace
 
 TEST_SUITE("mpi.scenarios") {

@@ -1,10 +1,10 @@
+#include "compare.hpp"
+
 #include <fmt/core.h>
 
 #include <cmath>
 #include <keel/half.hpp>
 #include <ostream>
-
-#include "trainer.hpp"
 
 namespace keel::test {
 namespace {
@@ -13,12 +13,6 @@ double squares(std::vector<float> const& values) {
   double sum = 0;
   for (double const value : values) sum += value * value;
   return sum;
-}
-
-double norm(Tensors const& tensors) {
-  double sum = 0;
-  for (auto const& tensor : tensors) sum += squares(tensor.second);
-  return std::sqrt(sum);
 }
 
 Verdict comparable(Tensors const& actual, Tensors const& reference) {
@@ -35,11 +29,17 @@ Verdict comparable(Tensors const& actual, Tensors const& reference) {
     if (!std::isfinite(squares(expected))) return {name + " is not finite in the reference"};
     if (!std::isfinite(squares(found->second))) return {name + " is not finite"};
   }
-  if (norm(reference) == 0) return {"the reference is empty or all zero"};
+  if (norm_of(reference) == 0) return {"the reference is empty or all zero"};
   return {};
 }
 
 }  // namespace
+
+double norm_of(Tensors const& tensors) {
+  double sum = 0;
+  for (auto const& tensor : tensors) sum += squares(tensor.second);
+  return std::sqrt(sum);
+}
 
 std::ostream& operator<<(std::ostream& stream, Verdict const& verdict) {
   return stream << (verdict ? "no difference" : verdict.difference);
@@ -48,7 +48,7 @@ std::ostream& operator<<(std::ostream& stream, Verdict const& verdict) {
 Verdict matches(Tensors const& actual, Tensors const& reference, DType precision) {
   if (auto verdict = comparable(actual, reference); !verdict) return verdict;
   double const relative = precision == DType::f32 ? 1e-4 : 5e-2;
-  double const floor = 1e-8 * norm(reference);
+  double const floor = 1e-8 * norm_of(reference);
   for (auto const& [name, error] : difference(actual, reference)) {
     double const size = std::sqrt(squares(reference.at(name)));
     double const distance = std::sqrt(squares(error));

@@ -68,8 +68,7 @@ void muon_step(ReferenceOptimizer& self, Values const& gradient, double lr) {
 
 }  // namespace
 
-void ReferenceOptimizer::step(Values const& gradient, double lr,
-                              std::vector<bool> const& untouched) {
+void ReferenceOptimizer::step(Values const& gradient, double lr) {
   first.resize(weight.size());
   second.resize(weight.size());
   ++updates;
@@ -82,7 +81,6 @@ void ReferenceOptimizer::step(Values const& gradient, double lr,
   double const beta2 = betas.items()[1].number();
   double const eps = or_else(options["eps"], 1e-8).number();
   for (std::size_t i = 0; i < weight.size(); ++i) {
-    if (!untouched.empty() && untouched[i]) continue;
     double const g = gradient[i] + (name == "adamw" ? 0 : weight_decay * weight[i]);
     if (name == "sgd") {
       weight[i] -= lr * g;

@@ -19,9 +19,7 @@ struct ReferenceOptimizer {
   std::vector<double> second = {};
   int updates = 0;
 
-  /// Elements that are flagged in `untouched` stay as they are.
-  void step(std::vector<double> const& gradient, double lr,
-            std::vector<bool> const& untouched = {});
+  void step(std::vector<double> const& gradient, double lr);
 };
 
 }  // namespace keel::test

@@ -1,7 +1,6 @@
 test_sources += files(
   'failure_test.cpp',
   'new_plugin_test.cpp',
-  'pages_test.cpp',
   'resume_test.cpp',
   'starter_test.cpp',
   'train_test.cpp',

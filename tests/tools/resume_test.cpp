@@ -28,8 +28,10 @@ TEST_SUITE("command.resume") {
     Project const project;
     Words settings = {"output.eval_every=4"};
     int ranks = 0;
+    bool scaled = false;
     SUBCASE("fp32") {}
     SUBCASE("fp16, whose loss scale falls") {
+      scaled = true;
       settings = settings + Words{"train.precision=fp16", "data.seq_len=1", "train.batch=1",
                                   "optimizer.offload=disk"};
     }
@@ -54,9 +56,7 @@ TEST_SUITE("command.resume") {
     CHECK(project.metrics("parts") == project.metrics("whole"));
     // The warm-up has ten steps.
     CHECK(project.metrics("parts").at(5)["lr"].number() == 1e-2 * 6 / 10);
-    if (auto const scale = project.metrics("parts").at(6)["loss_scale"]; !scale.is_null()) {
-      CHECK(scale.number() < 65536);
-    }
+    if (scaled) CHECK(project.metrics("parts").at(6)["loss_scale"].number() < 65536);
   }
 
   TEST_CASE("a run carries on under any layout") {
