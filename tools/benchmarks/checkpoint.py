@@ -14,7 +14,8 @@ import tempfile
 import time
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+from _race import KEEL, ROOT, spec
+
 LIMIT = 2.0
 
 
@@ -30,7 +31,7 @@ def train(keel: Path, ranks: int, run: Path, stop_at: int) -> str:
         "output.keep_checkpoints=1",
         f"output.dir={run}",
     ]
-    command = [*launcher, str(keel), "train", str(ROOT / "configs/smollm2-135m.yaml"), *settings]
+    command = [*launcher, str(keel), "train", spec("smollm2-135m"), *settings]
     result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode != 0:
         sys.exit(result.stderr)
@@ -64,7 +65,7 @@ def drop_from_cache(files: list[Path]) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--keel", type=Path, default=ROOT / "build/keel")
+    parser.add_argument("--keel", type=Path, default=KEEL)
     parser.add_argument("--ranks", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--dir", type=Path, default=ROOT / "build", help="on the disk to measure")

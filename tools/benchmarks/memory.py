@@ -15,8 +15,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-MIB = 2**20
+from _race import KEEL, MIB, ROOT, spec
+
 FIRST_STEPS = 1
 STEPS = 7
 MOST_GROWTH = MIB
@@ -86,17 +86,17 @@ def output_of(command: list[str]) -> str:
 def measure(keel: Path, case: Case, folder: Path) -> tuple[list[Usage], dict[str, int]]:
     """Each rank's usage, and the parts of rank 0's plan."""
     run = folder / "run"
-    spec = [
-        str(ROOT / "configs/smollm2-135m.yaml"),
+    settings = [
+        spec("smollm2-135m"),
         "data.seq_len=8",
         f"train.batch={case.ranks}",
         f"train.steps={STEPS}",
         f"output.dir={run}",
         *case.settings,
     ]
-    plan = json.loads(output_of([str(keel), "plan", *spec, "--ranks", str(case.ranks), "--json"]))
+    plan = json.loads(output_of([str(keel), "plan", *settings, "--ranks", str(case.ranks), "--json"]))
     launcher = [str(ROOT / "tools/lib/launch"), str(case.ranks)]
-    train = [*launcher, sys.executable, __file__, "--watch", str(run), str(keel), "train", *spec]
+    train = [*launcher, sys.executable, __file__, "--watch", str(run), str(keel), "train", *settings]
     runs = []
     for stop_at in (FIRST_STEPS, STEPS):
         output_of([*train, f"train.stop_at={stop_at}"])
@@ -133,7 +133,7 @@ def main() -> int:
         return watch(Path(sys.argv[2]), sys.argv[3:])
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
-    parser.add_argument("--keel", type=Path, default=ROOT / "build/keel")
+    parser.add_argument("--keel", type=Path, default=KEEL)
     parser.add_argument("--dir", type=Path, default=ROOT / "build", help="for the checkpoints")
     options = parser.parse_args()
     if unknown := set(options.cases) - set(CASES):

@@ -8,11 +8,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from _race import verdict
+from _race import KEEL, ROOT, verdict
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
-ROOT = Path(__file__).resolve().parents[2]
+
 MODELS = [
     "openai-community/gpt2",
     "google-bert/bert-base-uncased",
@@ -22,7 +22,7 @@ MODELS = [
 
 def keel_seconds(tokenizer: str, file: Path) -> float:
     """The whole command: it starts, loads the tokenizer, reads the file and writes the ids."""
-    command = [f"{ROOT}/build/keel", "tokenize", tokenizer, str(file), "-o", f"{file}.npy"]
+    command = [str(KEEL), "tokenize", tokenizer, str(file), "-o", f"{file}.npy"]
     start = time.perf_counter()
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
     return time.perf_counter() - start

@@ -8,14 +8,13 @@ import argparse
 import json
 import shutil
 import struct
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+from _harness import keel
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-ROOT = Path(__file__).resolve().parents[2]
 SPEC = """
 model: {from: llama, with: {hidden: 16, layers: 1, heads: 2}}
 data: {train: {random: 100}, valid: 0.1, seq_len: 8}
@@ -29,18 +28,14 @@ def as_float32(value: float) -> float:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--keel", type=Path, default=ROOT / "build/keel")
-    options = parser.parse_args()
+    argparse.ArgumentParser(description=__doc__).parse_args()
 
     with tempfile.TemporaryDirectory() as folder:
         spec, run = Path(folder) / "spec.yaml", Path(folder) / "run"
         spec.write_text(SPEC)
-        train = [str(options.keel), "train", str(spec)]
-        subprocess.run([*train, "train.stop_at=70"], check=True, capture_output=True)
+        keel("train", spec, "train.stop_at=70")
         shutil.rmtree(run / "checkpoints/step-70")
-        changed = ["optimizer.lr=0.01", "--resume-changed"]
-        subprocess.run([*train, *changed], check=True, capture_output=True)
+        keel("train", spec, "optimizer.lr=0.01", "--resume-changed")
         lines = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
         events = EventAccumulator(str(run)).Reload()
 

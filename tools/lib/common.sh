@@ -63,8 +63,8 @@ need() {
   apt_install "${packages[@]}"
 }
 
-# private_apt FOLDER TYPE ARGUMENTS...: apt-get in FOLDER, with lists of its own for the system's
-# mirror. It needs no root and changes nothing outside FOLDER. TYPE is deb or deb-src.
+# [suite=NAME] private_apt FOLDER TYPE ARGUMENTS...: apt-get in FOLDER, with lists of its own for the
+# system's mirror. It needs no root and changes nothing outside FOLDER. TYPE is deb or deb-src.
 private_apt() {
   local folder=$1 type=$2 release mirror
   shift 2
@@ -75,7 +75,8 @@ private_apt() {
     awk -v release="$release" '$2 == release && ($3 == "main" || $3 == "universe")' | sort -u)
   [[ -n $mirror ]] || return 1
   mkdir -p "$folder/lists/partial" "$folder/cache/archives/partial"
-  awk -v type="$type" '{print type, $0}' <<<"$mirror" >"$folder/sources.list"
+  awk -v type="$type" -v suite="${suite:-$release}" '{print type, $1, suite, $3}' <<<"$mirror" \
+    >"$folder/sources.list"
   local apt=(apt-get "-oDir::Etc::SourceList=$folder/sources.list" -oDir::Etc::SourceParts=/dev/null
     "-oDir::State::Lists=$folder/lists" "-oDir::Cache=$folder/cache" -oAcquire::Retries=3)
   (cd "$folder" && quietly "${apt[@]}" update && quietly "${apt[@]}" "$@")
