@@ -36,7 +36,7 @@ void apply_pins(LayoutProblem const& problem, Placements& placements) {
     if (matched) continue;
     throw InputError(value.key_position(),
                      fmt::format("parallel.tensor.placements: '{}' matches no input or parameter. "
-                                 "`keel plan --placements` lists their names.",
+                                 "Without it, `keel plan --placements` lists their names.",
                                  pattern));
   }
 }
