@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/differences.hpp"
 #include "graph/lora.hpp"
 #include "graph/model_file.hpp"
 #include "spec/json.hpp"
@@ -143,7 +144,7 @@ class Exporter {
     }
     auto const shipped = shipped_model_for(mapping_.model_type());
     if (!shipped || !(read_yaml(*shipped) == model_.definition)) {
-      write_json(folder / own_model_file, model_.definition);
+      write_json(folder / own_model_file, own_model());
     }
     if (!model_.lora) return write_shards(folder, tensors, *model_.weights);
     check_mergeable();
@@ -222,6 +223,23 @@ class Exporter {
     return mapping_.write_config(model_.with, model_.seq, original)
         .with("dtype", dtype)
         .with("torch_dtype", dtype);
+  }
+
+  /// The model file with this run's parameters as its defaults, since config.json may lack some.
+  Value own_model() const {
+    auto const with = mapping_.completed(model_.with);
+    auto definition = model_.definition;
+    for (auto const& [name, value] : with.entries()) {
+      if (!value.is_null())
+        definition = definition.with("with", definition["with"].with(name, value));
+    }
+    auto const changes =
+        differences(model_parameters(model_.definition, with),
+                    model_parameters(definition, HubMapping(definition).read_config(config())));
+    if (changes.empty()) return definition;
+    throw InputError(
+        "the model file's `huggingface:` section would read the export as another model:" +
+        describe(changes, "in the run", "from config.json"));
   }
 
   /// Merging into a weight that another node uses too would change that node.
