@@ -35,9 +35,12 @@ Words read_field(JsonRow const& row, std::string const& name, ModelInputs const&
   return checked_words(row, '"' + name + '"', field.numbers, input);
 }
 
-/// Data sets say "label" where models say "labels".
+/// Data sets say "label" where models say "labels". A class is no label for a sequence, though.
 std::string field_for(JsonRow const& row, ModelInput const& input) {
-  return input.name == "labels" && input.shape.empty() && !row.has("labels") ? "label" : input.name;
+  if (input.name != "labels" || row.has("labels")) return input.name;
+  bool const fits =
+      input.shape.empty() || (row.has("label") && !row.fields.at("label").shape.empty());
+  return fits ? "label" : input.name;
 }
 
 /// Shortens the longer text first, as the reference does.

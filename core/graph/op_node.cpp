@@ -45,7 +45,9 @@ OpDef const& find_op(OpNode const& node, OpContext const& context) {
   }
   auto advice = name.kind() == Kind::text ? did_you_mean(name.text(), known) : "";
   if (advice.empty())
-    advice = " `keel plugins` lists the ops. A plugin's file goes under the spec's `plugins`.";
+    advice =
+        " `keel plugins` lists the ops. A plugin's file goes under the spec's `plugins`, or after "
+        "--plugin.";
   if (found != ops.end()) advice = " It has no summary, so only other ops may use it.";
   throw InputError(name.position(),
                    fmt::format("unknown op {} in {}.{}", describe(name), node.place.path, advice));

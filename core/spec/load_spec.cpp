@@ -42,8 +42,10 @@ bool is_tokenizer_name(fs::path const& as_path) {
 
 bool is_model_name(fs::path const& as_path) {
   std::error_code ignored;
-  return !as_path.has_extension() && !fs::exists(as_path / "config.json", ignored) &&
-         !fs::exists(as_path / "checkpoints", ignored);
+  for (auto const* sign : {"config.json", "adapter_config.json", "checkpoints", "manifest.json"}) {
+    if (fs::exists(as_path / sign, ignored)) return false;
+  }
+  return !as_path.has_extension();
 }
 
 bool is_plugin_name(fs::path const& as_path) {
@@ -162,7 +164,8 @@ void apply_override(SpecDocument& document, std::string const& text) {
   Position const where{"argument " + describe(text)};
   auto const equals = text.find('=');
   if (equals == std::string::npos) {
-    throw InputError(where, "an override must be KEY=VALUE, as in train.steps=100.");
+    throw InputError(where,
+                     "an override must be KEY=VALUE, as in train.steps=100. A glob needs quotes.");
   }
   auto const keys = split_key(std::string_view(text).substr(0, equals), where);
   if (keys.back() == "name") document.earlier.push_back(document.settings);
@@ -190,6 +193,13 @@ SpecDocument make_document(Value const& written, fs::path const& file,
 }  // namespace
 
 SpecDocument load_spec(fs::path const& file, std::vector<std::string> const& overrides) {
+  if (std::error_code ignored; fs::is_directory(file, ignored)) {
+    throw InputError(
+        {file},
+        fmt::format(
+            "is a folder. Give a spec, and for the weights in this folder add model.from={}.",
+            file.string()));
+  }
   return make_document(read_yaml(file), file, overrides);
 }
 

@@ -3,6 +3,7 @@ core_sources += files(
   'json.cpp',
   'keys.cpp',
   'load_spec.cpp',
+  'misplaced.cpp',
   'read_spec.cpp',
   'schema.cpp',
   'yaml.cpp',

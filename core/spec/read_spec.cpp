@@ -10,6 +10,7 @@
 #include "base/suggest.hpp"
 #include "base/values.hpp"
 #include "spec/keys.hpp"
+#include "spec/misplaced.hpp"
 
 namespace keel {
 namespace {
@@ -49,11 +50,6 @@ Space space_named(Value const& name) {
 
 // Plugins
 
-bool declares(Options const& options, std::string const& key) {
-  return std::any_of(options.begin(), options.end(),
-                     [&](auto const& option) { return option.name == key; });
-}
-
 Value only(Options const& options, Value const& map) {
   auto entries = map.entries();
   std::erase_if(entries, [&](auto const& entry) { return !declares(options, entry.first); });
@@ -72,6 +68,14 @@ Def const& find_plugin(std::map<std::string, Def> const& defs, Value const& name
       advice += " For your own, list its file under `plugins`.";
   }
   throw InputError(name.position(), fmt::format("unknown {} {}.{}", kind, describe(name), advice));
+}
+
+/// The names of those that have an option `key`.
+template <class Def>
+std::vector<std::string> owners_of(std::string const& key, std::map<std::string, Def> const& defs) {
+  auto names = keys_of(defs);
+  std::erase_if(names, [&](auto const& name) { return !declares(defs.at(name).options, key); });
+  return names;
 }
 
 /// The same section before each override of a name.
@@ -108,14 +112,21 @@ std::pair<Chosen<Def>, Value> resolve_named(Value given, History const& history,
     });
   }
   given = Value::map(std::move(entries)).at(given.position(), given.key_position());
-  auto const resolved = resolve(known, given, where);
+  for (auto const& key : keys_of(given.entries())) {
+    if (auto const owners = owners_of(key, defs); !declares(known, key) && !owners.empty()) {
+      refuse_misplaced(given, key, where,
+                       fmt::format("It is an option of {}, but {}.name is {}.",
+                                   listing(owners, "and"), where, name.text()));
+    }
+  }
+  auto const resolved = resolve_section(known, given, where);
   return {{&def, only(def.options, resolved)}, resolved};
 }
 
 // Each of these fills in its part of a Spec and returns its part of Spec::resolved.
 
 Value read_model(Value const& given, ModelSpec& model) {
-  auto resolved = resolve(model_keys(), given, "model");
+  auto resolved = resolve_section(model_keys(), given, "model");
   model = {resolved["from"], resolved["with"], resolved["fresh"], std::nullopt};
   if (model.with.kind() != Kind::map) {
     throw InputError(model.with.position(),
@@ -164,7 +175,8 @@ Value with_default(Value const& map, std::string const& key, fs::path const& fal
 }
 
 Value read_data(Value const& given, DataSpec& data) {
-  auto resolved = with_default(resolve(data_keys(), given, "data"), "cache", default_cache());
+  auto resolved =
+      with_default(resolve_section(data_keys(), given, "data"), "cache", default_cache());
   resolved = resolved.with("train", check_source(resolved["train"], "data.train"));
   auto const valid = resolved["valid"];
   bool const is_fraction = valid.kind() == Kind::number && valid.number() > 0 && valid.number() < 1;
@@ -181,7 +193,7 @@ Value read_data(Value const& given, DataSpec& data) {
 }
 
 Value read_train(Value const& given, TrainSpec& train) {
-  auto resolved = resolve(train_keys(), given, "train");
+  auto resolved = resolve_section(train_keys(), given, "train");
   train.steps = maybe_integer(resolved["steps"]);
   train.epochs = maybe_number(resolved["epochs"]);
   if (train.steps && train.epochs) {
@@ -236,13 +248,13 @@ Value read_group(Value const& given, std::string const& where, Catalog const& ca
 }
 
 Value read_groups(Value const& given, Catalog const& catalog, std::vector<GroupSpec>& groups) {
-  if (!given.is_null() && given.kind() != Kind::list) {
+  if (!given.is_null() && given.kind() != Kind::list && given.kind() != Kind::map) {
     throw InputError(given.position(),
                      fmt::format("optimizer.groups must be a list such as [{{match: \"embed*\", "
                                  "lr_ratio: 0.1}}], not {}.",
                                  describe(given)));
   }
-  auto resolved = given.is_null() ? Value::List{} : given.items();
+  auto resolved = items_of(given);
   for (auto& group : resolved) {
     auto const where = fmt::format("optimizer.groups.{}", groups.size());
     group = read_group(group, where, catalog, groups.emplace_back());
@@ -278,6 +290,11 @@ Value read_parallel(Value const& given, Catalog const& catalog,
   auto const all = given.with("data", section(given, "data"));
   Value::Map resolved;
   for (auto const& [name, options] : all.entries()) {
+    if (auto const owners = owners_of(name, catalog.layouts);
+        !owners.empty() && !catalog.layouts.contains(name)) {
+      refuse_misplaced(all, name, "parallel",
+                       fmt::format("Did you mean parallel.{}.{}?", owners.front(), name));
+    }
     auto const& def =
         find_plugin(catalog.layouts, Value(name).at(options.key_position()), "layout");
     if (options.is_null() && name != "data") continue;
@@ -312,7 +329,7 @@ Value read_recompute(Value const& given, History const& history, Value const& pa
 }
 
 Value read_output(Value const& given, std::string const& name, OutputSpec& output) {
-  auto resolved = with_default(resolve(output_keys(), given, "output"), "dir",
+  auto resolved = with_default(resolve_section(output_keys(), given, "output"), "dir",
                                fs::current_path() / "runs" / name);
   output.dir = resolved["dir"].text();
   resolved = with_default(resolved, "scratch", output.dir / "scratch");
@@ -335,7 +352,7 @@ Value read_output(Value const& given, std::string const& name, OutputSpec& outpu
 }  // namespace
 
 std::vector<fs::path> plugin_files(SpecDocument const& document) {
-  auto const plugins = resolve(spec_keys(), document.settings, "")["plugins"];
+  auto const plugins = resolve_section(spec_keys(), document.settings, "")["plugins"];
   std::vector<fs::path> files;
   if (plugins.is_null()) return files;
   for (auto const& file : plugins.items()) files.emplace_back(file.text());
@@ -343,7 +360,7 @@ std::vector<fs::path> plugin_files(SpecDocument const& document) {
 }
 
 Spec read_spec(SpecDocument const& document, Catalog const& catalog) {
-  auto const given = resolve(spec_keys(), document.settings, "");
+  auto const given = resolve_section(spec_keys(), document.settings, "");
   Spec spec;
   spec.resolved = given;
   auto const store = [&](char const* key, Value const& value) {

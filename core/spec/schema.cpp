@@ -112,8 +112,8 @@ Value optimizer_schema(Catalog const& catalog) {
   auto const rule = Value::map(
       {{"anyOf", Value::list({Value::map({{"enum", texts(keys_of(catalog.optimizers))}}),
                               named_section(group_optimizer_keys(), catalog.optimizers)})}});
-  auto const groups =
-      of_types({"array", "null"}).with("items", section(group_keys(), {{"optimizer", rule}}));
+  auto const group = section(group_keys(), {{"optimizer", rule}});
+  auto const groups = group.with("type", texts({"array", "object", "null"})).with("items", group);
   return named_section(
       optimizer_keys(), catalog.optimizers,
       {{"schedule", named_section(schedule_keys(), schedule_shapes())}, {"groups", groups}});

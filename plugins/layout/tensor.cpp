@@ -34,10 +34,12 @@ void apply_pins(LayoutProblem const& problem, Placements& placements) {
       matched = true;
     }
     if (matched) continue;
-    throw InputError(value.key_position(),
-                     fmt::format("parallel.tensor.placements: '{}' matches no input or parameter. "
-                                 "Without it, `keel plan --placements` lists their names.",
-                                 pattern));
+    throw InputError(
+        value.key_position(),
+        fmt::format(
+            "parallel.tensor.placements: '{}' matches no input or parameter. "
+            "Without it, `keel plan --placements` lists their names; a tied weight has just one.",
+            pattern));
   }
 }
 

@@ -192,6 +192,14 @@ TEST_SUITE("data.datasets") {
     CHECK(setup.at(*sets.train, 0)["tokens"] == Ints{3});
   }
 
+  TEST_CASE("a list under \"label\" gives a sequence its labels, and a class does not") {
+    Setup setup;
+    auto const sets = setup.open("d.jsonl", R"({"input_ids": [5, 6, 7], "label": [-100, -100, 7]}
+{"input_ids": [5, 6, 7], "label": 1})");
+    CHECK(setup.at(*sets.train, 0)["labels"] == Ints{-100, 7, -100, -100, -100, -100});
+    CHECK(setup.at(*sets.train, 1)["labels"] == Ints{6, 7, -100, -100, -100, -100});
+  }
+
   TEST_CASE("token files keep ids beyond 15 and 16 bits") {
     Setup setup("llama", "{vocab: 65537}");
     Ints const wide = {1, 32768, 65535, 65536, 2, 3, 4};

@@ -116,6 +116,7 @@ parallel: {tensor: {degree: 2, placements: {a.weight: replicate}}}
     CHECK_FALSE(read(text, {"model.lora.rank=null"}).model.lora);
     CHECK(read(text, {"parallel.tensor=null"}).parallel.size() == 1);
     CHECK(read(text, {"optimizer.groups.1.lr_ratio=2"}).optimizer.groups.at(1).lr_ratio == 2);
+    CHECK(read(text, {"optimizer.groups={match: c}"}).optimizer.groups.size() == 1);
     CHECK(read(text, {"output.checkpoint_every=5"}).output.checkpoint_steps == 5);
     auto const placed = read(text, {"parallel.tensor.placements.a.weight={split: 1}",
                                     "parallel.tensor.placements.\"b.bias\"=replicate"});
@@ -149,6 +150,11 @@ parallel: {tensor: {degree: 2, placements: {a.weight: replicate}}}
     refuses({"train.steps=abc"}, "argument 'train.steps=abc': train.steps must be a whole number");
     refuses({"train.stpes=null"}, "Did you mean 'steps'?");
     refuses({"trian.steps=1"}, "Did you mean 'train'?");
+    refuses({"lr=1"}, "unknown key 'lr'. Did you mean optimizer.lr?");
+    refuses({"train.seq_len=8"}, "Did you mean data.seq_len?");
+    refuses({"optimizer.warmup=8"}, "Did you mean optimizer.schedule.warmup?");
+    refuses({"parallel.zero=1"}, "Did you mean parallel.data.zero?");
+    refuses({"recompute.budget=1GiB"}, "an option of auto, but recompute.name is none");
     refuses({"recompute=full"}, "Did you mean {name: 'full'}?");
     refuses({"parallel.tensor=2"}, "Did you mean {degree: 2}?");
     refuses({"train.steps"}, "must be KEY=VALUE");

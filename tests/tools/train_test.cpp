@@ -125,6 +125,35 @@ TEST_SUITE("command.train") {
     }
   }
 
+  TEST_CASE("an own model's export keeps the parameters that its config.json lacks") {
+    Project const project;
+    project.dir.write("own.yaml", R"(
+with: {vocab: 256, hidden: 8, heads: 4}
+inputs: {input_ids: {dtype: int32, shape: [batch, seq]}, labels: {dtype: int32, shape: [batch, seq]}}
+nodes:
+  embed: {op: embedding, in: input_ids, rows: vocab, features: hidden}
+  qkv: {op: linear, in: embed, features: [3, heads, hidden / heads]}
+  mix: {op: attention, in: qkv}
+  head: {op: linear, in: mix, features: vocab}
+  loss: {op: cross_entropy, in: [head, labels]}
+loss: loss
+huggingface: {model_type: own, keys: {hidden_size: hidden}}
+)");
+    auto const trained =
+        project.must_train("run", {"model={from: own.yaml, with: {hidden: 16, heads: 2}}"});
+    CHECK(contains(trained.err,
+                   "warning: the model is to predict each next token, but mix can see it"));
+    REQUIRE(run_keel({"export", "run", "out"}, project.options()).status == 0);
+    CHECK(valid_loss_of(eval(project, {"model={from: out}"})) ==
+          valid_loss_of(eval(project, {"model={from: run}"})));
+
+    auto const foreign = eval(project, {"model={from: out}", "data.tokenizer=bytes",
+                                        "data.valid={random: 2}", "data.train={random: 2}"});
+    CHECK(contains(foreign.err, "warning: data.tokenizer differs"));
+    auto const passed_over = eval(project, {"model={from: out}", "output.dir=run"});
+    CHECK(contains(passed_over.err, "warning: passing over"));
+  }
+
   TEST_CASE("bad input gets one message, status 2, and writes nothing") {
     Project const project;
     for (std::string const fault : {"optimizer.weight_decy=0", "data.train=missing.txt",
@@ -154,6 +183,7 @@ TEST_SUITE("command.train") {
                                      "data.tokenizer=bytes", "train.steps=2"};
     auto const result = project.must_train("run", rows);
     CHECK(contains(result.err, "warning: step 2 was skipped"));
+    CHECK(occurrences(result.err, "No step of this run has changed a weight") == 1);
     CHECK(project.metrics("run").back()["loss"].number() == 0);
     CHECK(project.metrics("run").back()["skipped"].boolean());
   }

@@ -30,12 +30,11 @@ void set_weights(Engine& engine, Experiment const& experiment) {
       world.together([&] { engine.load(*trained); });
       return;
     }
-    if (model.folder.empty()) {
-      throw InputError(
-          {spec.output.dir},
-          "this folder holds another model:" + describe(changes, "in the checkpoint", "now") +
-              "\nTo evaluate its weights all the same, add model.from=" + spec.output.dir.string());
-    }
+    auto const mismatch =
+        "holds another model:" + describe(changes, "in the checkpoint", "now") +
+        "\nTo evaluate its weights all the same, add model.from=" + spec.output.dir.string();
+    if (model.folder.empty()) throw InputError({spec.output.dir}, "this folder " + mismatch);
+    warn(world, "passing over " + spec.output.dir.string() + ", which " + mismatch);
   }
   if (model.folder.empty()) {
     warn(world, "evaluating fresh weights: " + spec.output.dir.string() +

@@ -12,15 +12,20 @@ namespace {
 
 bool decays(Role role) { return role == Role::matrix || role == Role::embedding; }
 
+bool matches_some(std::string const& pattern, std::vector<ParameterPolicy> const& policies) {
+  return std::any_of(policies.begin(), policies.end(),
+                     [&](auto const& policy) { return matches(pattern, policy.info.name); });
+}
+
 void check_group(GroupSpec const& group, std::vector<ParameterPolicy> const& policies) {
   for (auto const& pattern : items_of(group.match)) {
-    auto const fits = [&](auto const& policy) { return matches(pattern.text(), policy.info.name); };
-    if (std::any_of(policies.begin(), policies.end(), fits)) continue;
+    if (matches_some(pattern.text(), policies)) continue;
+    auto advice = policies.empty() ? "" : " Names look like '" + policies.back().info.name + "'.";
+    if (matches_some(pattern.text() + ".*", policies))
+      advice = " Did you mean '" + pattern.text() + ".*'?";
     throw InputError(
         pattern.position(),
-        fmt::format(
-            "optimizer.groups: '{}' matches no parameter.{}", pattern.text(),
-            policies.empty() ? "" : " Names look like '" + policies.back().info.name + "'."));
+        fmt::format("optimizer.groups: '{}' matches no parameter.{}", pattern.text(), advice));
   }
   auto const would_decay = [&](auto const& policy) {
     return decays(policy.info.role) && matches_any(group.match, policy.info.name);

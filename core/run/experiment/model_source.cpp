@@ -73,7 +73,20 @@ ModelSource open_origin(Value const& from) {
   if (!path.is_absolute()) return {.definition = read_yaml(shipped_model(from))};
   std::error_code error;
   if (!fs::exists(path, error)) {
-    throw InputError(from.position(), fmt::format("model.from: {} does not exist", path.string()));
+    throw InputError(from.position(),
+                     fmt::format("model.from: {} does not exist. Keel downloads nothing: for a "
+                                 "model on the Hub, run `hf download` first.",
+                                 path.string()));
+  }
+  if (path.extension() == ".safetensors" || path.filename() == "config.json") {
+    throw InputError(from.position(), fmt::format("model.from takes the whole folder: {}",
+                                                  path.parent_path().string()));
+  }
+  if (fs::exists(path / "adapter_config.json", error) && !is_hub_folder(path)) {
+    throw InputError(
+        from.position(),
+        fmt::format("{} holds only an adapter. Use its run folder, or an export without --adapter.",
+                    path.string()));
   }
   if (!fs::is_directory(path)) return {.definition = read_yaml(path)};
   if (!checkpoints_in(path).empty()) return open_run(path);

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "base/file.hpp"
 #include "base/units.hpp"
 #include "data/dataset.hpp"
 #include "device/device.hpp"
@@ -53,13 +54,29 @@ void require_memory(Program const& program, Job const& job, World const& world) 
 
 /// Weights learnt with one tokenizer mean little under another.
 void compare_tokenizers(Experiment const& experiment, World const& world) {
-  auto const& model = experiment.model();
-  if (model.run.empty() || experiment.spec().data.tokenizer.is_null()) return;
+  auto const& folder = experiment.model().folder;
+  if (folder.empty() || experiment.spec().data.tokenizer.is_null()) return;
   auto const* const name = "tokenizer.json";
-  if (Checkpoint(model.folder).file(name) != experiment.tokenizer().files().at(name)) {
+  auto const& used = experiment.tokenizer().files().at(name);
+  std::error_code absent;
+  auto const size = std::filesystem::file_size(folder / name, absent);
+  if (!absent &&
+      (size != used.size() || read_whole_file(folder / name, std::ssize(used)) != used)) {
     warn(world,
          "data.tokenizer differs from the one that model.from was trained with. Leave it "
          "out to use that one.");
+  }
+}
+
+/// Such a model reaches a very low loss, and learns nothing.
+void warn_of_looking_ahead(Graph const& graph, World const& world) {
+  if (graph.task != Task::causal_lm) return;
+  for (auto const& node : graph.nodes) {
+    if (node.attrs["causal"] != Value(false)) continue;
+    warn(world, fmt::format("the model is to predict each next token, but {} can see it. Give that "
+                            "node `causal: true`, or the model file another `task`.",
+                            node.name));
+    return;
   }
 }
 
@@ -80,6 +97,7 @@ void open_data(Experiment const& experiment, World const& world) {
   require_same(Value::map({{"data.train", "checksum " + experiment.data().fingerprint}}), world);
   for (auto const& note : experiment.data().notes) inform(world, note);
   compare_tokenizers(experiment, world);
+  warn_of_looking_ahead(experiment.example_graph(), world);
 }
 
 std::unique_ptr<Compiler> compile_for(Experiment const& experiment, Purpose purpose,
