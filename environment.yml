@@ -7,7 +7,6 @@
 name: keel
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - cli11
   - cmake
