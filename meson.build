@@ -50,6 +50,16 @@ libraries = [
 
 subdir('tools/meson/kokkos')
 subdir('tools/meson' / backend)
+
+# Where installed files find the libraries that came from conda, Spack or a module.
+library_dirs = vendor_libdirs
+foreach library : libraries
+  folder = library.get_variable(pkgconfig: 'libdir', default_value: '')
+  if folder != '' and folder not in library_dirs and not folder.startswith('/usr/lib')
+    library_dirs += folder
+  endif
+endforeach
+
 subdir('core')
 subdir('plugins')
 
@@ -60,7 +70,7 @@ keel = executable('keel', command_sources,
   dependencies: [core, dependency('CLI11')],
   build_rpath: kokkos_libdir,
   install: true,
-  install_rpath: '$ORIGIN/..' / get_option('libdir'),
+  install_rpath: ':'.join(['$ORIGIN/..' / get_option('libdir')] + library_dirs),
 )
 alias_target('product', keel, plugins)
 

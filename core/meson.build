@@ -52,7 +52,7 @@ libkeel = shared_library('keel', core_sources,
   dependencies: libraries + [openmp, mpi],
   build_rpath: kokkos_libdir,
   install: true,
-  install_rpath: ':'.join([bundle_kokkos ? '$ORIGIN/keel' : kokkos_libdir] + vendor_libdirs),
+  install_rpath: ':'.join([bundle_kokkos ? '$ORIGIN/keel' : kokkos_libdir] + library_dirs),
 )
 
 core = declare_dependency(

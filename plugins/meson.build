@@ -16,5 +16,6 @@ foreach source : plain_plugins + kokkos_plugins
     gnu_symbol_visibility: 'hidden',
     install: true,
     install_dir: get_option('libdir') / 'keel/plugins',
+    install_rpath: ':'.join(['$ORIGIN/../..', '$ORIGIN/..'] + library_dirs),
   )
 endforeach
