@@ -82,7 +82,7 @@ struct SpecArguments {
   std::vector<Argument> with(std::vector<Argument> const& others = {}) {
     std::vector<Argument> all = {
         {"SPEC", &file, "The experiment's YAML file", true},
-        {"KEY=VALUE", &overrides, "Overrides a key of the spec, as in train.steps=100"}};
+        {"OVERRIDE", &overrides, "KEY=VALUE for a key of the spec, as in train.steps=100"}};
     all.insert(all.end(), others.begin(), others.end());
     return all;
   }
