@@ -208,7 +208,9 @@ std::string advice_for(std::string_view text, YAML::Exception const& error) {
     return " Indent with spaces, not tabs.";
   }
   if (text.starts_with("```")) return " Remove the Markdown fences.";
-  if (error.msg == YAML::ErrorMsg::UNKNOWN_ANCHOR || error.msg == YAML::ErrorMsg::ALIAS_NOT_FOUND) {
+  // From 0.8 on, the anchor's name follows the message.
+  if (error.msg.starts_with(YAML::ErrorMsg::UNKNOWN_ANCHOR) ||
+      error.msg == YAML::ErrorMsg::ALIAS_NOT_FOUND) {
     return " Put a pattern that starts with * in quotes.";
   }
   return "";
