@@ -30,7 +30,7 @@ add_project_link_arguments(cxx.first_supported_link_argument('-fuse-ld=mold', '-
 )
 
 march = get_option('march') == '' ? [] : ['-march=' + get_option('march')]
-# Optimising instrumented code takes far longer than the tests run.
+# Fully optimising instrumented code takes longer than the tests run.
 io_args = sanitize ? [] : ['-O2', '-fno-semantic-interposition']
 kernel_args = [sanitize ? '-O1' : '-O3'] + march + ['-fno-math-errno', '-fno-trapping-math']
 # Without fused multiply-adds an update gives the same bits on the host and on a GPU.
