@@ -106,8 +106,8 @@ class Contender:
 
     def _wait_for(self, count: int) -> list[dict[str, float]]:
         while len(steps := self.steps()) < count:
-            if self._process.poll() is not None:
-                sys.exit(f"{self._process.args!r} stopped:\n{self._log.read_text()}")
+            if (status := self._process.poll()) is not None:
+                sys.exit(f"{self._process.args!r} ended with {status}:\n{self._log.read_text()}")
             time.sleep(0.05)
         return steps
 
