@@ -17,20 +17,20 @@ Job job_for(Experiment const& experiment, std::int64_t length) {
 Predictor::Predictor(Experiment const& experiment, std::int64_t length)
     : compiler_(job_for(experiment, length)),
       engine_(compiler_, World::self()),
-      collator_(ModelInputs(engine_.graph()), experiment.tokenizer()),
+      inputs_(engine_.graph()),
+      collator_(inputs_, experiment.tokenizer()),
       length_(length) {
   experiment.set_first_weights(engine_);
 }
 
 std::vector<float> Predictor::next(std::span<Token const> ids) {
   auto const& graph = engine_.graph();
-  ModelInputs const inputs(graph);
-  auto const index = inputs.find(ModelInput::Use::ids);
+  auto const index = inputs_.find(ModelInput::Use::ids);
   for (Token const id : ids) {
-    if (inputs.all[index].accepts(id)) continue;
-    throw InputError("a token of the prompt " + inputs.all[index].objection(id) + ".");
+    if (inputs_.all[index].accepts(id)) continue;
+    throw InputError("a token of the prompt " + inputs_.all[index].objection(id) + ".");
   }
-  Example example(inputs.all.size());
+  Example example(inputs_.all.size());
   example[index].emplace(ids.begin(), ids.end());
   engine_.feed(1, [&](std::int64_t, auto rows) {
     std::vector<void*> places;

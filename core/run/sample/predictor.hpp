@@ -18,6 +18,7 @@ class Predictor {
  private:
   Compiler compiler_;
   Engine engine_;
+  ModelInputs inputs_;
   Collator collator_;
   std::int64_t length_;
 };
