@@ -28,7 +28,8 @@ Tokens start_of_text(Tokenizer const& tokenizer, Tokens const& ids) {
   return start;
 }
 
-ChatFormat::ChatFormat(Tokenizer tokenizer, Value const& name) : tokenizer_(std::move(tokenizer)) {
+ChatFormat::ChatFormat(Tokenizer tokenizer, Value const& name, Value const& /*date*/)
+    : tokenizer_(std::move(tokenizer)) {
   static constexpr std::array<Markers, 2> formats = {{
       {"chatml", "<|im_start|>", "<|im_start|>assistant\n", "<|im_end|>",
        R"({% for m in messages %}{{ '<|im_start|>' + m.role + '\n' + m.content + '<|im_end|>\n' }})"
@@ -93,6 +94,35 @@ LabelledTokens ChatFormat::encode(std::vector<Message> const& messages) const {
     std::fill(tokens.counted.begin() + first, tokens.counted.begin() + last, true);
   }
   return tokens;
+}
+
+Conversation conversation_in(Value const& row) {
+  if (!row["messages"].is_null()) return {row["messages"].items()};
+  Conversation conversation{row["prompt"].items(), {}, row["prompt"].items().size()};
+  for (auto const& message : row["completion"].items()) conversation.messages.push_back(message);
+  return conversation;
+}
+
+LabelledTokens ChatFormat::encode(Conversation const& conversation) const {
+  std::vector<Message> messages;
+  for (auto const& message : conversation.messages) {
+    messages.push_back({message["role"].text(), message["content"].text()});
+  }
+  auto tokens = encode(messages);
+  if (!conversation.prompt_messages) return tokens;
+  messages.resize(*conversation.prompt_messages);
+  auto const start = prompt(messages);
+  auto const shared =
+      std::mismatch(start.begin(), start.end(), tokens.ids.begin(), tokens.ids.end()).first -
+      start.begin();
+  tokens.counted.assign(shared, false);
+  tokens.counted.resize(tokens.ids.size(), true);
+  return tokens;
+}
+
+Tokens ChatFormat::turn_ends() const {
+  auto const id = tokenizer_.find(end_of_turn());
+  return id ? Tokens{*id} : Tokens();
 }
 
 Tokens ChatFormat::prompt(std::vector<Message> const& messages) const {

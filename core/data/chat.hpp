@@ -2,6 +2,7 @@
 
 #include <keel/value.hpp>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,6 +16,18 @@ struct Message {
   std::string role;
   std::string content;
 };
+
+/// All of a row that a chat template sees.
+struct Conversation {
+  Value::List messages;  // maps, with every field that the row gave them
+  Value variables = {};  // a map: "tools", "documents" and the row's "chat_template_kwargs"
+  /// Set if the first so many messages are a prompt and the rest its completion.
+  std::optional<std::size_t> prompt_messages = {};
+};
+
+/// From a row with "messages", or with lists as its "prompt" and "completion". Throws an
+/// InputError without a position if they are no conversation.
+Conversation conversation_in(Value const& row);
 
 struct LabelledTokens {
   Tokens ids;
@@ -34,13 +47,17 @@ Tokens start_of_text(Tokenizer const& tokenizer, Tokens const& ids);
 class ChatFormat {
  public:
   /// `name` is "chatml", "llama3", or null to recognise the format from the template.
-  ChatFormat(Tokenizer tokenizer, Value const& name);
+  /// `date` is data.date, or null for its default.
+  ChatFormat(Tokenizer tokenizer, Value const& name, Value const& date = {});
 
   /// What counts is each of the assistant's turns, with the token that ends it.
+  LabelledTokens encode(Conversation const& conversation) const;
   LabelledTokens encode(std::vector<Message> const& messages) const;
   /// The conversation, and the header after which the assistant answers.
   Tokens prompt(std::vector<Message> const& messages) const;
   std::string_view end_of_turn() const;
+  /// The ids at which generation has to stop. Empty if no single token ends a turn.
+  Tokens turn_ends() const;
   /// The template in use.
   std::string_view source() const;
 

@@ -128,7 +128,7 @@ TEST_SUITE("data.chat") {
     CHECK(
         tokenizer.decode(format.prompt({{"system", " s "}, {"user", "a"}})) ==
         "<|im_start|>system\ns<|im_end|>\n<|im_start|>user\na<|im_end|>\n<|im_start|>assistant\n");
-    check_refused([&] { format.encode({{"assistant", "a"}}); }, "Take turns.");
+    check_refused([&] { format.encode(std::vector<Message>{{"assistant", "a"}}); }, "Take turns.");
   }
 
   TEST_CASE("an unknown format or construct is an error") {
