@@ -218,7 +218,7 @@ Value read_train(Value const& given, TrainSpec& train) {
 Value read_schedule(Value const& given, History const& history, OptimizerSpec& optimizer) {
   auto const [shape, resolved] = resolve_named(given, history, schedule_keys(), schedule_shapes(),
                                                "schedule", "optimizer.schedule");
-  optimizer.schedule = {shape.def->kind, resolved["warmup"].integer(),
+  optimizer.schedule = {shape.def->kind, resolved["warmup"].number(),
                         maybe_number(resolved["min_lr"]).value_or(0)};
   if (optimizer.schedule.min_lr > optimizer.lr) {
     throw InputError(

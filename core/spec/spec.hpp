@@ -31,6 +31,9 @@ struct DataSpec {
   std::optional<std::int64_t> seq_len;
   bool shuffle = true;
   std::filesystem::path cache;
+  Value columns = {};  // a map from Keel's field to the file's, or null
+  Value date = {};     // for chat templates, as YYYY-MM-DD; null for the default
+  bool pack = true;
 };
 
 struct TrainSpec {
@@ -54,10 +57,11 @@ struct Chosen {
 };
 
 struct ScheduleSpec {
-  enum class Kind { constant, linear, cosine };
+  enum class Kind { constant, linear, cosine, wsd };
   Kind kind = Kind::constant;
-  std::int64_t warmup = 0;
+  double warmup = 0;  // steps or, below 1, a share of them
   double min_lr = 0;
+  double decay = 0;  // of wsd; like warmup
 };
 
 /// Where several groups match a parameter, each key comes from the last group that sets it.
