@@ -6,6 +6,7 @@ core_sources += files(
   'number.cpp',
   'options.cpp',
   'paths.cpp',
+  'stop_request.cpp',
   'suggest.cpp',
   'tensor.cpp',
   'text_file.cpp',

@@ -20,6 +20,7 @@ struct Job {
   RecomputeSpec recompute;
   Target target;
   Purpose purpose = Purpose::train;
+  bool snapshot = false;  // whether to make room for Program::snapshot
 };
 
 /// Plans a job for any of its ranks, sharing the work that they have in common.

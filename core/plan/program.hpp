@@ -31,6 +31,9 @@ struct Piece {
   std::optional<Span> rounded;
   /// Of all ranks that hold an element, exactly one owns it.
   bool owner = false;
+  bool frozen = false;
+  /// For a slot: it holds the weights that evaluation and export use.
+  bool evaluated = false;
 };
 
 /// Visits the stretches of a piece's elements [first, first + count) that are contiguous in the
@@ -79,6 +82,8 @@ struct Program {
   Span totals;
   std::vector<Span> collective_staging;  // for each mesh axis; empty where there is none
   Span transfer_staging;                 // on the host
+  /// Host memory for a copy of the state that this rank owns and trains, to save in the background.
+  Span snapshot;
 };
 
 }  // namespace keel

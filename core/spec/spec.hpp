@@ -99,6 +99,8 @@ struct OutputSpec {
   std::optional<std::int64_t> eval_every;
   std::optional<std::int64_t> eval_batches;
   std::filesystem::path scratch;
+  std::string keep_best;  // a figure of the evaluation; empty for none
+  bool background_save = false;
 };
 
 struct Spec {

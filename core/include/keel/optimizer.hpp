@@ -25,11 +25,13 @@ struct ParameterInfo {
 
 /// What the compiler knows of an optimizer. <keel/update_rule.hpp> makes one from an update rule.
 ///
-/// Both kernels get as attrs the optimizer's options, with `lr_ratio`, `weight_decay` and `sparse`
+/// The kernels get as attrs the optimizer's options, with `lr_ratio`, `weight_decay` and `sparse`
 /// (see OpDef::sparse_input) set for the parameter. Tensors are flat runs of one parameter, or
 /// [rows, columns] for whole matrices.
-///   update:  inputs {gradient, sums}; outputs {fp32 weight, slots..., 16-bit weight if any}
+///   update:  inputs {gradient, sums, scalars if any};
+///            outputs {fp32 weight, slots..., 16-bit weight if any}
 ///   measure: inputs {gradient, fp32 weight, slots...}; outputs {sums}, always accumulated
+///   advance: inputs {sums}; outputs {scalars}
 /// `sums` is fp64 and may be empty. The true gradient is gradient × StepState's unscale × clip.
 struct OptimizerDef {
   std::string name;
@@ -45,9 +47,16 @@ struct OptimizerDef {
   /// gets the others, with the options that the two have in common.
   std::function<bool(ParameterInfo const&)> whole_matrices = {};
   std::string fallback = {};
-  /// Bytes for either kernel, given the number of elements that it is handed.
+  /// Bytes for any of its kernels, given the number of elements that it is handed.
   std::function<std::int64_t(ParameterInfo const&, std::int64_t elements, Target const&)> scratch =
       {};
+  /// How many fp64 numbers it keeps for each parameter from step to step. They start at zero, and
+  /// `advance` changes them once a step, between `measure` and `update`.
+  int scalars = 0;
+  Kernel advance = {};
+  /// The fp32 slot, if any, that holds the weights to evaluate and export, such as an average. It
+  /// starts as a copy of the weight. Not for whole matrices.
+  std::string evaluated_slot = {};
 };
 
 }  // namespace keel

@@ -2,24 +2,21 @@
 
 #include <unistd.h>
 
-#include <atomic>
 #include <cerrno>
 #include <csignal>
 #include <string_view>
 
+#include "base/stop_request.hpp"
+
 namespace keel {
 namespace {
-
-std::atomic<int> received = 0;
-
-void remember(int signal) { received = signal; }
 
 void remember_and_explain(int signal) {
   constexpr std::string_view note = "\nsaving after this step; Ctrl-C again quits without saving\n";
   int const interrupted_errno = errno;
   [[maybe_unused]] auto const written = write(STDERR_FILENO, note.data(), note.size());
   errno = interrupted_errno;
-  remember(signal);
+  request_stop(signal);
 }
 
 void handle(int signal, void (*handler)(int), int flags = 0) {
@@ -32,14 +29,12 @@ void handle(int signal, void (*handler)(int), int flags = 0) {
 }  // namespace
 
 void catch_stop_signals() {
-  handle(SIGTERM, remember);
-  handle(SIGUSR1, remember);
+  handle(SIGTERM, request_stop);
+  handle(SIGUSR1, request_stop);
   handle(SIGPIPE, SIG_IGN);
   handle(SIGXFSZ, SIG_IGN);
 }
 
 void catch_interrupt() { handle(SIGINT, remember_and_explain, static_cast<int>(SA_RESETHAND)); }
-
-int stop_signal() { return received; }
 
 }  // namespace keel

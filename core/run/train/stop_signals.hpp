@@ -9,7 +9,4 @@ void catch_stop_signals();
 /// Likewise for the next Ctrl-C. Until there is something to lose, it should just end the process.
 void catch_interrupt();
 
-/// The signal that asked this process to stop, or 0.
-int stop_signal();
-
 }  // namespace keel

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "base/stop_request.hpp"
 #include "base/units.hpp"
 #include "data/dataset.hpp"
 #include "plan/describe.hpp"
