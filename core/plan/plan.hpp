@@ -28,11 +28,23 @@ struct Buffer {
   std::int64_t offset = 0;  // in its arena, once allocated
 };
 
+/// A number of tokens that is planned for its bound, and known only when a micro-batch runs.
+struct Extent {
+  int length = 0;          // which of a packed micro-batch's lengths it follows
+  std::int64_t bound = 0;  // the planned tokens
+  /// Set for a round of a token region: it has the tokens from here on of a rank's part.
+  std::int64_t first = -1;
+  std::int64_t parts = 1;  // how many ranks share the length's tokens, for a round
+};
+
 /// Some bytes of a buffer.
 struct Span {
   int buffer = -1;
   std::int64_t offset = 0;
   std::int64_t bytes = 0;
+  /// If set, the bytes, and the offset from `anchor`, shrink with this one of Plan::extents.
+  int extent = -1;
+  std::int64_t anchor = 0;
 };
 
 /// The part of a Call that is the same for every micro-batch.
@@ -103,6 +115,7 @@ struct Wait {
 struct Instruction {
   std::variant<Call, Copy, Collective, Wait> action;
   int micro_batch = 0;
+  int round = -1;  // if set, it is skipped while this one of Plan::extents has no tokens
 };
 
 /// Instructions [begin, end) run `count` times, with micro-batch numbers one higher each time.
@@ -126,6 +139,7 @@ struct Plan {
   Loop loop;
   std::int64_t examples_per_micro_batch = 0;  // over all ranks
   ArenaSizes arenas;
+  std::vector<Extent> extents;
 };
 
 /// Device memory that each axis of several ranks gets, to receive what it has to add up.

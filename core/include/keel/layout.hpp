@@ -3,6 +3,7 @@
 #include <functional>
 #include <keel/op.hpp>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -40,11 +41,15 @@ struct BucketStorage {
   std::int64_t bucket_bytes = std::int64_t{32} << 20;
 };
 
+/// Backward has two halves. Other stages wait only for the first, so the second can run later.
+enum class Phase { forward, input_gradient, weight_gradient };
+
 /// The forward or backward pass of one chunk on one micro-batch.
 struct Segment {
   int chunk = 0;
   int micro_batch = 0;
   bool backward = false;
+  std::optional<Phase> half = {};  // of backward; unset, it runs both
 };
 
 /// Chunk `c` runs on stage `c % degree`.

@@ -119,6 +119,11 @@ struct OpDef {
   std::function<std::int64_t(OpSite const&)> index_limit = {};
   /// Its outputs hold its inputs' elements unchanged, so indices and labels stay what they are.
   bool only_moves = false;
+  /// The mean of its output is the sum of its inputs' means, each times its factor here. Keel takes
+  /// a loss apart at such ops, so that each part is averaged over its own counted items.
+  std::function<std::vector<double>(OpSite const&)> mean_factors = {};
+  /// Whether it does no more than take the first token of each example, which packing can find.
+  std::function<bool(OpSite const&)> takes_first_token = {};
 };
 
 }  // namespace keel

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -9,8 +10,14 @@ namespace keel {
 enum class DType { f32, bf16, f16, i32, f64 };
 
 constexpr std::int64_t size_of(DType dtype) {
-  if (dtype == DType::f64) return 8;
-  return dtype == DType::bf16 || dtype == DType::f16 ? 2 : 4;
+  switch (dtype) {
+    case DType::bf16:
+    case DType::f16: return 2;
+    case DType::f32:
+    case DType::i32: return 4;
+    case DType::f64: return 8;
+  }
+  throw std::invalid_argument("no such dtype");
 }
 
 /// "fp32", "bf16", "fp16", "int32" or "fp64".
