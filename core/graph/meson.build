@@ -5,6 +5,7 @@ core_sources += files(
   'lora.cpp',
   'model_file.cpp',
   'op_node.cpp',
+  'operands.cpp',
   'queries.cpp',
   'scope.cpp',
   'syntax.cpp',

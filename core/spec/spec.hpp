@@ -13,6 +13,7 @@ struct LoraSpec {
   std::int64_t rank = 8;
   double alpha = 16;
   Value targets;  // patterns; null: every linear inside the repeated blocks
+  double dropout = 0;
 };
 
 struct ModelSpec {

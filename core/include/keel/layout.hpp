@@ -79,6 +79,8 @@ struct LayoutDef {
   bool splits_batch = false;      // each rank on the axis gets its own examples
   bool fills_a_pipeline = false;  // by default, make at least `degree` micro-batches
   std::function<AxisLayout(LayoutProblem const&)> arrange = {};
+  /// The ranks on the axis take turns at the tokens of each example, and share weights' gradients.
+  bool splits_tokens = false;
 };
 
 }  // namespace keel

@@ -85,6 +85,12 @@ class NodeBuilder {
                                      Value attrs) = 0;
 };
 
+/// Where it is given by position, its dtype tells it from the inputs before it.
+struct OptionalInput {
+  std::string name;
+  DType dtype = DType::i32;
+};
+
 /// What the compiler knows of an op. Its kernel is registered under the same name.
 /// Rules report a misuse by throwing InputError; the loader adds the node's name and position.
 struct OpDef {
@@ -124,6 +130,10 @@ struct OpDef {
   std::function<std::vector<double>(OpSite const&)> mean_factors = {};
   /// Whether it does no more than take the first token of each example, which packing can find.
   std::function<bool(OpSite const&)> takes_first_token = {};
+  /// Inputs that may follow the others, in this order; see <keel/operands.hpp>.
+  std::vector<OptionalInput> optional_inputs = {};
+  /// Given the operand of <keel/places.hpp>, it does not rely on a token's coordinates.
+  bool takes_places = false;
 };
 
 }  // namespace keel
