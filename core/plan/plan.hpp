@@ -60,6 +60,7 @@ struct Signature {
   bool replay = false;
   /// Runs on the host, on host memory, once the compute stream has caught up.
   bool on_host = false;
+  KernelChoice choice = {};
 };
 
 /// Runs a kernel on the compute stream.

@@ -48,6 +48,7 @@ struct TrainSpec {
   std::optional<std::int64_t> stop_at;
   std::optional<double> time_limit;  // seconds
   double watchdog = 0;               // seconds; 0 for no limit
+  bool fast_attention = false;
 };
 
 /// A plugin with its resolved options.

@@ -6,6 +6,8 @@
 #include <keel/tensor.hpp>
 #include <keel/value.hpp>
 #include <span>
+#include <string>
+#include <string_view>
 
 namespace keel {
 
@@ -17,6 +19,8 @@ struct TensorRef {
   Shape whole;      // the whole tensor's shape, for one micro-batch over all ranks
   /// Outputs only: add to what is there, instead of overwriting it.
   bool accumulate = false;
+  /// Elements from one token's features to the next one's, or 0 if dense. See OpDef::padded_rows.
+  std::int64_t row_stride = 0;
 };
 
 /// The scalars that one step hands to the next. They live on the device, so that the host never
@@ -45,6 +49,13 @@ struct StepInfo {
   std::int64_t examples = 0;
 };
 
+/// Which of several ways to compute a node the plan has settled on.
+struct KernelChoice {
+  std::string variant;            // empty if there is only one
+  std::string slow_because = {};  // set if it is far slower than the hardware allows
+  std::string remedy = {};        // a sentence
+};
+
 /// Everything that a kernel gets. Kernels neither allocate nor communicate.
 struct Launch {
   std::span<TensorRef const> inputs;
@@ -57,6 +68,7 @@ struct Launch {
   StepState* state = nullptr;   // in the same memory as the operands
   bool on_host = false;         // the operands are in host memory; only optimizers' rules see this
   void const* space = nullptr;  // the Kokkos execution space; see <keel/kernel.hpp>
+  std::string_view variant = {};  // see OpDef::choose
 };
 
 using Kernel = std::function<void(Launch const&)>;

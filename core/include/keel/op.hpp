@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <keel/launch.hpp>
 #include <keel/options.hpp>
 #include <keel/tensor.hpp>
 #include <map>
@@ -32,6 +33,7 @@ struct InPlace {
 
 using FlopRule = std::function<double(OpSite const&)>;
 using ScratchRule = std::function<std::int64_t(OpSite const&, Target const&)>;
+using ChoiceRule = std::function<KernelChoice(OpSite const&, Target const&)>;
 
 /// One kernel of an op's backward pass. Its inputs are the gradients of `from`, then
 /// `saved_inputs`, then `saved_outputs`. Its outputs are the gradients of `of`, in their tensors'
@@ -47,6 +49,7 @@ struct Gradient {
   std::vector<InPlace> in_place = {};  // by the kernel's own operands
   FlopRule flops = {};                 // default: one for each element written
   ScratchRule scratch = {};
+  ChoiceRule choose = {};
 };
 
 /// How a fresh parameter is filled.
@@ -134,6 +137,10 @@ struct OpDef {
   std::vector<OptionalInput> optional_inputs = {};
   /// Given the operand of <keel/places.hpp>, it does not rely on a token's coordinates.
   bool takes_places = false;
+  /// Picks the kernel's Launch::variant, for one rank's shapes.
+  ChoiceRule choose = {};
+  /// Its kernels, and those of its gradients, honour TensorRef::row_stride in 16-bit operands.
+  bool padded_rows = false;
 };
 
 }  // namespace keel

@@ -57,6 +57,8 @@ struct OptimizerDef {
   /// The fp32 slot, if any, that holds the weights to evaluate and export, such as an average. It
   /// starts as a copy of the weight. Not for whole matrices.
   std::string evaluated_slot = {};
+  /// `update` treats each element by itself, so one call may span parameters with equal attrs.
+  bool elementwise = false;
 };
 
 }  // namespace keel

@@ -84,6 +84,8 @@ struct Target {
   enum class Kind { cpu, cuda };
   Kind kind = Kind::cpu;
   int threads = 1;  // host threads of one rank
+  /// Whether a kernel may be chosen that draws its own dropout masks, or whose bits do not repeat.
+  bool fast_attention = false;
 };
 
 }  // namespace keel
