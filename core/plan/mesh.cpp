@@ -44,7 +44,8 @@ int Mesh::rank_at(std::vector<int> const& coordinates) const {
 
 Mesh make_mesh(std::vector<Chosen<LayoutDef>> const& layouts, int ranks) {
   Mesh mesh;
-  for (auto const& layout : layouts) mesh.axes.push_back({layout.def, layout.options});
+  for (auto const& layout : layouts)
+    mesh.axes.push_back({layout.def, layout.options, 1, layout.def->name});
   std::sort(mesh.axes.begin(), mesh.axes.end(), [](auto const& a, auto const& b) {
     return std::tie(a.layout->depth, a.layout->name) < std::tie(b.layout->depth, b.layout->name);
   });

@@ -7,9 +7,10 @@
 namespace keel {
 
 struct MeshAxis {
-  LayoutDef const* layout = nullptr;  // its name is the axis's
+  LayoutDef const* layout = nullptr;
   Value options;
   int degree = 1;
+  std::string name = {};  // the layout's, unless that makes several axes
 };
 
 /// Ranks are numbered row-major over the axes, so the last axis joins neighbours.

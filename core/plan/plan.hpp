@@ -119,12 +119,21 @@ struct Instruction {
   int round = -1;  // if set, it is skipped while this one of Plan::extents has no tokens
 };
 
-/// Instructions [begin, end) run `count` times, with micro-batch numbers one higher each time.
-/// Nothing is in flight at either end.
+/// What a round of a loop leaves to the next, in the place of what was there when the loop began.
+struct Carried {
+  int before = 0;
+  int after = 0;
+};
+
+/// Instructions [begin, end) run `count` times, with micro-batch numbers `stride` higher each time.
 struct Loop {
   int begin = 0;
   int end = 0;
   int count = 0;
+  int stride = 1;
+  /// In flight at either end: in later rounds, the Wait for `before` means the last `after`.
+  std::vector<Carried> instructions = {};
+  std::vector<Carried> buffers = {};  // alive at either end; each pair has one offset
 };
 
 struct ArenaSizes {

@@ -21,7 +21,9 @@ struct LayoutTensor {
 /// A top-level node or one repetition of a block: pipeline cuts fall between these.
 struct LayoutUnit {
   std::string name;
-  double flops = 0;
+  double flops = 0;  // of the forward pass
+  double input_gradient_flops = 0;
+  double weight_gradient_flops = 0;
 };
 
 struct LayoutProblem {
@@ -67,6 +69,19 @@ struct AxisLayout {
   std::function<std::vector<Split>(std::string const& op, OpSite const&)> splits = {};
   std::optional<BucketStorage> storage = {};  // at most one axis says
   std::optional<Stages> stages = {};          // likewise, and then nothing else
+  /// Parameters that this axis leaves whole are sharded over it too, as another's `storage` says.
+  bool joins_storage = false;
+};
+
+/// One of several mesh axes that a layout makes of its ranks.
+struct SubAxis {
+  std::string name;
+  Value options;  // what `arrange` gets for it, `degree` included
+};
+
+struct TuningProblem {
+  int degree = 1;
+  int ranks_per_node = 1;
 };
 
 struct LayoutDef {
@@ -81,6 +96,16 @@ struct LayoutDef {
   std::function<AxisLayout(LayoutProblem const&)> arrange = {};
   /// The ranks on the axis take turns at the tokens of each example, and share weights' gradients.
   bool splits_tokens = false;
+  /// Makes several axes of its ranks, the outermost first. Their degrees must multiply to its own.
+  std::function<std::vector<SubAxis>(Value const& options)> divide = {};
+  /// Its units also end inside a layer, wherever no more tensors cross than between two layers.
+  bool cuts_inside_layers = false;
+  /// Every job has it, and its degree defaults to the ranks that are left. One layout may say so.
+  bool takes_leftover_ranks = false;
+  /// `recompute.partition: true` means this axis. One layout may say so.
+  bool partitions_by_default = false;
+  /// Maps of its options for `keel tune` to try at a degree. Unset, the spec's axis stays as it is.
+  std::function<std::vector<Value>(TuningProblem const&)> choices = {};
 };
 
 }  // namespace keel
