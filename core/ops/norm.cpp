@@ -3,24 +3,34 @@
 #include "ops/rules.hpp"
 #include "ops/scratch.hpp"
 
-// Both norms work over the last dimension. A second output holds each row's statistics for the
-// backward pass: 1 / deviation, and for layer_norm then the mean.
+// Both norms work over as many last dimensions as their gain has. A second output holds each row's
+// statistics for the backward pass: 1 / deviation, and for layer_norm then the mean.
 namespace keel::ops {
 namespace {
 
-void require_features(TensorType const& x) {
+/// The dimensions that are normalised together.
+Shape last_dims(TensorType const& x, std::int64_t dims) {
   if (rank(x) == x.leading) {
     throw InputError(
         fmt::format("the input, of shape {}, has no features to normalise.", to_string(x.shape)));
   }
+  if (dims > rank(x) - x.leading) {
+    throw InputError(fmt::format("dims is {}, but the input's features are {}.", dims,
+                                 to_string(features_of(x))));
+  }
+  return slice(x.shape, rank(x) - static_cast<int>(dims), rank(x));
+}
+
+/// The other dimensions.
+Shape rows_of(OpSite const& site) {
+  return slice(site.inputs[0].shape, 0, rank(site.inputs[0]) - rank(site.inputs[1]));
 }
 
 Ids build_norm(NodeBuilder& node, std::string const& name, bool has_bias) {
   Ids inputs = {cast_to(node, node.inputs()[0], node.precision())};
-  auto const x = node.type(inputs[0]);
-  require_features(x);
-  Shape const width = {x.shape.back()};
-  inputs.push_back(weight(node, {"weight", width, Role::norm, {Init::Kind::constant, 1}}));
+  auto const width = last_dims(node.type(inputs[0]), node.attrs()["dims"].integer());
+  double const neutral = node.attrs()["plus_one"] == true ? 0 : 1;
+  inputs.push_back(weight(node, {"weight", width, Role::norm, {Init::Kind::constant, neutral}}));
   if (has_bias)
     inputs.push_back(weight(node, {"bias", width, Role::bias, {Init::Kind::constant, 0}}));
   return {node.emit(name, inputs, node.attrs())[0]};
@@ -28,17 +38,17 @@ Ids build_norm(NodeBuilder& node, std::string const& name, bool has_bias) {
 
 Types infer_norm(OpSite const& site, std::int64_t statistics) {
   auto const& x = site.inputs[0];
-  require_features(x);
+  auto const width = last_dims(x, std::max(rank(site.inputs[1]), 1));
   for (std::size_t i = 1; i < site.inputs.size(); ++i) {
     require_same_dtype(x, site.inputs[i]);
-    require_shape(site.inputs[i], {x.shape.back()}, i == 1 ? "the weight" : "the bias");
+    require_shape(site.inputs[i], width, i == 1 ? "the weight" : "the bias");
   }
-  return {x, {DType::f32, joined(slice(x.shape, 0, rank(x) - 1), {statistics}), x.leading}};
+  return {x, {DType::f32, joined(rows_of(site), {statistics}), x.leading}};
 }
 
 std::vector<Split> split_norm(OpSite const& site, int /*degree*/) {
   std::vector<Split> splits;
-  for (int dim = 0; dim + 1 < rank(site.inputs[0]); ++dim) {
+  for (int dim = 0; dim < std::ssize(rows_of(site)); ++dim) {
     auto& split = splits.emplace_back(split_all(site, dim));
     std::fill(split.inputs.begin() + 1, split.inputs.end(), Placement::replicated());
   }
@@ -56,8 +66,7 @@ Gradient parameter_gradient(std::string const& kernel, int input,
           .accumulates = true,
           .flops = flops_per_element(2),
           .scratch = [](OpSite const& site, Target const& /*target*/) {
-            auto const& x = site.inputs[0];
-            return scratch::row_sum_bytes(elements(slice(x.shape, 0, rank(x) - 1)), x.shape.back());
+            return scratch::row_sum_bytes(elements(rows_of(site)), elements(site.inputs[1].shape));
           }};
 }
 
@@ -96,6 +105,11 @@ Options norm_options(double eps) {
            .fallback = eps,
            .help = "Added to the variance.",
            .min = 0},
+          {.name = "dims",
+           .type = OptionType::integer,
+           .fallback = 1,
+           .help = "How many last dimensions it spans: 2 for all heads together.",
+           .min = 1},
           {"weight", OptionType::text, {}, "A tensor to use instead of a new gain."}};
 }
 
@@ -119,9 +133,11 @@ void add_norm_ops(Registry& registry) {
             .flops = flops_per_element(6),
             .in_place = {{0, 0}}});
 
+  options = norm_options(1e-6);
+  options.push_back({"plus_one", OptionType::boolean, false, "The gain is 1 + the weight."});
   registry.add(OpDef{.name = "rms_norm",
                      .summary = "Gives the last dimension a mean square of 1, then a gain.",
-                     .options = norm_options(1e-6),
+                     .options = options,
                      .build = [](NodeBuilder& node) { return build_norm(node, "rms_norm", false); },
                      .infer = [](OpSite const& site) { return infer_norm(site, 1); },
                      .splits = split_norm,
