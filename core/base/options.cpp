@@ -5,6 +5,7 @@
 #include <keel/options.hpp>
 
 #include "base/number.hpp"
+#include "base/resolve.hpp"
 #include "base/suggest.hpp"
 #include "base/units.hpp"
 #include "base/values.hpp"
@@ -18,9 +19,11 @@ using Kind = Value::Kind;
 
 Value as_boolean(Value const& value) {
   if (value.kind() == Kind::boolean) return value;
+  if (value.kind() != Kind::text) return {};
   // YAML 1.1's spellings count only where a boolean is wanted, so `no` can still name something.
-  if (value == "true" || value == "yes" || value == "on") return true;
-  if (value == "false" || value == "no" || value == "off") return false;
+  auto const word = spelled_as(value.text(), {"true", "yes", "on", "false", "no", "off"});
+  if (word == "true" || word == "yes" || word == "on") return true;
+  if (word == "false" || word == "no" || word == "off") return false;
   return {};
 }
 
@@ -86,7 +89,8 @@ Reader reader_for(OptionType type) {
 
 Value check_item(Option const& option, Value const& given, std::string const& path) {
   auto const reader = reader_for(option.type);
-  auto const value = reader.convert(given);
+  auto value = reader.convert(given);
+  if (value.kind() == Kind::text) value = spelled_as(value.text(), option.choices);
   auto const refuse = [&](std::string const& wanted, std::string const& advice = "") {
     throw InputError(given.position(), fmt::format("{} must be {}, not {}.{}", path, wanted,
                                                    describe(given), advice));
@@ -130,14 +134,16 @@ Value check(Option const& option, Value const& given, std::string const& path) {
                                where.empty() ? "the file" : where, describe(given), advice));
 }
 
-void refuse_unknown_keys(Options const& options, Value const& given, std::string_view where) {
+void refuse_unknown_keys(Options const& options, Value const& given, std::string_view where,
+                         KeyAdvice const& advise) {
   std::vector<std::string> known;
   for (auto const& option : options) known.push_back(option.name);
   for (auto const& [key, value] : given.entries()) {
     if (std::count(known.begin(), known.end(), key) > 0) continue;
     auto advice = known.empty() ? " It takes no options." : suggest(key, known);
     if (key.find(':') != std::string::npos) advice = " Put a space after the colon.";
-    throw InputError(value.key_position(), fmt::format("unknown key {}{}{}.{}", describe(key),
+    if (auto const better = advise ? advise(key) : ""; !better.empty()) advice = " " + better;
+    throw UnknownKey(value.key_position(), fmt::format("unknown key {}{}{}.{}", describe(key),
                                                        where.empty() ? "" : " in ", where, advice));
   }
 }
@@ -145,8 +151,13 @@ void refuse_unknown_keys(Options const& options, Value const& given, std::string
 }  // namespace
 
 Value resolve(Options const& options, Value const& given, std::string_view where) {
+  return resolve(options, given, where, nullptr);
+}
+
+Value resolve(Options const& options, Value const& given, std::string_view where,
+              KeyAdvice const& advice) {
   if (!given.is_null() && given.kind() != Kind::map) refuse_bare_value(options, given, where);
-  refuse_unknown_keys(options, given, where);
+  refuse_unknown_keys(options, given, where, advice);
   Value::Map resolved;
   for (auto const& option : options) {
     auto const path = where.empty() ? option.name : fmt::format("{}.{}", where, option.name);

@@ -56,6 +56,14 @@ std::string suggest(std::string_view name, std::vector<std::string> const& known
   return " Use " + listing(known) + ".";
 }
 
+std::string spelled_as(std::string const& name, std::vector<std::string> const& known) {
+  auto const same_letters = [&](std::string const& candidate) {
+    return std::equal(name.begin(), name.end(), candidate.begin(), candidate.end(), alike);
+  };
+  if (std::count_if(known.begin(), known.end(), same_letters) != 1) return name;
+  return *std::find_if(known.begin(), known.end(), same_letters);
+}
+
 std::string listing(std::vector<std::string> const& items, std::string_view last) {
   constexpr std::size_t most = 40;
   std::string const conjunction = " " + std::string(last) + " ";

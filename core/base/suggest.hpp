@@ -12,6 +12,9 @@ std::string did_you_mean(std::string_view name, std::vector<std::string> const& 
 /// Like did_you_mean, but falls back on " Use a, b or c.". Ends an "unknown name" message.
 std::string suggest(std::string_view name, std::vector<std::string> const& known);
 
+/// The one of `known` that is `name` in another letter case, or else `name` itself.
+std::string spelled_as(std::string const& name, std::vector<std::string> const& known);
+
 /// "a, b or c", cut short if there are very many.
 std::string listing(std::vector<std::string> const& items, std::string_view last = "or");
 

@@ -24,6 +24,13 @@ Option amount(std::string name, Value fallback, std::string help) {
   return {std::move(name), Type::number, std::move(fallback), std::move(help), false, {}, 0.0};
 }
 
+Option span(std::string name, Value fallback, std::string const& help) {
+  auto option =
+      amount(std::move(name), std::move(fallback), help + " Steps or, below 1, a share of them.");
+  option.max = most_steps;
+  return option;
+}
+
 /// The first choice is the default.
 Option choice(std::string name, std::vector<std::string> const& choices, std::string help) {
   return {std::move(name), Type::text, choices.front(), std::move(help), false, choices};
@@ -69,7 +76,8 @@ Options data_keys() {
       required({"train",
                 Type::any,
                 {},
-                "A path, a glob, a list of them, {INPUT: file.npy, ...} or {random: EXAMPLES}."}),
+                "A path, a glob, a list of them or of {path, weight}, {INPUT: file.npy, ...} or "
+                "{random: EXAMPLES}."}),
       {"valid", Type::any, {}, "Like train, or the last fraction of train."},
       {"tokenizer",
        Type::text,
@@ -81,6 +89,8 @@ Options data_keys() {
        "Default: recognised from the model folder's template.",
        false,
        {"chatml", "llama3"}},
+      {"date", Type::text, {}, "Today, for chat templates, as YYYY-MM-DD. Default: 2024-07-26."},
+      {"columns", Type::any, {}, "For a field of Keel's, the file's name: {text: sentence}."},
       count("seq_len", {}, "Tokens in one example. Sequence models need it.", most_examples),
       {"shuffle", Type::boolean, true, "If false, examples come in file order."},
       {"cache", Type::text, {}, "Where tokenized corpora are kept. Default: ~/.cache/keel."},
@@ -89,6 +99,11 @@ Options data_keys() {
 
 Options random_data_keys() {
   return {required(count("random", {}, "How many random examples to make.", most_steps))};
+}
+
+Options mixed_data_keys() {
+  return {required({"path", Type::texts, {}, "A path, a glob or a list of them."}),
+          amount("weight", 1, "Its share of the examples, against the other parts' weights.")};
 }
 
 Options train_keys() {
@@ -137,7 +152,7 @@ Options optimizer_keys() {
 Options schedule_keys() {
   return {
       {"name", Type::text, "constant", "The shape of the decay after warm-up."},
-      count("warmup", 0, "Step t <= warmup runs at lr * t / warmup.", most_steps, 0),
+      span("warmup", 0, "Step t <= warmup runs at lr * t / warmup."),
   };
 }
 
@@ -146,7 +161,10 @@ std::map<std::string, ScheduleShape> const& schedule_shapes() {
   static std::map<std::string, ScheduleShape> const shapes = {
       {"constant", {ScheduleSpec::Kind::constant, {}}},
       {"linear", {ScheduleSpec::Kind::linear, decay}},
-      {"cosine", {ScheduleSpec::Kind::cosine, decay}}};
+      {"cosine", {ScheduleSpec::Kind::cosine, decay}},
+      {"wsd",
+       {ScheduleSpec::Kind::wsd,
+        joined(decay, {span("decay", 0.2, "The linear decay that ends the run.")})}}};
   return shapes;
 }
 

@@ -15,6 +15,7 @@ Options model_keys();
 Options lora_keys();
 Options data_keys();
 Options random_data_keys();
+Options mixed_data_keys();  // of one part of a weighted mix
 Options train_keys();
 Options optimizer_keys();
 Options schedule_keys();

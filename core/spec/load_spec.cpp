@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <span>
 
+#include "base/suggest.hpp"
 #include "base/values.hpp"
 #include "spec/read_spec.hpp"
 #include "spec/yaml.hpp"
@@ -31,26 +32,38 @@ Value change_parts(Value const& value, Change const& change) {
 
 // Paths
 
-/// Whether a text without a slash is a name, such as `llama`, rather than a path.
-using IsName = bool (*)(fs::path const& as_path);
+/// Whether a text is a name, such as `llama`, rather than a path that starts at `base`.
+using IsName = bool (*)(std::string const& text, fs::path const& base);
 
-bool never(fs::path const& /*as_path*/) { return false; }
-
-bool is_tokenizer_name(fs::path const& as_path) {
-  return as_path.filename() == "bytes" || as_path.filename() == "chars";
+bool is_there(fs::path const& path) {
+  std::error_code ignored;
+  return fs::exists(path, ignored);
 }
 
-bool is_model_name(fs::path const& as_path) {
-  std::error_code ignored;
-  for (auto const* sign : {"config.json", "adapter_config.json", "checkpoints", "manifest.json"}) {
-    if (fs::exists(as_path / sign, ignored)) return false;
+bool never(std::string const& /*text*/, fs::path const& /*base*/) { return false; }
+
+bool is_tokenizer_name(std::string const& text, fs::path const& /*base*/) {
+  return text == "bytes" || text == "chars";
+}
+
+/// A shipped model's, or one on the Hub, as Qwen/Qwen2.5-0.5B is.
+bool is_model_name(std::string const& text, fs::path const& base) {
+  auto const path = base / text;
+  auto const slashes = std::count(text.begin(), text.end(), '/');
+  if (slashes == 0 && !path.has_extension()) {
+    auto const signs = {"config.json", "adapter_config.json", "checkpoints", "manifest.json"};
+    return std::none_of(signs.begin(), signs.end(),
+                        [&](auto const* sign) { return is_there(path / sign); });
   }
-  return !as_path.has_extension();
+  bool const names_file =
+      text.ends_with(".yaml") || text.ends_with(".yml") || text.ends_with(".json");
+  bool const has_hub_form = slashes <= 1 && !text.starts_with('/') && !text.ends_with('/');
+  return has_hub_form && !names_file && !is_there(path);
 }
 
-bool is_plugin_name(fs::path const& as_path) {
+bool is_plugin_name(std::string const& text, fs::path const& base) {
   std::error_code ignored;
-  return !fs::is_regular_file(as_path, ignored);
+  return text.find('/') == std::string::npos && !fs::is_regular_file(base / text, ignored);
 }
 
 Value absolute(Value const& value, fs::path const& base, IsName is_name) {
@@ -63,11 +76,12 @@ Value absolute(Value const& value, fs::path const& base, IsName is_name) {
   }
   auto const* home = std::getenv("HOME");
   if (home != nullptr && (text == "~" || text.starts_with("~/"))) text.replace(0, 1, home);
-  if (text.find('/') == std::string::npos && !text.starts_with('.') && is_name(base / text))
-    return value;
+  if (is_name == is_tokenizer_name && !is_there(base / text))
+    text = spelled_as(text, {"bytes", "chars"});
   auto path = (base / text).lexically_normal();
   if (!path.has_filename()) path = path.parent_path();
-  return Value(path.string()).at(value.position(), value.key_position());
+  bool const stays = !text.starts_with('.') && is_name(text, base);
+  return Value(stays ? text : path.string()).at(value.position(), value.key_position());
 }
 
 Value with_absolute_paths(Value settings, fs::path const& base) {
@@ -153,11 +167,27 @@ Value assigned(Value const& parent, Keys keys, Value const& value) {
   return without(map, {key});
 }
 
+/// Whether YAML would take some of an unquoted text for a comment, an anchor or an alias.
+bool has_yaml_marks(std::string const& text) {
+  if (text.find_first_of("*#&") == 0) return true;
+  auto const first = text.find_first_not_of(' ');
+  bool const is_plain =
+      text.find_first_of("[{\"'") != first && text.find(": ") == std::string::npos;
+  return is_plain && text.find(" #") != std::string::npos;
+}
+
 Value parse_override(std::string const& text, Position const& where) {
   if (text.empty()) throw InputError(where, "the value is empty. Write null to unset a key.");
-  // To YAML, a glob or pattern with a leading star is an alias.
-  if (text.starts_with('*')) return Value(text).at(where);
+  if (has_yaml_marks(text)) return Value(text).at(where);
   return placed(parse_yaml(text, where.file), where);
+}
+
+/// `map` with the sections that lead to the last of `keys` made where they are missing.
+Value with_sections(Value const& map, Keys keys, Position const& where) {
+  if (keys.size() < 2 || map.kind() != Kind::map) return map;
+  auto const& given = map[keys.front()];
+  auto const section = given.is_null() ? Value::map({}).at(where, where) : given;
+  return map.with(keys.front(), with_sections(section, keys.subspan(1), where));
 }
 
 void apply_override(SpecDocument& document, std::string const& text) {
@@ -169,8 +199,15 @@ void apply_override(SpecDocument& document, std::string const& text) {
   }
   auto const keys = split_key(std::string_view(text).substr(0, equals), where);
   if (keys.back() == "name") document.earlier.push_back(document.settings);
-  document.settings =
-      assigned(document.settings, keys, parse_override(text.substr(equals + 1), where));
+  auto const value = parse_override(text.substr(equals + 1), where);
+  if (value.is_null()) {
+    auto const made = with_sections(document.settings, keys, where);
+    // Only the model file knows its parameters, and an empty model.with means what none does.
+    bool const is_parameter = keys.size() == 3 && keys[0] == "model" && keys[1] == "with";
+    if (is_parameter) document.settings = made;
+    if (!(made == document.settings)) document.unsettings.push_back(assigned(made, keys, value));
+  }
+  document.settings = assigned(document.settings, keys, value);
 }
 
 SpecDocument make_document(Value const& written, fs::path const& file,

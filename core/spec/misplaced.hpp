@@ -7,11 +7,7 @@ namespace keel {
 
 bool declares(Options const& options, std::string const& key);
 
-/// Like resolve, but an unknown key that another section of the spec has is refused with its path.
-Value resolve_section(Options const& options, Value const& given, std::string const& where);
-
-/// Refuses the `key` of the map `given`, with advice on where it belongs.
-[[noreturn]] void refuse_misplaced(Value const& given, std::string const& key,
-                                   std::string const& where, std::string const& advice);
+/// "Did you mean data.seq_len?" if a section of the spec has this key, else nothing.
+std::string advise_section(std::string const& key);
 
 }  // namespace keel

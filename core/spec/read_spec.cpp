@@ -3,10 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 
 #include "base/dtype_named.hpp"
 #include "base/number.hpp"
+#include "base/resolve.hpp"
 #include "base/suggest.hpp"
 #include "base/values.hpp"
 #include "spec/keys.hpp"
@@ -38,6 +40,10 @@ Value resolve_as(Option const& option, Value const& value, std::string_view wher
   return resolve({option}, Value::map({{option.name, value}}), where)[option.name];
 }
 
+Value resolve_section(Options const& options, Value const& given, std::string const& where) {
+  return resolve(options, given, where, advise_section);
+}
+
 void refuse_zero(Value const& value, char const* key, char const* advice) {
   if (value == 0)
     throw InputError(value.position(), fmt::format("{} must be above 0.{}", key, advice));
@@ -59,7 +65,7 @@ Value only(Options const& options, Value const& map) {
 template <class Def>
 Def const& find_plugin(std::map<std::string, Def> const& defs, Value const& name,
                        char const* kind) {
-  auto const found = defs.find(name.text());
+  auto const found = defs.find(spelled_as(name.text(), keys_of(defs)));
   if (found != defs.end()) return found->second;
   auto advice = did_you_mean(name.text(), keys_of(defs));
   if (advice.empty()) {
@@ -67,7 +73,7 @@ Def const& find_plugin(std::map<std::string, Def> const& defs, Value const& name
     if (!std::is_same_v<Def, ScheduleShape>)
       advice += " For your own, list its file under `plugins`.";
   }
-  throw InputError(name.position(), fmt::format("unknown {} {}.{}", kind, describe(name), advice));
+  throw UnknownKey(name.position(), fmt::format("unknown {} {}.{}", kind, describe(name), advice));
 }
 
 /// The names of those that have an option `key`.
@@ -97,14 +103,18 @@ std::pair<Chosen<Def>, Value> resolve_named(Value given, History const& history,
                                             std::map<std::string, Def> const& defs,
                                             char const* kind, std::string const& where) {
   auto const name_key = Options{core.front()};
-  auto const name =
+  auto const typed =
       resolve(name_key, given.kind() == Kind::map ? only(name_key, given) : given, where)["name"];
-  auto const& def = find_plugin(defs, name, kind);
+  auto const& def = find_plugin(defs, typed, kind);
+  auto const name =
+      Value(spelled_as(typed.text(), keys_of(defs))).at(typed.position(), typed.key_position());
   auto const known = joined(core, def.options);
   auto entries = given.entries();
   for (auto const& before : history) {
     auto const& old_name = before["name"].is_null() ? core.front().fallback : before["name"];
-    auto const old = old_name.kind() == Kind::text ? defs.find(old_name.text()) : defs.end();
+    auto const old = old_name.kind() == Kind::text
+                         ? defs.find(spelled_as(old_name.text(), keys_of(defs)))
+                         : defs.end();
     std::erase_if(entries, [&](auto const& entry) {
       bool const given_before = before[entry.first].position().file == entry.second.position().file;
       return given_before && !declares(known, entry.first) &&
@@ -112,14 +122,13 @@ std::pair<Chosen<Def>, Value> resolve_named(Value given, History const& history,
     });
   }
   given = Value::map(std::move(entries)).at(given.position(), given.key_position());
-  for (auto const& key : keys_of(given.entries())) {
-    if (auto const owners = owners_of(key, defs); !declares(known, key) && !owners.empty()) {
-      refuse_misplaced(given, key, where,
-                       fmt::format("It is an option of {}, but {}.name is {}.",
-                                   listing(owners, "and"), where, name.text()));
-    }
-  }
-  auto const resolved = resolve_section(known, given, where);
+  auto const advise = [&](std::string const& key) {
+    auto const owners = owners_of(key, defs);
+    if (owners.empty()) return advise_section(key);
+    return fmt::format("It is an option of {}, but {}.name is {}.", listing(owners, "and"), where,
+                       name.text());
+  };
+  auto const resolved = resolve(known, given, where, advise).with("name", name);
   return {{&def, only(def.options, resolved)}, resolved};
 }
 
@@ -140,12 +149,41 @@ Value read_model(Value const& given, ModelSpec& model) {
   return resolved.with("lora", lora);
 }
 
+bool is_map(Value const& value) { return value.kind() == Kind::map; }
+
+Value check_mix(Value const& source, std::string const& key) {
+  Value::List parts;
+  for (auto part : source.items()) {
+    if (!is_map(part)) part = Value::map({{"path", part}}).at(part.position());
+    part = resolve(mixed_data_keys(), part, fmt::format("{}.{}", key, parts.size()));
+    refuse_zero(part["weight"], "a weight", " To leave a file out, take it off the list.");
+    parts.push_back(part);
+  }
+  return Value::list(std::move(parts)).at(source.position(), source.key_position());
+}
+
+Value check_columns(Value const& columns) {
+  if (!is_map(columns)) {
+    throw InputError(columns.position(),
+                     fmt::format("data.columns must be a map such as {{text: sentence}}, not {}.",
+                                 describe(columns)));
+  }
+  // Any input of a model is a field, so only the data can tell whether the keys are right.
+  Options fields;
+  for (auto const& field : keys_of(columns.entries())) fields.push_back({field, OptionType::text});
+  return resolve(fields, columns, "data.columns");
+}
+
 Value check_source(Value const& source, std::string const& key) {
   auto const is_text = [](Value const& value) { return value.kind() == Kind::text; };
   if (is_text(source)) return source;
   if (source.kind() == Kind::list && !source.items().empty() &&
       std::all_of(source.items().begin(), source.items().end(), is_text)) {
     return source;
+  }
+  if (source.kind() == Kind::list &&
+      std::any_of(source.items().begin(), source.items().end(), is_map)) {
+    return check_mix(source, key);
   }
   if (source.kind() != Kind::map || source.entries().empty()) {
     throw InputError(source.position(),
@@ -182,13 +220,17 @@ Value read_data(Value const& given, DataSpec& data) {
   bool const is_fraction = valid.kind() == Kind::number && valid.number() > 0 && valid.number() < 1;
   if (!valid.is_null() && !is_fraction)
     resolved = resolved.with("valid", check_source(valid, "data.valid"));
+  if (!resolved["columns"].is_null())
+    resolved = resolved.with("columns", check_columns(resolved["columns"]));
   data = {resolved["train"],
           resolved["valid"],
           resolved["tokenizer"],
           resolved["chat_format"],
           maybe_integer(resolved["seq_len"]),
           resolved["shuffle"].boolean(),
-          resolved["cache"].text()};
+          resolved["cache"].text(),
+          resolved["columns"],
+          resolved["date"]};
   return resolved;
 }
 
@@ -215,11 +257,21 @@ Value read_train(Value const& given, TrainSpec& train) {
   return resolved;
 }
 
+double steps_or_share(Value const& schedule, char const* key) {
+  double const span = maybe_number(schedule[key]).value_or(0);
+  if (span < 1 || span == std::floor(span)) return span;
+  throw InputError(schedule[key].position(),
+                   fmt::format("optimizer.schedule.{} must be a whole number of steps or, below 1, "
+                               "a share of them, not {}.",
+                               key, span));
+}
+
 Value read_schedule(Value const& given, History const& history, OptimizerSpec& optimizer) {
   auto const [shape, resolved] = resolve_named(given, history, schedule_keys(), schedule_shapes(),
                                                "schedule", "optimizer.schedule");
-  optimizer.schedule = {shape.def->kind, resolved["warmup"].number(),
-                        maybe_number(resolved["min_lr"]).value_or(0)};
+  optimizer.schedule = {shape.def->kind, steps_or_share(resolved, "warmup"),
+                        maybe_number(resolved["min_lr"]).value_or(0),
+                        steps_or_share(resolved, "decay")};
   if (optimizer.schedule.min_lr > optimizer.lr) {
     throw InputError(
         resolved["min_lr"].position(),
@@ -287,13 +339,23 @@ Value read_parallel(Value const& given, Catalog const& catalog,
         fmt::format("parallel must be a map such as {{tensor: {{degree: 2}}}}, not {}.",
                     describe(given)));
   }
-  auto const all = given.with("data", section(given, "data"));
+  auto axes_given = Value::map({}).at(given.position(), given.key_position());
+  for (auto const& [typed, options] : given.entries()) {
+    auto const name = spelled_as(typed, keys_of(catalog.layouts));
+    if (has_key(axes_given, name)) {
+      throw InputError(options.key_position(),
+                       fmt::format("parallel has the axis {} twice. Keep one spelling.", name));
+    }
+    axes_given = axes_given.with(name, options);
+  }
+  auto const all = axes_given.with("data", section(axes_given, "data"));
   Value::Map resolved;
   for (auto const& [name, options] : all.entries()) {
     if (auto const owners = owners_of(name, catalog.layouts);
         !owners.empty() && !catalog.layouts.contains(name)) {
-      refuse_misplaced(all, name, "parallel",
-                       fmt::format("Did you mean parallel.{}.{}?", owners.front(), name));
+      throw UnknownKey(options.key_position(),
+                       fmt::format("unknown key '{0}' in parallel. Did you mean parallel.{1}.{0}?",
+                                   name, owners.front()));
     }
     auto const& def =
         find_plugin(catalog.layouts, Value(name).at(options.key_position()), "layout");
@@ -311,7 +373,8 @@ std::string partition_axis(Value partition, Value const& parallel) {
   if (!names_axis)
     partition = resolve_as({"partition", OptionType::boolean}, partition, "recompute");
   if (partition == false) return "";
-  std::string axis = names_axis ? partition.text() : "tensor";
+  std::string axis =
+      names_axis ? spelled_as(partition.text(), keys_of(parallel.entries())) : "tensor";
   if (!parallel[axis].is_null()) return axis;
   throw InputError(partition.position(),
                    fmt::format("recompute.partition splits over the mesh axis {}, but `parallel` "
@@ -349,6 +412,16 @@ Value read_output(Value const& given, std::string const& name, OutputSpec& outpu
   return resolved;
 }
 
+void check_spelling(Value const& settings, SpecDocument const& document, Catalog const& catalog) {
+  try {
+    read_spec({settings, document.earlier}, catalog);
+  } catch (UnknownKey const&) {
+    throw;
+  } catch (InputError const&) {
+    // The section was made for this check alone, and may well lack a key that it requires.
+  }
+}
+
 }  // namespace
 
 std::vector<fs::path> plugin_files(SpecDocument const& document) {
@@ -377,6 +450,7 @@ Spec read_spec(SpecDocument const& document, Catalog const& catalog) {
         read_recompute(section(given, "recompute"), history_of(document.earlier, "recompute"),
                        spec.resolved["parallel"], catalog, spec.recompute));
   store("output", read_output(section(given, "output"), document.name, spec.output));
+  for (auto const& settings : document.unsettings) check_spelling(settings, document, catalog);
   return spec;
 }
 

@@ -16,6 +16,9 @@ struct SpecDocument {
   /// plugin that has been replaced.
   std::vector<Value> earlier = {};
   std::string name = "run";  // of its file, for the default output.dir
+  /// For each override that unset a key in a section that is not there, the settings with that
+  /// section made. They serve only to check the key's spelling.
+  std::vector<Value> unsettings = {};
 };
 
 /// Each override is KEY=VALUE. Paths become absolute: the file's against its folder, the

@@ -94,18 +94,22 @@ Value named_section(Options const& core, std::map<std::string, Def> const& defs,
 
 Value data_schema() {
   auto const path = of_types({"string"});
+  auto const part = section(mixed_data_keys()).with("type", texts({"string", "object"}));
   auto const source = of_types({"string", "array", "object"})
-                          .with("items", path)
+                          .with("items", part)
                           .with("properties", section(random_data_keys())["properties"])
                           .with("additionalProperties", path);
   auto const or_fraction =
       source.with("type", texts({"string", "array", "object", "number", "null"}))
           .with("exclusiveMinimum", 0)
           .with("exclusiveMaximum", 1);
-  return section(data_keys(),
-                 {{"train", source},
-                  {"valid", or_fraction},
-                  {"tokenizer", Value::map({{"examples", texts({"bytes", "chars"})}})}});
+  return section(
+      data_keys(),
+      {{"train", source},
+       {"valid", or_fraction},
+       {"columns",
+        of_types({"object", "null"}).with("additionalProperties", of_types({"string", "null"}))},
+       {"tokenizer", Value::map({{"examples", texts({"bytes", "chars"})}})}});
 }
 
 Value optimizer_schema(Catalog const& catalog) {

@@ -4,6 +4,7 @@ io_sources += files(
   'checkpoint_manifest.cpp',
   'elements.cpp',
   'fresh.cpp',
+  'hub_cache.cpp',
   'hub_export.cpp',
   'hub_folder.cpp',
   'hub_mapping.cpp',

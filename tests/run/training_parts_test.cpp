@@ -25,6 +25,19 @@ TEST_SUITE("run.training") {
     CHECK(learning_rate({Kind::cosine, 20, 1}, 5, 10, 10) == 2.5);
   }
 
+  TEST_CASE("a share of the steps rounds up, and wsd holds the peak until its decay") {
+    using Kind = ScheduleSpec::Kind;
+    CHECK(learning_rate({Kind::constant, 0.07}, 7, 1, 100) == 1);
+    CHECK(learning_rate({Kind::constant, 0.25}, 3, 1, 10) == 1);
+    std::vector<double> rates;
+    for (int step = 1; step <= 10; ++step) {
+      rates.push_back(learning_rate({Kind::wsd, 0.2, 2, 0.4}, 10, step, 10));
+    }
+    CHECK(rates == std::vector<double>{5, 10, 10, 10, 10, 10, 8, 6, 4, 2});
+    CHECK(learning_rate({Kind::wsd, 2, 0, 50}, 8, 3, 10) == 7);
+    CHECK(learning_rate({Kind::wsd, 2, 0, 0}, 8, 10, 10) == 8);
+  }
+
   TEST_CASE("a TensorBoard record has the format's bytes") {
     std::string hex;
     for (unsigned char const byte : scalar_record(1, 1, {{"loss", 2.5}}))

@@ -139,6 +139,53 @@ parallel: {tensor: {degree: 2, placements: {a.weight: replicate}}}
     }
   }
 
+  TEST_CASE("names and choices are taken in any letter case") {
+    auto const typed = read(least + R"(
+optimizer: {name: AdamW, schedule: {name: WSD}, offload: Host, groups: [{match: a, optimizer: SGD}]}
+parallel: {Tensor: {degree: 2}, DATA: {zero: 1}}
+)",
+                            {"train.precision=BF16", "data.shuffle=No", "data.tokenizer=Chars"});
+    auto const clean = read(least + R"(
+optimizer: {name: adamw, schedule: {name: wsd}, offload: host, groups: [{match: a, optimizer: sgd}]}
+parallel: {tensor: {degree: 2}, data: {zero: 1}}
+)",
+                            {"train.precision=bf16", "data.shuffle=no", "data.tokenizer=chars"});
+    CHECK(typed.resolved == clean.resolved);
+    CHECK_NOTHROW(read(least + "optimizer: {name: Adam, eps: 1}", {"optimizer.name=SGD"}));
+    refuses({"parallel.tensor.degree=2", "parallel.Tensor.degree=4"}, "the axis tensor twice");
+  }
+
+  TEST_CASE("a key that is unset is checked even where its section is missing") {
+    refuses({"optimizer.clip_nrom=null"}, "Did you mean 'clip_norm'?");
+    refuses({"optimizer.schedule.warmpu=null"}, "Did you mean 'warmup'?");
+    refuses({"model.lora.rnak=null"}, "Did you mean 'rank'?");
+    refuses({"parallel.tensor.degre=null"}, "Did you mean 'degree'?");
+    refuses({"parallel.tensr.degree=null"}, "Did you mean 'tensor'?");
+    CHECK(read(least, {"parallel.tensor.degree=null", "output.dir=null"}).resolved ==
+          read(least).resolved);
+  }
+
+  TEST_CASE("an override's text has no comments or anchors") {
+    for (std::string const name : {"r #1", "#1", "&a b", "1 #2"}) {
+      CHECK(read(least, {"output.dir=" + name}).output.dir.filename() == name);
+    }
+    CHECK(read(least, {"output.dir='r #1'"}).output.dir.filename() == "r #1");
+  }
+
+  TEST_CASE("mixes, columns and shares") {
+    auto const spec =
+        read(least, {"data.train=[{path: /a, weight: 3}, /b]", "data.columns.text=body",
+                     "optimizer.schedule={name: wsd, warmup: 0.03, decay: 40}"});
+    CHECK(spec.data.train == parse_yaml("[{path: [/a], weight: 3}, {path: [/b], weight: 1}]", ""));
+    CHECK(spec.data.columns["text"] == "body");
+    CHECK((spec.optimizer.schedule.warmup == 0.03 && spec.optimizer.schedule.decay == 40));
+    CHECK(read(to_string(spec.resolved)).resolved == spec.resolved);
+    refuses({"data.train=[{path: a, wieght: 3}]"}, "Did you mean 'weight'?");
+    refuses({"data.train=[{path: a, weight: 0}]"}, "above 0");
+    refuses({"data.columns=[text]"}, "must be a map");
+    refuses({"optimizer.schedule.warmup=1.5"}, "a whole number of steps or");
+  }
+
   TEST_CASE("mistakes") {
     check_refused([] { read(least + "optimizer:\n  weight_decy: 1"); },
                   "/specs/demo.yaml:5:3: unknown key 'weight_decy' in optimizer. Did you mean "

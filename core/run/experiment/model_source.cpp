@@ -15,6 +15,7 @@
 #include "spec/yaml.hpp"
 #include "store/checkpoint_folder.hpp"
 #include "store/fresh.hpp"
+#include "store/hub_cache.hpp"
 #include "store/hub_mapping.hpp"
 
 namespace keel {
@@ -36,18 +37,25 @@ Value lora_record(std::optional<LoraSpec> const& lora) {
   return Value::map({{"rank", lora->rank}, {"alpha", lora->alpha}, {"targets", lora->targets}});
 }
 
-fs::path shipped_model(Value const& name) {
+/// A shipped model's file, or else a folder in the user's Hub cache.
+fs::path named_model(Value const& name) {
   std::vector<std::string> names;
   for (auto const& entry : fs::directory_iterator(models_dir())) {
-    if (entry.path().extension() != ".yaml") continue;
-    if (entry.path().stem() == name.text()) return entry;
-    names.push_back(entry.path().stem());
+    if (entry.path().extension() == ".yaml") names.push_back(entry.path().stem());
   }
   std::sort(names.begin(), names.end());
+  auto const shipped = spelled_as(name.text(), names);
+  if (std::binary_search(names.begin(), names.end(), shipped))
+    return models_dir() / (shipped + ".yaml");
+  if (auto const cached = find_in_hub_cache(name.text())) return *cached;
+  bool const has_owner = name.text().find('/') != std::string::npos;
   throw InputError(
       name.position(),
-      fmt::format("model.from: '{}' is no file, no folder and none of Keel's models.{}",
-                  name.text(), suggest(name.text(), names)));
+      fmt::format("model.from: '{0}' is no file, no folder and none of Keel's models.{1} Keel "
+                  "downloads nothing, and {2} does not hold it: for a model on the Hub, run "
+                  "`hf download {0}` first.",
+                  name.text(), has_owner ? "" : suggest(name.text(), names),
+                  hub_cache_dir().string()));
 }
 
 /// Reads no shard, so that planning stays quick. They are checked when the weights are opened.
@@ -69,14 +77,10 @@ ModelSource open_run(fs::path const& folder) {
 }
 
 ModelSource open_origin(Value const& from) {
-  fs::path const path = from.text();
-  if (!path.is_absolute()) return {.definition = read_yaml(shipped_model(from))};
+  auto const path = from.text().starts_with('/') ? fs::path(from.text()) : named_model(from);
   std::error_code error;
   if (!fs::exists(path, error)) {
-    throw InputError(from.position(),
-                     fmt::format("model.from: {} does not exist. Keel downloads nothing: for a "
-                                 "model on the Hub, run `hf download` first.",
-                                 path.string()));
+    throw InputError(from.position(), fmt::format("model.from: {} does not exist.", path.string()));
   }
   if (path.extension() == ".safetensors" || path.filename() == "config.json") {
     throw InputError(from.position(), fmt::format("model.from takes the whole folder: {}",
