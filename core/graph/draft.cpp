@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "graph/measures.hpp"
 #include "graph/queries.hpp"
 
 namespace keel {
@@ -28,6 +29,16 @@ void mark_sources(Graph const& graph, std::vector<bool>& marked) {
     for (auto const input : node->inputs) marked[input] = true;
     for (auto const output : node->outputs) marked[output] = true;
   }
+}
+
+std::vector<Measure> renumber(std::vector<Measure> measures, std::vector<TensorId> const& numbers) {
+  for (auto& measure : measures) {
+    for (auto& mean : measure.means) {
+      mean.items = numbers[mean.items];
+      if (mean.count.marks >= 0) mean.count.marks = numbers[mean.count.marks];
+    }
+  }
+  return measures;
 }
 
 }  // namespace
@@ -88,10 +99,13 @@ Parameter* Draft::parameter_of(TensorId tensor) {
 
 Graph Draft::finish() const {
   std::vector<bool> trains(graph.tensors.size());
-  trains[graph.loss] = true;
+  for (auto const& mean : loss_means(graph)) trains[mean.items] = true;
   mark_sources(graph, trains);
   auto needed = trains;
-  for (auto const& metric : graph.metrics) needed[metric.second] = true;
+  for (auto const& mean : all_means(graph)) {
+    needed[mean.items] = true;
+    if (mean.count.marks >= 0) needed[mean.count.marks] = true;
+  }
   if (graph.logits >= 0) needed[graph.logits] = true;
   mark_sources(graph, needed);
 
@@ -104,7 +118,7 @@ Graph Draft::finish() const {
   }
   for (auto const& input : graph.inputs) {
     if (needed[input.tensor])
-      result.inputs.push_back({renumbered[input.tensor], input.wants_gradient});
+      result.inputs.push_back({renumbered[input.tensor], input.wants_gradient, input.role});
   }
   for (auto parameter : graph.parameters) {
     if (!needed[parameter.tensor]) continue;
@@ -130,9 +144,8 @@ Graph Draft::finish() const {
     result.units.push_back(units_[unit].name);
   }
 
-  result.loss = renumbered[graph.loss];
-  for (auto const& [name, tensor] : graph.metrics)
-    result.metrics.emplace_back(name, renumbered[tensor]);
+  result.loss = renumber(graph.loss, renumbered);
+  result.metrics = renumber(graph.metrics, renumbered);
   if (graph.logits >= 0) result.logits = renumbered[graph.logits];
   return result;
 }

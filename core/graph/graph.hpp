@@ -2,7 +2,6 @@
 
 #include <keel/op.hpp>
 #include <string>
-#include <utility>
 #include <vector>
 
 namespace keel {
@@ -23,10 +22,14 @@ struct Node {
   int layer = -1;                 // which top-level block or repetition it is in, if any
 };
 
+/// What the data layer puts into an input. `other` is filled only from a field of its name.
+enum class InputRole { other, ids, labels, attention_mask, token_types, positions };
+
 /// Float inputs are fed as fp32, whatever the precision.
 struct Input {
   TensorId tensor = 0;
   bool wants_gradient = false;
+  InputRole role = InputRole::other;
 };
 
 struct Parameter {
@@ -37,10 +40,39 @@ struct Parameter {
   std::vector<int> even_dims;  // as in ParameterSpec
   std::int64_t rows = 1;       // seen as a matrix
   bool frozen = false;
+  std::int64_t experts = 0;  // as in ParameterSpec, like the next
+  std::int64_t active_experts = 0;
 };
 
 /// How data is turned into inputs.
 enum class Task { generic, causal_lm, masked_lm, classification };
+
+/// Which items count. The marks are int32, and their shape begins that of the items.
+struct Count {
+  enum class Kind {
+    all,
+    labels,  // those whose mark is not ignored_label
+    mask,    // those whose mark is not 0
+  };
+  Kind kind = Kind::all;
+  TensorId marks = -1;
+
+  bool operator==(Count const&) const = default;
+};
+
+/// A factor times the mean, over a whole step, of the counted items of an fp32 tensor.
+struct Mean {
+  TensorId items = -1;
+  Count count;
+  double factor = 1;
+};
+
+/// A term of the loss, or a metric: the sum of some means.
+struct Measure {
+  std::string name;  // empty for a loss that is all one term
+  std::vector<Mean> means;
+  double weight = 1;  // in the loss
+};
 
 /// A model's forward pass over one micro-batch of all ranks, with whole tensors.
 struct Graph {
@@ -51,11 +83,9 @@ struct Graph {
   std::vector<std::string> units;  // names of the top-level nodes and repetitions
   int layers = 0;
   Task task = Task::generic;
-  /// One value for each item, batch first. The step's loss is their mean over the counted items.
-  TensorId loss = -1;
-  /// Like `loss`, but computed only in evaluation, where each is reported as valid_<name>.
-  std::vector<std::pair<std::string, TensorId>> metrics;
-  TensorId logits = -1;  // what sampling reads, if the model has it
+  std::vector<Measure> loss;
+  std::vector<Measure> metrics;  // computed only in evaluation, and reported as valid_<name>
+  TensorId logits = -1;          // what sampling reads, if the model has it
 };
 
 }  // namespace keel

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "base/values.hpp"
-#include "graph/queries.hpp"
+#include "graph/results.hpp"
 #include "graph/scope.hpp"
 #include "graph/syntax.hpp"
 
@@ -27,7 +27,7 @@ Value checked(Value const& model) {
       required("inputs", "It maps each input's name to its dtype and shape."),
       {"blocks"},
       required("nodes", "It maps each node's name to its op and inputs."),
-      required("loss", "It names the node to minimise."),
+      required("loss", "It names the node to minimise, or maps terms to theirs."),
       {"metrics"},
       {"logits"},
       {"huggingface"}};
@@ -70,6 +70,31 @@ Task read_task(Value const& model, Names const& names) {
   return labels["shape"] == Value::list({"batch"}) ? Task::classification : Task::generic;
 }
 
+/// The role that the model file states for an input, or else the one that its name stands for.
+InputRole read_role(std::string const& name, Value const& stated, TensorType const& type) {
+  static std::map<std::string, InputRole> const roles = {
+      {"input_ids", InputRole::ids},
+      {"labels", InputRole::labels},
+      {"attention_mask", InputRole::attention_mask},
+      {"token_type_ids", InputRole::token_types},
+      {"position_ids", InputRole::positions},
+      {"other", InputRole::other}};
+  Option option{"role", OptionType::text};
+  for (auto const& role : roles) option.choices.push_back(role.first);
+  auto const word = resolve({option}, Value::map({{"role", stated}}), "inputs." + name)["role"];
+  auto const found = roles.find(word.is_null() ? name : word.text());
+  if (found == roles.end() || found->second == InputRole::other) return InputRole::other;
+  bool const is_labels = found->second == InputRole::labels;
+  if (is_labels ? type.dtype == DType::i32 : type.leading == 2 && type.shape.size() == 2) {
+    return found->second;
+  }
+  if (word.is_null()) return InputRole::other;
+  throw InputError(
+      stated.position(),
+      fmt::format("inputs.{} must {} to have the role {}.", name,
+                  is_labels ? "be int32" : "have the shape [batch, seq]", word.text()));
+}
+
 /// Returns `absent` for an input that is left out.
 TensorId add_input(Loading& loading, std::string const& name, Value const& definition,
                    Names const& names) {
@@ -78,6 +103,7 @@ TensorId add_input(Loading& loading, std::string const& name, Value const& defin
                                   required("shape", "It starts with batch."),
                                   {"leading"},
                                   {"grad"},
+                                  {"role"},
                                   {"if"}};
   auto const given = resolve(written, definition, where);
   if (!given["if"].is_null() && !is_true(evaluate(given["if"], names))) return absent;
@@ -120,76 +146,13 @@ TensorId add_input(Loading& loading, std::string const& name, Value const& defin
     throw InputError(given["grad"].position(),
                      fmt::format("{} is int32, and only floats have gradients.", where));
   }
+  auto const role = read_role(name, given["role"], type);
   try {
     auto const tensor = loading.draft.add_tensor(name, std::move(type));
-    loading.draft.graph.inputs.push_back({tensor, settings["grad"].boolean()});
+    loading.draft.graph.inputs.push_back({tensor, settings["grad"].boolean(), role});
     return tensor;
   } catch (InputError const& error) {
     throw InputError(definition.key_position(), fmt::format("{}: {}", where, error.what()));
-  }
-}
-
-Node const* producer_of(Graph const& graph, TensorId tensor) {
-  auto const index = tensor == absent ? -1 : producers_of(graph)[tensor];
-  return index < 0 ? nullptr : &graph.nodes[index];
-}
-
-/// The loss or a metric, in fp32.
-TensorId per_item(Loading& loading, TensorId tensor, Value const& reference,
-                  std::string const& what) {
-  auto& graph = loading.draft.graph;
-  auto const* producer = producer_of(graph, tensor);
-  if (producer == nullptr)
-    throw InputError(reference.position(),
-                     fmt::format("{} must name a node that computes something.", what));
-  auto const type = graph.tensors[tensor].type;
-  if (type.leading == 0 || type.dtype == DType::i32) {
-    throw InputError(
-        reference.position(),
-        fmt::format("{} must be a float for each example or token, batch first, but {} is {} {}{}.",
-                    what, describe(reference), to_string(type.dtype), to_string(type.shape),
-                    type.leading == 0 ? " and has no batch" : ""));
-  }
-  if (type.dtype == DType::f32) return tensor;
-  auto const name = producer->name + "/" + what;
-  auto const cast = loading.draft.add_node({.op = &loading.catalog.ops.at("cast"),
-                                            .attrs = Value::map({{"dtype", "fp32"}}),
-                                            .inputs = {tensor},
-                                            .tags = producer->tags,
-                                            .unit = producer->unit});
-  loading.draft.name_node(cast, name);
-  return graph.nodes[cast].outputs.front();
-}
-
-/// What the loss's own op takes as too large to hold, if that is how it is made.
-TensorId default_logits(Graph const& graph) {
-  auto const* node = producer_of(graph, graph.loss);
-  if (node != nullptr && !node->op->chunked && !node->inputs.empty())
-    node = producer_of(graph, node->inputs.front());
-  return node != nullptr && node->op->chunked ? node->inputs.front() : absent;
-}
-
-void read_results(Loading& loading, Value const& model) {
-  auto& graph = loading.draft.graph;
-  auto& top = *loading.top;
-  graph.loss = per_item(loading, top.one_tensor(model["loss"]), model["loss"], "loss");
-  constexpr std::size_t most_metrics = 64;
-  for (auto const& [name, reference] : entries_of(model["metrics"], "metrics")) {
-    check_name(name, reference.key_position(), "metric");
-    if (name == "loss")
-      throw InputError(reference.key_position(), "a metric cannot be called 'loss'. Rename it.");
-    if (graph.metrics.size() == most_metrics) {
-      throw InputError(reference.key_position(),
-                       fmt::format("this is beyond the limit of {} metrics.", most_metrics));
-    }
-    auto const tensor = top.one_tensor(reference);
-    if (tensor != absent)
-      graph.metrics.emplace_back(name, per_item(loading, tensor, reference, "metrics." + name));
-  }
-  if (!model["logits"].is_null()) {
-    graph.logits = top.one_tensor(model["logits"]);
-  } else if (graph.task == Task::causal_lm) {
-    graph.logits = default_logits(graph);
   }
 }
 
@@ -241,7 +204,7 @@ Graph build_graph(Value const& model, ModelSettings const& settings, Catalog con
     top.add_input(name, definition.key_position(), add_input(loading, name, definition, names));
   }
   top.build_all();
-  read_results(loading, file);
+  read_results(loading, file, names);
   top.refuse_unused(outside_mentions(file));
   return loading.draft.finish();
 }

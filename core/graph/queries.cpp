@@ -4,7 +4,8 @@
 
 #include <algorithm>
 #include <limits>
-#include <set>
+
+#include "graph/measures.hpp"
 
 namespace keel {
 namespace {
@@ -47,15 +48,18 @@ OpSite site_of(Graph const& graph, Node const& node) {
 }
 
 std::vector<Gradient> gradients_of(Graph const& graph, Node const& node) {
-  if (!node.op->gradients) return {};
-  auto const site = site_of(graph, node);
-  auto gradients = node.op->gradients(site);
+  return gradients_of(*node.op, site_of(graph, node), node.name);
+}
+
+std::vector<Gradient> gradients_of(OpDef const& op, OpSite const& site, std::string const& node) {
+  if (!op.gradients) return {};
+  auto gradients = op.gradients(site);
   for (auto const& gradient : gradients) {
     if (is_well_formed(gradient, site)) continue;
-    throw InputError(fmt::format(
-        "{}: op '{}' has a gradient '{}' that does not fit its {} inputs "
-        "and {} outputs.",
-        node.name, node.op->name, gradient.kernel, site.inputs.size(), site.outputs.size()));
+    throw InputError(
+        fmt::format("{}: op '{}' has a gradient '{}' that does not fit its {} inputs "
+                    "and {} outputs.",
+                    node, op.name, gradient.kernel, site.inputs.size(), site.outputs.size()));
   }
   return gradients;
 }
@@ -91,7 +95,7 @@ std::vector<int> producers_of(Graph const& graph) {
 
 std::vector<bool> reached_by_gradients(Graph const& graph) {
   std::vector<bool> reached(graph.tensors.size(), false);
-  reached[graph.loss] = true;
+  for (auto const& mean : loss_means(graph)) reached[mean.items] = true;
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     for (auto const& gradient : gradients_of(graph, *node)) {
       auto const has_gradient = [&](int output) { return reached[node->outputs[output]]; };
@@ -102,23 +106,16 @@ std::vector<bool> reached_by_gradients(Graph const& graph) {
   return reached;
 }
 
-TensorId labels_of(Graph const& graph, TensorId items) {
-  auto const& shape = graph.tensors[items].type.shape;
-  std::set<TensorId> upstream{items};
-  std::set<TensorId> labels;
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    auto const feeds_items = [&](TensorId output) { return upstream.contains(output); };
-    if (std::none_of(node->outputs.begin(), node->outputs.end(), feeds_items)) continue;
-    if (node->op->labels_input >= 0) {
-      labels.insert(node->inputs[node->op->labels_input]);
-      continue;
-    }
-    for (auto const input : node->inputs) {
-      if (graph.tensors[input].type.shape == shape) upstream.insert(input);
-    }
-  }
-  bool const is_clear = labels.size() == 1 && graph.tensors[*labels.begin()].type.shape == shape;
-  return is_clear ? *labels.begin() : -1;
+bool marks_items(TensorType const& marks, TensorType const& items) {
+  return marks.dtype == DType::i32 && marks.leading > 0 &&
+         marks.shape.size() <= items.shape.size() &&
+         std::equal(marks.shape.begin(), marks.shape.end(), items.shape.begin());
+}
+
+TensorId scores_of(Graph const& graph, Node const& loss) {
+  if (loss.op->chunked) return loss.inputs[0];
+  auto const before = loss.inputs.empty() ? -1 : producers_of(graph)[loss.inputs[0]];
+  return before >= 0 && graph.nodes[before].op->chunked ? graph.nodes[before].inputs[0] : -1;
 }
 
 IntegerUse integer_use(Graph const& graph, TensorId tensor) {
@@ -132,6 +129,12 @@ IntegerUse integer_use(Graph const& graph, TensorId tensor) {
   };
   auto const size = [&](TensorId id) { return elements(graph.tensors[id].type.shape); };
   std::vector<Found> found(graph.tensors.size());
+  for (auto const& mean : all_means(graph)) {
+    if (mean.count.kind == Count::Kind::labels) found[mean.count.marks].labels = true;
+  }
+  for (auto const& input : graph.inputs) {
+    if (input.role == InputRole::labels) found[input.tensor].labels = true;
+  }
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     auto const& op = *node->op;
     for (int index = 0; index < std::ssize(node->inputs); ++index) {
@@ -153,29 +156,6 @@ IntegerUse integer_use(Graph const& graph, TensorId tensor) {
   }
   auto const limit = found[tensor].least();
   return {found[tensor].labels, limit == unlimited ? std::nullopt : std::optional(limit)};
-}
-
-int find_head(Graph const& graph) {
-  auto const reader = std::find_if(graph.nodes.begin(), graph.nodes.end(),
-                                   [](Node const& node) { return node.op->chunked; });
-  if (reader == graph.nodes.end()) return -1;
-  auto const producers = producers_of(graph);
-  auto const& shape = graph.tensors[reader->inputs[0]].type.shape;
-  auto const is_matrix = [&](TensorId input) {
-    auto const& type = graph.tensors[input].type;
-    return type.leading == 0 && type.shape.size() > 1;
-  };
-  // Back over biases and scales, to the product that widens the tokens.
-  for (int index = producers[reader->inputs[0]]; index >= 0;) {
-    auto const& inputs = graph.nodes[index].inputs;
-    if (inputs.empty()) return -1;
-    if (graph.tensors[inputs[0]].type.shape != shape ||
-        std::any_of(inputs.begin(), inputs.end(), is_matrix)) {
-      return index;
-    }
-    index = producers[inputs[0]];
-  }
-  return -1;
 }
 
 }  // namespace keel

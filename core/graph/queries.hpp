@@ -17,6 +17,8 @@ std::int64_t parameter_count(Graph const& graph);
 
 OpSite site_of(Graph const& graph, Node const& node);
 
+/// Refuses gradients that do not fit the site, naming `node`.
+std::vector<Gradient> gradients_of(OpDef const& op, OpSite const& site, std::string const& node);
 std::vector<Gradient> gradients_of(Graph const& graph, Node const& node);
 
 /// Applies a rule, or the default of one FLOP for each element of `written`.
@@ -32,8 +34,11 @@ std::vector<int> producers_of(Graph const& graph);
 /// For each tensor, whether the loss's gradient flows back to it.
 std::vector<bool> reached_by_gradients(Graph const& graph);
 
-/// The labels that say which of a loss's or a metric's items count, or -1 if all do.
-TensorId labels_of(Graph const& graph, TensorId items);
+/// Whether a tensor has the form of a Count's marks for those items.
+bool marks_items(TensorType const& marks, TensorType const& items);
+
+/// The scores, too large to hold whole, from which a node makes a loss; or -1.
+TensorId scores_of(Graph const& graph, Node const& loss);
 
 /// What the nodes that read an int32 tensor make of its values.
 struct IntegerUse {
@@ -42,8 +47,5 @@ struct IntegerUse {
 };
 
 IntegerUse integer_use(Graph const& graph, TensorId tensor);
-
-/// The node that makes the first tensor which is too large to hold whole, or -1.
-int find_head(Graph const& graph);
 
 }  // namespace keel

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "graph/measures.hpp"
 #include "plan/rank/allocate.hpp"
 #include "plan/rank/schedule.hpp"
 #include "plan/step/passes.hpp"
@@ -26,7 +27,18 @@ Design make_design(Job job) {
 std::vector<StepGraph> make_stages(Design const& design, Purpose purpose) {
   auto step = forward_pass(design, purpose);
   if (purpose == Purpose::train) step = differentiate(std::move(step), design);
-  return cut_into_stages(chunk_head(fuse(shard(step, design), design), design), design);
+  step = fuse(shard(step, design));
+  if (purpose != Purpose::predict) step = make_token_regions(std::move(step), design);
+  return cut_into_stages(std::move(step), design);
+}
+
+std::optional<Plan> Program::*plan_for(Purpose purpose) {
+  switch (purpose) {
+    case Purpose::train: return &Program::train;
+    case Purpose::evaluate: return &Program::evaluate;
+    case Purpose::predict: return &Program::predict;
+    default: return &Program::count;
+  }
 }
 
 ArenaSizes larger(ArenaSizes const& a, ArenaSizes const& b) {
@@ -43,6 +55,9 @@ struct Compiler::Shared {
     stages[purpose] = make_stages(design, purpose);
     if (purpose == Purpose::train) {
       stages[Purpose::evaluate] = make_stages(design, Purpose::evaluate);
+      if (!has_one_count(design.job.graph)) {
+        stages[Purpose::count] = make_stages(design, Purpose::count);
+      }
       representatives = find_representatives(design, stages);
       choose_what_to_keep();
     }
@@ -129,6 +144,10 @@ int Compiler::representative(int rank) const { return shared_->representatives.a
 double Compiler::flops() const { return shared_->flops(false); }
 double Compiler::recompute_flops() const { return shared_->flops(true); }
 
+std::vector<std::string> Compiler::notes() const {
+  return shared_->stages.at(job().purpose).front().notes;
+}
+
 Program Compiler::program(int rank) const {
   auto const storage = make_storage(shared_->design, shared_->seat_of(rank));
   auto program = storage.program;
@@ -139,9 +158,7 @@ Program Compiler::program(int rank) const {
     verify_memory(plan);
     program.arenas = larger(program.arenas, plan.arenas);
     if (purpose == Purpose::train) program.update_begins = scheduled.update_begins;
-    (purpose == Purpose::train      ? program.train
-     : purpose == Purpose::evaluate ? program.evaluate
-                                    : program.predict) = std::move(plan);
+    program.*plan_for(purpose) = std::move(plan);
   }
   return program;
 }
@@ -154,7 +171,8 @@ void Compiler::verify(std::function<void(int rank, Program const&)> const& inspe
     auto const& made = programs[rank] = program(rank);
     if (inspect) inspect(rank, made);
   }
-  for (auto const member : {&Program::train, &Program::evaluate, &Program::predict}) {
+  for (auto const& entry : shared_->stages) {
+    auto const member = plan_for(entry.first);
     std::vector<Plan const*> plans;
     for (int rank = 0; rank < ranks; ++rank) {
       auto const& plan = programs.at(representative(rank)).*member;

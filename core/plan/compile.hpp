@@ -9,6 +9,8 @@
 
 namespace keel {
 
+struct Packing;
+
 /// All that a plan depends on.
 struct Job {
   Catalog const* catalog = nullptr;
@@ -21,6 +23,7 @@ struct Job {
   Target target;
   Purpose purpose = Purpose::train;
   bool snapshot = false;  // whether to make room for Program::snapshot
+  bool pack = false;      // whether to lay examples end to end, if that cannot change the result
 };
 
 /// Plans a job for any of its ranks, sharing the work that they have in common.
@@ -47,6 +50,10 @@ class Compiler {
   double recompute_flops() const;
 
   Timetable const& timetable() const;
+  /// Null if the examples are padded.
+  Packing const* packing() const;
+  /// For the user: where the plan is slower or larger than might be expected, and why.
+  std::vector<std::string> notes() const;
 
   struct Placed {
     std::string tensor;

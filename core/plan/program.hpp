@@ -49,7 +49,8 @@ struct HostRows {
   std::int64_t row_bytes = 0;
 };
 
-enum class Purpose { train, evaluate, predict };
+/// `count` only finds how many items each mean of the loss has. It is no job's own purpose.
+enum class Purpose { train, evaluate, predict, count };
 
 /// All that one rank needs in order to run.
 struct Program {
@@ -57,7 +58,8 @@ struct Program {
   std::optional<Plan> train;
   std::optional<Plan> evaluate;
   std::optional<Plan> predict;
-  ArenaSizes arenas;  // enough for each of the plans
+  std::optional<Plan> count;  // runs before `train`, if the loss's means count different items
+  ArenaSizes arenas;          // enough for each of the plans
 
   std::vector<Piece> state;      // weights and optimizer slots: all that a checkpoint holds
   std::vector<Piece> gradients;  // valid after a step; × StepState::unscale gives the true ones
@@ -77,9 +79,10 @@ struct Program {
   std::optional<HostRows> logits;                        // written by `predict`
 
   Span step_state;  // a StepState, on the device
-  /// Doubles on the device, complete on every rank after `evaluate`: the sum and the count of the
-  /// loss, then of each metric.
+  /// Doubles on the device, complete on every rank after a step: the sum and the count of each
+  /// mean of the loss and then of the metrics, and last the squared norm of the gradient.
   Span totals;
+  Span counts;                           // `totals` as `count` left them
   std::vector<Span> collective_staging;  // for each mesh axis; empty where there is none
   Span transfer_staging;                 // on the host
   /// Host memory for a copy of the state that this rank owns and trains, to save in the background.

@@ -15,16 +15,21 @@ constexpr char const* add = "step.add";
 constexpr char const* copy_window = "step.copy_window";
 /// {parts [n, ...]} -> {y [...]}: y = log Σ exp parts[i], in fp32; -inf where all are.
 constexpr char const* log_sum = "step.log_sum";
-/// {items, labels?} -> {fp64 [2]}: adds the sum and the number of the counted items: those of real
-/// examples whose label, if there are labels (int32, of the items' shape), is not ignored.
+/// {items, marks?} -> {fp64 [2]}: adds the sum and the number of the counted items: those of real
+/// examples whose mark, if there are marks, is not attrs.uncounted (by default ignored_label). The
+/// marks are int32, and their shape begins the items'.
 constexpr char const* total = "step.total";
-/// {labels?} -> {gradient of the items}: StepState::loss_scale / attrs.items where counted, else 0.
+/// {marks} -> {fp64 [2]}: adds only the number, given attrs.items_per_mark.
+constexpr char const* count = "step.count";
+/// {marks?, fp64 [2]?} -> {gradient of the items}: StepState::loss_scale × attrs.factor / n where
+/// counted, else 0. n is attrs.items, or else the number in the second input, or else all items.
 constexpr char const* seed = "step.seed";
 /// {fp32 x} -> {fp64 [1]}: adds Σ x². Gets reduction_scratch_bytes of scratch, as `total` does.
 constexpr char const* squares = "step.squares";
-/// {fp64 [loss sum, count, Σ stored gradient²]} -> {}: sets the StepState for the update.
-/// unscale = attrs.items / (count × loss_scale); clip = c / max(norm, c) if attrs.clip_norm is set;
-/// skip if the count is 0 or the norm is not finite. If attrs.dynamic_scale, a norm that is not
+/// {Program::totals} -> {}: sets the StepState for the update, given the attrs.factors of the
+/// loss's means. unscale = attrs.items / (count × loss_scale), or without attrs.items
+/// 1 / loss_scale; clip = c / max(norm, c) if attrs.clip_norm is set;
+/// skip if nothing counts or the norm is not finite. If attrs.dynamic_scale, a norm that is not
 /// finite halves loss_scale, and 2000 finite steps in a row double it.
 constexpr char const* decide = "step.decide";
 

@@ -56,7 +56,7 @@ inline void check_graph(Graph const& graph) {
   }
   require(unit + 1 == std::ssize(graph.units), "a unit is empty");
   require(made.size() == graph.tensors.size(), "a tensor has no source");
-  auto const& loss = graph.tensors.at(graph.loss).type;
+  auto const& loss = graph.tensors.at(graph.loss.at(0).means.at(0).items).type;
   require(loss.dtype == DType::f32 && loss.leading > 0, "the loss is not fp32 for each item");
 }
 

@@ -16,6 +16,7 @@ struct LayoutTensor {
   bool is_parameter = false;
   int split_hint = -1;         // the dimension that the model file suggests, if any
   std::vector<int> even_dims;  // dimensions that only a whole divisor may split, such as heads
+  std::int64_t experts = 0;    // if positive, dimension 0 counts separate matrices
 };
 
 /// A top-level node or one repetition of a block: pipeline cuts fall between these.

@@ -68,6 +68,8 @@ struct ParameterSpec {
   std::map<std::string, int> split_hints = {};
   /// Dimensions that only a whole divisor may split, such as heads.
   std::vector<int> even_dims = {};
+  std::int64_t experts = 0;         // if positive, dimension 0 counts separate matrices
+  std::int64_t active_experts = 0;  // how many of them a token uses
 };
 
 using TensorId = int;

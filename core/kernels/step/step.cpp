@@ -159,20 +159,42 @@ void log_sum(Launch const& launch) {
 
 /// Tells which of a tensor's items count towards the loss.
 struct Counted {
-  std::int32_t const* labels;
+  std::int32_t const* marks;
+  std::int32_t uncounted;
+  Index items_per_mark;
   Index real;  // padding examples come last, so the real ones' items are the first so many
 
   KEEL_INLINE bool operator()(Index i) const {
-    return i < real && (labels == nullptr || labels[i] != ignored_label);
+    return i < real && (marks == nullptr || marks[i / items_per_mark] != uncounted);
   }
 };
 
-Counted counted_items(Launch const& launch, TensorRef const& items, std::size_t labels_input) {
+Counted counted_items(Launch const& launch, TensorRef const& items, std::size_t marks_input) {
   Index const first = launch.step.first_example + items.offset[0];
   Index const examples = std::clamp(launch.step.examples - first, Index{0}, items.type.shape[0]);
-  bool const labelled = launch.inputs.size() > labels_input;
-  return {labelled ? data<std::int32_t>(launch.inputs[labels_input]) : nullptr,
-          examples * extent(items, 1, items.type.shape.size())};
+  Index const real = examples * extent(items, 1, items.type.shape.size());
+  if (launch.inputs.size() <= marks_input) return {nullptr, 0, 1, real};
+  auto const& marks = launch.inputs[marks_input];
+  auto const& uncounted = launch.attrs["uncounted"];
+  return {data<std::int32_t>(marks),
+          uncounted.is_null() ? ignored_label : static_cast<std::int32_t>(uncounted.integer()),
+          extent(items, marks.type.shape.size(), items.type.shape.size()), real};
+}
+
+struct CountTerms {
+  Counted counted;
+  double items_per_mark;
+
+  KEEL_INLINE void operator()(Index i, double* terms) const {
+    if (counted(i)) terms[1] = items_per_mark;
+  }
+};
+
+void count_items(Launch const& launch) {
+  auto const counted = counted_items(launch, launch.inputs[0], 0);
+  add_sums<2>(launch, step_kernels::count, counted.real,
+              CountTerms{counted, launch.attrs["items_per_mark"].number()},
+              data<double>(launch.outputs[0]));
 }
 
 template <class T>
@@ -201,11 +223,20 @@ template <class T>
 void seed_as(Launch const& launch) {
   auto const counted = counted_items(launch, launch.outputs[0], 0);
   auto* const gradient = data<T>(launch.outputs[0]);
-  auto const items = static_cast<float>(launch.attrs["items"].number());
+  auto const& whole = launch.outputs[0].whole;
+  auto const& attrs = launch.attrs;
+  auto const items = static_cast<float>(
+      attrs["items"].is_null()
+          ? static_cast<double>(elements(whole) / whole[0] * launch.step.examples)
+          : attrs["items"].number());
+  auto const factor = static_cast<float>(attrs["factor"].is_null() ? 1 : attrs["factor"].number());
+  auto const* const total = launch.inputs.size() > 1 ? data<double>(launch.inputs[1]) : nullptr;
   StepState const* const state = launch.state;
   for_each(
-      launch, step_kernels::seed, count(launch.outputs[0]),
-      KOKKOS_LAMBDA(Index i) { gradient[i] = counted(i) ? state->loss_scale / items : 0.0F; });
+      launch, step_kernels::seed, count(launch.outputs[0]), KOKKOS_LAMBDA(Index i) {
+        float const all = total == nullptr ? items : static_cast<float>(total[1]);
+        gradient[i] = counted(i) ? state->loss_scale * factor / all : 0.0F;
+      });
 }
 
 void seed(Launch const& launch) {
@@ -237,23 +268,49 @@ KEEL_INLINE void adapt_loss_scale(StepState& state, bool finite) {
   state.loss_scale = fminf(fmaxf(state.loss_scale * (finite ? 2.0F : 0.5F), least), most);
 }
 
-void decide(Launch const& launch) {
+/// Sets StepState::loss and ::counted. The factors travel by value, a few to a launch.
+void add_up_loss(Launch const& launch) {
+  constexpr Index most = 32;
+  struct Factors {
+    double of[most];
+  };
   auto const* const totals = data<double>(launch.inputs[0]);
   StepState* const state = launch.state;
-  double const items = launch.attrs["items"].number();
+  auto const& given = launch.attrs["factors"];
+  auto const all = given.is_null() ? Value::List{1} : given.items();
+  for (Index first = 0; first < std::ssize(all); first += most) {
+    Factors factors{};
+    Index const means = std::min(most, std::ssize(all) - first);
+    for (Index i = 0; i < means; ++i) factors.of[i] = all[first + i].number();
+    for_each(
+        launch, step_kernels::decide, 1, KOKKOS_LAMBDA(Index) {
+          if (first == 0) state->loss = state->counted = 0;
+          for (Index i = 0; i < means; ++i) {
+            double const* const total = totals + 2 * (first + i);
+            if (total[1] > 0) state->loss += factors.of[i] * (total[0] / total[1]);
+            if (state->counted == 0) state->counted = total[1];
+          }
+        });
+  }
+}
+
+void decide(Launch const& launch) {
+  add_up_loss(launch);
+  auto const* const squares = data<double>(launch.inputs[0]) + count(launch.inputs[0]) - 1;
+  StepState* const state = launch.state;
+  double const items = launch.attrs["items"].is_null() ? 0 : launch.attrs["items"].number();
   bool const clips = !launch.attrs["clip_norm"].is_null();
   double const clip_norm = clips ? launch.attrs["clip_norm"].number() : 0;
   bool const dynamic_scale = launch.attrs["dynamic_scale"] == Value(true);
   for_each(
       launch, step_kernels::decide, 1, KOKKOS_LAMBDA(Index) {
-        double const counted = totals[1];
-        bool const empty = counted == 0;
-        double const unscale = empty ? 0 : items / (counted * state->loss_scale);
-        double const norm = empty ? 0 : sqrt(totals[2]) * unscale;
+        bool const empty = state->counted == 0;
+        double const unscale = empty        ? 0
+                               : items == 0 ? 1.0 / state->loss_scale
+                                            : items / (state->counted * state->loss_scale);
+        double const norm = empty ? 0 : sqrt(*squares) * unscale;
         bool const finite = norm < INFINITY;
 
-        state->loss = empty ? 0 : totals[0] / counted;
-        state->counted = counted;
         state->gradient_norm = norm;
         state->unscale = static_cast<float>(unscale);
         state->clip =
@@ -273,6 +330,7 @@ void keel::add_step_kernels(Registry& registry) {
   registry.add_kernel(step_kernels::copy_window, step::copy_window);
   registry.add_kernel(step_kernels::log_sum, step::log_sum);
   registry.add_kernel(step_kernels::total, step::total);
+  registry.add_kernel(step_kernels::count, step::count_items);
   registry.add_kernel(step_kernels::seed, step::seed);
   registry.add_kernel(step_kernels::squares, step::squares);
   registry.add_kernel(step_kernels::decide, step::decide);

@@ -6,6 +6,7 @@
 #include <set>
 #include <tuple>
 
+#include "graph/heads.hpp"
 #include "graph/queries.hpp"
 
 namespace keel {
@@ -16,10 +17,11 @@ namespace {
                    fmt::format("layout '{}' {}", axis.layout->name, fault));
 }
 
-/// No cut may fall between the head and the loss, which run together, chunk of tokens by chunk.
+/// No cut may fall between a head and its loss, which run together, a few tokens at a time.
 int last_unit_of(Graph const& graph) {
-  auto const head = find_head(graph);
-  return head >= 0 ? graph.nodes[head].unit : std::max(0, static_cast<int>(graph.units.size()) - 1);
+  auto const heads = find_heads(graph);
+  if (heads.empty()) return std::max(0, static_cast<int>(graph.units.size()) - 1);
+  return graph.nodes[heads.front().nodes.front()].unit;
 }
 
 LayoutProblem describe(Job const& job, int last_unit) {
@@ -78,7 +80,7 @@ void check_stages(MeshAxis const& axis, AxisLayout const& layout, Stages const& 
   }
   std::set<std::tuple<int, int, bool>> seen;
   for (int stage = 0; stage < axis.degree; ++stage) {
-    for (auto const& [chunk, micro_batch, backward] : stages.order[stage]) {
+    for (auto const& [chunk, micro_batch, backward, half] : stages.order[stage]) {
       if (chunk < 0 || chunk >= chunks || chunk % axis.degree != stage || micro_batch < 0 ||
           micro_batch >= problem.micro_batches ||
           !seen.emplace(chunk, micro_batch, backward).second) {

@@ -9,12 +9,16 @@
 namespace keel {
 namespace {
 
-using Kind = StepNode::Kind;
-
-/// Enough tokens for a product to run at full rate, and more while the logits stay small.
-std::int64_t tokens_per_chunk(Target const& target, std::int64_t features) {
-  bool const on_gpu = target.kind == Target::Kind::cuda;
-  return std::max<std::int64_t>(on_gpu ? 2048 : 256, (on_gpu ? 1 << 26 : 1 << 21) / features);
+/// The outputs that a node's kernel may write over its inputs.
+std::vector<InPlace> const& in_place_pairs(StepNode const& node) {
+  static std::vector<InPlace> const none;
+  static std::vector<InPlace> const either_input{{0, 0}, {0, 1}};
+  if (node.is<work::Sum>()) return either_input;
+  auto const* const op = node.as<work::Op>();
+  if (op == nullptr) return none;
+  if (op->gradient) return op->gradient->in_place;
+  bool const is_fused = node.kernel != op->use->def->name;
+  return is_fused ? none : op->use->def->in_place;
 }
 
 }  // namespace
@@ -48,25 +52,25 @@ void NodeEmitter::end_segment() {
 
 TensorRef NodeEmitter::ref_of(TensorId tensor) const {
   auto ref = refs_[tensor];
-  if (!tokens_) return ref;
+  if (!round_) return ref;
   for (int dim = 0; dim < ref.type.leading; ++dim) {
-    ref.offset[dim] += tokens_->window.offset[dim];
-    ref.type.shape[dim] = tokens_->window.shape[dim];
+    ref.offset[dim] += round_->window.offset[dim];
+    ref.type.shape[dim] = round_->window.shape[dim];
   }
   return ref;
 }
 
-bool NodeEmitter::stays_in_head(TensorId tensor) const {
-  return tokens_ && step_.is_temporary(tensor) && producers_[tensor] >= 0 &&
-         step_.nodes[producers_[tensor]].in_head && last_readers_[tensor] < tokens_->end_node;
+bool NodeEmitter::stays_in_round(TensorId tensor) const {
+  return round_ && step_.is_temporary(tensor) && producers_[tensor] >= 0 &&
+         step_.nodes[producers_[tensor]].region == round_->region &&
+         last_readers_[tensor] < round_->end_node;
 }
 
 Operand NodeEmitter::narrowed(Operand whole) const {
   auto const& type = whole.ref.type;
-  if (!tokens_ || type.leading == 0) return whole;
+  if (!round_ || type.leading == 0) return whole;
   auto const features = elements({type.shape.begin() + type.leading, type.shape.end()});
-  whole.span =
-      subspan(whole.span, type.dtype, tokens_->first * features, tokens_->count * features);
+  whole.span = subspan(whole.span, type.dtype, round_->first * features, round_->count * features);
   return whole;
 }
 
@@ -97,6 +101,8 @@ Operand NodeEmitter::read(TensorId tensor) {
   if (described.kind == StepTensor::Kind::parameter) return traffic_.weight(described.index);
   if (described.kind == StepTensor::Kind::input)
     return {narrowed(feed(tensor)).span, ref_of(tensor)};
+  if (described.kind == StepTensor::Kind::count)
+    return flat(subspan(storage_.program.counts, DType::f64, 2 * described.index, 2), DType::f64);
   return write(tensor);
 }
 
@@ -111,22 +117,29 @@ Operand NodeEmitter::write(TensorId tensor) {
     return total;
   }
   auto ref = ref_of(tensor);
-  if (!stays_in_head(tensor))
+  if (!stays_in_round(tensor))
     return {narrowed(temporary(tensor, micro_batch_)).span, std::move(ref)};
-  auto const [entry, is_new] = head_frame_.try_emplace(tensor);
+  auto const [entry, is_new] = round_frame_.try_emplace(tensor);
   if (is_new)
     entry->second = builder_.temporary(described.name, Part::activations, bytes(ref.type));
   return {entry->second, std::move(ref)};
 }
 
-bool NodeEmitter::take_over(TensorId output, TensorId input, int node) {
+bool NodeEmitter::can_reuse(TensorId output, TensorId input, int node) const {
   auto const& inputs = step_.nodes[node].inputs;
-  auto& frame = tokens_ ? head_frame_ : frames_[micro_batch_];
-  if (!step_.is_temporary(output) || !step_.is_temporary(input) || last_readers_[input] != node ||
-      std::count(inputs.begin(), inputs.end(), input) != 1 || frame.contains(output) ||
-      !frame.contains(input) || (tokens_ && !stays_in_head(output)) ||
-      refs_[input].type.dtype != refs_[output].type.dtype ||
-      elements(refs_[input].type.shape) != elements(refs_[output].type.shape)) {
+  auto const& from = refs_[input].type;
+  auto const& to = refs_[output].type;
+  bool const is_last_use = step_.is_temporary(input) && last_readers_[input] == node &&
+                           std::count(inputs.begin(), inputs.end(), input) == 1;
+  bool const fits = from.dtype == to.dtype && elements(from.shape) == elements(to.shape) &&
+                    step_.tensors[input].length == step_.tensors[output].length;
+  bool const outlives_the_round = round_ && !stays_in_round(output);
+  return is_last_use && fits && step_.is_temporary(output) && !outlives_the_round;
+}
+
+bool NodeEmitter::take_over(TensorId output, TensorId input, int node) {
+  auto& frame = round_ ? round_frame_ : frames_[micro_batch_];
+  if (!can_reuse(output, input, node) || frame.contains(output) || !frame.contains(input)) {
     return false;
   }
   auto const span = frame.at(input);
@@ -147,15 +160,9 @@ void NodeEmitter::share_memory(int index) {
       builder_.add(Copy{read(node.inputs.back()).span, write(sum).span});
     }
   }
-  static std::vector<InPlace> const either_input{{0, 0}, {0, 1}};
-  auto const& op = *design_.job.graph.nodes[node.origin].op;
-  auto const* const pairs = node.gradient            ? &node.gradient->in_place
-                            : node.kind == Kind::add ? &either_input
-                            : node.kernel == op.name ? &op.in_place
-                                                     : nullptr;
-  if (pairs == nullptr) return;
+
   auto const visible = std::ssize(node.inputs) - (node.accumulated_output >= 0 ? 1 : 0);
-  for (auto const& [output, input] : *pairs) {
+  for (auto const& [output, input] : in_place_pairs(node)) {
     if (output < std::ssize(node.outputs) && input < visible) {
       take_over(node.outputs[output], node.inputs[input], index);
     }
@@ -174,51 +181,48 @@ void NodeEmitter::emit_kernel(int index) {
     outputs[node.accumulated_output].ref.accumulate = true;
   }
 
-  auto& cached = calls_[{index, tokens_ ? tokens_->number : 0}];
+  auto& cached = calls_[{index, round_ ? round_->number : 0}];
   if (!cached.signature) {
     auto const cost = cost_of(node, design_, storage_.seat, [&](TensorType& type) {
-      if (tokens_) std::copy_n(tokens_->window.shape.begin(), type.leading, type.shape.begin());
+      if (round_) std::copy_n(round_->window.shape.begin(), type.leading, type.shape.begin());
     });
     cached.scratch_bytes = cost.scratch_bytes;
-    cached.signature =
-        make_signature({.label = node.label,
-                        .kernel = node.kernel,
-                        .attrs = node.attrs,
-                        .node_key = name_key(design_.job.graph.nodes[node.origin].name),
-                        .flops = cost.flops,
-                        .replay = node.replay},
-                       inputs, outputs);
+    cached.signature = make_signature({.label = node.label,
+                                       .kernel = node.kernel,
+                                       .attrs = node.attrs,
+                                       .node_key = name_key(node.origin->name),
+                                       .flops = cost.flops,
+                                       .replay = node.replay},
+                                      inputs, outputs);
   }
   builder_.call(cached.signature, inputs, outputs, cached.scratch_bytes);
 }
 
 void NodeEmitter::emit_transfer(StepNode const& node) {
   auto const from = read(node.inputs[0]).span;
-  if (node.kind == Kind::fetch) {
+  if (auto const* const fetch = node.as<work::Fetch>()) {
     auto const& program = storage_.program;
-    auto const& rows = node.subject < 0
-                           ? program.logits
-                           : program.input_gradients[step_.tensors[node.subject].index];
+    auto const& rows = fetch->input < 0 ? program.logits : program.input_gradients[fetch->input];
     builder_.add(Copy{.from = from,
                       .to = {rows.value_or(HostRows{}).span.buffer, 0, from.bytes},
                       .to_stride = from.bytes});
     return;
   }
   // A copy off the device gets one layer's time, after which its source is free again.
-  auto const layer = design_.job.graph.nodes[node.origin].layer;
+  auto const layer = node.origin->layer;
   if (!leaving_.empty() && leaving_.back().second != layer) end_segment();
   auto const instruction = builder_.add(Copy{from, write(node.outputs[0]).span, true});
-  if (!node.backward) leaving_.emplace_back(instruction, layer);
+  if (!node.in_backward()) leaving_.emplace_back(instruction, layer);
 }
 
 void NodeEmitter::emit(int index) {
   auto const& node = step_.nodes[index];
-  if (node.kind == Kind::fetch || node.kind == Kind::move) {
+  if (node.is<work::Fetch>() || node.is<work::Move>()) {
     emit_transfer(node);
-  } else if (node.kind == Kind::reshard) {
-    Reshard const reshard{node.label, node.axis, step_.tensors[node.inputs[0]].placements,
+  } else if (auto const* const change = node.as<work::Reshard>()) {
+    Reshard const reshard{node.label, change->axis, step_.tensors[node.inputs[0]].placements,
                           step_.tensors[node.outputs[0]].placements};
-    if (reshard.from[node.axis] == Placement::partial())
+    if (reshard.from[reshard.axis] == Placement::partial())
       take_over(node.outputs[0], node.inputs[0], index);
     auto const from = read(node.inputs[0]);
     emit_reshard(builder_, reshard, storage_.seat, from, write(node.outputs[0]));
@@ -227,12 +231,10 @@ void NodeEmitter::emit(int index) {
   }
 }
 
-std::vector<NodeEmitter::Tokens> NodeEmitter::cut_tokens(TensorId logits, int end_node) const {
-  auto const& whole = step_.tensors[logits].type;
-  auto const most = tokens_per_chunk(
-      design_.job.target, elements({whole.shape.begin() + whole.leading, whole.shape.end()}));
-  auto const& local = refs_[logits].type.shape;
-  Shape const leading(local.begin(), local.begin() + whole.leading);
+std::vector<NodeEmitter::Round> NodeEmitter::cut_into_rounds(int region, int end_node) const {
+  auto const [widest, most] = step_.regions[region];
+  auto const& local = refs_[widest].type;
+  Shape const leading(local.shape.begin(), local.shape.begin() + local.leading);
 
   // Either runs of whole examples, or runs of one example's positions: both are contiguous.
   std::size_t const dim = elements(leading) / leading[0] > most ? 1 : 0;
@@ -242,24 +244,24 @@ std::vector<NodeEmitter::Tokens> NodeEmitter::cut_tokens(TensorId logits, int en
   Placements const cut{Placement::split(0), Placement::split(static_cast<int>(dim))};
   auto const examples = dim == 1 ? static_cast<int>(leading[0]) : 1;
 
-  std::vector<Tokens> chunks;
+  std::vector<Round> rounds;
   std::int64_t first = 0;
   for (int number = 0; number < examples * parts; ++number) {
     auto window = window_of(leading, cut, {{examples, parts}, {number / parts, number % parts}});
     auto const count = elements(window.shape);
-    chunks.push_back({number, std::move(window), first, count, end_node});
+    rounds.push_back({number, std::move(window), first, count, region, end_node});
     first += count;
   }
-  return chunks;
+  return rounds;
 }
 
-void NodeEmitter::emit_head(int begin, int end) {
-  for (auto const& tokens : cut_tokens(step_.nodes[begin].outputs[0], end)) {
-    tokens_ = tokens;
-    head_frame_.clear();
+void NodeEmitter::emit_region(int begin, int end) {
+  for (auto const& round : cut_into_rounds(step_.nodes[begin].region, end)) {
+    round_ = round;
+    round_frame_.clear();
     for (int node = begin; node < end; ++node) emit(node);
   }
-  tokens_.reset();
+  round_.reset();
 }
 
 }  // namespace keel

@@ -17,20 +17,21 @@ class NodeEmitter {
 
   void begin_segment(int micro_batch);
   void emit(int node);
-  /// Nodes [begin, end), once for each chunk of tokens.
-  void emit_head(int begin, int end);
+  /// Nodes [begin, end), which are a TokenRegion.
+  void emit_region(int begin, int end);
   void end_segment();
 
   /// A temporary tensor of any micro-batch, which gets memory when first asked for.
   Operand temporary(TensorId tensor, int micro_batch);
 
  private:
-  /// The rows of the local leading dimensions that the head is working on.
-  struct Tokens {
+  /// The rows of the local leading dimensions that a region is working on.
+  struct Round {
     int number = 0;
     Window window;
     std::int64_t first = 0;
     std::int64_t count = 0;
+    int region = 0;
     int end_node = 0;
   };
   struct Cached {
@@ -38,14 +39,16 @@ class NodeEmitter {
     std::int64_t scratch_bytes = 0;
   };
 
-  std::vector<Tokens> cut_tokens(TensorId logits, int end_node) const;
+  std::vector<Round> cut_into_rounds(int region, int end_node) const;
   TensorRef ref_of(TensorId tensor) const;
-  bool stays_in_head(TensorId tensor) const;
+  bool stays_in_round(TensorId tensor) const;
   Operand narrowed(Operand whole) const;
   Operand feed(TensorId tensor);
   Operand read(TensorId tensor);
   Operand write(TensorId tensor);
-  /// Lets `output` take over the memory of `input`, if `node` is the last to need it.
+  /// Whether `output` fits the memory of `input`, and `node` is the last to need that.
+  bool can_reuse(TensorId output, TensorId input, int node) const;
+  /// Lets `output` take over the memory of `input`, if it can.
   bool take_over(TensorId output, TensorId input, int node);
   void share_memory(int node);
   void emit_kernel(int node);
@@ -59,11 +62,11 @@ class NodeEmitter {
   std::vector<int> producers_;
   std::vector<int> last_readers_;
   std::vector<TensorRef> refs_;
-  std::map<std::pair<int, int>, Cached> calls_;               // by node and chunk of tokens
+  std::map<std::pair<int, int>, Cached> calls_;               // by node and round
   std::map<int, std::unordered_map<TensorId, Span>> frames_;  // by micro-batch
   std::unordered_map<TensorId, Span> fed_;                    // in this segment
-  std::unordered_map<TensorId, Span> head_frame_;             // in this chunk of tokens
-  std::optional<Tokens> tokens_;
+  std::unordered_map<TensorId, Span> round_frame_;            // in this round
+  std::optional<Round> round_;
   int micro_batch_ = 0;
   std::vector<std::pair<int, int>> leaving_;  // copies off the device, with their layers
 };

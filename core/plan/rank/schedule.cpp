@@ -30,6 +30,7 @@ class StepWriter {
       : step_(step),
         design_(design),
         storage_(storage),
+        purpose_(purpose),
         trains_(purpose == Purpose::train),
         builder_(storage),
         traffic_(design, storage, builder_),
@@ -45,7 +46,7 @@ class StepWriter {
 
   Scheduled run() && {
     builder_.call(step_kernels::clear, "totals", {}, {flat(storage_.program.totals, DType::f64)});
-    traffic_.begin_step();
+    if (purpose_ != Purpose::count) traffic_.begin_step();
     Loop loop;
     auto const micro_batches = design_.job.batching.micro_batches;
     if (design_.arrangement.plain_order && micro_batches > 2) {
@@ -72,6 +73,9 @@ class StepWriter {
     } else {
       emit_sum_over_ranks(builder_, storage_.seat, "totals", storage_.program.totals);
     }
+    if (purpose_ == Purpose::count) {
+      builder_.add(Copy{storage_.program.totals, storage_.program.counts});
+    }
     auto plan = std::move(builder_).finish();
     plan.loop = loop;
     plan.examples_per_micro_batch = design_.job.batching.all_ranks;
@@ -90,7 +94,7 @@ class StepWriter {
   void sort_nodes() {
     for (int index = 0; index < std::ssize(step_.nodes); ++index) {
       auto const& node = step_.nodes[index];
-      auto& into = segment(node.chunk, node.backward);
+      auto& into = segment(node.chunk, node.in_backward());
       into.nodes.push_back(index);
       for (auto const input : node.inputs) {
         if (step_.tensors[input].kind != StepTensor::Kind::parameter) continue;
@@ -104,7 +108,7 @@ class StepWriter {
       }
     }
     for (int run = 0; run < std::ssize(order_); ++run) {
-      auto const& [chunk, micro_batch, backward] = order_[run].segment;
+      auto const& [chunk, micro_batch, backward, half] = order_[run].segment;
       for (auto const& [bucket, node] : segment(chunk, backward).last_writer)
         final_run_[bucket] = run;
     }
@@ -172,7 +176,7 @@ class StepWriter {
   }
 
   void run_segment(int run) {
-    auto const& [chunk, micro_batch, backward] = order_[run].segment;
+    auto const& [chunk, micro_batch, backward, half] = order_[run].segment;
     auto const& work = segment(chunk, backward);
     std::multimap<int, int> completed_by;
     for (auto const& [bucket, node] : work.last_writer) completed_by.emplace(node, bucket);
@@ -180,9 +184,9 @@ class StepWriter {
     traffic_.begin_segment(work.reads);
     for (auto next = work.nodes.begin(); next != work.nodes.end();) {
       auto const first = *next++;
-      if (step_.nodes[first].in_head) {
-        while (next != work.nodes.end() && step_.nodes[*next].in_head) ++next;
-        emitter_.emit_head(first, next[-1] + 1);
+      if (auto const region = step_.nodes[first].region; region >= 0) {
+        while (next != work.nodes.end() && step_.nodes[*next].region == region) ++next;
+        emitter_.emit_region(first, next[-1] + 1);
       } else {
         emitter_.emit(first);
       }
@@ -214,6 +218,7 @@ class StepWriter {
   StepGraph const& step_;
   Design const& design_;
   Storage const& storage_;
+  Purpose purpose_;
   bool trains_;
   PlanBuilder builder_;
   BucketTraffic traffic_;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "graph/measures.hpp"
 #include "graph/queries.hpp"
 
 namespace keel {
@@ -181,10 +182,11 @@ void reserve_fixtures(Design const& design, Storage& storage) {
   program.precision = design.job.precision;
   program.step_state =
       reserve(storage, "step state", Space::device, Part::buffers, sizeof(StepState));
-  // Training keeps the squared gradient norm where evaluation has its first metric.
-  auto const totals = 2 * (1 + std::max<std::int64_t>(1, std::ssize(design.job.graph.metrics)));
-  program.totals =
-      reserve(storage, "totals", Space::device, Part::buffers, totals * size_of(DType::f64));
+  auto const totals = (2 * std::ssize(all_means(design.job.graph)) + 1) * size_of(DType::f64);
+  program.totals = reserve(storage, "totals", Space::device, Part::buffers, totals);
+  if (!has_one_count(design.job.graph)) {
+    program.counts = reserve(storage, "counts", Space::device, Part::buffers, totals);
+  }
   for (auto const& axis : design.job.mesh.axes) {
     program.collective_staging.push_back(
         axis.degree == 1 ? Span{}

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/measures.hpp"
 #include "plan/rank/reshard.hpp"
 #include "plan/rank/staged_calls.hpp"
 #include "plan/step/passes.hpp"
@@ -18,6 +19,10 @@ struct Batch {
   std::vector<StagedCall> calls;
   std::int64_t staging_bytes = 0;
 };
+
+Span gradient_squares(Program const& program) {
+  return subspan(program.totals, DType::f64, program.totals.bytes / size_of(DType::f64) - 1, 1);
+}
 
 class UpdateWriter {
  public:
@@ -48,8 +53,8 @@ class UpdateWriter {
   }
 
   void decide() {
-    auto const totals = subspan(storage_.program.totals, DType::f64, 0, 3);
-    auto squares = flat(subspan(totals, DType::f64, 2, 1), DType::f64);
+    auto const totals = storage_.program.totals;
+    auto squares = flat(gradient_squares(storage_.program), DType::f64);
     squares.ref.accumulate = true;
     for (auto const& piece : storage_.program.gradients) {
       if (!piece.owner) continue;
@@ -60,8 +65,11 @@ class UpdateWriter {
     emit_sum_over_ranks(builder_, storage_.seat, "totals", totals);
 
     auto const& job = design_.job;
-    auto attrs =
-        Value::map({{"items", nominal_items(job)}, {"dynamic_scale", job.precision == DType::f16}});
+    Value::List factors;
+    for (auto const& mean : loss_means(job.graph)) factors.emplace_back(mean.factor);
+    auto attrs = Value::map({{"items", nominal_items(job)},
+                             {"factors", Value::list(factors)},
+                             {"dynamic_scale", job.precision == DType::f16}});
     if (job.optimizer.clip_norm) attrs = attrs.with("clip_norm", *job.optimizer.clip_norm);
     std::vector const inputs{flat(totals, DType::f64)};
     builder_.call(make_signature({"decide", step_kernels::decide, nullptr, attrs}, inputs, {}),

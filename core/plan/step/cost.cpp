@@ -10,13 +10,12 @@ Cost cost_of(StepNode const& node, Design const& design, Seat const& seat) {
 
 Cost cost_of(StepNode const& node, Design const& design, Seat const& seat,
              std::function<void(TensorType&)> const& narrow) {
-  using Kind = StepNode::Kind;
-  if (node.kind == Kind::total) return {0, step_kernels::reduction_scratch_bytes};
-  if (node.kind != Kind::forward && node.kind != Kind::gradient) return {};
+  if (node.is<work::Tally>()) return {0, step_kernels::reduction_scratch_bytes};
+  auto const* const op = node.as<work::Op>();
+  if (op == nullptr) return {};
 
-  auto const& origin = design.job.graph.nodes[node.origin];
-  auto const& placed = design.sharding.nodes[node.origin];
-  auto site = site_of(design.job.graph, origin);
+  auto const& placed = op->use->placed;
+  auto site = op->use->site;
   auto const localise = [&](std::vector<TensorType>& types, std::vector<Placements> const& all) {
     for (std::size_t i = 0; i < types.size(); ++i) {
       types[i].shape = window_of(types[i].shape, all[i], seat).shape;
@@ -26,12 +25,13 @@ Cost cost_of(StepNode const& node, Design const& design, Seat const& seat,
   localise(site.inputs, placed.inputs);
   localise(site.outputs, placed.outputs);
 
-  auto written = node.gradient ? std::vector<TensorType>{} : site.outputs;
-  if (node.gradient) {
-    for (auto const input : node.gradient->of) written.push_back(site.inputs[input]);
+  auto const* const gradient = node.gradient();
+  auto written = gradient != nullptr ? std::vector<TensorType>{} : site.outputs;
+  if (gradient != nullptr) {
+    for (auto const input : gradient->of) written.push_back(site.inputs[input]);
   }
-  auto const& flops = node.gradient ? node.gradient->flops : origin.op->flops;
-  auto const& scratch = node.gradient ? node.gradient->scratch : origin.op->scratch;
+  auto const& flops = gradient != nullptr ? gradient->flops : op->use->def->flops;
+  auto const& scratch = gradient != nullptr ? gradient->scratch : op->use->def->scratch;
   return {count_flops(flops, site, written), scratch ? scratch(site, design.job.target) : 0};
 }
 

@@ -16,13 +16,13 @@ std::vector<StepGraph> cut_into_stages(StepGraph step, Design const& design) {
       if (is_new) {
         entry->second = step.add_like(input);
         step.transfers.push_back(
-            {input, entry->second, producer.chunk, node.chunk, producer.backward});
+            {input, entry->second, producer.chunk, node.chunk, producer.in_backward()});
       }
       input = entry->second;
     }
   }
 
-  std::vector<StepGraph> stages(design.arrangement.stages, {step.tensors, {}, step.transfers});
+  std::vector<StepGraph> stages(design.arrangement.stages, step.without_nodes());
   for (auto& node : step.nodes) {
     stages[design.arrangement.stage_of_chunk(node.chunk)].nodes.push_back(std::move(node));
   }

@@ -1,13 +1,12 @@
 #include <algorithm>
 
+#include "graph/measures.hpp"
 #include "graph/queries.hpp"
 #include "plan/step/passes.hpp"
 #include "plan/step_kernels.hpp"
 
 namespace keel {
 namespace {
-
-using Kind = StepNode::Kind;
 
 class Differentiation {
  public:
@@ -22,23 +21,24 @@ class Differentiation {
     auto const forward = step_.nodes;
     mark_wanted(forward);
     for (auto node = forward.rbegin(); node != forward.rend(); ++node) {
-      origin_ = node->origin;
-      if (node->kind == Kind::total) {
-        seed(*node);
-        continue;
-      }
-      for (auto& gradient : gradients_of(graph_, graph_.nodes[origin_])) {
-        apply(*node, std::move(gradient));
+      current_ = &*node;
+      if (auto const* const op = node->as<work::Op>()) {
+        for (auto& gradient : gradients_of(*op->use->def, op->use->site, node->label)) {
+          apply(*node, std::move(gradient));
+        }
+      } else {
+        seed(step_.tensors[node->outputs[0]].index);
       }
     }
-    origin_ = 0;
-    for (auto const& input : graph_.inputs) {
+    for (int index = 0; index < std::ssize(graph_.inputs); ++index) {
+      auto const& input = graph_.inputs[index];
       if (!input.wants_gradient) continue;
-      emit({.kind = Kind::fetch,
+      emit({.work = work::Fetch{index},
             .label = name_for(input.tensor),
-            .inputs = {gradient_or_zeros(input.tensor)},
-            .subject = input.tensor});
+            .inputs = {gradient_or_zeros(input.tensor)}});
+      step_.nodes.back().chunk = 0;
     }
+    current_ = nullptr;
     return std::move(step_);
   }
 
@@ -62,43 +62,50 @@ class Differentiation {
   TensorId new_gradient(TensorId of, bool fp32 = false) {
     auto type = step_.tensors[of].type;
     if (fp32) type.dtype = DType::f32;
-    return step_.add_tensor({name_for(of), type});
+    return step_.add_tensor(
+        {.name = name_for(of), .type = type, .length = step_.tensors[of].length});
   }
 
   void emit(StepNode node) {
-    node.origin = origin_;
-    node.chunk = design_.arrangement.chunk_of_node[origin_];
-    node.backward = true;
-    step_.nodes.push_back(std::move(node));
+    step_.nodes.push_back(std::move(node).beside(*current_));
+    step_.nodes.back().phase = Phase::input_gradient;
   }
 
   /// Emits one of the compiler's own kernels, which writes a gradient of `subject`.
-  TensorId emit(Kind kind, char const* kernel, TensorId subject, std::vector<TensorId> inputs,
-                Value attrs = {}) {
+  TensorId emit(decltype(StepNode::work) work, char const* kernel, TensorId subject,
+                std::vector<TensorId> inputs, Value attrs = {}) {
     auto const output = new_gradient(subject);
-    emit({.kind = kind,
-          .label = name_for(subject),
-          .kernel = kernel,
-          .attrs = std::move(attrs),
-          .inputs = std::move(inputs),
-          .outputs = {output},
-          .subject = subject});
+    emit({std::move(work),
+          name_for(subject),
+          kernel,
+          std::move(attrs),
+          std::move(inputs),
+          {output}});
     return output;
   }
 
   TensorId gradient_or_zeros(TensorId tensor) {
     if (gradient_[tensor] < 0)
-      gradient_[tensor] = emit(Kind::zeros, step_kernels::clear, tensor, {});
+      gradient_[tensor] = emit(work::Seed{tensor}, step_kernels::clear, tensor, {});
     return gradient_[tensor];
   }
 
-  // The true count of items is known only after the last micro-batch, so backward divides by the
-  // nominal one and the update corrects for it.
-  void seed(StepNode const& total) {
-    auto const items = total.inputs[0];
-    contribute(items, emit(Kind::seed, step_kernels::seed, items,
-                           {total.inputs.begin() + 1, total.inputs.end()},
-                           Value::map({{"items", nominal_items(design_.job)}})));
+  void seed(int index) {
+    auto const& job = design_.job;
+    auto const mean = loss_means(graph_)[index];
+    auto attrs = counting_attrs(graph_, mean).with("factor", mean.factor);
+    std::vector<TensorId> inputs;
+    if (mean.count.marks >= 0) inputs.push_back(mean.count.marks);
+    if (auto const items = nominal_items(job); !items.is_null()) {
+      attrs = attrs.with("items", items);
+    } else if (mean.count.marks >= 0) {
+      inputs.push_back(step_.add_tensor({graph_.tensors[mean.items].name + ":count",
+                                         {DType::f64, {2}},
+                                         StepTensor::Kind::count,
+                                         index}));
+    }
+    contribute(mean.items, emit(work::Seed{mean.items}, step_kernels::seed, mean.items,
+                                std::move(inputs), std::move(attrs)));
   }
 
   void apply(StepNode const& forward, Gradient gradient) {
@@ -120,11 +127,9 @@ class Differentiation {
       for (auto const output : gradient.saved_outputs) inputs.push_back(forward.outputs[output]);
       for (auto const input : of)
         results.push_back(new_gradient(forward.inputs[input], gradient.fp32));
-      StepNode node{Kind::gradient,    forward.label + ":" + gradient.kernel,
-                    gradient.kernel,   forward.attrs,
-                    std::move(inputs), results};
-      node.gradient = std::make_shared<Gradient const>(std::move(gradient));
-      emit(std::move(node));
+      auto const shared = std::make_shared<Gradient const>(std::move(gradient));
+      emit({work::Op{forward.as<work::Op>()->use, shared}, forward.label + ":" + shared->kernel,
+            shared->kernel, forward.attrs, std::move(inputs), results});
     }
     for (std::size_t i = 0; i < of.size(); ++i) contribute(forward.inputs[of[i]], results[i]);
   }
@@ -137,7 +142,7 @@ class Differentiation {
         step_.tensors.back().kind = StepTensor::Kind::parameter_gradient;
         step_.tensors.back().index = step_.tensors[tensor].index;
       }
-      emit({Kind::convert,
+      emit({work::Convert{},
             name_for(tensor),
             step_kernels::convert,
             {},
@@ -146,26 +151,27 @@ class Differentiation {
       return;
     }
     if (step_.tensors[term].type.dtype != step_.tensors[tensor].type.dtype) {
-      term = emit(Kind::convert, step_kernels::convert, tensor, {term});
+      term = emit(work::Convert{}, step_kernels::convert, tensor, {term});
     }
-    gradient_[tensor] = gradient_[tensor] < 0
-                            ? term
-                            : emit(Kind::add, step_kernels::add, tensor, {gradient_[tensor], term});
+    gradient_[tensor] = gradient_[tensor] < 0 ? term
+                                              : emit(work::Sum{tensor}, step_kernels::add, tensor,
+                                                     {gradient_[tensor], term});
   }
 
   Design const& design_;
   Graph const& graph_;
   StepGraph step_;
   std::vector<bool> wanted_;
-  std::vector<TensorId> gradient_;  // the sum of each forward tensor's terms so far
-  int origin_ = 0;
+  std::vector<TensorId> gradient_;     // the sum of each forward tensor's terms so far
+  StepNode const* current_ = nullptr;  // the forward node whose gradients are being made
 };
 
 }  // namespace
 
-std::int64_t nominal_items(Job const& job) {
-  return elements(job.graph.tensors[job.graph.loss].type.shape) / job.batching.all_ranks *
-         job.batching.batch;
+Value nominal_items(Job const& job) {
+  if (!has_one_count(job.graph)) return {};
+  auto const& items = job.graph.tensors[loss_means(job.graph)[0].items];
+  return elements(items.type.shape) / job.batching.all_ranks * job.batching.batch;
 }
 
 StepGraph differentiate(StepGraph step, Design const& design) {

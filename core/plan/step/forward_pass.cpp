@@ -1,5 +1,7 @@
 #include <algorithm>
 
+#include "graph/heads.hpp"
+#include "graph/measures.hpp"
 #include "graph/queries.hpp"
 #include "plan/step/passes.hpp"
 #include "plan/step_kernels.hpp"
@@ -7,85 +9,132 @@
 namespace keel {
 namespace {
 
-void copy_tensors(Graph const& graph, StepGraph& step) {
-  for (auto const& tensor : graph.tensors) step.add_tensor({tensor.name, tensor.type});
-  for (int index = 0; index < std::ssize(graph.inputs); ++index) {
-    auto& tensor = step.tensors[graph.inputs[index].tensor];
-    tensor.kind = StepTensor::Kind::input;
-    tensor.index = index;
-  }
-  for (int index = 0; index < std::ssize(graph.parameters); ++index) {
-    auto& tensor = step.tensors[graph.parameters[index].tensor];
-    tensor.kind = StepTensor::Kind::parameter;
-    tensor.index = index;
-  }
-}
-
-std::vector<StepNode> make_sinks(Graph const& graph, Purpose purpose, StepGraph& step) {
-  auto const producers = producers_of(graph);
-  auto const origin_of = [&](TensorId tensor) { return std::max(0, producers[tensor]); };
-  if (purpose == Purpose::predict) {
-    if (graph.logits < 0) throw InputError("the model file names no `logits` to sample from.");
-    auto const wide = step.add_like(graph.logits);
-    step.tensors[wide].type.dtype = DType::f32;
-    auto const origin = origin_of(graph.logits);
-    return {{StepNode::Kind::convert,
-             "logits",
-             step_kernels::convert,
-             {},
-             {graph.logits},
-             {wide},
-             origin},
-            {.kind = StepNode::Kind::fetch, .label = "logits", .inputs = {wide}, .origin = origin}};
+class ForwardPass {
+ public:
+  explicit ForwardPass(Design const& design)
+      : design_(design), graph_(design.job.graph), producers_(producers_of(graph_)) {
+    copy_tensors();
+    copy_nodes();
   }
 
-  std::vector<std::pair<std::string, TensorId>> totals{{"loss", graph.loss}};
-  if (purpose == Purpose::evaluate) {
-    totals.insert(totals.end(), graph.metrics.begin(), graph.metrics.end());
+  StepGraph run(Purpose purpose) && {
+    if (purpose == Purpose::predict) {
+      fetch_logits();
+    } else {
+      auto const means = purpose == Purpose::evaluate ? all_means(graph_) : loss_means(graph_);
+      for (int index = 0; index < std::ssize(means); ++index) {
+        tally(means[index], index, purpose == Purpose::count);
+      }
+    }
+    keep_needed();
+    return std::move(step_);
   }
-  std::vector<StepNode> sinks;
-  for (auto const& [name, items] : totals) {
-    auto const total = step.add_tensor({name + ":total",
-                                        {DType::f64, {2}},
-                                        StepTensor::Kind::total,
-                                        static_cast<int>(sinks.size())});
-    sinks.push_back({StepNode::Kind::total,
-                     name + ":total",
-                     step_kernels::total,
-                     {},
-                     {items},
-                     {total},
-                     origin_of(items)});
-    if (auto const labels = labels_of(graph, items); labels >= 0)
-      sinks.back().inputs.push_back(labels);
+
+ private:
+  void copy_tensors() {
+    for (auto const& tensor : graph_.tensors) step_.add_tensor({tensor.name, tensor.type});
+    for (int index = 0; index < std::ssize(graph_.inputs); ++index) {
+      auto& tensor = step_.tensors[graph_.inputs[index].tensor];
+      tensor.kind = StepTensor::Kind::input;
+      tensor.index = index;
+    }
+    for (int index = 0; index < std::ssize(graph_.parameters); ++index) {
+      auto& tensor = step_.tensors[graph_.parameters[index].tensor];
+      tensor.kind = StepTensor::Kind::parameter;
+      tensor.index = index;
+    }
   }
-  return sinks;
-}
+
+  void copy_nodes() {
+    std::vector<int> head_of(graph_.nodes.size(), -1);
+    auto const heads = find_heads(graph_);
+    for (int head = 0; head < std::ssize(heads); ++head) {
+      for (auto const node : heads[head].nodes) head_of[node] = head;
+    }
+    for (std::size_t index = 0; index < graph_.nodes.size(); ++index) {
+      auto const& node = graph_.nodes[index];
+      OpUse use{node.op, site_of(graph_, node), design_.sharding.nodes[index]};
+      step_.nodes.push_back({.work = work::Op{std::make_shared<OpUse const>(std::move(use))},
+                             .label = node.name,
+                             .kernel = node.op->name,
+                             .attrs = node.attrs,
+                             .inputs = node.inputs,
+                             .outputs = node.outputs,
+                             .origin = std::make_shared<Origin const>(
+                                 Origin{node.name, node.tags, node.layer, head_of[index]}),
+                             .chunk = design_.arrangement.chunk_of_node[index]});
+    }
+  }
+
+  /// Appends a node that runs where the last of its inputs is made.
+  void add_sink(StepNode node, TensorId subject) {
+    int last = std::max(0, producers_[subject]);
+    auto const origin = step_.nodes[last].origin;
+    for (auto const input : node.inputs) {
+      if (input < std::ssize(producers_)) last = std::max(last, producers_[input]);
+    }
+    node.origin = origin;
+    node.chunk = step_.nodes[last].chunk;
+    step_.nodes.push_back(std::move(node));
+  }
+
+  void fetch_logits() {
+    auto const logits = graph_.logits;
+    if (logits < 0) throw InputError("the model file names no `logits` to sample from.");
+    auto const wide = step_.add_like(logits);
+    step_.tensors[wide].type.dtype = DType::f32;
+    add_sink({work::Convert{}, "logits", step_kernels::convert, {}, {logits}, {wide}}, logits);
+    add_sink({.work = work::Fetch{}, .label = "logits", .inputs = {wide}}, logits);
+  }
+
+  void tally(Mean const& mean, int index, bool only_counts) {
+    auto const marks = mean.count.marks;
+    // Where all items count, the number of examples tells how many they are.
+    if (only_counts && marks < 0) return;
+    auto const name = (index == 0 ? "loss" : graph_.tensors[mean.items].name) + ":total";
+    StepNode node{
+        .work = work::Tally{},
+        .label = name,
+        .kernel = only_counts ? step_kernels::count : step_kernels::total,
+        .attrs = counting_attrs(graph_, mean),
+        .outputs = {step_.add_tensor({name, {DType::f64, {2}}, StepTensor::Kind::total, index})}};
+    if (!only_counts) node.inputs.push_back(mean.items);
+    if (marks >= 0) node.inputs.push_back(marks);
+    add_sink(std::move(node), only_counts ? marks : mean.items);
+  }
+
+  void keep_needed() {
+    std::vector<bool> needed(step_.tensors.size(), false);
+    std::vector<StepNode> kept;
+    for (auto node = step_.nodes.rbegin(); node != step_.nodes.rend(); ++node) {
+      auto const is_needed = [&](TensorId output) { return needed[output]; };
+      if (node->is<work::Op>() &&
+          std::none_of(node->outputs.begin(), node->outputs.end(), is_needed)) {
+        continue;
+      }
+      for (auto const input : node->inputs) needed[input] = true;
+      kept.push_back(std::move(*node));
+    }
+    step_.nodes.assign(std::move_iterator(kept.rbegin()), std::move_iterator(kept.rend()));
+  }
+
+  Design const& design_;
+  Graph const& graph_;
+  std::vector<int> producers_;
+  StepGraph step_;
+};
 
 }  // namespace
 
-StepGraph forward_pass(Design const& design, Purpose purpose) {
-  auto const& graph = design.job.graph;
-  StepGraph step;
-  copy_tensors(graph, step);
-  auto const sinks = make_sinks(graph, purpose, step);
+Value counting_attrs(Graph const& graph, Mean const& mean) {
+  if (mean.count.marks < 0) return Value::map({});
+  auto const size = [&](TensorId tensor) { return elements(graph.tensors[tensor].type.shape); };
+  return Value::map({{"uncounted", mean.count.kind == Count::Kind::mask ? 0 : ignored_label},
+                     {"items_per_mark", size(mean.items) / size(mean.count.marks)}});
+}
 
-  std::vector<bool> needed(step.tensors.size(), false);
-  for (auto const& sink : sinks) {
-    for (auto const input : sink.inputs) needed[input] = true;
-  }
-  for (auto index = static_cast<int>(graph.nodes.size()); index-- > 0;) {
-    auto const& node = graph.nodes[index];
-    auto const is_needed = [&](TensorId output) { return needed[output]; };
-    if (std::none_of(node.outputs.begin(), node.outputs.end(), is_needed)) continue;
-    for (auto const input : node.inputs) needed[input] = true;
-    step.nodes.push_back({StepNode::Kind::forward, node.name, node.op->name, node.attrs,
-                          node.inputs, node.outputs, index});
-  }
-  std::reverse(step.nodes.begin(), step.nodes.end());
-  step.nodes.insert(step.nodes.end(), sinks.begin(), sinks.end());
-  for (auto& node : step.nodes) node.chunk = design.arrangement.chunk_of_node[node.origin];
-  return step;
+StepGraph forward_pass(Design const& design, Purpose purpose) {
+  return ForwardPass(design).run(purpose);
 }
 
 }  // namespace keel

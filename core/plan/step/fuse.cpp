@@ -5,12 +5,10 @@
 namespace keel {
 namespace {
 
-using Kind = StepNode::Kind;
-
 class Fusion {
  public:
-  Fusion(StepGraph& step, Graph const& graph)
-      : step_(step), graph_(graph), producers_(step.producers()), readers_(step.tensors.size(), 0) {
+  explicit Fusion(StepGraph& step)
+      : step_(step), producers_(step.producers()), readers_(step.tensors.size(), 0) {
     for (auto const& node : step.nodes) {
       for (auto const input : node.inputs) ++readers_[input];
     }
@@ -19,9 +17,9 @@ class Fusion {
   void run() {
     std::vector<bool> absorbed;
     for (auto const& node : step_.nodes) {
-      absorbed.push_back((node.kind == Kind::forward && absorb_reader(node)) ||
-                         (node.kind == Kind::add && absorb_sum(node)) ||
-                         (node.kind == Kind::convert && absorb_accumulation(node)));
+      absorbed.push_back((node.is_forward_op() && absorb_reader(node)) ||
+                         (node.is<work::Sum>() && absorb_sum(node)) ||
+                         (node.is<work::Convert>() && absorb_accumulation(node)));
     }
     std::vector<StepNode> left;
     for (std::size_t index = 0; index < absorbed.size(); ++index) {
@@ -50,18 +48,19 @@ class Fusion {
     if (reader.inputs.empty() || reader.outputs.size() != 1) return false;
     auto const between = reader.inputs[0];
     auto* const producer = private_producer(between, reader);
-    if (producer == nullptr || producer->kind != Kind::forward || producer->outputs.size() != 1) {
+    if (producer == nullptr || !producer->is_forward_op() || producer->outputs.size() != 1) {
       return false;
     }
-    auto const& first = graph_.nodes[producer->origin];
-    auto const& second = graph_.nodes[reader.origin];
-    auto const fused = first.op->fused_kernels.find(second.op->name);
+    auto const& op = *producer->as<work::Op>()->use->def;
+    auto const fused = op.fused_kernels.find(reader.as<work::Op>()->use->def->name);
     auto const comes_later = [&](TensorId input) {
       return producers_[input] > producers_[between];
     };
-    // Equal tags and layers: a strategy can then lose nothing that it could have named.
-    if (fused == first.op->fused_kernels.end() || producer->kernel != first.op->name ||
-        first.tags != second.tags || first.layer != second.layer ||
+    // A strategy can then lose nothing that it could have named.
+    bool const look_alike = producer->origin->tags == reader.origin->tags &&
+                            producer->origin->layer == reader.origin->layer &&
+                            producer->origin->head == reader.origin->head;
+    if (fused == op.fused_kernels.end() || producer->kernel != op.name || !look_alike ||
         std::any_of(reader.inputs.begin() + 1, reader.inputs.end(), comes_later)) {
       return false;
     }
@@ -73,8 +72,8 @@ class Fusion {
 
   StepNode* accumulating_producer(TensorId term, StepNode const& reader) {
     auto* const producer = private_producer(term, reader);
-    return producer != nullptr && producer->gradient && producer->gradient->accumulates ? producer
-                                                                                        : nullptr;
+    auto const* const gradient = producer == nullptr ? nullptr : producer->gradient();
+    return gradient != nullptr && gradient->accumulates ? producer : nullptr;
   }
 
   bool absorb_sum(StepNode const& sum) {
@@ -104,15 +103,14 @@ class Fusion {
   }
 
   StepGraph& step_;
-  Graph const& graph_;
   std::vector<int> producers_;
   std::vector<int> readers_;
 };
 
 }  // namespace
 
-StepGraph fuse(StepGraph step, Design const& design) {
-  Fusion(step, design.job.graph).run();
+StepGraph fuse(StepGraph step) {
+  Fusion(step).run();
   return step;
 }
 

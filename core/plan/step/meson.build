@@ -1,11 +1,12 @@
 core_sources += files(
-  'chunk_head.cpp',
   'cost.cpp',
   'cut_into_stages.cpp',
   'differentiate.cpp',
   'forward_pass.cpp',
   'fuse.cpp',
+  'phases.cpp',
   'recompute.cpp',
   'replay.cpp',
   'shard.cpp',
+  'token_regions.cpp',
 )

@@ -8,8 +8,12 @@ namespace keel {
 /// The nodes of the model that a purpose needs, with sinks for the loss, the metrics or the logits.
 StepGraph forward_pass(Design const& design, Purpose purpose);
 
-/// The number of items in a step's loss if all of them count.
-std::int64_t nominal_items(Job const& job);
+/// What tells the kernels that total, count and seed a Mean which of its items count.
+Value counting_attrs(Graph const& graph, Mean const& mean);
+
+/// What backward divides the loss by while the true count is unknown: the items that a step has if
+/// all count. Null if they are counted beforehand.
+Value nominal_items(Job const& job);
 
 /// Appends the backward pass. Tensors are still whole.
 StepGraph differentiate(StepGraph step, Design const& design);
@@ -18,11 +22,14 @@ StepGraph differentiate(StepGraph step, Design const& design);
 StepGraph shard(StepGraph const& step, Design const& design);
 
 /// Lets one kernel do the work of two where its op allows: biases, and sums of gradients.
-StepGraph fuse(StepGraph step, Design const& design);
+StepGraph fuse(StepGraph step);
 
-/// Marks the nodes from the head to its gradients, so that they run on one chunk of tokens at a
-/// time.
-StepGraph chunk_head(StepGraph step, Design const& design);
+/// Makes a TokenRegion of each head with its gradients, or leaves a note that says why not.
+StepGraph make_token_regions(StepGraph step, Design const& design);
+
+/// Gives the nodes of a stage that nobody waits for the phase of weight gradients, and puts them
+/// last if the layout runs that phase apart.
+StepGraph separate_weight_gradients(StepGraph step, Design const& design);
 
 /// One graph for each pipeline stage, joined by transfers.
 std::vector<StepGraph> cut_into_stages(StepGraph step, Design const& design);

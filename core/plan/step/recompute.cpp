@@ -119,7 +119,7 @@ class StageView {
   }
 
   void add_node(StepNode const& node) {
-    auto const& origin = design_.job.graph.nodes[node.origin];
+    auto const& origin = *node.origin;
     ForwardNode view{node.label, origin.tags, origin.layer};
     for (auto const input : node.inputs) {
       auto const index = activation_of_[input];
@@ -127,14 +127,13 @@ class StageView {
       auto& activation = problem.activations[index];
       bool const crosses =
           activation.node < 0 || problem.nodes[activation.node].layer != origin.layer;
-      bool const is_forward_work =
-          !node.backward || (node.in_head && node.kind == StepNode::Kind::forward);
-      activation.read_by_backward = activation.read_by_backward || node.backward;
+      bool const is_forward_work = !node.in_backward() || node.is_forward_op();
+      activation.read_by_backward = activation.read_by_backward || node.in_backward();
       activation.leaves_layer = activation.leaves_layer || (is_forward_work && crosses);
       if (is_forward_work && crosses && origin.layer >= 0) enters_block_[index] = true;
       view.inputs.push_back(index);
     }
-    if (node.backward || node.kind == StepNode::Kind::total) return;
+    if (node.in_backward() || node.is<work::Tally>()) return;
     view.flops = cost_of(node, design_, seat_).flops;
     for (auto const output : node.outputs) {
       view.outputs.push_back(add_activation(output, static_cast<int>(problem.nodes.size())));
@@ -156,7 +155,7 @@ StepGraph recompute(StepGraph const& step, Design const& design,
                     std::function<std::int64_t(StepGraph const&)> const& peak) {
   StageView view(step, design);
   auto const rewrite = [&](RecomputeChoice const& choice) {
-    return apply_fates(step, view.fates_of(choice), design);
+    return separate_weight_gradients(apply_fates(step, view.fates_of(choice), design), design);
   };
   view.problem.peak = [&](RecomputeChoice const& choice) { return peak(rewrite(choice)); };
   view.problem.flops = [&](RecomputeChoice const& choice) { return view.trace(choice).flops; };

@@ -8,8 +8,6 @@
 namespace keel {
 namespace {
 
-using Kind = StepNode::Kind;
-
 int axis_named(Mesh const& mesh, std::string const& name) {
   for (int axis = 0; axis < std::ssize(mesh.axes); ++axis) {
     if (mesh.axes[axis].layout->name == name) return axis;
@@ -45,7 +43,7 @@ class Rewriter {
       : step_(step),
         fates_(fates),
         design_(design),
-        result_{step.tensors, {}, step.transfers},
+        result_(step.without_nodes()),
         producers_(step.producers()),
         last_forward_use_(step.tensors.size(), -1),
         restored_(step.tensors.size(), -1) {}
@@ -53,14 +51,15 @@ class Rewriter {
   StepGraph run() && {
     for (int index = 0; index < std::ssize(step_.nodes); ++index) {
       auto const& node = step_.nodes[index];
-      if (node.backward) {
+      if (node.in_backward()) {
         rewrite(node);
         continue;
       }
       for (auto const input : node.inputs) last_forward_use_[input] = index;
       for (auto const output : node.outputs) last_forward_use_[output] = index;
     }
-    for (int index = 0; index < std::ssize(step_.nodes) && !step_.nodes[index].backward; ++index) {
+    for (int index = 0; index < std::ssize(step_.nodes) && !step_.nodes[index].in_backward();
+         ++index) {
       result_.nodes.push_back(step_.nodes[index]);
       append(after_forward_[index]);
     }
@@ -77,17 +76,17 @@ class Rewriter {
   }
 
   void rewrite(StepNode const& node) {
-    auto const layer = std::pair(node.chunk, design_.job.graph.nodes[node.origin].layer);
+    auto const layer = std::pair(node.chunk, node.origin->layer);
     if (layer != layer_) {
       auto const here = static_cast<int>(backward_.size());
       prefetch_at_ = layer.first == layer_.first ? layer_begins_ : here;
       layer_begins_ = here;
       layer_ = layer;
     }
-    // The head's nodes must stay together, so all that they need comes back before the first.
-    if (node.in_head && (backward_.empty() || !backward_.back().in_head)) {
+    // A region's nodes must stay together, so all that they need comes back before the first.
+    if (node.region >= 0 && (backward_.empty() || backward_.back().region != node.region)) {
       for (auto const& other : step_.nodes) {
-        if (!other.in_head) continue;
+        if (other.region != node.region) continue;
         for (auto const input : other.inputs) restore(input);
       }
     }
@@ -126,7 +125,8 @@ class Rewriter {
       if (fates_[output].recompute) restored_[output] = clone;
       output = clone;
     }
-    node.backward = node.replay = true;
+    node.phase = Phase::input_gradient;
+    node.replay = true;
     backward_.push_back(std::move(node));
   }
 
@@ -140,33 +140,36 @@ class Rewriter {
     auto const axis = fate.partition.empty() ? -1 : axis_named(mesh, fate.partition);
     auto const dim = axis < 0 ? -1 : dimension_to_cut(step_.tensors[tensor], axis, mesh.degrees());
     auto current = tensor;
-    auto const change = [&](Kind kind, bool backward, std::vector<StepNode>& into) -> StepTensor& {
+    auto const change = [&](decltype(StepNode::work) const& work, Phase phase,
+                            std::vector<StepNode>& into) -> StepTensor& {
       auto const next = result_.add_like(current);
-      into.push_back({.kind = kind,
-                      .label = step_.tensors[tensor].name + ":saved",
-                      .inputs = {current},
-                      .outputs = {next},
-                      .origin = last_user.origin,
-                      .axis = axis,
-                      .chunk = last_user.chunk,
-                      .backward = backward});
+      into.push_back(StepNode{
+          .work = work,
+          .label = step_.tensors[tensor].name + ":saved",
+          .inputs = {current},
+          .outputs = {
+              next}}.beside(last_user));
+      into.back().phase = phase;
       return result_.tensors[current = next];
     };
     auto& saving = after_forward_[last_forward_use_[tensor]];
-    if (dim >= 0) change(Kind::reshard, false, saving).placements[axis] = Placement::split(dim);
+    work::Reshard const reshard{axis};
+    if (dim >= 0) change(reshard, Phase::forward, saving).placements[axis] = Placement::split(dim);
     if (fate.space != Space::device) {
-      change(Kind::move, false, saving).space = fate.space;
-      change(Kind::move, true, before_backward_[prefetch_point()]);
+      change(work::Move{}, Phase::forward, saving).space = fate.space;
+      change(work::Move{}, Phase::input_gradient, before_backward_[prefetch_point()]);
     }
-    if (dim >= 0) change(Kind::reshard, true, backward_).placements[axis] = Placement::replicated();
+    if (dim >= 0) {
+      change(reshard, Phase::input_gradient, backward_).placements[axis] = Placement::replicated();
+    }
     return restored_[tensor] = current;
   }
 
-  /// One layer ahead, but never inside the head.
+  /// One layer ahead, but never inside a region.
   int prefetch_point() const {
     auto point = prefetch_at_;
-    while (point > 0 && point < std::ssize(backward_) && backward_[point].in_head &&
-           backward_[point - 1].in_head) {
+    while (point > 0 && point < std::ssize(backward_) && backward_[point].region >= 0 &&
+           backward_[point - 1].region == backward_[point].region) {
       --point;
     }
     return point;

@@ -5,8 +5,6 @@
 namespace keel {
 namespace {
 
-using Kind = StepNode::Kind;
-
 bool splits_the_same(Placement a, Placement b) { return a.is_split() && a == b; }
 
 /// A partial output is complete by the time that backward reads it, and so is its gradient.
@@ -20,9 +18,7 @@ Placements completed(Placements placements) {
 class Sharder {
  public:
   Sharder(StepGraph const& step, Design const& design)
-      : sharding_(design.sharding),
-        current_(step.tensors.size()),
-        operands_(design.job.graph.nodes.size()) {
+      : sharding_(design.sharding), current_(step.tensors.size()) {
     result_.tensors = step.tensors;
     for (TensorId id = 0; id < std::ssize(step.tensors); ++id) {
       current_[id] = id;
@@ -47,14 +43,11 @@ class Sharder {
     if (auto const found = changed_.find(key); found != changed_.end()) return found->second;
     auto const output = result_.add_like(tensor);
     placements(output)[axis] = to;
-    result_.nodes.push_back({.kind = Kind::reshard,
-                             .label = result_.tensors[tensor].name,
-                             .inputs = {tensor},
-                             .outputs = {output},
-                             .origin = reader.origin,
-                             .axis = axis,
-                             .chunk = reader.chunk,
-                             .backward = reader.backward});
+    result_.nodes.push_back(StepNode{
+        .work = work::Reshard{axis},
+        .label = result_.tensors[tensor].name,
+        .inputs = {tensor},
+        .outputs = {output}}.beside(reader));
     return changed_[key] = output;
   }
 
@@ -75,23 +68,34 @@ class Sharder {
     return tensor;
   }
 
+  /// An input with fewer dimensions, as marks may have, is whole where it has none to split.
   void convert_inputs(StepNode& node, Placements const& target) {
-    for (auto& input : node.inputs) input = convert(input, target, node);
+    for (auto& input : node.inputs) {
+      if (result_.tensors[input].kind == StepTensor::Kind::count) continue;
+      auto own = target;
+      for (auto& placement : own) {
+        if (placement.dim >= std::ssize(result_.tensors[input].type.shape)) placement = {};
+      }
+      input = convert(input, own, node);
+    }
   }
 
   void place(StepNode node) {
     for (auto& input : node.inputs) input = current_[input];
-    switch (node.kind) {
-      case Kind::forward: place_forward(std::move(node)); return;
-      case Kind::gradient: place_gradient(node); break;
-      case Kind::add: place_like(node, sum_placements(node)); break;
-      case Kind::zeros:
-      case Kind::seed: place_like(node, sharding_.tensors[node.subject]); break;
-      case Kind::fetch: convert_inputs(node, sharding_.fed); break;
-      case Kind::total: place_total(node); break;
-      default:
-        place_like(node, placements(result_.is_temporary(node.outputs[0]) ? node.inputs[0]
-                                                                          : node.outputs[0]));
+    if (node.is_forward_op()) return place_forward(std::move(node));
+    if (node.is<work::Op>()) {
+      place_gradient(node);
+    } else if (auto const* const sum = node.as<work::Sum>()) {
+      place_like(node, sum_placements(node, sum->subject));
+    } else if (auto const* const seed = node.as<work::Seed>()) {
+      place_like(node, sharding_.tensors[seed->subject]);
+    } else if (node.is<work::Fetch>()) {
+      convert_inputs(node, sharding_.fed);
+    } else if (node.is<work::Tally>()) {
+      place_total(node);
+    } else {
+      bool const is_gradient_term = !result_.is_temporary(node.outputs[0]);
+      place_like(node, placements(is_gradient_term ? node.outputs[0] : node.inputs[0]));
     }
     result_.nodes.push_back(std::move(node));
   }
@@ -112,11 +116,12 @@ class Sharder {
   }
 
   void place_forward(StepNode node) {
-    auto const& placed = sharding_.nodes[node.origin];
+    auto const* const use = node.as<work::Op>()->use.get();
+    auto const& placed = use->placed;
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       node.inputs[i] = convert(node.inputs[i], placed.inputs[i], node);
     }
-    operands_[node.origin] = node.inputs;
+    operands_[use] = node.inputs;
     result_.nodes.push_back(node);
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
       auto const output = node.outputs[i];
@@ -127,15 +132,16 @@ class Sharder {
 
   /// A gradient runs on the same parts as its forward node.
   void place_gradient(StepNode& node) {
-    auto const& placed = sharding_.nodes[node.origin];
-    auto const& gradient = *node.gradient;
+    auto const* const use = node.as<work::Op>()->use.get();
+    auto const& placed = use->placed;
+    auto const& gradient = *node.gradient();
     auto input = node.inputs.begin();
     auto const take_like_output = [&](int output) {
       *input = convert(*input, completed(placed.outputs[output]), node);
       ++input;
     };
     for (auto const output : gradient.from) take_like_output(output);
-    for (auto const saved : gradient.saved_inputs) *input++ = operands_[node.origin][saved];
+    for (auto const saved : gradient.saved_inputs) *input++ = operands_.at(use)[saved];
     for (auto const output : gradient.saved_outputs) take_like_output(output);
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
       placements(node.outputs[i]) = gradient_placements(placed, gradient.of[i]);
@@ -143,8 +149,8 @@ class Sharder {
   }
 
   /// Any term turns partial without communication, so one reduction serves the whole sum.
-  Placements sum_placements(StepNode const& node) {
-    auto target = sharding_.tensors[node.subject];
+  Placements sum_placements(StepNode const& node, TensorId subject) {
+    auto target = sharding_.tensors[subject];
     for (std::size_t axis = 0; axis < target.size(); ++axis) {
       auto const a = placements(node.inputs[0])[axis];
       auto const b = placements(node.inputs[1])[axis];
@@ -156,8 +162,8 @@ class Sharder {
 
   Sharding const& sharding_;
   StepGraph result_;
-  std::vector<TensorId> current_;                // each tensor with its partial sums completed
-  std::vector<std::vector<TensorId>> operands_;  // each forward node's inputs as it took them
+  std::vector<TensorId> current_;  // each tensor with its partial sums completed
+  std::map<OpUse const*, std::vector<TensorId>> operands_;  // as the forward node took them
   std::map<std::tuple<TensorId, int, Placement::Kind, int, int>, TensorId> changed_;
 };
 

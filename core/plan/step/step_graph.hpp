@@ -2,10 +2,11 @@
 
 #include <memory>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "graph/graph.hpp"
-#include "plan/window.hpp"
+#include "plan/design/propagate.hpp"
 
 namespace keel {
 
@@ -15,45 +16,113 @@ struct StepTensor {
     input,
     parameter,
     parameter_gradient,  // any number of nodes add to it
-    total,               // likewise: the sum and count of the loss or of a metric
+    total,               // likewise: the sum and count of a Mean
+    count,               // a Mean's total, as it was counted before the step
   };
   std::string name;
   TensorType type;  // whole
   Kind kind = Kind::temporary;
-  int index = -1;  // which input, parameter or total
+  int index = -1;  // which input, parameter or Mean
   Placements placements = {};
   Space space = Space::device;
+  int length = -1;  // under packing, which run-time length its dimension 1 has
 };
 
+/// The place in the model that a node works for.
+struct Origin {
+  std::string name;  // keys its random stream
+  std::vector<std::string> tags;
+  int layer = -1;
+  int head = -1;  // which of find_heads it is in
+};
+
+/// An op on certain operands, which a forward node shares with its gradients and replays.
+struct OpUse {
+  OpDef const* def = nullptr;
+  OpSite site;  // whole
+  NodePlacements placed;
+};
+
+/// What a node can do.
+namespace work {
+
+/// An op's kernel, or one of its gradient's.
+struct Op {
+  std::shared_ptr<OpUse const> use;
+  std::shared_ptr<Gradient const> gradient = {};
+};
+/// Begins the gradient of `subject`: from the loss, or with zeros.
+struct Seed {
+  TensorId subject = -1;
+};
+/// Adds two gradients of `subject`.
+struct Sum {
+  TensorId subject = -1;
+};
+/// To another dtype, or onto a parameter's gradient.
+struct Convert {};
+/// Adds to a Mean's total.
+struct Tally {};
+/// Copies to the host an input's gradient, or else the logits.
+struct Fetch {
+  int input = -1;
+};
+/// Changes the placement on one axis.
+struct Reshard {
+  int axis = -1;
+};
+/// To another memory space.
+struct Move {};
+
+}  // namespace work
+
 struct StepNode {
-  enum class Kind {
-    forward,
-    gradient,
-    add,      // of two gradients of `subject`
-    convert,  // to another dtype, or onto a parameter's gradient
-    zeros,    // the gradient of `subject`, which the loss does not depend on
-    seed,     // the gradient of `subject`, the loss's items
-    total,
-    fetch,    // copies to the host the gradient of `subject`, an input; or else the logits
-    reshard,  // changes the placement on `axis`
-    move,     // to another memory space
-  };
-  Kind kind = Kind::forward;
+  std::variant<work::Op, work::Seed, work::Sum, work::Convert, work::Tally, work::Fetch,
+               work::Reshard, work::Move>
+      work;
   std::string label;
   std::string kernel = {};
   Value attrs = {};
   std::vector<TensorId> inputs = {};
   std::vector<TensorId> outputs = {};
-  int origin = 0;  // the node of the model that it works for
-  std::shared_ptr<Gradient const> gradient = {};
-  TensorId subject = -1;
-  int axis = -1;
   /// If set, that output is added onto the last input, which the kernel does not see.
   int accumulated_output = -1;
-  int chunk = 0;
-  bool backward = false;  // which of its chunk's two segments runs it
   bool replay = false;
-  bool in_head = false;  // runs once for each chunk of tokens
+
+  std::shared_ptr<Origin const> origin = {};
+  int chunk = 0;
+  Phase phase = Phase::forward;  // when it runs, which for a replay or a region is in backward
+  int region = -1;               // in StepGraph::regions
+
+  template <class Work>
+  Work const* as() const {
+    return std::get_if<Work>(&work);
+  }
+  template <class Work>
+  bool is() const {
+    return std::holds_alternative<Work>(work);
+  }
+  /// Null unless it is an op's gradient.
+  Gradient const* gradient() const {
+    return is<work::Op>() ? as<work::Op>()->gradient.get() : nullptr;
+  }
+  bool is_forward_op() const { return is<work::Op>() && gradient() == nullptr; }
+  bool in_backward() const { return phase != Phase::forward; }
+
+  /// This node, for the same place in the model and in the same segment as `other`.
+  StepNode beside(StepNode const& other) && {
+    origin = other.origin;
+    chunk = other.chunk;
+    phase = other.phase;
+    return std::move(*this);
+  }
+};
+
+/// A run of nodes that loops over the tokens, so that its widest tensors are never whole. Each
+/// time round is a "round".
+struct TokenRegion {
+  TensorId widest = -1;
+  std::int64_t tokens = 0;  // in one round, at most
 };
 
 /// A tensor that one pipeline chunk hands to another at the end of a segment.
@@ -70,6 +139,8 @@ struct StepGraph {
   std::vector<StepTensor> tensors;
   std::vector<StepNode> nodes;  // in running order, forward before backward
   std::vector<Transfer> transfers;
+  std::vector<TokenRegion> regions = {};
+  std::vector<std::string> notes = {};  // for the user
 
   TensorId add_tensor(StepTensor tensor) {
     tensors.push_back(std::move(tensor));
@@ -79,8 +150,13 @@ struct StepGraph {
   /// A temporary of the same type and placements.
   TensorId add_like(TensorId tensor) {
     auto const& model = tensors[tensor];
-    return add_tensor({.name = model.name, .type = model.type, .placements = model.placements});
+    return add_tensor({.name = model.name,
+                       .type = model.type,
+                       .placements = model.placements,
+                       .length = model.length});
   }
+
+  StepGraph without_nodes() const { return {tensors, {}, transfers, regions, notes}; }
 
   bool is_temporary(TensorId tensor) const {
     return tensors[tensor].kind == StepTensor::Kind::temporary;

@@ -21,10 +21,11 @@ struct Differences {
       tensors.try_emplace({tensor.type.shape, dims}, tensor.placements);
     }
     for (auto const& node : stage.nodes) {
-      if (node.kind == StepNode::Kind::reshard &&
-          stage.tensors[node.inputs[0]].placements[node.axis] == Placement::replicated() &&
-          stage.tensors[node.outputs[0]].placements[node.axis].is_partial()) {
-        first_differs.insert(node.axis);
+      auto const* const reshard = node.as<work::Reshard>();
+      if (reshard != nullptr &&
+          stage.tensors[node.inputs[0]].placements[reshard->axis] == Placement::replicated() &&
+          stage.tensors[node.outputs[0]].placements[reshard->axis].is_partial()) {
+        first_differs.insert(reshard->axis);
       }
     }
   }

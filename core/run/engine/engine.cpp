@@ -44,6 +44,15 @@ Engine::Parts::Parts(Job const& planned, Program mine, World ranks, std::string 
   bind(program.train, train);
   bind(program.evaluate, evaluate);
   bind(program.predict, predict);
+  bind(program.count, count);
+}
+
+std::vector<Total> Engine::Parts::read_totals(std::size_t means) {
+  std::vector<Total> totals(means);
+  auto span = program.totals;
+  span.bytes = static_cast<std::int64_t>(totals.size() * sizeof(Total));
+  machine.read(span, totals.data());
+  return totals;
 }
 
 Engine::Engine(Compiler const& compiler, World const& world, std::string const& scratch)
@@ -108,11 +117,13 @@ std::int64_t Engine::feed(std::int64_t examples, ExampleWriter const& write) {
 }
 
 StepState Engine::train(StepInfo const& step) {
+  if (parts_->count) parts_->count->run(step);
   required(parts_->train).run(step);
   return step_state();
 }
 
 void Engine::compute_gradients(StepInfo const& step) {
+  if (parts_->count) parts_->count->run(step);
   required(parts_->train).run(step, 0, program().update_begins);
 }
 
@@ -127,11 +138,11 @@ std::vector<Total> Engine::evaluate(StepInfo const& step) {
   auto inference = step;
   inference.training = false;
   required(parts_->evaluate).run(inference);
-  std::vector<Total> totals(1 + graph().metrics.size());
-  auto span = program().totals;
-  span.bytes = static_cast<std::int64_t>(totals.size() * sizeof(Total));
-  parts_->machine.read(span, totals.data());
-  return totals;
+  return parts_->read_totals(all_means(graph()).size());
+}
+
+std::vector<double> Engine::loss_terms() const {
+  return measure(graph(), parts_->read_totals(loss_means(graph()).size())).terms;
 }
 
 void Engine::predict(StepInfo const& step) {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "graph/measures.hpp"
 #include "plan/compile.hpp"
 
 namespace keel {
@@ -18,12 +19,6 @@ class World;
 /// Returns how many tokens it has, without padding.
 using ExampleWriter =
     std::function<std::int64_t(std::int64_t example, std::span<std::span<std::byte> const> rows)>;
-
-/// The sum and the number of the counted items of a loss or a metric.
-struct Total {
-  double sum = 0;
-  double count = 0;
-};
 
 /// One rank's program, with its memory, ready to run. The methods marked "collective" have to be
 /// called by all ranks of the world, in the same order.
@@ -77,10 +72,13 @@ class Engine {
   /// still scaled, and the StepState that `update` returns has the factor that undoes this.
   void compute_gradients(StepInfo const& step);
   StepState update(StepInfo const& step);
-  /// The loss, then each of Graph::metrics, over the examples fed.
+  /// One for each of `all_means`, over the examples fed.
   std::vector<Total> evaluate(StepInfo const& step);
   /// Runs the model on the examples fed, and leaves the result in Program::logits.
   void predict(StepInfo const& step);
+
+  /// Each of Graph::loss in the last training step, before its weight.
+  std::vector<double> loss_terms() const;
 
   /// Elements from `first` on of this rank's rows, as floats.
   void read(HostRows const& rows, std::int64_t first, std::span<float> values) const;

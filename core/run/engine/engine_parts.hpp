@@ -19,6 +19,9 @@ struct Engine::Parts {
   std::optional<Scheduler> train;
   std::optional<Scheduler> evaluate;
   std::optional<Scheduler> predict;
+  std::optional<Scheduler> count;
+
+  std::vector<Total> read_totals(std::size_t means);
   std::vector<std::int32_t> padding;  // what fills a padding example, for each of Graph::inputs
 };
 

@@ -1,16 +1,25 @@
 #include "run/experiment/evaluation.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "data/dataset.hpp"
 
 namespace keel {
 
+Figures term_figures(Graph const& graph, std::vector<double> const& terms) {
+  Figures figures;
+  for (std::size_t i = 0; i < graph.loss.size(); ++i) {
+    if (!graph.loss[i].name.empty()) figures.emplace_back("loss_" + graph.loss[i].name, terms[i]);
+  }
+  return figures;
+}
+
 Evaluation evaluate(Experiment const& experiment, Engine& engine) {
   auto const& spec = experiment.spec();
   auto const& data = *experiment.data().valid;
-  auto const& metrics = engine.graph().metrics;
-  std::vector<Total> totals(1 + metrics.size());
+  auto const& graph = engine.graph();
+  std::vector<Total> totals(all_means(graph).size());
 
   Evaluation result;
   for (std::int64_t batch = 0; result.examples < data.size(); ++batch) {
@@ -25,9 +34,16 @@ Evaluation evaluate(Experiment const& experiment, Engine& engine) {
     }
     result.examples += examples;
   }
-  for (std::size_t i = 0; i < totals.size(); ++i) {
-    result.means.emplace_back("valid_" + (i == 0 ? "loss" : metrics[i - 1].first),
-                              totals[i].sum / totals[i].count);
+  auto const measured = measure(graph, totals);
+  result.means.emplace_back("valid_loss", measured.loss);
+  for (auto const& [name, value] : term_figures(graph, measured.terms)) {
+    result.means.emplace_back("valid_" + name, value);
+  }
+  for (std::size_t i = 0; i < graph.metrics.size(); ++i) {
+    result.means.emplace_back("valid_" + graph.metrics[i].name, measured.metrics[i]);
+  }
+  if (auto const term = language_model_term(graph); term >= 0) {
+    result.perplexity = std::exp(measured.terms[term]);
   }
   return result;
 }

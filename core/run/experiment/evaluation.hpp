@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -12,8 +13,12 @@ namespace keel {
 /// Numbers by name, in the order in which they are reported.
 using Figures = std::vector<std::pair<std::string, double>>;
 
+/// loss_<term> for each term that has a name.
+Figures term_figures(Graph const& graph, std::vector<double> const& terms);
+
 struct Evaluation {
-  Figures means;  // valid_loss, then valid_<metric>; NaN if nothing counted
+  Figures means;  // valid_loss, valid_loss_<term>, valid_<metric>; NaN if nothing counted
+  std::optional<double> perplexity;
   std::int64_t examples = 0;
 };
 

@@ -1,0 +1,88 @@
+#include "graph/heads.hpp"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "graph/queries.hpp"
+
+namespace keel {
+namespace {
+
+/// Goes back over biases, scales and caps, to the product that widens the tokens; or gives -1.
+int widening_node(Graph const& graph, std::vector<int> const& producers, TensorId wide) {
+  auto const& shape = graph.tensors[wide].type.shape;
+  auto const is_matrix = [&](TensorId input) {
+    auto const& type = graph.tensors[input].type;
+    return type.leading == 0 && type.shape.size() > 1;
+  };
+  for (int index = producers[wide]; index >= 0;) {
+    auto const& inputs = graph.nodes[index].inputs;
+    if (inputs.empty()) return -1;
+    if (graph.tensors[inputs[0]].type.shape != shape ||
+        std::any_of(inputs.begin(), inputs.end(), is_matrix)) {
+      return index;
+    }
+    index = producers[inputs[0]];
+  }
+  return -1;
+}
+
+}  // namespace
+
+std::vector<Head> find_heads(Graph const& graph) {
+  auto const producers = producers_of(graph);
+  std::set<int> products;
+  for (auto const& node : graph.nodes) {
+    if (node.op->chunked) products.insert(widening_node(graph, producers, node.inputs[0]));
+  }
+  products.erase(-1);
+
+  // A head is known by its first product, and takes in any later head that it meets.
+  std::vector<int> head_of(graph.nodes.size(), -1);
+  for (int index = 0; index < std::ssize(graph.nodes); ++index) {
+    if (products.contains(index)) head_of[index] = index;
+    for (auto const input : graph.nodes[index].inputs) {
+      auto const theirs = producers[input] < 0 ? -1 : head_of[producers[input]];
+      if (theirs < 0 || theirs == head_of[index]) continue;
+      if (head_of[index] < 0) head_of[index] = theirs;
+      auto const [first, later] = std::minmax({head_of[index], theirs});
+      std::replace(head_of.begin(), head_of.end(), later, first);
+    }
+  }
+
+  std::map<int, Head> by_product;
+  for (int index = 0; index < std::ssize(graph.nodes); ++index) {
+    if (head_of[index] < 0) continue;
+    auto& head = by_product[head_of[index]];
+    head.nodes.push_back(index);
+    if (products.contains(index)) head.widened.push_back(graph.nodes[index].outputs[0]);
+  }
+  std::vector<Head> heads;
+  heads.reserve(by_product.size());
+  for (auto& entry : by_product) heads.push_back(std::move(entry.second));
+  return heads;
+}
+
+// What ranks may split by tokens can as well be split over time.
+bool works_token_by_token(OpDef const& op, OpSite const& site, int leading) {
+  if (site.outputs[0].leading < leading) return false;
+  auto const splits = splits_of(op, site, 2);
+  for (int dim = 0; dim < leading; ++dim) {
+    auto const follows = [dim](Placement placement, TensorType const& type) {
+      return placement == (type.leading > 0 ? Placement::split(dim) : Placement::replicated());
+    };
+    auto const fits = [&](Split const& split) {
+      return std::equal(split.inputs.begin(), split.inputs.end(), site.inputs.begin(),
+                        site.inputs.end(), follows) &&
+             std::equal(split.outputs.begin(), split.outputs.end(), site.outputs.begin(),
+                        site.outputs.end(), follows);
+    };
+    if (site.outputs[0].shape[dim] > 1 && std::none_of(splits.begin(), splits.end(), fits)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+}  // namespace keel

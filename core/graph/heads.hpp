@@ -1,0 +1,22 @@
+#pragma once
+
+#include <vector>
+
+#include "graph/graph.hpp"
+
+namespace keel {
+
+/// The nodes from a product whose result is too large to hold whole, like logits, to the losses and
+/// metrics. Products whose results meet again share a head.
+struct Head {
+  std::vector<int> nodes;         // rising; the first is such a product
+  std::vector<TensorId> widened;  // those results
+};
+
+/// In the order of their first nodes.
+std::vector<Head> find_heads(Graph const& graph);
+
+/// Whether a node treats each index of its first `leading` dimensions apart from the others.
+bool works_token_by_token(OpDef const& op, OpSite const& site, int leading);
+
+}  // namespace keel

@@ -1,0 +1,194 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "graph/heads.hpp"
+#include "plan/step/passes.hpp"
+
+namespace keel {
+namespace {
+
+/// Enough tokens for a product to run at full rate, and more while the logits stay small.
+std::int64_t tokens_per_round(Target const& target, std::int64_t features) {
+  bool const on_gpu = target.kind == Target::Kind::cuda;
+  return std::max<std::int64_t>(on_gpu ? 2048 : 256, (on_gpu ? 1 << 26 : 1 << 21) / features);
+}
+
+std::int64_t features_of(TensorType const& type) {
+  return elements({type.shape.begin() + type.leading, type.shape.end()});
+}
+
+/// Whether a tensor has the same tokens on each rank as the widest, or none at all.
+bool lines_up(StepTensor const& tensor, StepTensor const& widest) {
+  auto const leading = widest.type.leading;
+  if (tensor.type.leading == 0) return true;
+  auto const token_dim = [&](Placement p) { return p.is_split() && p.dim < leading ? p.dim : -1; };
+  return tensor.type.leading == leading && tensor.length == widest.length &&
+         std::equal(widest.type.shape.begin(), widest.type.shape.begin() + leading,
+                    tensor.type.shape.begin()) &&
+         std::equal(tensor.placements.begin(), tensor.placements.end(), widest.placements.begin(),
+                    [&](Placement a, Placement b) { return token_dim(a) == token_dim(b); });
+}
+
+/// Finds the nodes of one head, forward and backward, and makes them a region.
+class RegionBuilder {
+ public:
+  RegionBuilder(StepGraph& step, int head) : step_(step), producers_(step.producers()) {
+    for (auto const& node : step.nodes) {
+      bool const is_own = node.is<work::Op>() || node.is<work::Seed>() || node.is<work::Tally>();
+      inside_.push_back(is_own && node.origin->head == head);
+    }
+    add_what_lies_between();
+    for (int index = 0; index < size(); ++index) {
+      if (step.nodes[index].region >= 0) settled_ = index + 1;
+    }
+  }
+
+  /// The widest of those tensors that it makes, or -1 if this plan has none of them.
+  TensorId widest_of(std::vector<TensorId> const& candidates) const {
+    TensorId widest = -1;
+    for (int index = 0; index < size(); ++index) {
+      auto const& node = step_.nodes[index];
+      if (!inside_[index] || !node.is_forward_op()) continue;
+      // A fused product writes another tensor than in the model, but keeps its name.
+      auto const is_its_product = [&](TensorId tensor) {
+        return step_.tensors[tensor].name == node.origin->name;
+      };
+      if (std::none_of(candidates.begin(), candidates.end(), is_its_product)) continue;
+      auto const made = node.outputs[0];
+      if (widest < 0 || features(made) > features(widest)) widest = made;
+    }
+    return widest;
+  }
+
+  /// The first node that cannot run on some of the tokens at a time, or null.
+  StepNode const* obstacle(TensorId widest) const {
+    auto const& wide = step_.tensors[widest];
+    auto const is_misaligned = [&](TensorId id) { return !lines_up(step_.tensors[id], wide); };
+    auto const leaves = read_outside();
+    for (int index = 0; index < size(); ++index) {
+      auto const& node = step_.nodes[index];
+      if (!inside_[index]) continue;
+      // Without tokens it would hold only the last round's share, or count an earlier term again.
+      auto const spans_rounds = [&](TensorId output) {
+        return step_.is_temporary(output) && step_.tensors[output].type.leading == 0 &&
+               (leaves[output] || node.accumulated_output >= 0);
+      };
+      auto const* const op = node.as<work::Op>();
+      bool const mixes_tokens =
+          op != nullptr && !works_token_by_token(*op->use->def, op->use->site, wide.type.leading);
+      bool const runs_elsewhere = node.chunk != step_.nodes[producers_[widest]].chunk ||
+                                  (node.in_backward() && index < settled_);
+      if (wide.type.leading == 0 || mixes_tokens || runs_elsewhere ||
+          std::any_of(node.inputs.begin(), node.inputs.end(), is_misaligned) ||
+          std::any_of(node.outputs.begin(), node.outputs.end(), is_misaligned) ||
+          std::any_of(node.outputs.begin(), node.outputs.end(), spans_rounds)) {
+        return &node;
+      }
+    }
+    return nullptr;
+  }
+
+  /// Brings its nodes together: after the forward pass, earlier regions and whatever they need.
+  void gather(TokenRegion const& region) {
+    bool const trains = step_.nodes.back().in_backward();
+    auto const needed = leading_to(inside_);
+    std::vector<StepNode> before;
+    std::vector<StepNode> within;
+    std::vector<StepNode> after;
+    for (int index = 0; index < size(); ++index) {
+      auto& node = step_.nodes[index];
+      if (inside_[index]) {
+        node.region = static_cast<int>(step_.regions.size());
+        if (trains) node.phase = Phase::input_gradient;
+      }
+      bool const is_early = needed[index] || !node.in_backward() || index < settled_;
+      (inside_[index] ? within : (is_early ? before : after)).push_back(std::move(node));
+    }
+    step_.nodes = std::move(before);
+    for (auto* const rest : {&within, &after}) {
+      std::move(rest->begin(), rest->end(), std::back_inserter(step_.nodes));
+    }
+    step_.regions.push_back(region);
+  }
+
+ private:
+  int size() const { return static_cast<int>(step_.nodes.size()); }
+  std::int64_t features(TensorId tensor) const { return features_of(step_.tensors[tensor].type); }
+
+  /// Those nodes, and the ones that they need.
+  std::vector<bool> leading_to(std::vector<bool> nodes) const {
+    for (int index = size(); index-- > 0;) {
+      for (auto const input : step_.nodes[index].inputs) {
+        if (nodes[index] && producers_[input] >= 0) nodes[producers_[input]] = true;
+      }
+    }
+    return nodes;
+  }
+
+  void add_what_lies_between() {
+    auto const needed = leading_to(inside_);
+    for (int index = 0; index < size(); ++index) {
+      auto const& node = step_.nodes[index];
+      for (auto const input : node.inputs) {
+        if (producers_[input] < 0 || !inside_[producers_[input]]) continue;
+        // A term of a weight's gradient has to be added before the next round makes another.
+        bool const finishes_a_term = step_.tensors[input].type.leading == 0 &&
+                                     (node.is<work::Convert>() || node.is<work::Reshard>());
+        if (needed[index] || !node.in_backward() || finishes_a_term) inside_[index] = true;
+      }
+    }
+  }
+
+  std::vector<bool> read_outside() const {
+    std::vector<bool> read(step_.tensors.size(), false);
+    for (int index = 0; index < size(); ++index) {
+      for (auto const input : step_.nodes[index].inputs)
+        read[input] = read[input] || !inside_[index];
+    }
+    return read;
+  }
+
+  StepGraph& step_;
+  std::vector<int> producers_;
+  std::vector<bool> inside_;  // for each node
+  int settled_ = 0;           // the nodes up to the end of the last region stay in front
+};
+
+/// The heads in the order in which backward reaches them.
+std::vector<int> order_of_heads(StepGraph const& step) {
+  std::vector<int> order;
+  bool const trains = !step.nodes.empty() && step.nodes.back().in_backward();
+  for (bool const gradients : {trains, false}) {
+    for (auto const& node : step.nodes) {
+      auto const head = node.origin->head;
+      if (head < 0 || (gradients && node.gradient() == nullptr)) continue;
+      if (std::count(order.begin(), order.end(), head) == 0) order.push_back(head);
+    }
+  }
+  return order;
+}
+
+}  // namespace
+
+StepGraph make_token_regions(StepGraph step, Design const& design) {
+  auto const heads = find_heads(design.job.graph);
+  for (auto const head : order_of_heads(step)) {
+    RegionBuilder builder(step, head);
+    auto const widest = builder.widest_of(heads[head].widened);
+    if (widest < 0) continue;
+    auto const& [name, type] = std::tie(step.tensors[widest].name, step.tensors[widest].type);
+    auto const tokens = tokens_per_round(design.job.target, features_of(type));
+    auto const* const obstacle = builder.obstacle(widest);
+    if (obstacle == nullptr) {
+      builder.gather({widest, tokens});
+    } else if (elements(type.shape) > tokens * features_of(type)) {
+      step.notes.push_back(
+          fmt::format("{} is held whole, {}, since {} cannot run on some of its tokens at a time",
+                      name, to_string(type.shape), obstacle->label));
+    }
+  }
+  return step;
+}
+
+}  // namespace keel
