@@ -15,6 +15,8 @@ namespace {
 
 using Kind = Value::Kind;
 
+constexpr int most_values = 1000;
+
 /// What becomes of a name that is an expression's result.
 enum class Words { looked_up, text_if_unknown, text };
 
@@ -30,7 +32,7 @@ void check_size(Value const& value, int& room, Position const& where) {
 }
 
 Value bounded(Value const& value, Position const& where) {
-  int room = 1000;
+  int room = most_values;
   check_size(value, room, where);
   return value.at(where);
 }
@@ -54,6 +56,7 @@ class Evaluator {
         return result(operands[is_true(result(operands[1])) ? 0 : 2], words);
       case Syntax::Kind::list:
         return bounded(Value::list(results(operands, words)), source_.position());
+      case Syntax::Kind::each: return bounded(each(syntax, words), source_.position());
       case Syntax::Kind::call: break;
     }
     if (operands.size() == 2 && (syntax.word == "and" || syntax.word == "or")) {
@@ -83,6 +86,50 @@ class Evaluator {
     Value::List values;
     for (auto const& operand : operands) values.push_back(result(operand, words));
     return values;
+  }
+
+  Value::List const& items(Value const& list, char const* user) const {
+    if (list.kind() != Kind::list)
+      fail(fmt::format("{} needs a list, not {}", user, describe(list)));
+    return list.items();
+  }
+
+  Value each(Syntax const& syntax, Words words) const {
+    auto const list = result(syntax.operands[1]);
+    Value::List values;
+    for (auto const& item : items(list, "`for`")) {
+      auto const find = [&](std::string const& name) {
+        return name == syntax.word ? item : names_.find(name);
+      };
+      Names const names{find, names_.known};
+      Evaluator const inner(source_, names);
+      if (is_true(inner.result(syntax.operands[2])))
+        values.push_back(inner.result(syntax.operands[0], words));
+    }
+    return Value::list(std::move(values));
+  }
+
+  Value item_at(Value const& list, Value const& index) const {
+    auto const size = std::ssize(items(list, "an index"));
+    if (index.kind() != Kind::integer || index.integer() < 0 || index.integer() >= size)
+      fail(fmt::format("a list of {} has no item {}", size, describe(index)));
+    return list.items()[index.integer()];
+  }
+
+  Value sum(Value const& list) const {
+    double total = 0;
+    for (auto const& item : items(list, "sum"))
+      total += item.kind() == Kind::boolean ? static_cast<double>(item.boolean()) : number(item);
+    return whole_if_possible(total);
+  }
+
+  Value range(Value const& count) const {
+    if (count.kind() != Kind::integer || count.integer() > most_values)
+      fail(
+          fmt::format("range takes a whole number up to {}, not {}", most_values, describe(count)));
+    Value::List numbers;
+    for (std::int64_t i = 0; i < count.integer(); ++i) numbers.emplace_back(i);
+    return Value::list(std::move(numbers));
   }
 
   Value look_up(std::string const& path, Words words) const {
@@ -128,22 +175,25 @@ class Evaluator {
       return name == "min" ? *extremes.first : *extremes.second;
     }
     auto const found = of_one_number.find(name);
-    if (found == of_one_number.end() && name != "not") {
+    if (found == of_one_number.end() && name != "not" && name != "range" && name != "sum") {
       auto known = keys_of(of_one_number);
-      known.insert(known.end(), {"min", "max"});
+      known.insert(known.end(), {"min", "max", "range", "sum"});
       throw InputError(source_.position(),
                        fmt::format("unknown function {}.{}", describe(name), suggest(name, known)));
     }
     if (arguments.size() != 1) fail(name + " takes one argument");
+    if (name == "sum") return sum(arguments[0]);
+    if (name == "range") return range(arguments[0]);
     return name == "not" ? Value(!is_true(arguments[0])) : found->second(number(arguments[0]));
   }
 
   Value binary(std::string const& op, Value const& left, Value const& right) const {
     if (op == "==") return left == right;
     if (op == "!=") return left != right;
+    if (op == "[]") return item_at(left, right);
     if (op == "in") {
-      if (right.kind() != Kind::list) fail("`in` needs a list, not " + describe(right));
-      return std::count(right.items().begin(), right.items().end(), left) > 0;
+      auto const& list = items(right, "`in`");
+      return std::count(list.begin(), list.end(), left) > 0;
     }
     double const a = number(left);
     double const b = number(right);

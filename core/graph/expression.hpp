@@ -18,7 +18,8 @@ struct Names {
 /// The language is a small part of Python's:
 ///   1  2.5e-3  'text'  true  false  null  [a, b]  name  map.key (null if absent)
 ///   + - * / // % **   == != < <= > >=   in   not in   not and or   A if CONDITION else B
-///   sqrt log exp floor ceil abs min max
+///   list[0]  [ITEM for NAME in LIST if CONDITION]
+///   sqrt log exp floor ceil abs min max range sum
 /// `/` gives an integer where integers divide evenly. `a or b` is `a` unless that is false, null,
 /// 0 or empty. An unknown name is an InputError, except in a branch that is not taken.
 Value evaluate(Value const& expression, Names const& names);

@@ -3,6 +3,7 @@ core_sources += files(
   'draft.cpp',
   'expression.cpp',
   'heads.cpp',
+  'inheritance.cpp',
   'lora.cpp',
   'measures.cpp',
   'model_file.cpp',
@@ -10,6 +11,7 @@ core_sources += files(
   'operands.cpp',
   'queries.cpp',
   'results.cpp',
+  'same_model.cpp',
   'scope.cpp',
   'syntax.cpp',
 )

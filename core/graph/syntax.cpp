@@ -138,16 +138,41 @@ class Parser {
   Syntax factor() {
     if (take("-")) return call("-", Syntax{.literal = 0}, nested(&Parser::factor));
     auto base = atom();
+    while (take("[")) {
+      base = call("[]", std::move(base), nested(&Parser::choice));
+      expect("]");
+    }
     return take("**") ? call("**", std::move(base), nested(&Parser::factor)) : std::move(base);
   }
 
-  std::vector<Syntax> items_until(std::string_view closer) {
-    std::vector<Syntax> items;
+  std::vector<Syntax> items_until(std::string_view closer, std::vector<Syntax> items = {}) {
     while (!take(closer)) {
       if (!items.empty()) expect(",");
       items.push_back(nested(&Parser::choice));
     }
     return items;
+  }
+
+  /// After its opening bracket.
+  Syntax list() {
+    if (take("]")) return {Syntax::Kind::list};
+    auto const loops_before = loops_;
+    auto first = nested(&Parser::choice);
+    if (!take("for")) return {Syntax::Kind::list, {}, items_until("]", {std::move(first)})};
+    // They would let a short expression run for hours.
+    auto const* const nested_loops = "a list with `for` cannot hold another";
+    if (loops_++ != loops_before) fail(nested_loops);
+    skip_spaces();
+    std::string const name(leading_word(rest_));
+    if (!is_name(name) || name.find('.') != std::string::npos) fail_expecting("a name");
+    rest_.remove_prefix(name.size());
+    expect("in");
+    Syntax syntax{Syntax::Kind::each, name, {std::move(first), nested(&Parser::disjunction)}};
+    auto const loops_in_list = loops_;
+    syntax.operands.push_back(take("if") ? nested(&Parser::disjunction) : Syntax{.literal = true});
+    if (loops_ != loops_in_list) fail(nested_loops);
+    expect("]");
+    return syntax;
   }
 
   Syntax atom() {
@@ -156,7 +181,7 @@ class Parser {
       expect(")");
       return inner;
     }
-    if (take("[")) return {Syntax::Kind::list, {}, items_until("]")};
+    if (take("[")) return list();
     if (take("true")) return {.literal = true};
     if (take("false")) return {.literal = false};
     if (take("null")) return {};
@@ -194,6 +219,7 @@ class Parser {
   std::string_view rest_;
   int levels_ = 0;
   int operators_ = 0;
+  int loops_ = 0;
 };
 
 void collect_names(Value const& value, std::vector<std::string>& names) {

@@ -15,6 +15,7 @@ struct Syntax {
     list,
     call,    // of the function or operator `word`
     choice,  // operands: the value if true, the condition, the value if false
+    each,    // operands: an item, the list that the name `word` runs over, and a condition
   };
   Kind kind = Kind::literal;
   std::string word = {};

@@ -3,16 +3,21 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "base/differences.hpp"
+#include "base/values.hpp"
+#include "graph/inheritance.hpp"
 #include "graph/lora.hpp"
 #include "graph/model_file.hpp"
+#include "graph/same_model.hpp"
 #include "spec/json.hpp"
-#include "spec/yaml.hpp"
 #include "store/elements.hpp"
 #include "store/hub_mapping.hpp"
+#include "store/peft_adapter.hpp"
 #include "store/safetensors.hpp"
+#include "store/stored_runs.hpp"
 #include "store/transposed_reader.hpp"
 
 namespace keel {
@@ -23,10 +28,17 @@ namespace fs = std::filesystem;
 /// "a.b" for "a.b.weight".
 std::string module_of(std::string const& tensor) { return tensor.substr(0, tensor.rfind('.')); }
 
+/// Consecutive elements of a parameter.
+struct Source {
+  std::string parameter;  // empty: zeros
+  std::int64_t first = 0;
+  std::int64_t count = 0;
+};
+
 struct Outgoing {
   std::string name;
   Shape shape;
-  std::string parameter;  // empty: zeros
+  std::map<std::int64_t, Source> sources;  // by where they begin in it
   bool transposed = false;
 };
 
@@ -46,19 +58,23 @@ class MergedWeights : public TensorSource {
       auto const linear = name.ends_with(".weight") ? module_of(name) : "";
       a_ = whole(linear + ".lora_A.weight");
       b_ = whole(linear + ".lora_B.weight");
+      shape_ = weights_.shape(name).value_or(Shape());
       loaded_ = name;
     }
     if (a_.empty()) return;
-    auto const inputs = std::ssize(a_) / rank_;
+    auto const inputs = elements(shape_) * rank_ / std::ssize(b_);
+    // Each expert has an A of its own.
+    auto const rows_for_each_a = std::ssize(b_) * inputs / std::ssize(a_);
     std::vector<double> product;
     while (!to.empty()) {
       auto const row = first / inputs;
       auto const column = first % inputs;
       auto const count = std::min(std::ssize(to), inputs - column);
+      auto const* a = &a_[row / rows_for_each_a * rank_ * inputs + column];
       product.assign(count, 0);
       for (std::int64_t k = 0; k < rank_; ++k) {
         double const factor = scale_ * b_[row * rank_ + k];
-        for (std::int64_t i = 0; i < count; ++i) product[i] += factor * a_[k * inputs + column + i];
+        for (std::int64_t i = 0; i < count; ++i) product[i] += factor * a[k * inputs + i];
       }
       for (std::int64_t i = 0; i < count; ++i) to[i] = static_cast<float>(to[i] + product[i]);
       first += count;
@@ -79,6 +95,7 @@ class MergedWeights : public TensorSource {
   std::int64_t rank_;
   double scale_;
   mutable std::string loaded_;
+  mutable Shape shape_;
   mutable std::vector<float> a_;
   mutable std::vector<float> b_;
 };
@@ -91,15 +108,17 @@ void write_tensors(fs::path const& file, std::span<Outgoing const> tensors,
   TransposedReader transposer;
   std::vector<float> chunk;
   for (auto const& tensor : tensors) {
-    auto const count = elements(tensor.shape);
-    for (std::int64_t first = 0; first < count; first += chunk_elements) {
-      chunk.assign(std::min(chunk_elements, count - first), 0);
-      if (!tensor.parameter.empty() && tensor.transposed) {
-        transposer.read(weights, tensor.parameter, tensor.shape[1], tensor.shape[0], first, chunk);
-      } else if (!tensor.parameter.empty()) {
-        weights.read(tensor.parameter, first, chunk);
+    for (auto const& entry : tensor.sources) {
+      auto const& source = entry.second;
+      for (std::int64_t done = 0; done < source.count; done += chunk_elements) {
+        chunk.assign(std::min(chunk_elements, source.count - done), 0);
+        if (!source.parameter.empty() && tensor.transposed) {
+          transposer.read(weights, source.parameter, tensor.shape[1], tensor.shape[0], done, chunk);
+        } else if (!source.parameter.empty()) {
+          weights.read(source.parameter, source.first + done, chunk);
+        }
+        writer.append(chunk, dtype);
       }
-      writer.append(chunk, dtype);
     }
   }
   writer.finish();
@@ -109,10 +128,16 @@ void write_json(fs::path const& file, Value const& value) {
   write_whole_file(file, pretty_json(value) + "\n");
 }
 
+/// What a model file says of stored tensors, as opposed to config.json.
+Value tensor_rules(Value const& definition) {
+  return without(definition["huggingface"], {"keys", "let", "read", "write", "refuse"});
+}
+
 class Exporter {
  public:
   Exporter(TrainedModel const& model, Catalog const& catalog, ExportSettings const& settings)
       : model_(model),
+        catalog_(catalog),
         settings_(settings),
         mapping_(model.definition),
         graph_(build_graph(model.definition, {model.with, 1, model.seq}, catalog)),
@@ -130,80 +155,81 @@ class Exporter {
   }
 
   void write_model(fs::path const& folder) const {
-    std::vector<Outgoing> tensors;
-    for (auto const& parameter : complete_.parameters) {
-      auto tensor = outgoing(complete_, parameter);
-      for (auto const& name : mapping_.exported_names(complete_.tensors[parameter.tensor].name)) {
-        tensor.name = name;
-        tensors.push_back(tensor);
-      }
-    }
+    auto const tensors = outgoing(complete_, true);
     write_json(folder / "config.json", config());
     if (auto const* name = "generation_config.json"; model_.hub_files.contains(name)) {
       write_whole_file(folder / name, model_.hub_files.at(name));
     }
-    auto const shipped = shipped_model_for(mapping_.model_type());
-    if (!shipped || !(read_yaml(*shipped) == model_.definition)) {
-      write_json(folder / own_model_file, own_model());
-    }
+    if (!is_shipped()) write_json(folder / own_model_file, own_model());
     if (!model_.lora) return write_shards(folder, tensors, *model_.weights);
     check_mergeable();
     write_shards(folder, tensors, MergedWeights(*model_.weights, *model_.lora));
   }
 
   void write_adapter(fs::path const& folder, LoraSpec const& lora) const {
-    std::vector<Outgoing> tensors;
-    std::set<std::string> targets;
+    PeftAdapter const adapter(mapping_, graph_, lora, *model_.weights);
     std::set<std::string> saved;
-    bool transposed = false;
     for (auto const& parameter : graph_.parameters) {
-      auto tensor = outgoing(graph_, parameter);
-      if (auto const linear = lora_target(tensor.parameter)) {
-        auto const module = module_of(mapping_.stored_names(*linear + ".weight")[0]);
-        tensor.name = module + tensor.parameter.substr(linear->size());
-        targets.insert(module);
-        transposed |= mapping_.is_transposed(*linear + ".weight");
-      } else if (!parameter.frozen) {
-        saved.insert(module_of(tensor.name));
+      auto const& name = graph_.tensors[parameter.tensor].name;
+      if (parameter.frozen || lora_target(name)) continue;
+      if (parameter.experts > 0) {
+        throw InputError(fmt::format(
+            "{} is fresh, and PEFT cannot hold whole experts. Export without --adapter.", name));
       }
-      tensors.push_back(std::move(tensor));
+      saved.insert(module_of(mapping_.stored_names(name)[0]));
     }
     // PEFT replaces whole modules, so a trained bias takes its frozen weight along.
-    std::erase_if(tensors, [&](Outgoing const& tensor) {
-      return !lora_target(tensor.name) && !saved.contains(module_of(tensor.name));
-    });
+    auto tensors = outgoing(graph_, false);
+    std::erase_if(tensors,
+                  [&](Outgoing const& tensor) { return !saved.contains(module_of(tensor.name)); });
+    for (auto const& name : adapter.names()) {
+      auto const shape = adapter.shape(name).value_or(Shape());
+      tensors.push_back({name, shape, {{0, {name, 0, elements(shape)}}}});
+    }
     for (auto const& module : saved) {
-      if (!targets.contains(module)) continue;
+      if (!adapter.adapts(module)) continue;
       throw InputError(
           fmt::format("{} is both fresh and a target of LoRA, which PEFT cannot hold. Export "
                       "without --adapter.",
                       module));
     }
     for (auto& tensor : tensors) tensor.name = "base_model.model." + tensor.name;
-    write_tensors(folder / "adapter_model.safetensors", tensors, *model_.weights, settings_.dtype);
+    write_tensors(folder / "adapter_model.safetensors", tensors, adapter, settings_.dtype);
     write_json(folder / "adapter_config.json",
-               Value::map({{"peft_type", "LORA"},
-                           {"task_type", graph_.task == Task::causal_lm        ? Value("CAUSAL_LM")
-                                         : graph_.task == Task::classification ? Value("SEQ_CLS")
-                                                                               : Value()},
-                           {"base_model_name_or_path", model_.base},
-                           {"r", lora.rank},
-                           {"lora_alpha", lora.alpha},
-                           {"lora_dropout", 0},
-                           {"bias", "none"},
-                           {"fan_in_fan_out", transposed},
-                           {"inference_mode", true},
-                           {"target_modules", Value::list({targets.begin(), targets.end()})},
-                           {"modules_to_save",
-                            saved.empty() ? Value() : Value::list({saved.begin(), saved.end()})}}));
+               adapter.described_in(Value::map(
+                   {{"peft_type", "LORA"},
+                    {"task_type", graph_.task == Task::causal_lm        ? Value("CAUSAL_LM")
+                                  : graph_.task == Task::classification ? Value("SEQ_CLS")
+                                                                        : Value()},
+                    {"base_model_name_or_path", model_.base},
+                    {"bias", "none"},
+                    {"inference_mode", true},
+                    {"modules_to_save",
+                     saved.empty() ? Value() : Value::list({saved.begin(), saved.end()})}})));
   }
 
  private:
-  Outgoing outgoing(Graph const& graph, Parameter const& parameter) const {
-    auto const& name = graph.tensors[parameter.tensor].name;
-    auto const shape = mapping_.stored_shape(graph, parameter);
-    return {mapping_.stored_names(name)[0], shape, trained_.contains(name) ? name : "",
-            shape.size() == 2 && mapping_.is_transposed(name)};
+  /// The stored tensors of all parameters but LoRA's, and if asked the `repeated` ones' repeats.
+  std::vector<Outgoing> outgoing(Graph const& graph, bool with_repeats) const {
+    std::vector<Outgoing> tensors;
+    std::map<std::string, std::size_t> places;
+    for (auto const& parameter : graph.parameters) {
+      auto const& name = graph.tensors[parameter.tensor].name;
+      if (lora_target(name)) continue;
+      for (auto& run : stored_runs(mapping_, graph, parameter)) {
+        if (!with_repeats || !mapping_.is_repeated(name)) run.names.resize(1);
+        for (auto const& stored : run.names) {
+          auto const [place, is_new] = places.emplace(stored, tensors.size());
+          bool const transposed = run.shape.size() == 2 && mapping_.is_transposed(name);
+          if (is_new) tensors.push_back({stored, run.shape, {}, transposed});
+          Source const source{trained_.contains(name) ? name : "", run.first, run.count};
+          if (tensors[place->second].sources.emplace(run.first_stored, source).second) continue;
+          throw InputError(fmt::format(
+              "the model file stores {} as {}, which is another parameter's name.", name, stored));
+        }
+      }
+    }
+    return tensors;
   }
 
   Value config() const {
@@ -225,6 +251,28 @@ class Exporter {
         .with("torch_dtype", dtype);
   }
 
+  /// Whether a model file makes this very model of the export's config.json.
+  bool is_read_back_by(Value const& definition) const {
+    auto const with = HubMapping(definition).read_config(config());
+    return same_model(complete_, build_graph(definition, {with, 1, model_.seq}, catalog_));
+  }
+
+  /// A run keeps the model file of its day, whose text the shipped one may no longer have.
+  bool is_shipped() const {
+    auto const file = shipped_model_for(mapping_.model_type());
+    if (!file) return false;
+    auto const shipped = read_model_file(*file);
+    if (shipped == model_.definition) {
+      mapping_.check_expressible(mapping_.completed(model_.with));
+      return true;
+    }
+    try {
+      return tensor_rules(shipped) == tensor_rules(model_.definition) && is_read_back_by(shipped);
+    } catch (InputError const&) {
+      return false;
+    }
+  }
+
   /// The model file with this run's parameters as its defaults, since config.json may lack some.
   Value own_model() const {
     auto const with = mapping_.completed(model_.with);
@@ -233,10 +281,10 @@ class Exporter {
       if (!value.is_null())
         definition = definition.with("with", definition["with"].with(name, value));
     }
+    if (is_read_back_by(definition)) return definition;
     auto const changes =
         differences(model_parameters(model_.definition, with),
                     model_parameters(definition, HubMapping(definition).read_config(config())));
-    if (changes.empty()) return definition;
     throw InputError(
         "the model file's `huggingface:` section would read the export as another model:" +
         describe(changes, "in the run", "from config.json"));
@@ -292,6 +340,7 @@ class Exporter {
   }
 
   TrainedModel const& model_;
+  Catalog const& catalog_;
   ExportSettings const& settings_;
   HubMapping mapping_;
   Graph graph_;

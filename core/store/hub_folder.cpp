@@ -7,12 +7,13 @@
 
 #include "base/suggest.hpp"
 #include "base/values.hpp"
+#include "graph/inheritance.hpp"
 #include "graph/lora.hpp"
 #include "spec/json.hpp"
-#include "spec/yaml.hpp"
 #include "store/fresh.hpp"
 #include "store/hub_mapping.hpp"
 #include "store/safetensors.hpp"
+#include "store/stored_runs.hpp"
 #include "store/transposed_reader.hpp"
 
 namespace keel {
@@ -90,7 +91,7 @@ class HubWeights : public TensorSource {
  public:
   HubWeights(HubFolder const& folder, Graph const& graph, Value const& fresh)
       : where_{folder.path},
-        mapping_(read_yaml(folder.model_file)),
+        mapping_(read_model_file(folder.model_file)),
         shards_(folder.path),
         tied_(parse_json(folder.files.at("config.json"), "config.json")["tie_word_embeddings"] !=
               Value(false)) {
@@ -99,14 +100,15 @@ class HubWeights : public TensorSource {
     for (auto const& parameter : graph.parameters) {
       auto const& name = graph.tensors[parameter.tensor].name;
       if (lora_target(name)) continue;
-      for (auto const& stored : mapping_.stored_names(name)) used.insert(stored);
-      if (!matches_any(fresh, name)) add(graph, parameter);
+      auto const runs = stored_runs(mapping_, graph, parameter);
+      for (auto const& run : runs) used.insert(run.names.begin(), run.names.end());
+      if (!matches_any(fresh, name)) add(graph.tensors[parameter.tensor], runs);
     }
     for (auto const& parameter : graph.parameters) {
       auto const& name = graph.tensors[parameter.tensor].name;
       for (auto const& copy : mapping_.copies(name)) {
         if (tied_ && used.insert(copy).second && entries_.contains(name))
-          check_copy(entries_.at(name).stored, copy);
+          check_copy(entries_.at(name).runs[0].names[0], copy);
       }
     }
     for (auto const& stored : shards_.names()) {
@@ -121,22 +123,34 @@ class HubWeights : public TensorSource {
 
   void read(std::string const& name, std::int64_t first, std::span<float> to) const override {
     auto const& entry = entries_.at(name);
-    if (!entry.transposed) return shards_.read(entry.stored, first, to);
-    transposer_.read(shards_, entry.stored, entry.stored_shape[0], entry.stored_shape[1], first,
-                     to);
+    if (entry.transposed) {
+      auto const& run = entry.runs[0];
+      return transposer_.read(shards_, run.names[0], run.shape[0], run.shape[1], first, to);
+    }
+    while (!to.empty()) {
+      auto const& run = entry.runs.at(first / entry.runs[0].count);
+      auto const count = std::min(std::ssize(to), run.first + run.count - first);
+      shards_.read(run.names[0], run.first_stored + first - run.first, to.first(count));
+      first += count;
+      to = to.subspan(count);
+    }
   }
 
  private:
   struct Entry {
-    std::string stored;
     Shape shape;
-    Shape stored_shape;
+    std::vector<StoredRun> runs;  // each with the one name that it was found under
     bool transposed = false;
   };
 
-  void add(Graph const& graph, Parameter const& parameter) {
-    auto const& tensor = graph.tensors[parameter.tensor];
-    auto names = mapping_.stored_names(tensor.name);
+  void add(Tensor const& tensor, std::vector<StoredRun> runs) {
+    bool const transposed = runs[0].shape.size() == 2 && mapping_.is_transposed(tensor.name);
+    for (auto& run : runs) run.names = {find(tensor, run, transposed)};
+    entries_[tensor.name] = {tensor.type.shape, std::move(runs), transposed};
+  }
+
+  std::string find(Tensor const& tensor, StoredRun const& run, bool transposed) const {
+    auto names = run.names;
     for (auto const& copy : mapping_.copies(tensor.name)) {
       if (tied_) names.push_back(copy);
     }
@@ -148,16 +162,16 @@ class HubWeights : public TensorSource {
     if (stored == names.end()) {
       throw InputError(where_, fmt::format("the tensor {} is missing. {}", names[0], advice));
     }
-    auto const wanted = mapping_.stored_shape(graph, parameter);
-    bool const transposed = wanted.size() == 2 && mapping_.is_transposed(tensor.name);
     auto const found = shards_.shape(*stored).value_or(Shape());
-    if (found != wanted && (transposed || found != tensor.type.shape)) {
+    bool const is_as_in_keel =
+        !transposed && found == tensor.type.shape && elements(found) == elements(run.shape);
+    if (found != run.shape && !is_as_in_keel) {
       throw InputError({shards_.home(*stored).file().path()},
                        fmt::format("the tensor {} has the shape {}, but the model needs {}. {}",
-                                   *stored, to_string(found), to_string(wanted), advice));
+                                   *stored, to_string(found), to_string(run.shape), advice));
     }
     shards_.read(*stored, 0, {});  // refuses its dtype now, and not halfway through loading
-    entries_[tensor.name] = {*stored, tensor.type.shape, wanted, transposed};
+    return *stored;
   }
 
   /// Two matrices that were trained apart differ from their first rows on.
@@ -210,7 +224,7 @@ HubFolder open_hub_folder(fs::path const& path) {
   }
   auto const config = parse_json(folder.files["config.json"], path / "config.json");
   folder.model_file = model_file_for(path, config);
-  folder.with = HubMapping(read_yaml(folder.model_file)).read_config(config);
+  folder.with = HubMapping(read_model_file(folder.model_file)).read_config(config);
   return folder;
 }
 

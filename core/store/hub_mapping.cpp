@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "base/paths.hpp"
 #include "base/suggest.hpp"
@@ -25,14 +26,18 @@ Options const section_keys = {{.name = "model_type", .type = OptionType::text, .
                               {"refuse"},
                               {"zero_filled"},
                               {"names"},
+                              {"stacked"},
+                              {"fused_experts"},
                               {"old_names"},
                               {"copies"},
                               {"repeated", OptionType::texts},
                               {"transposed", OptionType::texts},
                               {"optional", OptionType::texts}};
 
-Options const key_options = {
-    {.name = "with", .type = OptionType::text, .required = true}, {"default"}, {"values"}};
+Options const key_options = {{.name = "with", .type = OptionType::text, .required = true},
+                             {"default"},
+                             {"if_null"},
+                             {"values"}};
 
 /// These change the maths of every family.
 constexpr char const* never_implemented[] = {"quantization_config", "pruned_heads",
@@ -66,6 +71,8 @@ Value on_config(Value const& expression, Value const& config) {
 }
 
 Value read_key(Value const& config, std::string const& key, Value const& rule) {
+  if (config[key].is_null() && has_key(config, key) && !rule["if_null"].is_null())
+    return rule["if_null"];
   auto value = config[key].is_null() ? on_config(rule["default"], config) : config[key];
   if (value.is_null())
     throw InputError(config.position(), fmt::format("the key \"{}\" is missing.", key));
@@ -88,13 +95,52 @@ Value read_key(Value const& config, std::string const& key, Value const& rule) {
 Value write_key(Value const& value, std::string const& key, Value const& rule,
                 Value const& original) {
   auto const& values = rule["values"];
-  if (values.is_null()) return value;
+  if (values.is_null()) return value == rule["if_null"] ? Value() : value;
   if (original.kind() == Kind::text && values[original.text()] == value) return original;
   for (auto const& [theirs, ours] : values.entries()) {
     if (ours == value) return theirs;
   }
   throw InputError(fmt::format("Transformers has no \"{}\" for {}: {}.", key, rule["with"].text(),
                                describe(value)));
+}
+
+Value without_nulls(Value const& value) {
+  if (value.kind() != Kind::map) return value;
+  auto entries = value.entries();
+  std::erase_if(entries, [](auto const& entry) { return entry.second.is_null(); });
+  for (auto& entry : entries) entry.second = without_nulls(entry.second);
+  return Value::map(std::move(entries));
+}
+
+/// `spelling`, in which `*` becomes what the `*` of `pattern` matches in `name`.
+std::string carried_over(std::string const& pattern, std::string const& name,
+                         std::string spelling) {
+  auto const star = std::min(pattern.find('*'), pattern.size());
+  if (auto const at = spelling.find('*'); at != std::string::npos)
+    spelling.replace(at, 1, name.substr(star, name.size() + 1 - pattern.size()));
+  return spelling;
+}
+
+/// An entry of a section that gives each whole its parts, with the `*` filled in.
+struct Stack {
+  std::string whole;
+  std::vector<std::string> parts;
+  std::size_t place = 0;
+};
+
+std::optional<Stack> find_stack(Value const& section, std::string const& parameter) {
+  std::size_t place = 0;
+  for (auto const& [whole, parts] : section.entries()) {
+    for (auto const& part : items_of(parts)) {
+      if (!matches(part.text(), parameter)) continue;
+      Stack stack{carried_over(part.text(), parameter, whole), {}, place};
+      for (auto const& other : items_of(parts))
+        stack.parts.push_back(carried_over(part.text(), parameter, other.text()));
+      return stack;
+    }
+    ++place;
+  }
+  return std::nullopt;
 }
 
 std::map<std::string, std::filesystem::path> shipped_models() {
@@ -171,13 +217,29 @@ Value HubMapping::write_config(Value const& with, std::int64_t seq, Value const&
     auto const value = conditional && !is_true(evaluate(entry["if"], names))
                            ? Value()
                            : evaluate(conditional ? without(entry, {"if"}) : entry, names);
-    config = value.is_null() ? without(config, {key}) : config.with(key, value);
+    config = value.is_null() ? without(config, {key}) : config.with(key, without_nulls(value));
   }
   auto const& labels = config["num_labels"];
   if (!labels.is_null() && labels.integer() != std::ssize(config["id2label"].entries())) {
     config = without(config, {"id2label", "label2id"});
   }
   return without(config, {"torch_dtype", "transformers_version"});
+}
+
+void HubMapping::check_expressible(Value const& with) const {
+  std::set<std::string> mapped;
+  for (auto const& entry : section_["keys"].entries())
+    mapped.insert(key_rule(entry.second)["with"].text());
+  auto const parameters = model_parameters(model_, with);
+  for (auto const& [name, value] : with.entries()) {
+    if (mapped.contains(name) || has_key(section_["read"], name)) continue;
+    auto const fallback = model_parameters(model_, without(with, {name}))[name];
+    if (parameters[name] == fallback) continue;
+    throw InputError(fmt::format(
+        "this model has {}: {}, but Transformers' {} has no such setting, and would compute "
+        "something else. Export it with --plain.",
+        name, to_string(parameters[name]), model_type()));
+  }
 }
 
 Value HubMapping::completed(Value const& with) const {
@@ -188,16 +250,14 @@ Value HubMapping::completed(Value const& with) const {
 }
 
 std::vector<std::string> HubMapping::stored_names(std::string const& parameter) const {
-  std::vector<std::string> names = {parameter};
+  auto const stack = find_stack(section_["stacked"], parameter);
+  auto const whole = stack ? stack->whole : parameter;
+  std::vector<std::string> names = {whole};
   for (auto const& [pattern, spellings] : section_["names"].entries()) {
-    if (!matches(pattern, parameter)) continue;
-    auto const star = std::min(pattern.find('*'), pattern.size());
-    auto const rest = parameter.substr(star, parameter.size() + 1 - pattern.size());
+    if (!matches(pattern, whole)) continue;
     names.clear();
-    for (auto const& spelling : items_of(spellings)) {
-      auto& name = names.emplace_back(spelling.text());
-      if (auto const at = name.find('*'); at != std::string::npos) name.replace(at, 1, rest);
-    }
+    for (auto const& spelling : items_of(spellings))
+      names.push_back(carried_over(pattern, whole, spelling.text()));
     if (names.empty()) throw InputError(spellings.position(), "give at least one stored name.");
     break;
   }
@@ -210,10 +270,22 @@ std::vector<std::string> HubMapping::stored_names(std::string const& parameter) 
   return names;
 }
 
-std::vector<std::string> HubMapping::exported_names(std::string const& parameter) const {
-  auto names = stored_names(parameter);
-  if (!matches_any(section_["repeated"], parameter)) names.resize(1);
-  return names;
+bool HubMapping::is_repeated(std::string const& parameter) const {
+  return matches_any(section_["repeated"], parameter);
+}
+
+std::vector<std::string> HubMapping::stack_of(std::string const& parameter) const {
+  auto const stack = find_stack(section_["stacked"], parameter);
+  return stack ? stack->parts : std::vector{parameter};
+}
+
+FusedExperts HubMapping::fused_experts(std::string const& parameter) const {
+  if (auto const stack = find_stack(section_["fused_experts"], parameter))
+    return {stack->whole, stack->place, stack->parts};
+  throw InputError(model_["huggingface"].position(),
+                   fmt::format("`fused_experts` does not say where PEFT finds {}. Add it, or "
+                               "export without --adapter.",
+                               parameter));
 }
 
 std::vector<std::string> HubMapping::copies(std::string const& parameter) const {

@@ -13,6 +13,13 @@ namespace keel {
 /// The model file that a folder may carry, for a family that models/ lacks.
 constexpr char const* own_model_file = "keel_model.yaml";
 
+/// The one parameter in which Transformers keeps some matrices of all experts, once loaded.
+struct FusedExperts {
+  std::string name;
+  std::size_t place = 0;           // among its module's parameters
+  std::vector<std::string> parts;  // Keel's parameters, in the order of their rows
+};
+
 /// The `huggingface:` section of a model file: how its parameters and tensors appear in a folder.
 class HubMapping {
  public:
@@ -25,13 +32,19 @@ class HubMapping {
   Value read_config(Value const& config) const;
   /// A config.json for those parameters. It keeps the other keys of `original`, which may be null.
   Value write_config(Value const& with, std::int64_t seq, Value const& original) const;
+  /// Refuses a parameter that is off its default, if no key of the config could say so.
+  void check_expressible(Value const& with) const;
   /// The parameters under which the model has every tensor that Transformers expects.
   Value completed(Value const& with) const;
 
-  /// The names that a parameter may be stored under, the preferred first.
+  /// The names that a parameter may be stored under, the preferred first. A `#` in them stands
+  /// for an expert's number.
   std::vector<std::string> stored_names(std::string const& parameter) const;
-  /// The first of them, or all if the parameter is `repeated`.
-  std::vector<std::string> exported_names(std::string const& parameter) const;
+  /// Whether an export writes it under all of them, and not only the first.
+  bool is_repeated(std::string const& parameter) const;
+  /// The parameters that share its stored tensor, in the order of their rows; at least itself.
+  std::vector<std::string> stack_of(std::string const& parameter) const;
+  FusedExperts fused_experts(std::string const& parameter) const;
   /// Names under which a folder may hold a parameter a second time, as with a tied head.
   std::vector<std::string> copies(std::string const& parameter) const;
   bool is_transposed(std::string const& parameter) const;

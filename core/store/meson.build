@@ -8,6 +8,8 @@ io_sources += files(
   'hub_export.cpp',
   'hub_folder.cpp',
   'hub_mapping.cpp',
+  'peft_adapter.cpp',
   'safetensors.cpp',
+  'stored_runs.cpp',
   'transposed_reader.cpp',
 )

@@ -46,6 +46,14 @@ Term random_term(std::mt19937& random, int depth) {
 }  // namespace
 
 TEST_SUITE("graph.expression") {
+  TEST_CASE("lists are bounded") {
+    test::check_refused([] { value_of("[1, 2][2]"); }, "a list of 2 has no item 2");
+    test::check_refused([] { value_of("heads[0]"); }, "needs a list");
+    test::check_refused([] { value_of("range(1e9)"); }, "up to 1000");
+    test::check_refused([] { value_of("[[j for j in [1]] for i in [1]]"); }, "cannot hold another");
+    test::check_refused([] { value_of("[i for i in [1] if [j for j in [1]]]"); }, "cannot hold");
+  }
+
   TEST_CASE("values") {
     for (auto const& [text, wanted] : std::initializer_list<std::pair<char const*, char const*>>{
              {"hidden / heads", "3"},
@@ -58,6 +66,9 @@ TEST_SUITE("graph.expression") {
              {"max(1, heads, 2) + min(0.5, 1)", "4.5"},
              {"sqrt(heads)", "2.0"},
              {"rope.theta", "5"},
+             {"[3, [5, 7]][1][heads - 3] ** 2", "49"},
+             {"[2 * heads for heads in range(heads) if heads != 1]", "[0, 4, 6]"},
+             {"sum([i > 1 for i in [j + 1 for j in range(3)]])", "2"},
              {"rope.kind or none.kind or 7", "7"},
              {"1 < heads < 4", "false"},
              {"1 < heads <= 4", "true"},

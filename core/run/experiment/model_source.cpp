@@ -8,11 +8,11 @@
 #include "base/paths.hpp"
 #include "base/suggest.hpp"
 #include "base/values.hpp"
+#include "graph/inheritance.hpp"
 #include "graph/lora.hpp"
 #include "graph/model_file.hpp"
 #include "run/engine/checkpointing.hpp"
 #include "spec/json.hpp"
-#include "spec/yaml.hpp"
 #include "store/checkpoint_folder.hpp"
 #include "store/fresh.hpp"
 #include "store/hub_cache.hpp"
@@ -92,7 +92,7 @@ ModelSource open_origin(Value const& from) {
         fmt::format("{} holds only an adapter. Use its run folder, or an export without --adapter.",
                     path.string()));
   }
-  if (!fs::is_directory(path)) return {.definition = read_yaml(path)};
+  if (!fs::is_directory(path)) return {.definition = read_model_file(path)};
   if (!checkpoints_in(path).empty()) return open_run(path);
   if (!is_hub_folder(path)) {
     throw InputError(from.position(),
@@ -101,7 +101,7 @@ ModelSource open_origin(Value const& from) {
                                  path.string()));
   }
   auto const hub = open_hub_folder(path);
-  return {.definition = read_yaml(hub.model_file),
+  return {.definition = read_model_file(hub.model_file),
           .with = hub.with,
           .hub_files = hub.files,
           .hub = hub,

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "graph/graph.hpp"
+
+namespace keel {
+
+/// Whether two graphs compute the same from the same first weights, however their files are
+/// written. Tags, split hints and the order of nodes serve recompute and layouts, and do not count.
+bool same_model(Graph const& one, Graph const& other);
+
+}  // namespace keel

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "spec/spec.hpp"
+#include "store/hub_mapping.hpp"
+#include "store/tensor_source.hpp"
+
+namespace keel {
+
+/// LoRA's matrices as PEFT holds them. Where Transformers has one weight for several of Keel's,
+/// their adapters become one of their summed rank, whose B is zero off the diagonal.
+class PeftAdapter : public TensorSource {
+ public:
+  /// Any other name is read from `weights`, which must outlive this.
+  PeftAdapter(HubMapping const& mapping, Graph const& graph, LoraSpec const& lora,
+              TensorSource const& weights);
+
+  std::vector<std::string> names() const;
+  bool adapts(std::string const& module) const { return modules_.contains(module); }
+  /// `config` with the keys of adapter_config.json that say what is adapted, and how.
+  Value described_in(Value const& config) const;
+
+  std::optional<Shape> shape(std::string const& name) const override;
+  void read(std::string const& name, std::int64_t first, std::span<float> to) const override;
+
+ private:
+  struct Matrix {
+    Shape shape;
+    std::vector<float> values;
+  };
+
+  void add(std::string const& module, std::string const& target,
+           std::vector<std::string> const& weights);
+
+  Graph const& graph_;
+  LoraSpec lora_;
+  TensorSource const& weights_;
+  std::map<std::string, Matrix> matrices_;
+  std::set<std::string> modules_;
+  std::set<std::string> expert_parameters_;
+  Value::Map ranks_;  // where they are not the run's
+  Value::Map alphas_;
+  bool transposed_ = false;
+};
+
+}  // namespace keel
