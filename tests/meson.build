@@ -33,6 +33,21 @@ foreach name : plain_fixtures + kokkos_fixtures
   )
 endforeach
 
+# The example plugins as they were released. A warning must not call for an edit of them.
+released_examples = {
+  'dynamic_tanh': true, 'every_kth': false, 'gpipe': false, 'lamb': true, 'lion': true,
+}
+foreach name, has_kernels : released_examples
+  source = 'fixtures/release-0.1/examples' / name + '.cpp'
+  test_plugins += shared_module('release_' + name,
+    cuda and has_kernels ? nvcc.process(source, extra_args: nvcc_plugin_args) : source,
+    cpp_args: '-ffp-contract=off',
+    dependencies: has_kernels ? kokkos_plugin_api : plugin_api,
+    gnu_symbol_visibility: 'hidden',
+    override_options: ['werror=false', 'warning_level=1'],
+  )
+endforeach
+
 test_args = ['-O0', '-DDOCTEST_CONFIG_SUPER_FAST_ASSERTS']
 test_dependencies = [core, openmp, dependency('doctest')]
 

@@ -1,6 +1,7 @@
 test_sources += files(
   'failure_test.cpp',
   'new_plugin_test.cpp',
+  'release_test.cpp',
   'resume_test.cpp',
   'starter_test.cpp',
   'train_test.cpp',
