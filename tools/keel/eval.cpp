@@ -1,15 +1,13 @@
 #include <cmath>
 #include <iostream>
 
-#include "base/differences.hpp"
 #include "command.hpp"
 #include "run/engine/checkpointing.hpp"
+#include "run/experiment/changes.hpp"
 #include "run/experiment/evaluation.hpp"
-#include "run/experiment/identity.hpp"
 #include "run/experiment/model_source.hpp"
 #include "run/experiment/preflight.hpp"
 #include "run/messages.hpp"
-#include "run/train/resume.hpp"
 #include "spec/json.hpp"
 
 namespace keel {
@@ -21,7 +19,7 @@ void set_weights(Engine& engine, Experiment const& experiment) {
   auto const& spec = experiment.spec();
   auto const& model = experiment.model();
   if (auto const trained = newest_sound_checkpoint(spec.output.dir, world)) {
-    auto changes = differences(saved_identity(*trained), experiment_identity(experiment, world));
+    auto changes = changes_since(*trained, experiment, world);
     std::erase_if(changes, [](Difference const& change) {
       return !change.key.starts_with("model.") && change.key != "data.tokenizer";
     });
@@ -40,7 +38,7 @@ void set_weights(Engine& engine, Experiment const& experiment) {
     warn(world, "evaluating fresh weights: " + spec.output.dir.string() +
                     " has no checkpoint, and model.from is no folder");
   } else {
-    inform(world, "evaluating " + (model.run.empty() ? model.folder : model.run).string());
+    inform(world, "evaluating " + spec.model.from.text());
     if (!spec.model.fresh.is_null()) warn(world, "the parameters in model.fresh are untrained");
   }
   experiment.set_first_weights(engine);

@@ -1,5 +1,6 @@
 #include "run/experiment/experiment.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/values.hpp"
@@ -8,6 +9,7 @@
 #include "run/engine/engine.hpp"
 #include "run/experiment/learning_rate.hpp"
 #include "run/experiment/model_source.hpp"
+#include "run/experiment/recorded_base.hpp"
 #include "run/plugins/plugin_loader.hpp"
 
 namespace keel {
@@ -34,6 +36,7 @@ struct Experiment::Parts {
   std::shared_ptr<Catalog const> catalog;
   Spec spec;
   ModelSource model;
+  std::optional<RecordedBase> recorded;
   std::optional<Tokenizer> tokenizer;
   std::optional<Graph> graph;
   std::optional<Datasets> data;
@@ -49,7 +52,8 @@ Experiment::Experiment(SpecDocument const& document, std::shared_ptr<Catalog con
   parts_->catalog = catalog ? std::move(catalog) : catalog_for(document);
   parts_->spec = read_spec(document, *parts_->catalog);
   auto& model = parts_->model;
-  model = open_model(spec().model);
+  parts_->recorded = recorded_base(spec());
+  model = parts_->recorded ? parts_->recorded->model : open_model(spec().model);
   if (takes_tokenizers_vocab(model, spec().data)) {
     model.with = model.with.with("vocab", tokenizer().vocab_size());
   }
@@ -101,22 +105,30 @@ Datasets const& Experiment::data() const {
   return *data;
 }
 
-std::int64_t Experiment::steps() const {
+std::int64_t Experiment::steps(std::int64_t done, std::int64_t examples) const {
   auto const& train = spec().train;
   if (train.steps) return *train.steps;
-  double const steps = train.epochs.value_or(1) * static_cast<double>(data().train->size()) /
-                       static_cast<double>(train.batch);
+  // Rounding error must not add a step: 0.1 epochs of 30 batches are 3.
+  double const wanted =
+      train.epochs.value_or(1) * static_cast<double>(data().train->size()) * (1 - 1e-14);
+  double const steps = (wanted - static_cast<double>(examples)) / static_cast<double>(train.batch);
   if (steps > 1e15) {
     throw InputError(spec().resolved["train"]["epochs"].position(),
                      "train.epochs comes to more than 10^15 steps");
   }
-  // Rounding error must not add a step: 0.1 epochs of 30 batches are 3.
-  return static_cast<std::int64_t>(std::ceil(steps * (1 - 1e-14)));
+  return done + static_cast<std::int64_t>(std::ceil(std::max(steps, 0.0)));
 }
+
+bool Experiment::has_recorded_base() const { return parts_->recorded.has_value(); }
+Value const& Experiment::recorded_weights() const { return parts_->recorded.value().weights; }
 
 TensorSource const* Experiment::stored_weights(World const& world) const {
   auto& weights = parts_->weights;
-  if (!weights) weights = open_weights(model(), example_graph(), spec().model.fresh, world);
+  if (!weights) {
+    auto base = model();
+    if (has_recorded_base()) world.together([&] { base = open_model(spec().model); });
+    weights = open_weights(base, example_graph(), spec().model.fresh, world);
+  }
   return weights->get();
 }
 
@@ -136,11 +148,11 @@ std::int64_t Experiment::feed(Engine& engine, std::int64_t step) const {
   return feed_dataset(engine, *data().train, (step - 1) * batch, batch);
 }
 
-StepInfo Experiment::step_info(std::int64_t step) const {
+StepInfo Experiment::step_info(std::int64_t step, std::int64_t last_step) const {
   auto const& optimizer = spec().optimizer;
   return {.seed = spec().train.seed,
           .step = step,
-          .learning_rate = learning_rate(optimizer.schedule, optimizer.lr, step, steps()),
+          .learning_rate = learning_rate(optimizer.schedule, optimizer.lr, step, last_step),
           .tf32 = spec().train.tf32,
           .examples = spec().train.batch};
 }

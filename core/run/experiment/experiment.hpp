@@ -44,9 +44,14 @@ class Experiment {
 
   Tokenizer const& tokenizer() const;
   Datasets const& data() const;
-  /// `train.steps`, or what `train.epochs` comes to.
-  std::int64_t steps() const;
+  /// `train.steps`, or what `train.epochs` comes to for a run that has seen `examples` in its first
+  /// `done` steps.
+  std::int64_t steps(std::int64_t done = 0, std::int64_t examples = 0) const;
 
+  /// Whether model() comes from a checkpoint in output.dir, which a resume needs nothing beside.
+  bool has_recorded_base() const;
+  /// If so, the fingerprint that it keeps of the first weights.
+  Value const& recorded_weights() const;
   /// Collective the first time. The weights of the model's folder; null for a model file.
   TensorSource const* stored_weights(World const& world) const;
   /// Collective. The weights that training starts from: the stored ones, and the rest fresh.
@@ -55,7 +60,8 @@ class Experiment {
   /// Feeds the examples of a training step, counted from 1. Returns what Engine::feed does.
   std::int64_t feed(Engine& engine, std::int64_t step) const;
   /// That step's seed, learning rate and number of examples.
-  StepInfo step_info(std::int64_t step) const;
+  StepInfo step_info(std::int64_t step) const { return step_info(step, steps()); }
+  StepInfo step_info(std::int64_t step, std::int64_t last_step) const;
 
  private:
   struct Parts;

@@ -39,16 +39,19 @@ Value weights_fingerprint(TensorSource const& weights, Graph const& graph) {
   return fingerprint(sum.value());
 }
 
+Value first_weights(Experiment const& experiment, World const& world) {
+  if (experiment.has_recorded_base()) return experiment.recorded_weights();
+  auto const* const weights = experiment.stored_weights(world);
+  return weights != nullptr ? weights_fingerprint(*weights, experiment.example_graph()) : Value();
+}
+
 Value model_identity(Experiment const& experiment, World const& world) {
   auto const& model = experiment.model();
-  auto const* const weights = experiment.stored_weights(world);
   auto const record = parse_json(model_record(model), checkpoint_files::model);
   return Value::map({
       {"with", model_parameters(model.definition, model.with)},
       {"from", without_hints(without(model.definition, {"with", "huggingface"}))
-                   .with("weights", weights != nullptr
-                                        ? weights_fingerprint(*weights, experiment.example_graph())
-                                        : Value())},
+                   .with("weights", first_weights(experiment, world))},
       {"fresh", experiment.spec().model.fresh},
       {"lora", record["lora"]},
   });

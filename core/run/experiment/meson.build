@@ -1,9 +1,11 @@
 core_sources += files(
   'agreement.cpp',
+  'changes.cpp',
   'evaluation.cpp',
   'experiment.cpp',
   'identity.cpp',
   'learning_rate.cpp',
   'model_source.cpp',
   'preflight.cpp',
+  'recorded_base.cpp',
 )

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "base/differences.hpp"
 #include "run/engine/checkpointing.hpp"
+#include "run/experiment/changes.hpp"
 #include "run/experiment/identity.hpp"
 #include "run/experiment/model_source.hpp"
 #include "run/messages.hpp"
@@ -23,11 +23,6 @@ FileSet checkpoint_records(Experiment const& experiment, World const& world) {
   return files;
 }
 
-Value saved_identity(Checkpoint const& checkpoint) {
-  return parse_json(checkpoint.file(checkpoint_files::experiment),
-                    checkpoint.folder() / checkpoint_files::experiment);
-}
-
 Progress resume(Engine& engine, Experiment const& experiment, Checkpoint const& checkpoint,
                 bool accept_changes) {
   auto const& world = engine.world();
@@ -37,8 +32,7 @@ Progress resume(Engine& engine, Experiment const& experiment, Checkpoint const& 
     throw InputError({checkpoint.folder()}, "this checkpoint is of another step. Rename it to " +
                                                 proper.filename().string() + ".");
   }
-  auto const changes =
-      differences(saved_identity(checkpoint), experiment_identity(experiment, world));
+  auto const changes = changes_since(checkpoint, experiment, world);
   auto const listed = describe(changes, "in the checkpoint", "now");
   if (auto const mismatch = state_mismatch(engine, checkpoint); !mismatch.empty()) {
     auto const from_weights =

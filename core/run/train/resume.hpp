@@ -10,9 +10,6 @@ namespace keel {
 std::map<std::string, std::string> checkpoint_records(Experiment const& experiment,
                                                       World const& world);
 
-/// The experiment_identity that a checkpoint was written with.
-Value saved_identity(Checkpoint const& checkpoint);
-
 /// Collective. Gives the engine a checkpoint's state, and returns how far the run had come. It is
 /// an InputError if that is of another experiment, unless `accept_changes` and the state fits.
 Progress resume(Engine& engine, Experiment const& experiment, Checkpoint const& checkpoint,

@@ -98,6 +98,7 @@ class Training {
     } else {
       experiment_.set_first_weights(*engine_);
     }
+    steps_ = experiment_.steps(progress_.step, progress_.data_position);
     saved_step_ = progress_.step;
     loading_seconds_ = seconds_since(began);
   }
@@ -187,7 +188,7 @@ class Training {
 
   StepRecord step(News& news) {
     auto const began = Clock::now();
-    auto const info = experiment_.step_info(progress_.step + 1);
+    auto const info = experiment_.step_info(progress_.step + 1, steps_);
     StepRecord record{.step = info.step, .learning_rate = info.learning_rate};
     if (spec_.train.precision == DType::f16) record.loss_scale = engine_->step_state().loss_scale;
     auto const tokens =
