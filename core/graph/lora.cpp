@@ -14,6 +14,11 @@
 namespace keel {
 namespace {
 
+/// Both take the input and the weight first.
+bool is_linear(Node const& node) {
+  return node.op->name == "linear" || node.op->name == "grouped_linear";
+}
+
 /// A weight that some linear multiplies by.
 struct Candidate {
   Parameter weight;
@@ -22,12 +27,12 @@ struct Candidate {
   bool tied = false;  // something other than a linear reads it too
 };
 
-std::map<TensorId, Candidate> find_candidates(Graph const& graph, OpDef const& linear) {
+std::map<TensorId, Candidate> find_candidates(Graph const& graph) {
   std::map<TensorId, Parameter const*> parameters;
   for (auto const& parameter : graph.parameters) parameters[parameter.tensor] = &parameter;
   std::map<TensorId, Candidate> candidates;
   for (auto const& node : graph.nodes) {
-    if (node.op != &linear || !parameters.contains(node.inputs[1])) continue;
+    if (!is_linear(node) || !parameters.contains(node.inputs[1])) continue;
     auto const& name = graph.tensors[node.inputs[1]].name;
     candidates.emplace(node.inputs[1], Candidate{*parameters[node.inputs[1]],
                                                  name.substr(0, name.rfind('.')), node.layer >= 0});
@@ -35,14 +40,14 @@ std::map<TensorId, Candidate> find_candidates(Graph const& graph, OpDef const& l
   for (auto const& node : graph.nodes) {
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       auto const found = candidates.find(node.inputs[i]);
-      if (found == candidates.end() || (node.op == &linear && i == 1)) continue;
+      if (found == candidates.end() || (is_linear(node) && i == 1)) continue;
       found->second.tied = true;
     }
   }
   return candidates;
 }
 
-void check_pattern(Value const& pattern, Graph const& graph, OpDef const& linear,
+void check_pattern(Value const& pattern, Graph const& graph,
                    std::map<TensorId, Candidate> const& candidates) {
   std::vector<std::string> hints;
   for (auto const& entry : candidates) {
@@ -53,7 +58,7 @@ void check_pattern(Value const& pattern, Graph const& graph, OpDef const& linear
     if (std::count(hints.begin(), hints.end(), hint) == 0) hints.push_back(hint);
   }
   for (auto const& node : graph.nodes) {
-    if (node.op != &linear || !matches(pattern.text(), node.name)) continue;
+    if (!is_linear(node) || !matches(pattern.text(), node.name)) continue;
     throw InputError(pattern.position(),
                      fmt::format("model.lora.targets: {} uses {} as its weight, so an adapter "
                                  "could not be merged into it. Leave it out.",
@@ -64,10 +69,10 @@ void check_pattern(Value const& pattern, Graph const& graph, OpDef const& linear
                                suggest(pattern.text(), hints)));
 }
 
-std::map<TensorId, Candidate> find_targets(Graph const& graph, OpDef const& linear,
-                                           LoraSpec const& lora, Value const& fresh) {
-  auto targets = find_candidates(graph, linear);
-  for (auto const& pattern : items_of(lora.targets)) check_pattern(pattern, graph, linear, targets);
+std::map<TensorId, Candidate> find_targets(Graph const& graph, LoraSpec const& lora,
+                                           Value const& fresh) {
+  auto targets = find_candidates(graph);
+  for (auto const& pattern : items_of(lora.targets)) check_pattern(pattern, graph, targets);
   std::erase_if(targets, [&](auto const& entry) {
     auto const& target = entry.second;
     auto const& weight = graph.tensors[entry.first].name;
@@ -93,12 +98,21 @@ class Rewriter {
   void adapt(Node const& linear, Candidate const& target) {
     auto const x = linear.inputs[0];
     auto const [a, b] = adapters(target, x);
-    auto const base = emit(linear, "", "linear", linear.inputs, linear.attrs);
+    auto const* const op = linear.op->name.c_str();
+    // Experts' adapters follow the same choices, and the second takes the gates too.
+    auto const operands = [&](TensorId input, TensorId weight, std::size_t most) {
+      auto inputs = linear.inputs;
+      inputs.resize(std::min(inputs.size(), most));
+      inputs[0] = input;
+      inputs[1] = weight;
+      return inputs;
+    };
+    auto const base = emit(linear, "", op, linear.inputs, linear.attrs);
     graph_.tensors[base].name += "/base";
-    auto const down = emit(linear, "/lora_A", "linear", {x, a}, linear.attrs);
+    auto const down = emit(linear, "/lora_A", op, operands(x, a, 3), linear.attrs);
     auto const factor = Value::map({{"factor", lora_.alpha / static_cast<double>(lora_.rank)}});
     auto const scaled = emit(linear, "/lora_scale", "scale", {down}, factor);
-    auto const up = emit(linear, "/lora_B", "linear", {scaled, b}, linear.attrs);
+    auto const up = emit(linear, "/lora_B", op, operands(scaled, b, 4), linear.attrs);
     auto& sum =
         graph_.nodes.emplace_back(like(linear, "/lora_add", "add", {base, up}, Value::map({})));
     sum.outputs = linear.outputs;
@@ -127,24 +141,32 @@ class Rewriter {
     auto const x = graph_.tensors[input].type;
     auto const shape = graph_.tensors[target.weight.tensor].type.shape;
     auto const dims = static_cast<int>(shape.size());
-    int const out_dims = dims - (static_cast<int>(x.shape.size()) - x.leading);
+    auto const& weight = target.weight;
+    int const stacked = weight.experts > 0 ? 1 : 0;
+    int const out_dims = dims - (stacked > 0 ? 1 : static_cast<int>(x.shape.size()) - x.leading);
     Shape a_shape(shape.begin() + out_dims, shape.end());
     Shape b_shape(shape.begin(), shape.begin() + out_dims);
     // As in PEFT: A is filled like a PyTorch linear, and B with zeros, so nothing changes at first.
     Parameter a{
         .init = {Init::Kind::uniform, 1 / std::sqrt(static_cast<double>(elements(a_shape)))},
-        .rows = lora_.rank};
-    Parameter b{.init = {Init::Kind::constant, 0}, .rows = elements(b_shape)};
+        .rows = lora_.rank * std::max<std::int64_t>(weight.experts, 1),
+        .experts = weight.experts,
+        .active_experts = weight.active_experts};
+    auto b = a;
+    b.init = {Init::Kind::constant, 0};
+    b.rows = elements(b_shape);
     a_shape.insert(a_shape.begin(), lora_.rank);
+    a_shape.insert(a_shape.begin(), shape.begin(), shape.begin() + stacked);
     b_shape.push_back(lora_.rank);
-    if (int const hint = target.weight.split_hint; hint >= out_dims) {
-      a.split_hint = hint - out_dims + 1;
+    auto const in_a = [&](int dim) { return dim - out_dims + stacked + 1; };
+    if (weight.split_hint >= out_dims) {
+      a.split_hint = in_a(weight.split_hint);
     } else {
-      b.split_hint = hint;
+      b.split_hint = weight.split_hint;
     }
-    for (int const dim : target.weight.even_dims) {
+    for (int const dim : weight.even_dims) {
       if (dim >= out_dims) {
-        a.even_dims.push_back(dim - out_dims + 1);
+        a.even_dims.push_back(in_a(dim));
       } else {
         b.even_dims.push_back(dim);
       }
@@ -170,8 +192,7 @@ class Rewriter {
 
 Graph add_lora(Graph const& model, LoraSpec const& lora, Value const& fresh,
                Catalog const& catalog) {
-  auto const& linear = catalog.ops.at("linear");
-  auto const targets = find_targets(model, linear, lora, fresh);
+  auto const targets = find_targets(model, lora, fresh);
   auto graph = model;
   for (auto& parameter : graph.parameters) {
     parameter.frozen =
@@ -180,7 +201,7 @@ Graph add_lora(Graph const& model, LoraSpec const& lora, Value const& fresh,
   graph.nodes.clear();
   Rewriter rewriter(graph, lora, catalog);
   for (auto const& node : model.nodes) {
-    auto const target = node.op == &linear ? targets.find(node.inputs[1]) : targets.end();
+    auto const target = is_linear(node) ? targets.find(node.inputs[1]) : targets.end();
     if (target == targets.end()) {
       graph.nodes.push_back(node);
     } else {
