@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2154 # common.sh sets root and cache
+# shellcheck shell=bash disable=SC2154 # common.sh sets root and cache, and gpu.sh default_gpu
 # Builds a threaded Kokkos for those who have none. Debian's binary package is serial, so this one
 # comes from the source package of Trilinos. Sourced.
 
@@ -17,7 +17,16 @@ fetch_kokkos_source() {
 
 # Kokkos 3.4 is older than the CUDA toolkits that it meets.
 adapt_kokkos_to_cuda() {
-  local cuda=$1/core/src/Cuda
+  local cuda=$1/core/src/Cuda gpu=$2 name
+  name=$(kokkos_architecture "$gpu")
+  # It knows no GPU after Ampere, and treats the later ones alike.
+  if ! grep -q "$name" "$1/cmake/kokkos_arch.cmake"; then
+    sed -i -E "/^(KOKKOS_ARCH_OPTION|CHECK_CUDA_ARCH)\(AMPERE86/{p;s/AMPERE86/$name/;s/sm_86/$gpu/}" \
+      "$1/cmake/kokkos_arch.cmake"
+    sed -i "/KOKKOS_ARCH_AMPERE86/{p;s/AMPERE86/$name/}" "$1/cmake/KokkosCore_config.h.in"
+    sed -i "s/case 86: return 8;/case ${gpu#sm_}: &/" "$cuda/Kokkos_Cuda_BlockSize_Deduction.hpp"
+  fi
+  sed -i "s/^default_arch=.*/default_arch=\"$gpu\"/" "$1/bin/nvcc_wrapper"
   # Its fp16 header no longer compiles, and Keel has 16-bit types of its own.
   : >"$cuda/Kokkos_Cuda_Half.hpp"
   if (($(nvcc --version | sed -n 's/.*release \([0-9]*\).*/\1/p') >= 13)); then
@@ -27,19 +36,19 @@ adapt_kokkos_to_cuda() {
 }
 
 build_kokkos() {
-  local backend=$1 work=$2
+  local backend=$1 work=$2 prefix=$3 gpu=${KEEL_GPU:-$default_gpu}
   local options=(-G Ninja -DCMAKE_BUILD_TYPE=Release -DBUILD_SHARED_LIBS=ON
     -DCMAKE_INSTALL_LIBDIR=lib -DKokkos_ENABLE_OPENMP=ON)
   cp -r "$cache/kokkos-source" "$work/kokkos"
   if [[ $backend == cuda ]]; then
-    adapt_kokkos_to_cuda "$work/kokkos"
-    sed -i 's/^default_arch=.*/default_arch="sm_80"/' "$work/kokkos/bin/nvcc_wrapper"
+    nvcc --list-gpu-code | grep -qx "$gpu" || die "this nvcc cannot compile for $gpu. Use a newer one."
+    adapt_kokkos_to_cuda "$work/kokkos" "$gpu"
     options+=("-DCMAKE_CXX_COMPILER=$work/kokkos/bin/nvcc_wrapper" -DCMAKE_CXX_STANDARD=17
-      -DKokkos_ENABLE_CUDA=ON -DKokkos_ENABLE_CUDA_LAMBDA=ON -DKokkos_ARCH_AMPERE80=ON)
+      -DKokkos_ENABLE_CUDA=ON -DKokkos_ENABLE_CUDA_LAMBDA=ON "-DKokkos_ARCH_$(kokkos_architecture "$gpu")=ON")
   else
     options+=(-DCMAKE_CXX_STANDARD=20)
   fi
-  say "Building Kokkos into $cache/kokkos-$backend (a minute or two, once)"
+  say "Building Kokkos into $prefix (a minute or two, once)"
   {
     quietly cmake -S "$work/kokkos" -B "$work/build" "${options[@]}" &&
       quietly cmake --build "$work/build" &&
@@ -48,23 +57,24 @@ build_kokkos() {
   cp "$work/kokkos/LICENSE" "$work/prefix"
   touch "$work/prefix/built-by-keel"
   # Renamed last, so that an interrupted build is never taken for a whole one.
-  mv -T "$work/prefix" "$cache/kokkos-$backend"
+  mv -T "$work/prefix" "$prefix"
 }
 
 # provide_kokkos openmp|cuda [PREFIX...]: as find-kokkos, but builds one if there is none.
 provide_kokkos() {
-  local backend=$1 status=0
+  local backend=$1 status=0 prefix=$cache/kokkos-$1
+  [[ $backend != cuda ]] || prefix+=-${KEEL_GPU:-$default_gpu}
   "$root/tools/lib/find-kokkos" "$@" || status=$?
   ((status == 1)) || return "$status"
   mkdir -p "$cache"
   (
     set -e
     flock 9
-    [[ -d $cache/kokkos-$backend ]] && exit
+    [[ -d $prefix ]] && exit
     work=$(mktemp -d "$cache/kokkos-work.XXXXXX")
     trap 'rm -rf "$work"' EXIT
     fetch_kokkos_source "$work"
-    build_kokkos "$backend" "$work"
+    build_kokkos "$backend" "$work" "$prefix"
   ) 9>"$cache/kokkos.lock" >&2
-  echo "$cache/kokkos-$backend"
+  echo "$prefix"
 }

@@ -4,6 +4,7 @@
 
 #include <stdexcept>
 
+#include "device/cuda/architecture.hpp"
 #include "device/cuda/gpu_device.hpp"
 #include "device/cuda/handles.hpp"
 
@@ -26,6 +27,7 @@ Gpu choose_gpu(HostShare const& share) {
   int const index = share.local_rank % count;
   cudaDeviceProp properties{};
   cuda::check(cudaGetDeviceProperties(&properties, index), "read the GPU's properties");
+  cuda::require_architecture(properties, KEEL_GPU_ARCHITECTURE);
   cuda::check(cudaSetDevice(index), "use the GPU");
   return {index, properties.name};
 }

@@ -8,10 +8,9 @@ if get_option('cudnn_frontend') != ''
 endif
 
 vendor_libraries = []
-foreach name : ['cudart', 'cublas', 'cudnn', 'nccl', 'nvrtc']
+foreach name : ['cudart', 'cublas', 'cublasLt', 'cudnn', 'nccl', 'nvrtc']
   vendor_libraries += cxx.find_library(name, dirs: vendor_libdirs)
 endforeach
-vendor = declare_dependency(compile_args: toolkit_args, dependencies: vendor_libraries)
 
 # Kokkos refuses code for any GPU but the one that it was built for.
 gpu = ''
@@ -24,6 +23,11 @@ foreach line : kokkos_config.split('\n')
   endforeach
 endforeach
 assert(gpu != '', 'The Kokkos in @0@ names no NVIDIA architecture.'.format(kokkos_prefix))
+
+vendor = declare_dependency(
+  compile_args: toolkit_args + ['-DKEEL_GPU_ARCHITECTURE=' + gpu.substring(3)],
+  dependencies: vendor_libraries,
+)
 
 # Plugins with kernels get these through keel.pc.
 nvcc_flags = [
