@@ -10,7 +10,8 @@ project('keel', 'cpp',
 
 fs = import('fs')
 cxx = meson.get_compiler('cpp')
-cuda = get_option('cuda')
+emulate_gpu = get_option('emulate_gpu')
+cuda = get_option('cuda') or emulate_gpu
 backend = cuda ? 'cuda' : 'cpu'
 
 add_project_arguments(
@@ -48,8 +49,12 @@ libraries = [
   dependency('libpcre2-8'), dependency('libutf8proc'), dependency('libxxhash'), dependency('dl'),
 ]
 
-subdir('tools/meson/kokkos')
-subdir('tools/meson' / backend)
+if emulate_gpu
+  subdir('tests/emulator/gpu')
+else
+  subdir('tools/meson/kokkos')
+  subdir('tools/meson' / backend)
+endif
 
 # Where installed files find the libraries that came from conda, Spack or a module.
 library_dirs = vendor_libdirs

@@ -1,7 +1,9 @@
 // cuBLAS's GEMM as its manual defines it: by columns, with its rules for leading dimensions.
 
+#include <cublasLt.h>
 #include <cublas_v2.h>
 
+#include <cstring>
 #include <keel/half.hpp>
 
 #include "doubles.hpp"
@@ -10,6 +12,25 @@ struct cublasContext {
   cudaStream_t stream = nullptr;
   cublasMath_t mode = CUBLAS_DEFAULT_MATH;
   void* workspace = nullptr;
+  void const* bias = nullptr;  // for cuBLASLt's epilogue
+};
+
+struct cublasLtMatrixLayout {
+  cudaDataType_t type;
+  std::int64_t rows, columns, ld;
+};
+
+struct cublasLtMatmulDesc {
+  cublasComputeType_t compute;
+  cublasOperation_t op_a = CUBLAS_OP_N, op_b = CUBLAS_OP_N;
+  std::uint32_t epilogue = 0;
+  void const* bias = nullptr;
+};
+
+struct cublasLtMatmulPreference {
+  std::uint64_t workspace_bytes = 0;
+  std::uint32_t reductions = ~0U;
+  std::uint32_t alignment = 256;
 };
 
 namespace {
@@ -28,6 +49,19 @@ void store(void* matrix, cudaDataType_t type, std::int64_t index, float value) {
 
 std::int64_t place(cublasOperation_t op, std::int64_t row, std::int64_t column, std::int64_t ld) {
   return op == CUBLAS_OP_N ? row + column * ld : column + row * ld;
+}
+
+template <class T>
+cublasStatus_t assign(T& field, void const* value, std::size_t bytes) {
+  if (bytes != sizeof(T)) return CUBLAS_STATUS_INVALID_VALUE;
+  std::memcpy(&field, value, bytes);
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+template <class T>
+cublasStatus_t destroy(T* descriptor) {
+  delete descriptor;
+  return CUBLAS_STATUS_SUCCESS;
 }
 
 }  // namespace
@@ -82,6 +116,11 @@ cublasStatus_t cublasGemmStridedBatchedEx_64(
 
   auto& controls = keel::doubles::cublas();
   ++controls.products;
+  auto const lengths = (op_a == CUBLAS_OP_N ? m : k) | (op_b == CUBLAS_OP_N ? k : n) | m;
+  double const flops = 2.0 * static_cast<double>(batch * m * n * k);
+  controls.flops += flops;
+  if ((lengths | lda | ldb | ldc) % 8 != 0) controls.misaligned_flops += flops;
+  void const* const bias = handle->bias;
   controls.last_was_tf32 = compute == CUBLAS_COMPUTE_32F_FAST_TF32;
   float const scale = *static_cast<float const*>(alpha) * (controls.wrong_results ? 1.25F : 1);
   float const kept = *static_cast<float const*>(beta);
@@ -96,7 +135,8 @@ cublasStatus_t cublasGemmStridedBatchedEx_64(
                load(b, b_type, item * b_stride + place(op_b, i, column, ldb));
       }
       auto const at = item * c_stride + row + column * ldc;
-      store(c, c_type, at, scale * sum + (kept == 0 ? 0 : kept * load(c, c_type, at)));
+      sum = scale * sum + (bias == nullptr ? 0 : load(bias, c_type, row));
+      store(c, c_type, at, sum + (kept == 0 ? 0 : kept * load(c, c_type, at)));
     }
     return true;
   });
@@ -113,4 +153,79 @@ cublasStatus_t cublasGemmEx_64(cublasHandle_t handle, cublasOperation_t op_a,
   return cublasGemmStridedBatchedEx_64(handle, op_a, op_b, m, n, k, alpha, a, a_type, lda, 0, b,
                                        b_type, ldb, 0, beta, c, c_type, ldc, 0, 1, compute,
                                        algorithm);
+}
+
+cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* layout, cudaDataType_t type,
+                                          std::int64_t rows, std::int64_t columns,
+                                          std::int64_t ld) {
+  *layout = new cublasLtMatrixLayout{type, rows, columns, ld};
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* matmul, cublasComputeType_t compute,
+                                        cudaDataType_t /*scale*/) {
+  *matmul = new cublasLtMatmulDesc{compute};
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t* preference) {
+  *preference = new cublasLtMatmulPreference;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t layout) { return destroy(layout); }
+cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t matmul) { return destroy(matmul); }
+cublasStatus_t cublasLtMatmulPreferenceDestroy(cublasLtMatmulPreference_t preference) {
+  return destroy(preference);
+}
+
+cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmul,
+                                              cublasLtMatmulDescAttributes_t name,
+                                              void const* value, std::size_t bytes) {
+  if (name == CUBLASLT_MATMUL_DESC_TRANSA) return assign(matmul->op_a, value, bytes);
+  if (name == CUBLASLT_MATMUL_DESC_TRANSB) return assign(matmul->op_b, value, bytes);
+  if (name == CUBLASLT_MATMUL_DESC_EPILOGUE) return assign(matmul->epilogue, value, bytes);
+  return assign(matmul->bias, value, bytes);
+}
+
+cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t preference,
+                                                    cublasLtMatmulPreferenceAttributes_t name,
+                                                    void const* value, std::size_t bytes) {
+  if (name == CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES)
+    return assign(preference->workspace_bytes, value, bytes);
+  if (name == CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK)
+    return assign(preference->reductions, value, bytes);
+  return assign(preference->alignment, value, bytes);
+}
+
+cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
+    cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t matmul, cublasLtMatrixLayout_t a,
+    cublasLtMatrixLayout_t b, cublasLtMatrixLayout_t /*c*/, cublasLtMatrixLayout_t d,
+    cublasLtMatmulPreference_t preference, int /*wanted*/,
+    cublasLtMatmulHeuristicResult_t* /*results*/, int* found) {
+  auto const turned = [](cublasLtMatrixLayout layout, cublasOperation_t op) {
+    if (op == CUBLAS_OP_T) std::swap(layout.rows, layout.columns);
+    return layout;
+  };
+  auto const left = turned(*a, matmul->op_a);
+  auto const right = turned(*b, matmul->op_b);
+  bool const fits = left.rows == d->rows && left.columns == right.rows && right.columns == d->columns;
+  *found = preference->reductions == CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE ? 1 : 0;
+  return fits ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_INVALID_VALUE;
+}
+
+cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t matmul,
+                              void const* alpha, void const* a, cublasLtMatrixLayout_t a_layout,
+                              void const* b, cublasLtMatrixLayout_t b_layout, void const* beta,
+                              void const* /*c*/, cublasLtMatrixLayout_t /*c_layout*/, void* d,
+                              cublasLtMatrixLayout_t d_layout,
+                              cublasLtMatmulAlgo_t const* /*algorithm*/, void* workspace,
+                              std::size_t /*workspace_bytes*/, cudaStream_t stream) {
+  cublasContext context{stream, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION, workspace,
+                        matmul->epilogue == CUBLASLT_EPILOGUE_BIAS ? matmul->bias : nullptr};
+  auto const k = matmul->op_a == CUBLAS_OP_N ? a_layout->columns : a_layout->rows;
+  return cublasGemmEx_64(&context, matmul->op_a, matmul->op_b, d_layout->rows, d_layout->columns, k,
+                         alpha, a, a_layout->type, a_layout->ld, b, b_layout->type, b_layout->ld,
+                         beta, d, d_layout->type, d_layout->ld, matmul->compute,
+                         CUBLAS_GEMM_DEFAULT);
 }

@@ -1,4 +1,5 @@
-#include <cstdlib>
+#include <sys/mman.h>
+
 #include <cstring>
 #include <deque>
 #include <map>
@@ -25,7 +26,6 @@ struct Queue {
 };
 
 struct Gpu {
-  static constexpr std::size_t capacity = std::size_t{1} << 30;
   using Blocks = std::map<char const*, std::size_t>;
 
   std::recursive_mutex mutex;
@@ -50,9 +50,12 @@ bool holds(Gpu::Blocks const& blocks, void const* memory, std::size_t bytes) {
 }
 
 cudaError_t allocate(Gpu::Blocks& blocks, void** memory, std::size_t bytes) {
-  if (bytes > Gpu::capacity) return cudaErrorMemoryAllocation;
-  *memory = std::aligned_alloc(256, (bytes + 255) / 256 * 256);
-  std::memset(*memory, 0xff, bytes);
+  auto const& controls = keel::doubles::gpu_controls();
+  if (bytes > controls.capacity) return cudaErrorMemoryAllocation;
+  *memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE,
+                 -1, 0);
+  if (*memory == MAP_FAILED) return cudaErrorMemoryAllocation;
+  if (!controls.dry) std::memset(*memory, 0xff, bytes);
   std::lock_guard const lock(gpu().mutex);
   blocks[static_cast<char const*>(*memory)] = bytes;
   return cudaSuccess;
@@ -61,8 +64,7 @@ cudaError_t allocate(Gpu::Blocks& blocks, void** memory, std::size_t bytes) {
 cudaError_t release(Gpu::Blocks& blocks, void* memory) {
   std::lock_guard const lock(gpu().mutex);
   gpu().default_queue->run_until(gpu().default_queue->enqueued);
-  blocks.erase(static_cast<char const*>(memory));
-  std::free(memory);
+  munmap(memory, blocks.extract(static_cast<char const*>(memory)).mapped());
   return cudaSuccess;
 }
 
@@ -89,8 +91,17 @@ std::shared_ptr<Queue> const& queue_of(cudaStream_t stream) {
 
 namespace keel::doubles {
 
+GpuControls& gpu_controls() {
+  static GpuControls controls;
+  return controls;
+}
+
 void enqueue(cudaStream_t stream, Work work) {
   std::lock_guard const lock(gpu().mutex);
+  if (gpu_controls().dry) {
+    ++gpu_controls().dropped;
+    return;
+  }
   queue_of(stream)->work.push_back(std::move(work));
   ++queue_of(stream)->enqueued;
 }
@@ -114,6 +125,17 @@ cudaError_t cudaGetDevice(int* device) {
   return cudaSuccess;
 }
 
+cudaError_t cudaGetDeviceCount(int* count) {
+  *count = 1;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int /*device*/) {
+  auto const& controls = keel::doubles::gpu_controls();
+  *properties = {"Emulated GPU", controls.major, controls.minor};
+  return cudaSuccess;
+}
+
 cudaError_t cudaMalloc(void** memory, std::size_t bytes) {
   return allocate(gpu().memory, memory, bytes);
 }
@@ -124,7 +146,7 @@ cudaError_t cudaHostAlloc(void** memory, std::size_t bytes, unsigned /*flags*/) 
 cudaError_t cudaFreeHost(void* memory) { return release(gpu().pinned, memory); }
 
 cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
-  *free = *total = Gpu::capacity;
+  *free = *total = keel::doubles::gpu_controls().capacity;
   return cudaSuccess;
 }
 

@@ -17,6 +17,15 @@ bool is_pinned(void const* memory);
 /// How often the host has waited for a stream.
 int synchronizations();
 
+struct GpuControls {
+  int major = 9, minor = 0;  // the compute capability
+  std::size_t capacity = std::size_t{1} << 30;
+  /// If set, streams count their work and drop it, and new memory is left untouched.
+  bool dry = false;
+  int dropped = 0;
+};
+GpuControls& gpu_controls();
+
 struct NcclControls {
   int communicators = 0;  // alive
   int aborted = 0;
@@ -26,6 +35,8 @@ NcclControls& nccl();
 
 struct CublasControls {
   int products = 0;
+  double flops = 0;
+  double misaligned_flops = 0;  // in products whose rows are not 16-byte multiples in 16 bits
   bool last_was_tf32 = false;
   std::size_t last_workspace_bytes = 0;
   bool wrong_results = false;
