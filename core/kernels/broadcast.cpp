@@ -35,8 +35,10 @@ void combine(Launch const& launch) {
   if (count(first) == count(out) && count(second) == count(out)) {
     auto const* a = data<T>(first);
     auto const* b = data<T>(second);
-    for_each(
-        launch, "combine", count(out), KOKKOS_LAMBDA(Index i) { y[i] = Combine::of(a[i], b[i]); });
+    for_each_element(
+        launch, "combine", count(out),
+        KOKKOS_LAMBDA(Index, T left, T right, T & result) { result = Combine::of(left, right); }, a,
+        b, y);
     return;
   }
   Stretched<T> const a(first.data, first.type.shape, out.type.shape);
@@ -48,7 +50,10 @@ void combine(Launch const& launch) {
         auto const* right = b.data + b.start(row.index);
         auto* line = y + row.index * width;
         if (a.step == 1 && b.step == 1) {
-          row.each(width, [&](Index j) { line[j] = Combine::of(left[j], right[j]); });
+          auto const join = [](Index, T one, T other, T& result) {
+            result = Combine::of(one, other);
+          };
+          each_element(row, width, join, left, right, line);
         } else {
           row.each(width,
                    [&](Index j) { line[j] = Combine::of(left[j * a.step], right[j * b.step]); });
@@ -124,7 +129,7 @@ void bias_gradient(Launch const& launch) {
   if (width == 0) return;
   sum_rows(
       launch, "add_bias.gradient", count(launch.inputs[0]) / width, launch.outputs[0],
-      KOKKOS_LAMBDA(Index r, Index j) { return float{dy[r * width + j]}; });
+      KOKKOS_LAMBDA(Index, Index, T value) { return float{value}; }, dy);
 }
 
 template <class T>
@@ -146,7 +151,7 @@ void multiply_gradient(Launch const& launch) {
   Index const width = count(out);
   sum_rows(
       launch, "multiply.gradient", count(in) / width, out,
-      KOKKOS_LAMBDA(Index r, Index j) { return dy[r * width + j] * other[r * width + j]; });
+      KOKKOS_LAMBDA(Index, Index, T a, T b) { return a * b; }, dy, other);
 }
 
 /// What `sum` or `mean` does to a tensor.

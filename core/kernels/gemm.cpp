@@ -2,7 +2,7 @@
 
 #include "kernels/gemm.hpp"
 
-#include <keel/kernel.hpp>
+#include <keel/elements.hpp>
 
 #include "kernels/vendor.hpp"
 
@@ -18,8 +18,10 @@ void fill_rows(Launch const& launch, Gemm const& product, void const* values) {
         auto* line = static_cast<T*>(product.c.data) +
                      row.index / product.m * product.c.batch_stride +
                      row.index % product.m * product.c.stride;
-        row.each(product.n,
-                 [&](Index j) { line[j] = source == nullptr ? 0.0F : float{source[j]}; });
+        auto const clear = [](Index, T& out) { out = 0.0F; };
+        if (source == nullptr) return each_element(row, product.n, clear, line);
+        each_element(
+            row, product.n, [](Index, T value, T& out) { out = float{value}; }, source, line);
       });
 }
 
@@ -37,7 +39,9 @@ void gemm_with_bias(Launch const& launch, Gemm product, void const* bias,
     if (!product.accumulate) fill(launch, product, bias);
     return;
   }
-#ifndef KOKKOS_ENABLE_CUDA
+#ifdef KOKKOS_ENABLE_CUDA
+  if (bias != nullptr && cuda::gemm_with_bias(launch, product, bias, scratch)) return;
+#else
   if (cpu::prefers_packed(product)) return cpu::packed_gemm(launch, product, bias, scratch);
 #endif
   if (bias != nullptr) {

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <algorithm>
-#include <keel/kernel.hpp>
+#include <keel/elements.hpp>
 
+#include "kernels/row_groups.hpp"
+#include "kernels/tiles.hpp"
 #include "ops/scratch.hpp"
 
 namespace keel::kernels {
@@ -20,6 +22,11 @@ inline Index line_count(TensorRef const& tensor) {
   return tensor.type.shape.empty() ? 1 : extent(tensor, 0, tensor.type.shape.size() - 1);
 }
 
+/// Elements from one such run to the next, for an op with OpDef::padded_rows.
+inline Index line_stride(TensorRef const& tensor) {
+  return tensor.row_stride > 0 ? tensor.row_stride : last_dim(tensor);
+}
+
 inline float number(Launch const& launch, char const* option) {
   return static_cast<float>(launch.attrs[option].number());
 }
@@ -33,64 +40,30 @@ T* scratch_of(Launch const& launch, Index bytes) {
   return reinterpret_cast<T*>(launch.scratch.data());
 }
 
-/// Long rows are cut into tiles, so that a few of them still keep every worker busy.
-struct Tiles {
-  static constexpr Index size = Row::workers == 1 ? 2048 : 128;
-
-  explicit Tiles(Index row_width) : width(row_width), per_row(ceil_div(width, size)) {}
-  KEEL_INLINE Index row(Index tile) const { return tile / per_row; }
-  KEEL_INLINE Index first(Index tile) const { return tile % per_row * size; }
-  KEEL_INLINE Index length(Index tile) const {
-    return width - first(tile) < size ? width - first(tile) : size;
-  }
-
-  Index width;
-  Index per_row;
-};
-
-/// out[j] = Σ term(r, j) over the rows, or += if `out` says so, in an order that the shape fixes.
-template <class Term>
+/// out[j] = Σ term(r, j, elements...) over the rows, or += if `out` says so, in an order that the
+/// shape fixes. The operands are dense [rows, width], as in <keel/elements.hpp>.
+template <class Term, class... T>
 void sum_rows(Launch const& launch, char const* label, Index rows, TensorRef const& out,
-              Term const& term) {
+              Term const& term, T const*... operands) {
   Index const width = count(out);
   Index const groups = scratch::row_groups(rows, width);
   auto* const parts = scratch_of<float>(launch, scratch::row_sum_bytes(rows, width));
-  Tiles const tiles(width);
-  Index const tile_width = width < Tiles::size ? width : Tiles::size;
-  for_each_row(
-      launch, label, groups * tiles.per_row, rows / groups * tile_width,
-      KOKKOS_LAMBDA(Row const& row) {
-        Index const group = tiles.row(row.index);
-        Index const first = tiles.first(row.index);
-        Index const length = tiles.length(row.index);
-        float* const part = parts + group * width + first;
-        row.each(length, [&](Index j) { part[j] = 0; });
-        for (Index r = rows * group / groups, end = rows * (group + 1) / groups; r < end; ++r) {
-          row.each(length, [&](Index j) { part[j] += term(r, first + j); });
-        }
-      });
-  auto* const totals = data<float>(out);
-  bool const accumulate = out.accumulate;
-  for_each_row(
-      launch, label, tiles.per_row, groups * tile_width / 4, KOKKOS_LAMBDA(Row const& row) {
-        Index const length = tiles.length(row.index);
-        float* const part = parts + tiles.first(row.index);
-        float* const total = totals + tiles.first(row.index);
-        for (Index group = 1; group < groups; ++group) {
-          row.each(length, [&](Index j) { part[j] += part[group * width + j]; });
-        }
-        row.each(length, [&](Index j) { total[j] = accumulate ? total[j] + part[j] : part[j]; });
-      });
+  detail::OperandList<T const*...> const list(operands...);
+  RowGroups<Term, T...>{term, list, rows, width, groups, parts}.run(launch, label);
+  JoinGroups{parts, width, groups, data<float>(out), out.accumulate}.run(launch, label);
 }
 
-/// Writes value(j) to a row of an output, or adds it.
-template <class T, class Element>
-KEEL_INLINE void write_row(Row const& row, T* out, Index width, bool accumulate,
-                           Element const& value) {
+/// Writes value(j, elements...) to a row of an output, or adds it.
+template <class Out, class Element, class... T>
+KEEL_INLINE void write_row(Row const& row, Out* out, Index width, bool accumulate,
+                           Element const& value, T const*... operands) {
   if (accumulate) {
-    row.each(width, [&](Index j) { out[j] = out[j] + value(j); });
+    each_element(
+        row, width, [&](Index j, Out& y, T... x) { y = y + value(j, x...); }, updated(out),
+        operands...);
   } else {
-    row.each(width, [&](Index j) { out[j] = value(j); });
+    each_element(
+        row, width, [&](Index j, Out& y, T... x) { y = value(j, x...); }, out, operands...);
   }
 }
 

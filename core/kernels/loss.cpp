@@ -1,5 +1,5 @@
 #include "kernels/families.hpp"
-#include "kernels/long_sum.hpp"
+#include "kernels/log_sum.hpp"
 #include "kernels/loops.hpp"
 #include "kernels/math.hpp"
 
@@ -13,16 +13,14 @@ void softmax_terms(Launch const& launch) {
   auto* terms = data<float>(launch.outputs[0]);
   Index const width = last_dim(launch.inputs[0]);
   Index const first_class = launch.inputs[0].offset.back();
-  for_each_row(
-      launch, "softmax_terms", count(launch.inputs[1]), width, KOKKOS_LAMBDA(Row const& row) {
-        auto const* x = logits + row.index * width;
-        float const most = row.max(width, [&](Index j) { return float{x[j]}; });
-        float const shift = most == -INFINITY ? 0.0F : most;
-        double const total =
-            long_sum(row, width, [&](Index j) { return math::exp_below(x[j] - shift); });
+  Index const stride = line_stride(launch.inputs[0]);
+  for_each_long_row(
+      launch, "softmax_terms", count(launch.inputs[1]), width, KOKKOS_LAMBDA(LongRow const& row) {
+        auto const* x = logits + row.index * stride;
+        auto const sum = sum_exponentials(row, x, width);
         Index const label = labels[row.index] - first_class;
         row.once([&] {
-          terms[2 * row.index] = static_cast<float>(shift + log(total));
+          terms[2 * row.index] = static_cast<float>(sum.shift + log(sum.total));
           terms[2 * row.index + 1] = label >= 0 && label < width ? float{x[label]} : -INFINITY;
         });
       });
@@ -37,21 +35,24 @@ void softmax_terms_gradient(Launch const& launch) {
   auto* d_logits = data<T>(launch.outputs[0]);
   Index const width = last_dim(launch.inputs[1]);
   Index const first_class = launch.inputs[1].offset.back();
-  for_each_row(
+  Index const stride = line_stride(launch.inputs[1]);
+  Index const gradient_stride = line_stride(launch.outputs[0]);
+  for_each_long_row(
       launch, "softmax_terms.gradient", count(launch.inputs[2]), width,
-      KOKKOS_LAMBDA(Row const& row) {
-        auto const* x = logits + row.index * width;
-        auto* dx = d_logits + row.index * width;
+      KOKKOS_LAMBDA(LongRow const& row) {
+        auto* gradient = d_logits + row.index * gradient_stride;
         float const d_sum = d_terms[2 * row.index];
         float const d_label = d_terms[2 * row.index + 1];
-        if (d_sum == 0 && d_label == 0) return row.each(width, [&](Index j) { dx[j] = 0.0F; });
+        auto const clear = [](Index, T& dx) { dx = 0.0F; };
+        if (d_sum == 0 && d_label == 0) return each_element(row, width, clear, gradient);
         float const log_sum = terms[2 * row.index];
         // Comparing in 32 bits keeps the loop at full vector width.
         auto const label = static_cast<std::int32_t>(labels[row.index] - first_class);
-        row.each(width, [&](Index j) {
-          dx[j] = d_sum * math::exp_below(x[j] - log_sum) +
-                  (static_cast<std::int32_t>(j) == label ? d_label : 0.0F);
-        });
+        auto const write = [&](Index j, T x, T& dx) {
+          dx = d_sum * math::exp_below(x - log_sum) +
+               (static_cast<std::int32_t>(j) == label ? d_label : 0.0F);
+        };
+        each_element(row, width, write, logits + row.index * stride, gradient);
       });
 }
 
@@ -81,9 +82,9 @@ void mse(Launch const& launch) {
   auto const* a = data<float>(launch.inputs[0]);
   auto const* b = data<float>(launch.inputs[1]);
   auto* loss = data<float>(launch.outputs[0]);
-  for_each(
+  for_each_element(
       launch, "mse", count(launch.outputs[0]),
-      KOKKOS_LAMBDA(Index i) { loss[i] = (a[i] - b[i]) * (a[i] - b[i]); });
+      KOKKOS_LAMBDA(Index, float x, float y, float& out) { out = (x - y) * (x - y); }, a, b, loss);
 }
 
 void mse_gradient(Launch const& launch) {
@@ -91,9 +92,10 @@ void mse_gradient(Launch const& launch) {
   auto const* own = data<float>(launch.inputs[1]);
   auto const* other = data<float>(launch.inputs[2]);
   auto* d_own = data<float>(launch.outputs[0]);
-  for_each(
+  for_each_element(
       launch, "mse.gradient", count(launch.outputs[0]),
-      KOKKOS_LAMBDA(Index i) { d_own[i] = 2 * d_loss[i] * (own[i] - other[i]); });
+      KOKKOS_LAMBDA(Index, float d, float x, float y, float& dx) { dx = 2 * d * (x - y); }, d_loss,
+      own, other, d_own);
 }
 
 template <class T>
@@ -102,15 +104,18 @@ void correct(Launch const& launch) {
   auto const* labels = data<std::int32_t>(launch.inputs[1]);
   auto* result = data<float>(launch.outputs[0]);
   Index const width = last_dim(launch.inputs[0]);
+  Index const stride = line_stride(launch.inputs[0]);
   for_each_row(
       launch, "correct", count(launch.outputs[0]), width, KOKKOS_LAMBDA(Row const& row) {
-        auto const* x = logits + row.index * width;
+        auto const* x = logits + row.index * stride;
         Index const label = labels[row.index];
         float rivals = 1;
         if (label >= 0 && label < width) {
           float const own = x[label];
-          rivals = row.sum(
-              width, [&](Index j) { return (j < label ? x[j] < own : x[j] <= own) ? 0.0F : 1.0F; });
+          auto const is_rival = [&](Index j, T other) {
+            return (j < label ? other < own : other <= own) ? 0.0F : 1.0F;
+          };
+          rivals = sum_elements(row, width, is_rival, x);
         }
         row.once([&] { result[row.index] = rivals == 0 ? 1.0F : 0.0F; });
       });

@@ -22,14 +22,18 @@ void layer_norm(Launch const& launch) {
       launch, "layer_norm", count(launch.inputs[0]) / width, width, KOKKOS_LAMBDA(Row const& row) {
         auto const* x = input + row.index * width;
         auto* y = output + row.index * width;
-        float const mean = share * row.sum(width, [&](Index j) { return float{x[j]}; });
-        float const squares =
-            row.sum(width, [&](Index j) { return (x[j] - mean) * (x[j] - mean); });
-        float const scale = 1 / sqrtf(share * squares + eps);
+        auto const itself = [](Index, T value) { return float{value}; };
+        float const mean = share * sum_elements(row, width, itself, x);
+        auto const square = [&](Index, T value) { return (value - mean) * (value - mean); };
+        float const scale = 1 / sqrtf(share * sum_elements(row, width, square, x) + eps);
         if (bias == nullptr) {
-          row.each(width, [&](Index j) { y[j] = (x[j] - mean) * scale * gain[j]; });
+          auto const write = [&](Index, T value, T g, T& out) { out = (value - mean) * scale * g; };
+          each_element(row, width, write, x, gain, y);
         } else {
-          row.each(width, [&](Index j) { y[j] = (x[j] - mean) * scale * gain[j] + bias[j]; });
+          auto const write = [&](Index, T value, T g, T b, T& out) {
+            out = (value - mean) * scale * g + b;
+          };
+          each_element(row, width, write, x, gain, bias, y);
         }
         row.once([&] {
           statistics[2 * row.index] = scale;
@@ -46,9 +50,10 @@ void layer_norm_weight_gradient(Launch const& launch) {
   Index const width = count(launch.outputs[0]);
   sum_rows(
       launch, "layer_norm.weight_gradient", count(launch.inputs[0]) / width, launch.outputs[0],
-      KOKKOS_LAMBDA(Index r, Index j) {
-        return dy[r * width + j] * (x[r * width + j] - statistics[2 * r + 1]) * statistics[2 * r];
-      });
+      KOKKOS_LAMBDA(Index r, Index, T d, T value) {
+        return d * (value - statistics[2 * r + 1]) * statistics[2 * r];
+      },
+      dy, x);
 }
 
 template <class T>
@@ -68,12 +73,14 @@ void layer_norm_input_gradient(Launch const& launch) {
         auto const* x = input + row.index * width;
         float const scale = statistics[2 * row.index];
         float const mean = statistics[2 * row.index + 1];
-        float const shift = share * row.sum(width, [&](Index j) { return dy[j] * gain[j]; });
-        float const tilt = share * scale * scale *
-                           row.sum(width, [&](Index j) { return dy[j] * gain[j] * (x[j] - mean); });
-        write_row(row, dx + row.index * width, width, accumulate, [&](Index j) {
-          return scale * (dy[j] * gain[j] - shift - (x[j] - mean) * tilt);
-        });
+        auto const scaled = [](Index, T d, T g) { return d * g; };
+        float const shift = share * sum_elements(row, width, scaled, dy, gain);
+        auto const along = [&](Index, T d, T g, T value) { return d * g * (value - mean); };
+        float const tilt = share * scale * scale * sum_elements(row, width, along, dy, gain, x);
+        auto const slope = [&](Index, T d, T g, T value) {
+          return scale * (d * g - shift - (value - mean) * tilt);
+        };
+        write_row(row, dx + row.index * width, width, accumulate, slope, dy, gain, x);
       });
 }
 
@@ -91,9 +98,12 @@ void rms_norm(Launch const& launch) {
       launch, "rms_norm", count(launch.inputs[0]) / width, width, KOKKOS_LAMBDA(Row const& row) {
         auto const* x = input + row.index * width;
         auto* y = output + row.index * width;
-        float const scale =
-            1 / sqrtf(share * row.sum(width, [&](Index j) { return x[j] * x[j]; }) + eps);
-        row.each(width, [&](Index j) { y[j] = x[j] * scale * math::nonzero(gain[j] + offset); });
+        auto const square = [](Index, T value) { return value * value; };
+        float const scale = 1 / sqrtf(share * sum_elements(row, width, square, x) + eps);
+        auto const write = [&](Index, T value, T g, T& out) {
+          out = value * scale * math::nonzero(g + offset);
+        };
+        each_element(row, width, write, x, gain, y);
         row.once([&] { scales[row.index] = scale; });
       });
 }
@@ -109,16 +119,15 @@ struct RmsSaved {
         width(count(launch.inputs[1])),
         offset(gain_offset(launch)) {}
 
-  KEEL_INLINE float gain(Index j) const { return weight[j] + offset; }
+  KEEL_INLINE float gain(T own_weight) const { return own_weight + offset; }
 
-  /// The input after scaling and before the gain.
-  KEEL_INLINE float unit(Index r, Index j) const {
-    float const value = saved[r * width + j];
-    return has_fp32_range<T> ? value / math::nonzero(gain(j)) : value * scales[r];
+  /// The input after scaling and before the gain, from an element of row `r` of `saved`.
+  KEEL_INLINE float unit(Index r, float value, T own_weight) const {
+    return has_fp32_range<T> ? value / math::nonzero(gain(own_weight)) : value * scales[r];
   }
 
-  KEEL_INLINE float output(Index r, Index j) const {
-    return has_fp32_range<T> ? float{saved[r * width + j]} : unit(r, j) * gain(j);
+  KEEL_INLINE float output(Index r, float value, T own_weight) const {
+    return has_fp32_range<T> ? value : unit(r, value, own_weight) * gain(own_weight);
   }
 
   T const* dy;
@@ -134,7 +143,10 @@ void rms_norm_weight_gradient(Launch const& launch) {
   RmsSaved<T> const norm(launch);
   sum_rows(
       launch, "rms_norm.weight_gradient", count(launch.inputs[0]) / norm.width, launch.outputs[0],
-      KOKKOS_LAMBDA(Index r, Index j) { return norm.dy[r * norm.width + j] * norm.unit(r, j); });
+      KOKKOS_LAMBDA(Index r, Index j, T d, T value) {
+        return d * norm.unit(r, value, norm.weight[j]);
+      },
+      norm.dy, norm.saved);
 }
 
 template <class T>
@@ -150,10 +162,13 @@ void rms_norm_input_gradient(Launch const& launch) {
         Index const r = row.index;
         auto const* dy = norm.dy + r * width;
         float const scale = norm.scales[r];
-        float const tilt =
-            share * row.sum(width, [&](Index j) { return dy[j] * norm.output(r, j); });
-        write_row(row, dx + r * width, width, accumulate,
-                  [&](Index j) { return scale * (dy[j] * norm.gain(j) - norm.unit(r, j) * tilt); });
+        auto const* saved = norm.saved + r * width;
+        auto const along = [&](Index, T d, T value, T w) { return d * norm.output(r, value, w); };
+        float const tilt = share * sum_elements(row, width, along, dy, saved, norm.weight);
+        auto const slope = [&](Index, T d, T value, T w) {
+          return scale * (d * norm.gain(w) - norm.unit(r, value, w) * tilt);
+        };
+        write_row(row, dx + r * width, width, accumulate, slope, dy, saved, norm.weight);
       });
 }
 

@@ -22,11 +22,13 @@ void copy_words(Launch const& launch, Rows const& source, Rows const& target, In
         Index const line = tiles.row(row.index);
         Index const first = tiles.first(row.index);
         auto* to = static_cast<Word*>(target.data) + line * target.stride + target.first + first;
-        if (source.data == nullptr)
-          return row.each(tiles.length(row.index), [&](Index j) { to[j] = 0; });
+        Index const length = tiles.length(row.index);
+        auto const clear = [](Index, Word& word) { word = 0; };
+        if (source.data == nullptr) return each_element(row, length, clear, to);
         auto const* from =
             static_cast<Word const*>(source.data) + line * source.stride + source.first + first;
-        row.each(tiles.length(row.index), [&](Index j) { to[j] = from[j]; });
+        each_element(
+            row, length, [](Index, Word word, Word& copy) { copy = word; }, from, to);
       });
 }
 

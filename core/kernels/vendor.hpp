@@ -10,6 +10,10 @@ namespace keel::cuda {
 /// `scratch` is the library's workspace, of at least gemm_scratch_bytes.
 void gemm(Launch const& launch, Gemm const& product, std::span<std::byte> scratch);
 
+/// Overwrites c with the product plus a row, in one kernel. False if cuBLASLt has none for it.
+bool gemm_with_bias(Launch const& launch, Gemm const& product, void const* bias,
+                    std::span<std::byte> scratch);
+
 /// These return false, having written nothing, where the portable kernels must run instead.
 /// Launch::scratch has scratch::attention_bytes.
 bool attention_forward(Launch const& launch, Attention const& problem);

@@ -173,7 +173,9 @@ cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t* prefer
   return CUBLAS_STATUS_SUCCESS;
 }
 
-cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t layout) { return destroy(layout); }
+cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t layout) {
+  return destroy(layout);
+}
 cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t matmul) { return destroy(matmul); }
 cublasStatus_t cublasLtMatmulPreferenceDestroy(cublasLtMatmulPreference_t preference) {
   return destroy(preference);
@@ -209,7 +211,8 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
   };
   auto const left = turned(*a, matmul->op_a);
   auto const right = turned(*b, matmul->op_b);
-  bool const fits = left.rows == d->rows && left.columns == right.rows && right.columns == d->columns;
+  bool const fits =
+      left.rows == d->rows && left.columns == right.rows && right.columns == d->columns;
   *found = preference->reductions == CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE ? 1 : 0;
   return fits ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_INVALID_VALUE;
 }

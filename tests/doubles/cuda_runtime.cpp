@@ -52,8 +52,8 @@ bool holds(Gpu::Blocks const& blocks, void const* memory, std::size_t bytes) {
 cudaError_t allocate(Gpu::Blocks& blocks, void** memory, std::size_t bytes) {
   auto const& controls = keel::doubles::gpu_controls();
   if (bytes > controls.capacity) return cudaErrorMemoryAllocation;
-  *memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE,
-                 -1, 0);
+  *memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (*memory == MAP_FAILED) return cudaErrorMemoryAllocation;
   if (!controls.dry) std::memset(*memory, 0xff, bytes);
   std::lock_guard const lock(gpu().mutex);

@@ -22,6 +22,13 @@ KEEL_STAMP_NOTE(keel_kernel_stamp);
 #define KEEL_SIMD
 #endif
 
+/// Unrolls a loop on a GPU, so that the arrays that it indexes can stay in registers.
+#ifdef __CUDA_ARCH__
+#define KEEL_UNROLL _Pragma("unroll")
+#else
+#define KEEL_UNROLL
+#endif
+
 // NOLINTBEGIN(bugprone-macro-parentheses): a template's name cannot stand in parentheses
 /// A Kernel that calls `function<T>(launch)`, where T is how one of its operands is stored:
 ///
@@ -123,6 +130,48 @@ void run_on_host(HostSpace const& space, char const* label, Index tasks, Index w
       label, Kokkos::RangePolicy<HostSpace, Kokkos::IndexType<Index>>(space, 0, tasks), task);
 }
 
+template <class Body>
+void for_each_on_host(Launch const& launch, char const* label, Index total, Body const& body) {
+  using Blocks = HostBlocks<Body>;
+  run_on_host(host_space(launch), label, (total + Blocks::size - 1) / Blocks::size, total,
+              Blocks{body, total});
+}
+
+#ifdef KOKKOS_ENABLE_CUDA
+
+/// Otherwise Kokkos sends over 512 bytes of arguments through constant memory, and the host waits.
+template <class Policy>
+auto light_weight(Policy const& policy) {
+  using Property = Kokkos::Experimental::WorkItemProperty;
+  return Kokkos::Experimental::require(policy, Property::HintLightWeight);
+}
+
+template <class Body>
+void for_each_on_device(Launch const& launch, char const* label, Index total, Body const& body) {
+  // Small blocks, so that a tensor of a few MiB still fills the GPU.
+  using Policy =
+      Kokkos::RangePolicy<DeviceSpace, Kokkos::IndexType<Index>, Kokkos::LaunchBounds<128>>;
+  if (total == 0) return;
+  Kokkos::parallel_for(label, light_weight(Policy(device_space(launch), 0, total)), body);
+}
+
+struct TeamShape {
+  Index teams;
+  int threads, lanes;
+  std::size_t shared_bytes = 0;
+};
+
+template <class Body>
+void for_each_team(Launch const& launch, char const* label, TeamShape shape, Body const& body) {
+  if (shape.teams == 0) return;
+  auto policy = light_weight(Kokkos::TeamPolicy<DeviceSpace>(
+      device_space(launch), static_cast<int>(shape.teams), shape.threads, shape.lanes));
+  if (shape.shared_bytes > 0) policy.set_scratch_size(0, Kokkos::PerTeam(shape.shared_bytes));
+  Kokkos::parallel_for(label, policy, body);
+}
+
+#endif
+
 }  // namespace detail
 
 /// Calls body(i) for each i in [0, total), threaded and vectorised, on the host if the launch says
@@ -130,15 +179,9 @@ void run_on_host(HostSpace const& space, char const* label, Index tasks, Index w
 template <class Body>
 void for_each(Launch const& launch, char const* label, Index total, Body const& body) {
 #ifdef KOKKOS_ENABLE_CUDA
-  if (!launch.on_host) {
-    using Policy = Kokkos::RangePolicy<DeviceSpace, Kokkos::IndexType<Index>>;
-    if (total > 0) Kokkos::parallel_for(label, Policy(device_space(launch), 0, total), body);
-    return;
-  }
+  if (!launch.on_host) return detail::for_each_on_device(launch, label, total, body);
 #endif
-  using Blocks = detail::HostBlocks<Body>;
-  detail::run_on_host(host_space(launch), label, (total + Blocks::size - 1) / Blocks::size, total,
-                      Blocks{body, total});
+  detail::for_each_on_host(launch, label, total, body);
 }
 
 #ifdef KOKKOS_ENABLE_CUDA
@@ -272,12 +315,8 @@ void for_each_row(Launch const& launch, char const* label, Index rows, [[maybe_u
                   Body const& body) {
 #ifdef KOKKOS_ENABLE_CUDA
   using Task = detail::WarpRows<Body>;
-  if (rows == 0) return;
-  auto const teams = static_cast<int>((rows + Task::per_team - 1) / Task::per_team);
-  Kokkos::parallel_for(
-      label,
-      Kokkos::TeamPolicy<DeviceSpace>(device_space(launch), teams, Task::per_team, Row::workers),
-      Task{body, rows});
+  Index const teams = (rows + Task::per_team - 1) / Task::per_team;
+  detail::for_each_team(launch, label, {teams, Task::per_team, Row::workers}, Task{body, rows});
 #else
   detail::run_on_host(host_space(launch), label, rows, rows * width,
                       detail::HostRowTask<Body>{body});

@@ -9,6 +9,21 @@ constexpr std::int64_t sum_scratch_bytes = 16384;
 
 namespace detail {
 
+#ifdef KOKKOS_ENABLE_CUDA
+
+constexpr int sum_threads = 256;
+
+KEEL_INLINE double team_sum(Row::Member const& team, double own) {
+  double sum = 0;
+  Kokkos::parallel_reduce(
+      Kokkos::TeamThreadRange(team, team.team_size()), [&](int, double& part) { part += own; },
+      sum);
+  team.team_barrier();  // Kokkos 3.4 lets the next reduction overwrite what this one is reading
+  return sum;
+}
+
+#endif
+
 /// Sums one share of the terms into its own place in `parts`.
 template <int N, class Terms>
 struct SumPart {
@@ -45,16 +60,14 @@ struct SumPart {
     Index const part = team.league_rank();
     Index const first = part * share;
     Index const length = first + share < total ? share : total - first;
+    double own[N] = {};
+    for (Index j = team.team_rank(); j < length; j += sum_threads) {
+      double term[N] = {};
+      terms(first + j, term);
+      for (int k = 0; k < N; ++k) own[k] += term[k];
+    }
     for (int k = 0; k < N; ++k) {
-      double sum = 0;
-      Kokkos::parallel_reduce(
-          Kokkos::TeamThreadRange(team, length),
-          [&](Index j, double& partial) {
-            double term[N] = {};
-            terms(first + j, term);
-            partial += term[k];
-          },
-          sum);
+      double const sum = team_sum(team, own[k]);
       if (team.team_rank() == 0) parts[part * N + k] = sum;
     }
   }
@@ -72,6 +85,17 @@ struct JoinParts {
     for (Index part = 0; part < count; ++part) sum += parts[part * N + k];
     sums[k] += sum;
   }
+
+#ifdef KOKKOS_ENABLE_CUDA
+  KEEL_INLINE void operator()(Row::Member const& team) const {
+    Index const k = team.league_rank();
+    double own = 0;
+    for (Index part = team.team_rank(); part < count; part += sum_threads)
+      own += parts[part * N + k];
+    double const sum = team_sum(team, own);
+    if (team.team_rank() == 0) sums[k] += sum;
+  }
+#endif
 };
 
 }  // namespace detail
@@ -82,7 +106,7 @@ template <int N, class Terms>
 void add_sums(Launch const& launch, char const* label, Index total, Terms const& terms,
               double* sums) {
   constexpr Index most_parts = sum_scratch_bytes / sizeof(double) / N;
-  constexpr Index grain = 4096;
+  Index const grain = Row::workers == 1 || launch.on_host ? 4096 : 2048;
   static_assert(N > 0 && most_parts > 0);
   if (total == 0) return;
   if (launch.scratch.size() < sum_scratch_bytes) {
@@ -92,22 +116,16 @@ void add_sums(Launch const& launch, char const* label, Index total, Terms const&
   Index const part_count = (total + share - 1) / share;
   auto* const parts = reinterpret_cast<double*>(launch.scratch.data());
   detail::SumPart<N, Terms> const task{terms, total, share, parts};
-  auto const on_host = [&] {
-    detail::run_on_host(host_space(launch), label, part_count, total,
-                        [task](Index part) { task.on_host(part); });
-  };
+  detail::JoinParts<N> const join{parts, part_count, sums};
 #ifdef KOKKOS_ENABLE_CUDA
-  if (launch.on_host) {
-    on_host();
-  } else {
-    using Teams = Kokkos::TeamPolicy<DeviceSpace>;
-    Kokkos::parallel_for(label, Teams(device_space(launch), static_cast<int>(part_count), 256),
-                         task);
+  if (!launch.on_host) {
+    detail::for_each_team(launch, label, {part_count, detail::sum_threads, 1}, task);
+    return detail::for_each_team(launch, label, {N, detail::sum_threads, 1}, join);
   }
-#else
-  on_host();
 #endif
-  for_each(launch, label, N, detail::JoinParts<N>{parts, part_count, sums});
+  detail::run_on_host(host_space(launch), label, part_count, total,
+                      [task](Index part) { task.on_host(part); });
+  detail::for_each_on_host(launch, label, N, join);
 }
 
 }  // namespace keel

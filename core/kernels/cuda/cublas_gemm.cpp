@@ -1,6 +1,8 @@
+#include <cublasLt.h>
 #include <cublas_v2.h>
 
 #include <algorithm>
+#include <memory>
 #include <stdexcept>
 
 #include "device/cuda/handles.hpp"
@@ -41,17 +43,102 @@ std::int64_t leading(Matrix const& matrix, std::int64_t rows, std::int64_t colum
   return std::max(matrix.stride, matrix.transposed ? rows : columns);
 }
 
+/// The workspace's size steers the choice of algorithm, so it must not depend on the plan.
+std::size_t usable_bytes(Gemm const& product, std::span<std::byte> workspace) {
+  auto const planned = gemm_scratch_bytes(product.m, product.n, product.k, {Target::Kind::cuda});
+  return std::min<std::size_t>(workspace.size(), planned);
+}
+
+cublasComputeType_t compute_type(Gemm const& product, bool tf32) {
+  return tf32 && product.a.dtype == DType::f32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+}
+
+/// Owns one of cuBLASLt's descriptors.
+template <class Handle>
+using Descriptor = std::unique_ptr<std::remove_pointer_t<Handle>, cublasStatus_t (*)(Handle)>;
+
+Descriptor<cublasLtMatrixLayout_t> layout_of(Matrix const& matrix, std::int64_t rows,
+                                             std::int64_t columns) {
+  cublasLtMatrixLayout_t layout = nullptr;
+  check(cublasLtMatrixLayoutCreate(&layout, type_of(matrix), matrix.transposed ? rows : columns,
+                                   matrix.transposed ? columns : rows,
+                                   leading(matrix, rows, columns)));
+  return {layout, cublasLtMatrixLayoutDestroy};
+}
+
+Descriptor<cublasLtMatmulDesc_t> with_epilogue(Gemm const& product, void const* bias, bool tf32) {
+  cublasLtMatmulDesc_t made = nullptr;
+  check(cublasLtMatmulDescCreate(&made, compute_type(product, tf32), CUDA_R_32F));
+  Descriptor<cublasLtMatmulDesc_t> owner(made, cublasLtMatmulDescDestroy);
+  auto const set = [&](cublasLtMatmulDescAttributes_t name, auto value) {
+    check(cublasLtMatmulDescSetAttribute(made, name, &value, sizeof value));
+  };
+  set(CUBLASLT_MATMUL_DESC_TRANSA, operation(product.b));
+  set(CUBLASLT_MATMUL_DESC_TRANSB, operation(product.a));
+  set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+  set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
+  return owner;
+}
+
+constexpr std::uint32_t least_alignment = 16;
+
+Descriptor<cublasLtMatmulPreference_t> preferences(std::uint64_t workspace_bytes) {
+  cublasLtMatmulPreference_t made = nullptr;
+  check(cublasLtMatmulPreferenceCreate(&made));
+  Descriptor<cublasLtMatmulPreference_t> owner(made, cublasLtMatmulPreferenceDestroy);
+  auto const set = [&](cublasLtMatmulPreferenceAttributes_t name, auto value) {
+    check(cublasLtMatmulPreferenceSetAttribute(made, name, &value, sizeof value));
+  };
+  set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_bytes);
+  set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+      std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+  for (auto const name :
+       {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+        CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
+    set(name, least_alignment);
+  }
+  return owner;
+}
+
+bool is_aligned(void const* address) {
+  return reinterpret_cast<std::uintptr_t>(address) % least_alignment == 0;
+}
+
 }  // namespace
+
+void start_cublas() { handle(); }
+
+bool cublas_gemm_with_bias(Gemm const& product, void const* bias, std::span<std::byte> workspace,
+                           bool tf32) {
+  auto const& [m, n, k, a, b, c, alpha, accumulate, batch] = product;
+  bool const aligned =
+      is_aligned(a.data) && is_aligned(b.data) && is_aligned(c.data) && is_aligned(bias);
+  if (batch != 1 || a.dtype != c.dtype || !aligned) return false;
+  // A handle of cuBLAS holds one of cuBLASLt, and may stand for it.
+  auto* const light = reinterpret_cast<cublasLtHandle_t>(handle());
+  auto const bytes = usable_bytes(product, workspace);
+  auto const matmul = with_epilogue(product, bias, tf32);
+  auto const left = layout_of(b, k, n);
+  auto const right = layout_of(a, m, k);
+  auto const result = layout_of(c, m, n);
+  cublasLtMatmulHeuristicResult_t best{};
+  int found = 0;
+  auto const status =
+      cublasLtMatmulAlgoGetHeuristic(light, matmul.get(), left.get(), right.get(), result.get(),
+                                     result.get(), preferences(bytes).get(), 1, &best, &found);
+  if (status != CUBLAS_STATUS_SUCCESS || found == 0) return false;
+  float const beta = 0;
+  check(cublasLtMatmul(light, matmul.get(), &alpha, b.data, left.get(), a.data, right.get(), &beta,
+                       c.data, result.get(), c.data, result.get(), &best.algo, workspace.data(),
+                       bytes, kernel_stream()));
+  return true;
+}
 
 void cublas_gemm(Gemm const& product, std::span<std::byte> workspace, bool tf32) {
   auto const& [m, n, k, a, b, c, alpha, accumulate, batch] = product;
-  // The workspace's size steers the choice of algorithm, so it must not depend on the plan.
-  auto const planned = gemm_scratch_bytes(m, n, k, {Target::Kind::cuda});
-  check(cublasSetWorkspace(handle(), workspace.data(),
-                           std::min<std::size_t>(workspace.size(), planned)));
+  check(cublasSetWorkspace(handle(), workspace.data(), usable_bytes(product, workspace)));
   float const beta = accumulate ? 1 : 0;
-  auto const compute =
-      tf32 && a.dtype == DType::f32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+  auto const compute = compute_type(product, tf32);
   // Read by columns, as cuBLAS does, each matrix is its own transpose, and cᵀ = bᵀ · aᵀ.
   if (batch == 1) {
     check(cublasGemmEx_64(handle(), operation(b), operation(a), n, m, k, &alpha, b.data, type_of(b),

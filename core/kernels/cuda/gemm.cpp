@@ -7,6 +7,92 @@
 #include "kernels/vendor.hpp"
 
 namespace keel::cuda {
+namespace {
+
+/// The same matrix, from this row and column of the operand on.
+Matrix from(Matrix matrix, std::int64_t row, std::int64_t column) {
+  if (matrix.transposed) std::swap(row, column);
+  matrix.data =
+      static_cast<std::byte*>(matrix.data) + (row * matrix.stride + column) * size_of(matrix.dtype);
+  return matrix;
+}
+
+/// Compares cuBLASLt's epilogue with a portable product that is added to copies of the bias.
+bool epilogue_agrees(Launch const& launch, DType dtype, std::span<std::byte> workspace) {
+  constexpr std::int64_t m = 24, n = 40, k = 56;
+  TrialTensor const a(dtype, m * k, 1);
+  TrialTensor const b(dtype, n * k, 2);
+  TrialTensor const expected(dtype, m * n, 5);
+  TrialTensor const seen(dtype, m * n, 4);
+  TrialTensor const bias(dtype, n, 3);
+  for (std::int64_t row = 0; row < m; ++row) {
+    enqueue_copy(from({expected.data(), dtype, n}, row, 0).data, bias.data(), n * size_of(dtype),
+                 kernel_stream());
+  }
+  Gemm product{.m = m,
+               .n = n,
+               .k = k,
+               .a = {a.data(), dtype, k},
+               .b = {b.data(), dtype, k, true},
+               .c = {expected.data(), dtype, n},
+               .accumulate = true};
+  portable_gemm(launch, product);
+  product.c.data = seen.data();
+  return cublas_gemm_with_bias(product, bias.data(), workspace, false) &&
+         agree(seen, expected, dtype);
+}
+
+}  // namespace
+
+std::vector<Gemm> aligned_parts(Gemm const& product) {
+  constexpr std::int64_t unit = 8;
+  auto const& [m, n, k, a, b, c, alpha, accumulate, batch] = product;
+  if (a.dtype == DType::f32 || batch > 1 || (a.stride | b.stride | c.stride) % unit != 0)
+    return {product};
+  auto const is_odd = [](std::int64_t size) { return size > unit && size % unit != 0; };
+  Gemm most = product;
+  Gemm few = product;
+  if (is_odd(n)) {
+    most.n -= few.n %= unit;
+    few.b = from(b, 0, most.n);
+    few.c = from(c, 0, most.n);
+  } else if (a.transposed && is_odd(m)) {
+    most.m -= few.m %= unit;
+    few.a = from(a, most.m, 0);
+    few.c = from(c, most.m, 0);
+  } else if ((!a.transposed || b.transposed) && is_odd(k)) {
+    most.k -= few.k %= unit;
+    few.a = from(a, 0, most.k);
+    few.b = from(b, most.k, 0);
+    most.accumulate = true;
+  } else {
+    return {product};
+  }
+  return {few, most};
+}
+
+bool gemm_with_bias(Launch const& launch, Gemm const& product, void const* bias,
+                    std::span<std::byte> scratch) {
+  static std::map<DType, bool> trusted;
+  DType const dtype = product.a.dtype;
+  auto const [verdict, untried] = trusted.try_emplace(dtype);
+  if (untried) {
+    verdict->second = epilogue_agrees(launch, dtype, scratch);
+    if (!verdict->second) {
+      warn_dropped(fmt::format("cuBLASLt's bias for {}", to_string(dtype)),
+                   "it did not give the right result on a small product");
+    }
+  }
+  if (!verdict->second) return false;
+  for (Gemm const& part : aligned_parts(product)) {
+    if (part.k != product.k || part.m != product.m) return false;
+    auto const skipped =
+        static_cast<std::byte*>(part.c.data) - static_cast<std::byte*>(product.c.data);
+    auto const* const own_bias = static_cast<std::byte const*>(bias) + skipped;
+    if (!cublas_gemm_with_bias(part, own_bias, scratch, launch.step.tf32)) return false;
+  }
+  return true;
+}
 
 bool cublas_agrees(Launch const& launch, DType input, DType output,
                    std::span<std::byte> workspace) {
@@ -46,7 +132,7 @@ void gemm(Launch const& launch, Gemm const& product, std::span<std::byte> scratc
     }
   }
   if (!verdict->second) return portable_gemm(launch, product);
-  cublas_gemm(product, scratch, launch.step.tf32);
+  for (Gemm const& part : aligned_parts(product)) cublas_gemm(part, scratch, launch.step.tf32);
 }
 
 }  // namespace keel::cuda

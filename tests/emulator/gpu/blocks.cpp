@@ -166,7 +166,8 @@ double shuffle_reduce(double mine, double (*join)(double, double)) {
   values.at(block.running->thread.lane) = mine;
   if (++block.arrived == block.grid->lanes) {
     for (int half = block.grid->lanes / 2; half > 0; half /= 2) {
-      for (int lane = 0; lane < half; ++lane) values[lane] = join(values[lane], values[lane + half]);
+      for (int lane = 0; lane < half; ++lane)
+        values[lane] = join(values[lane], values[lane + half]);
     }
     block.arrived = 0;
     block.joined = values[0];
