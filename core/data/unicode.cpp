@@ -71,6 +71,18 @@ bool is_white_space(char32_t character) {
   return character == 0x85 || in_categories(character, UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP);
 }
 
+std::size_t after_white_space(std::string_view text) {
+  std::size_t end = 0;
+  for (auto at = end; at < text.size() && is_white_space(next_character(text, at));) end = at;
+  return end;
+}
+
+std::size_t before_white_space(std::string_view text) {
+  auto start = text.size();
+  for (auto at = start; at > 0 && is_white_space(previous_character(text, at));) start = at;
+  return start;
+}
+
 bool is_letter_or_number(char32_t character) {
   return in_categories(character, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_LO) ||
          in_categories(character, UTF8PROC_CATEGORY_ND, UTF8PROC_CATEGORY_NO);

@@ -37,6 +37,9 @@ std::size_t whole_characters(std::string_view text);
 void append_utf8(std::string& text, char32_t character);
 
 bool is_white_space(char32_t character);
+/// Where the white space at the start of valid UTF-8 ends, and where that at its end starts.
+std::size_t after_white_space(std::string_view text);
+std::size_t before_white_space(std::string_view text);
 bool is_letter_or_number(char32_t character);
 bool is_mark(char32_t character);
 bool is_punctuation(char32_t character);

@@ -36,14 +36,22 @@ bool is_read(Read const& read) {
 inline void check_cut(Tokenizer const& tokenizer, std::string_view text, std::size_t known) {
   auto const cut = tokenizer.last_safe_cut(text.substr(0, known));
   auto parts = tokenizer.encode(text.substr(0, cut));
-  for (Token const id : tokenizer.encode(text.substr(cut))) parts.push_back(id);
+  for (Token const id :
+       cut == 0 ? tokenizer.encode(text) : tokenizer.encode_after_cut(text.substr(cut)))
+    parts.push_back(id);
   must_hold(parts == tokenizer.encode(text), "a cut changes the ids");
 }
 
 inline bool check_tokenizer_json(std::string const& bytes) {
   return is_read([&] {
     auto const tokenizer = Tokenizer::from_files({{"tokenizer.json", bytes}}, "tokenizer.json");
-    auto const ids = tokenizer.encode("abc  cab <t> 111 Cafe\u0301s,中$\n<|im_end|>[MASK] aaaa");
+    std::string const text = "abc  cab <t> 111 Cafe\u0301s,中$\n<|im_end|>[MASK] aaaa\tＡx";
+    auto const ids = tokenizer.encode(text);
+    auto const placed = tokenizer.encode_with_places(text, {0, 2, 4, 10, 21, 28, 36, text.size()});
+    must_hold(placed.ids == ids && placed.places.size() == 8, "places change the ids");
+    for (auto const& place : placed.places) {
+      must_hold(place.ended <= place.begun && place.begun <= ids.size(), "a place is outside");
+    }
     for (Token const id : ids)
       must_hold(id >= 0 && id < tokenizer.vocab_size(), "an id is unknown");
     must_hold(tokenizer.frame(ids, &ids).types.size() == tokenizer.frame(ids, &ids).ids.size(),

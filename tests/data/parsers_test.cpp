@@ -24,7 +24,7 @@ void try_mutations(char const* seed, std::function<bool(std::string const&)> con
 TEST_SUITE("data.parsers") {
   TEST_CASE("damaged files are refused, or read consistently") {
     TempDir const dir;
-    for (auto const* seed : {"bpe.json", "wordpiece.json"})
+    for (auto const* seed : {"bpe.json", "wordpiece.json", "byte_fallback.json", "unigram.json"})
       try_mutations(seed, check_tokenizer_json);
     for (auto const* seed : {"ids.npy", "columns.npy", "ids.idx"}) {
       try_mutations(seed, [&](auto const& bytes) { return check_token_file(dir, bytes); });
@@ -43,7 +43,8 @@ TEST_SUITE("data.parsers") {
                                             "中", "<t>", "cab", "<|im_end|>", "[MASK]"};
     std::mt19937 random(2);
     for (auto const& tokenizer :
-         {small_tokenizer("bpe"), small_tokenizer("wordpiece"), Tokenizer::bytes()}) {
+         {small_tokenizer("bpe"), small_tokenizer("wordpiece"), small_tokenizer("byte_fallback"),
+          small_tokenizer("unigram"), Tokenizer::bytes()}) {
       std::string text;
       while (text.size() < 700) text += parts[random() % parts.size()];
       CHECK(tokenizer.last_safe_cut(text) > 500);

@@ -94,13 +94,56 @@ TEST_SUITE("data.tokenizer") {
     CHECK(tokenizer.frame({5}, &second).types == Tokens{0, 0, 0, 1, 1});
   }
 
+  TEST_CASE("byte fallback spells what the vocabulary lacks, after a prepended space") {
+    auto const tokenizer = small_tokenizer("byte_fallback");
+    CHECK(tokenizer.encode("ab é\n") == Tokens{10, 5, 2, 3, 4});
+    CHECK(tokenizer.decode(Tokens{10, 5, 2, 3, 4}) == "ab é\n");
+    CHECK(tokenizer.encode(" a") == Tokens{5, 9});
+    CHECK(tokenizer.encode_after_cut(" a") == Tokens{9});
+    CHECK(tokenizer.encode("a<s>a") == Tokens{9, 1, 9});
+    CHECK(tokenizer.encode("a中文b") == Tokens{9, 0, 7});
+    CHECK(tokenizer.encode("c a") == Tokens{5, 12, 6});
+  }
+
+  TEST_CASE("RoBERTa parts a pair with two separators, and has one token type") {
+    Tokens const second = {10};
+    auto const framed = small_tokenizer("byte_fallback").frame({9}, &second);
+    CHECK(framed.ids == Tokens{1, 9, 0, 0, 10, 0});
+    CHECK(framed.types == Tokens(6, 0));
+  }
+
+  TEST_CASE("Unigram takes the best sum of scores, after SentencePiece's replacements") {
+    auto const tokenizer = small_tokenizer("unigram");
+    CHECK(tokenizer.encode("ab abc") == Tokens{6, 2, 3, 7});
+    CHECK(tokenizer.decode(Tokens{6, 2, 3, 7}) == "ab abc");
+    CHECK(tokenizer.encode("aaa") == Tokens{2, 3, 8});  // a tie
+    CHECK(tokenizer.encode("a中文b") == Tokens{2, 3, 0, 4});
+    CHECK(tokenizer.encode("Ａ\tx") == Tokens{2, 3, 6});
+    CHECK(tokenizer.encode("x\u0301") == Tokens{6});  // a short grapheme goes whole
+    CHECK(tokenizer.encode("Ａ\u0301\u0301") == Tokens{2, 3, 0});
+  }
+
+  TEST_CASE("an offset is found among the tokens, however the text was rewritten") {
+    auto const places = [](char const* name, std::string const& text,
+                           std::vector<std::size_t> const& offsets) {
+      std::string found;
+      for (auto const& place : small_tokenizer(name).encode_with_places(text, offsets).places) {
+        found += std::to_string(place.ended) + std::to_string(place.begun) + " ";
+      }
+      return found;
+    };
+    CHECK(places("bpe", "e\u0301 a<|im_end|>", {0, 3, 4, 5, 7, 15}) == "00 11 12 22 23 33 ");
+    CHECK(places("byte_fallback", "ab a<s>a", {0, 1, 2, 3, 7}) == "00 01 11 12 33 ");
+    CHECK(places("unigram", "Ａ  x c", {3, 4, 5, 6, 7}) == "22 22 22 33 33 ");
+    CHECK(places("wordpiece", "CAFÉs, a", {5, 6, 8}) == "11 22 33 ");
+  }
+
   TEST_CASE("what is not supported is refused by name") {
-    check_refused([] { changed_bpe("NFC", "Precompiled"); }, "normalizer Precompiled");
-    check_refused([] { changed_bpe("\"Split\"", "\"Metaspace\""); }, "pre_tokenizer Metaspace");
-    check_refused([] { changed_bpe("Isolated", "Contiguous"); }, "Contiguous");
+    check_refused([] { changed_bpe("NFC", "Nmt"); }, "normalizer Nmt");
+    check_refused([] { changed_bpe("\"Split\"", "\"FixedLength\""); }, "pre_tokenizer FixedLength");
+    check_refused([] { changed_bpe("Isolated", "Apart"); }, "behavior Apart");
     check_refused([] { changed_bpe("\"BPE\"", "\"Unigram\""); }, "Unigram");
-    check_refused([] { changed_bpe("\"ignore_merges\": false", "\"byte_fallback\": true"); },
-                  "byte_fallback");
+    check_refused([] { changed_bpe("\"ignore_merges\": false", "\"dropout\": 0.1"); }, "dropout");
     check_refused([] { changed_bpe("\"b c\"", "\"b z\""); }, "merge 0 needs 'z'");
     check_refused([] { changed_bpe("\"a\": 0", "\"a\": 99999999999"); }, "the id of 'a'");
     check_refused([] { changed_bpe("\"decoder\":", "decoder:"); }, "tokenizer.json:12:");

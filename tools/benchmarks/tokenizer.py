@@ -1,6 +1,7 @@
 """Sets `keel tokenize` beside the reference tokenizer. Exits 1 if it is slower."""
 
 import argparse
+import json
 import statistics
 import subprocess
 import sys
@@ -10,14 +11,32 @@ from pathlib import Path
 
 from _race import KEEL, ROOT, verdict
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
 
 
 MODELS = [
     "openai-community/gpt2",
     "google-bert/bert-base-uncased",
     "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "FacebookAI/roberta-base",
+    "FacebookAI/xlm-roberta-base",
+    "google-t5/t5-small",
 ]
+
+
+def like_llama2(text: str, file: Path) -> str:
+    """A BPE that is trained on words, and then given whole texts."""
+    tokenizer = Tokenizer(models.BPE(byte_fallback=True))
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
+    fallback = [f"<0x{byte:02X}>" for byte in range(256)]
+    trainer = trainers.BpeTrainer(vocab_size=8000, special_tokens=fallback, show_progress=False)
+    tokenizer.train_from_iterator(text.splitlines(), trainer)
+    description = json.loads(tokenizer.to_str()) | {"added_tokens": [], "pre_tokenizer": None}
+    tokenizer = Tokenizer.from_str(json.dumps(description))
+    spaces = [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+    tokenizer.normalizer = normalizers.Sequence(spaces)
+    tokenizer.save(str(file))
+    return str(file)
 
 
 def keel_seconds(tokenizer: str, file: Path) -> float:
@@ -51,8 +70,9 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         file = Path(scratch) / "text.txt"
         file.write_text(text)
-        for name in MODELS:
-            path = hf_hub_download(name, "tokenizer.json")
+        paths = {name: hf_hub_download(name, "tokenizer.json") for name in MODELS}
+        paths["byte fallback"] = like_llama2(text[:1_000_000], Path(scratch) / "llama2.json")
+        for name, path in paths.items():
             reference = Tokenizer.from_file(path)
             pairs = [
                 (keel_seconds(path, file), reference_seconds(reference, parts))

@@ -33,21 +33,23 @@ parser.add_argument("--text", type=Path, help="a text of your own to compare tok
 parser.add_argument("--ids-only", action="store_true", help="leave the weights alone")
 
 
-def download(name: str) -> Path:
+def download(name: str, weights: bool = True) -> Path:
+    unwanted = ["*/*"] if weights else ["*/*", "*.safetensors"]
     try:
-        return Path(snapshot_download(name, allow_patterns=FILES, ignore_patterns=["*/*"]))
+        return Path(snapshot_download(name, allow_patterns=FILES, ignore_patterns=unwanted))
     except Exception as error:  # the client's errors have no common base
         raise Unavailable(f"{name} could not be downloaded: {error}") from error
 
 
 def check(name: str, model_class: Any, scratch: Path) -> None:
     options = parser.parse_args()
-    folder = download(name)
+    ids_only = options.ids_only or model_class is None
+    folder = download(name, weights=not ids_only)
     texts = {"code": source_text(), "odd text": odd_text(60_000)}
     if options.text:
         texts[options.text.name] = options.text.read_text()
     check_ids(folder / "tokenizer.json", texts, scratch)
-    if options.ids_only:
+    if ids_only:
         return
 
     tokenizer = hf.AutoTokenizer.from_pretrained(folder)
@@ -65,6 +67,9 @@ CASES = {
     "gpt2": lambda at: check("openai-community/gpt2", hf.GPT2LMHeadModel, at),
     "bert": lambda at: check("google-bert/bert-base-uncased", hf.BertForMaskedLM, at),
     "smollm2": lambda at: check("HuggingFaceTB/SmolLM2-135M-Instruct", hf.LlamaForCausalLM, at),
+    "roberta-ids": lambda at: check("FacebookAI/roberta-base", None, at),
+    "xlm-roberta-ids": lambda at: check("FacebookAI/xlm-roberta-base", None, at),
+    "t5-ids": lambda at: check("google-t5/t5-small", None, at),
 }
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Token ids and chat formats of small tokenizers, built like each family's, against the reference."""
 
 import argparse
+import json
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -95,6 +96,41 @@ def with_added_tokens() -> Tokenizer:
     return tokenizer
 
 
+def byte_fallback(normalizer: Any, pre_tokenizer: Any, unigram: bool = False) -> Tokenizer:
+    """As SentencePiece's: the bytes are in the vocabulary, and rare characters are not."""
+    tokenizer = Tokenizer(models.Unigram() if unigram else models.BPE(unk_token="<unk>"))
+    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizer, pre_tokenizer
+    special = ["<unk>", *CHATML, *(f"<0x{byte:02X}>" for byte in range(256))]
+    shared: dict[str, Any] = {"vocab_size": 1200, "special_tokens": special, "show_progress": False}
+    trainer = (
+        trainers.UnigramTrainer(unk_token="<unk>", **shared)
+        if unigram
+        else trainers.BpeTrainer(limit_alphabet=120, **shared)
+    )
+    tokenizer.train_from_iterator([*corpus()[0].splitlines()[:1000], odd_text(60)], trainer)
+    description = json.loads(tokenizer.to_str())
+    del description["added_tokens"][1 + len(CHATML) :]
+    description["model"] |= {"byte_fallback": True} | ({} if unigram else {"fuse_unk": True})
+    return Tokenizer.from_str(json.dumps(description))
+
+
+def llama2() -> Tokenizer:
+    spaces = [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+    return byte_fallback(normalizers.Sequence(spaces), None)
+
+
+def with_every_split() -> Tokenizer:
+    steps = [
+        pre.Split(Regex(r"\n"), "merged_with_next"),
+        pre.Split(Regex(r"\d"), "contiguous"),
+        pre.Split(Regex(r"[^=]+"), "merged_with_next", invert=True),
+        pre.Punctuation("merged_with_previous"),
+        pre.Metaspace(prepend_scheme="never"),
+    ]
+    tidy = [normalizers.Strip(), normalizers.Replace(Regex(" {2,}"), " ")]
+    return byte_fallback(normalizers.Sequence(tidy), pre.Sequence(steps))
+
+
 def case(make: Callable[[], Tokenizer], **chat: str) -> Callable[[Path], None]:
     def check(scratch: Path) -> None:
         tokenizer = make()
@@ -135,6 +171,13 @@ CASES = {
     "bert-uncased": case(lambda: wordpiece(lowercase=True)),
     "bert-cased": case(lambda: wordpiece(lowercase=False)),
     "added-tokens": case(with_added_tokens),
+    "llama2": case(llama2),
+    "mistral": case(lambda: byte_fallback(None, pre.Metaspace("▁", "first", split=False))),
+    "gemma": case(
+        lambda: byte_fallback(normalizers.Replace(" ", "▁"), pre.Split(" ", "merged_with_previous"))
+    ),
+    "unigram": case(lambda: byte_fallback(normalizers.NFKC(), pre.Metaspace(), unigram=True)),
+    "splits": case(with_every_split),
 }
 
 if __name__ == "__main__":

@@ -32,10 +32,10 @@ class AddedTokenFinder {
   };
   /// The first one from `from` on; if there is none, no_token at the end of the text.
   Found find(std::string_view text, std::size_t from) const;
-
- private:
+  /// The longest one that is spelled from `at` on, or null.
   AddedToken const* longest_at(std::string_view text, std::size_t at) const;
 
+ private:
   std::vector<AddedToken> tokens_;
   std::bitset<256> first_bytes_;
   std::unordered_map<std::size_t, std::size_t> children_;  // a trie: node * 256 + byte -> node

@@ -1,9 +1,8 @@
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <functional>
+#include <utility>
 
 #include "data/tokenizer/word_model.hpp"
 #include "data/unicode.hpp"
@@ -50,13 +49,12 @@ class Merger {
  public:
   explicit Merger(MergeTable const& table) : table_(table) {}
 
-  /// Replaces ids[first...] with what they merge into.
-  void merge(Tokens& ids, std::size_t first) {
-    int const count = static_cast<int>(ids.size() - first);
-    if (count < 2) return;
+  /// Appends what `letters` merge into. `letter_starts` is read only if `starts` is not null.
+  void merge(std::span<Token const> letters, char const* const* letter_starts, Tokens& ids,
+             TokenStarts* starts) {
+    int const count = static_cast<int>(letters.size());
     symbols_.resize(count);
-    for (int i = 0; i < count; ++i)
-      symbols_[i] = {ids[first + i], i - 1, i + 1 < count ? i + 1 : -1};
+    for (int i = 0; i < count; ++i) symbols_[i] = {letters[i], i - 1, i + 1 < count ? i + 1 : -1};
     for (int i = 0; i + 1 < count; ++i) offer(i);
     while (!heap_.empty()) {
       std::pop_heap(heap_.begin(), heap_.end(), std::greater{});
@@ -65,8 +63,10 @@ class Merger {
       int const at = static_cast<int>(best & 0xFFFFFFFF);
       if (symbols_[at].rank == static_cast<std::int32_t>(best >> 32)) join(at);
     }
-    ids.resize(first);
-    for (int at = 0; at >= 0; at = symbols_[at].next) ids.push_back(symbols_[at].id);
+    for (int at = 0; at >= 0; at = symbols_[at].next) {
+      ids.push_back(symbols_[at].id);
+      if (starts != nullptr) starts->push_back(letter_starts[at]);
+    }
   }
 
  private:
@@ -106,39 +106,113 @@ class Merger {
   std::vector<std::uint64_t> heap_;  // rank, then position
 };
 
+/// Which characters some merge puts side by side. Nothing merges across any other pair, so a text
+/// that no pre-tokenizer cuts still merges in short runs. A collision only makes a run longer.
+class Neighbours {
+ public:
+  Neighbours(Vocabulary const& vocabulary, std::span<MergeRule const> rules)
+      : edges_(vocabulary.size()) {
+    for (Token id = 0; id < vocabulary.size(); ++id) {
+      auto const spelling = vocabulary.spelling(id);
+      if (spelling.empty()) continue;
+      std::size_t front = 0;
+      auto back = spelling.size();
+      edges_[id] = {next_character(spelling, front), previous_character(spelling, back)};
+    }
+    for (auto const& rule : rules) joined_[slot_of(rule.left, rule.right)] = true;
+  }
+
+  bool may_join(Token left, Token right) const { return joined_[slot_of(left, right)]; }
+
+ private:
+  static constexpr int slot_bits = 20;
+
+  std::size_t slot_of(Token left, Token right) const {
+    auto const pair = std::uint64_t{edges_[left].last} << 21 | edges_[right].first;
+    return pair * 0x9E3779B97F4A7C15 >> (64 - slot_bits);
+  }
+
+  struct Edges {
+    char32_t first = 0;
+    char32_t last = 0;
+  };
+  std::vector<Edges> edges_;
+  std::vector<bool> joined_ = std::vector<bool>(1 << slot_bits);
+};
+
+/// A word's tokens before any merge.
+struct Letters {
+  bool with_starts = false;
+  Tokens ids = {};
+  TokenStarts starts = {};
+
+  void add(Token id, char const* start) {
+    ids.push_back(id);
+    if (with_starts) starts.push_back(start);
+  }
+};
+
 class Bpe : public WordModel {
  public:
   Bpe(Value const& settings, Vocabulary const& vocabulary, std::span<MergeRule const> merges,
       bool byte_level)
       : vocabulary_(vocabulary),
         table_(merges),
+        neighbours_(vocabulary, merges),
+        fallback_(settings, vocabulary),
         merges_(!merges.empty()),
         byte_level_(byte_level),
         whole_words_first_(flag_of(settings, "ignore_merges", false)),
         fuse_unknown_(flag_of(settings, "fuse_unk", false)),
         unknown_(unknown_token(settings, vocabulary)) {
     for (int byte = 0; byte < 256; ++byte) {
-      std::string spelling;
-      append_spelled_byte(spelling, byte);
+      std::string spelling(byte_level ? 0 : 1, static_cast<char>(byte));
+      if (byte_level) append_spelled_byte(spelling, byte);
       byte_ids_[byte] = vocabulary.find(spelling);
+      if (byte_level && byte_ids_[byte] == no_token && fallback_.spells(spelling)) {
+        refuse_step(settings, "byte_fallback for a byte that ByteLevel lacks", "either alone");
+      }
     }
   }
 
-  void encode(std::span<std::string_view const> words, Tokens& ids) const override {
+  void encode(std::span<std::string_view const> words, Tokens& ids,
+              TokenStarts* starts) const override {
     Merger merger(table_);
+    Letters letters{starts != nullptr};
     std::string spelling;
     for (auto const word : words) {
+      letters.ids.clear();
+      letters.starts.clear();
       if (Token const whole = find_whole(word, spelling); whole != no_token) {
-        ids.push_back(whole);
+        letters.add(whole, word.data());
+      } else {
+        spell(word, letters);
+      }
+      if (merges_ && letters.ids.size() > 1) {
+        merge_runs(letters, merger, ids, starts);
         continue;
       }
-      auto const first = ids.size();
-      append_letters(word, ids);
-      if (merges_) merger.merge(ids, first);
+      ids.insert(ids.end(), letters.ids.begin(), letters.ids.end());
+      if (starts != nullptr) {
+        starts->insert(starts->end(), letters.starts.begin(), letters.starts.end());
+      }
     }
+  }
+
+  bool keeps_apart(Token left, Token right) const override {
+    return std::max(left, right) < vocabulary_.size() && !neighbours_.may_join(left, right);
   }
 
  private:
+  void merge_runs(Letters const& letters, Merger& merger, Tokens& ids, TokenStarts* starts) const {
+    std::span const all(letters.ids);
+    for (std::size_t begin = 0, end = 1; begin < all.size(); begin = end++) {
+      while (end < all.size() && neighbours_.may_join(all[end - 1], all[end])) ++end;
+      merger.merge(all.subspan(begin, end - begin),
+                   starts != nullptr ? &letters.starts[begin] : nullptr, ids, starts);
+    }
+  }
+
   Token find_whole(std::string_view word, std::string& spelling) const {
     if (!whole_words_first_ || word.size() > vocabulary_.longest()) return no_token;
     if (!byte_level_) return vocabulary_.find(word);
@@ -147,35 +221,40 @@ class Bpe : public WordModel {
     return vocabulary_.find(spelling);
   }
 
-  void append_letters(std::string_view word, Tokens& ids) const {
-    bool after_unknown = false;
+  /// As in the reference, an unknown token waits until a letter of the vocabulary follows.
+  void spell(std::string_view word, Letters& letters) const {
+    char const* unknown_start = nullptr;
+    auto const place_unknown = [&] {
+      if (unknown_start == nullptr) return;
+      auto const* const start = std::exchange(unknown_start, nullptr);
+      letters.add(unknown_,
+                  letters.starts.empty() ? start : std::max(start, letters.starts.back()));
+    };
     for (std::size_t at = 0; at < word.size();) {
-      auto const id = byte_level_ ? byte_ids_[static_cast<unsigned char>(word[at++])]
-                                  : find_character(word, at);
-      // With no unk_token, the reference drops a byte that has no id.
+      auto const start = at++;
+      while (!byte_level_ && at < word.size() && is_continuation_byte(word[at])) ++at;
+      auto const letter = word.substr(start, at - start);
+      Token const id = letter.size() == 1 ? byte_ids_[static_cast<unsigned char>(letter[0])]
+                                          : vocabulary_.find(letter);
       if (id != no_token) {
-        ids.push_back(id);
-      } else if (unknown_ != no_token && !(fuse_unknown_ && after_unknown)) {
-        ids.push_back(unknown_);
+        place_unknown();
+        letters.add(id, letter.data());
+      } else if (!byte_level_ && fallback_.spells(letter)) {
+        for (char const& byte : letter) letters.add(fallback_.id(byte), &byte);
+      } else if (unknown_ != no_token) {
+        if (!fuse_unknown_) place_unknown();
+        if (unknown_start == nullptr) unknown_start = letter.data();
+      } else if (!byte_level_) {  // the reference drops a byte that has no id
+        refuse_character(letter);
       }
-      after_unknown = id == no_token;
     }
-  }
-
-  Token find_character(std::string_view word, std::size_t& at) const {
-    auto const start = at;
-    auto const character = static_cast<std::uint32_t>(next_character(word, at));
-    auto const letter = word.substr(start, at - start);
-    Token const id = vocabulary_.find(letter);
-    if (id == no_token && unknown_ == no_token) {
-      throw InputError(fmt::format("the tokenizer has no id for the character {} (U+{:04X}).",
-                                   to_string(Value(std::string(letter))), character));
-    }
-    return id;
+    place_unknown();
   }
 
   Vocabulary const& vocabulary_;
   MergeTable table_;
+  Neighbours neighbours_;
+  ByteFallback fallback_;
   bool merges_;
   bool byte_level_;
   bool whole_words_first_;
@@ -189,25 +268,13 @@ class Bpe : public WordModel {
 std::unique_ptr<WordModel> make_bpe(Value const& settings, Vocabulary const& vocabulary,
                                     std::span<MergeRule const> merges, bool byte_level) {
   auto const refuse = [&](std::string const& key) {
-    refuse_step(settings, "BPE with " + key, "byte-level BPE and WordPiece");
+    refuse_step(settings, "BPE with " + key, "BPE without it");
   };
-  if (flag_of(settings, "byte_fallback", false)) refuse("byte_fallback");
   if (!settings["dropout"].is_null() && settings["dropout"].number() != 0) refuse("dropout");
   for (auto const* key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
     if (!settings[key].is_null() && !settings[key].text().empty()) refuse(key);
   }
   return std::make_unique<Bpe>(settings, vocabulary, merges, byte_level);
-}
-
-Token unknown_token(Value const& settings, Vocabulary const& vocabulary) {
-  auto const& name = settings["unk_token"];
-  if (name.is_null()) return no_token;
-  Token const id = vocabulary.find(name.text());
-  if (id == no_token) {
-    throw InputError(name.position(),
-                     fmt::format("the unk_token '{}' is not in the vocabulary.", name.text()));
-  }
-  return id;
 }
 
 }  // namespace keel

@@ -1,22 +1,25 @@
 #pragma once
 
+#include <functional>
 #include <keel/value.hpp>
 #include <string>
-#include <string_view>
+#include <vector>
 
 namespace keel {
 
 /// The "decoder" of a tokenizer.json, which joins spellings into text.
 class Decoder {
  public:
+  using Spellings = std::vector<std::string>;
+
   explicit Decoder(Value const& stage);
-  void append(std::string& text, std::string_view spelling) const;
+  /// Bytes that are no UTF-8 stay as they are, since the next token may complete them.
+  std::string apply(Spellings spellings) const;
 
  private:
-  enum class Kind { spaced, joined, byte_level, wordpiece };
-  Kind kind_ = Kind::spaced;
-  std::string prefix_;
-  bool tidy_ = false;
+  void add(Value const& step);
+
+  std::vector<std::function<void(Spellings&)>> steps_;
 };
 
 }  // namespace keel

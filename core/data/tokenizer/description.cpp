@@ -34,6 +34,9 @@ class Reader : public JsonVisitor {
 
   void close(JsonPath path) override {
     if (inside(path, "merges") && halves_ != 2 * (path[2].index + 1)) fail_merge(path);
+    if (inside(path, "vocab") && std::ssize(result_.scores) != path[2].index + 1) {
+      fail_score(path[2].index);
+    }
     if (inside(path, "vocab") || inside(path, "merges")) return;
     auto done = std::move(open_.back());
     open_.pop_back();
@@ -79,6 +82,10 @@ class Reader : public JsonVisitor {
     fail(fmt::format("merge {} is not a pair of tokens.", path[2].index));
   }
 
+  [[noreturn]] void fail_score(std::int64_t id) const {
+    fail(fmt::format("entry {} of the vocabulary is not [token, score].", id));
+  }
+
   void attach(JsonPath path, Value const& value) {
     if (path.empty()) {
       result_.settings = value.at(where_);
@@ -90,7 +97,7 @@ class Reader : public JsonVisitor {
   }
 
   void add_word(JsonPath path, JsonItem const& item) {
-    if (path[2].in_list) return;  // a Unigram model's, which is refused later, by name
+    if (path[2].in_list) return add_scored_word(path, item);
     auto const& spelling = path[2].key;
     if (item.kind != Kind::integer || !is_token(item.integer)) {
       fail(fmt::format("the id of '{}' is not between 0 and {}.", spelling, max_vocabulary - 1));
@@ -98,6 +105,19 @@ class Reader : public JsonVisitor {
     if (!result_.vocabulary.add(spelling, static_cast<Token>(item.integer))) {
       fail(fmt::format("'{}' or its id {} is in the vocabulary twice.", spelling, item.integer));
     }
+  }
+
+  /// A Unigram model lists ["spelling", score] in the order of their ids.
+  void add_scored_word(JsonPath path, JsonItem const& item) {
+    auto const id = path[2].index;
+    if (path.size() == 3 && item.kind == Kind::list && is_token(id)) return;
+    auto const part = path.size() == 4 ? path[3].index : -1;
+    if (part == 0 && item.kind == Kind::text) {
+      if (result_.vocabulary.add(item.text, static_cast<Token>(id))) return;
+      fail(fmt::format("'{}' is in the vocabulary twice.", item.text));
+    }
+    if (part != 1 || (item.kind != Kind::number && item.kind != Kind::integer)) fail_score(id);
+    result_.scores.push_back(item.number);
   }
 
   /// Either "a b" or ["a", "b"].
@@ -146,6 +166,13 @@ std::vector<Value> stage_steps(Value const& stage, std::string const& list) {
     for (auto& step : stage_steps(item, list)) steps.push_back(std::move(step));
   }
   return steps;
+}
+
+std::string model_type(Value const& model) {
+  if (!model["type"].is_null()) return model["type"].text();
+  if (!model["merges"].is_null()) return "BPE";
+  if (!model["max_input_chars_per_word"].is_null()) return "WordPiece";
+  return field_of(model, "vocab").kind() == Kind::list ? "Unigram" : "WordLevel";
 }
 
 std::string const& type_of(Value const& step) { return field_of(step, "type").text(); }

@@ -14,17 +14,21 @@ struct MergeRule {
   Token merged = no_token;
 };
 
-/// A tokenizer.json, with its two large tables apart from the rest.
+/// A tokenizer.json, with its large tables apart from the rest.
 struct TokenizerDescription {
   Value settings;
   Vocabulary vocabulary;
   std::vector<MergeRule> merges;  // best first
+  std::vector<double> scores;     // of a Unigram model, by id
 };
 
 TokenizerDescription parse_tokenizer_json(std::string_view text, std::string const& origin);
 
 /// The steps of one stage, such as "normalizer", with each Sequence unpacked from its `list` key.
 std::vector<Value> stage_steps(Value const& stage, std::string const& list);
+
+/// Older files do not name their model's type.
+std::string model_type(Value const& model);
 
 /// A step's "type".
 std::string const& type_of(Value const& step);

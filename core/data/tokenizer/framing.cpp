@@ -5,7 +5,7 @@
 namespace keel {
 namespace {
 
-/// BertProcessing names each of its tokens as [spelling, id].
+/// BERT and RoBERTa name each of their tokens as [spelling, id].
 Tokens named_token(Value const& step, std::string const& key) {
   auto const& pair = field_of(step, key).items();
   if (pair.size() != 2) throw InputError(step.position(), "\"" + key + "\" is not [token, id].");
@@ -25,17 +25,20 @@ Framing::Framing(Value const& stage) {
     if (type == "TemplateProcessing") {
       single_ = read_template(step, "single");
       pair_ = read_template(step, "pair");
-    } else if (type == "BertProcessing") {
+    } else if (type == "BertProcessing" || type == "RobertaProcessing") {
       auto const separator = named_token(step, "sep");
       single_ = {{Kind::special, 0, named_token(step, "cls")},
                  {Kind::first},
                  {Kind::special, 0, separator}};
       pair_ = single_;
-      pair_.push_back({Kind::second, 1});
-      pair_.push_back({Kind::special, 1, separator});
+      bool const roberta = type == "RobertaProcessing";
+      if (roberta) pair_.push_back(single_.back());
+      Token const second_type = roberta ? 0 : 1;
+      pair_.push_back({Kind::second, second_type});
+      pair_.push_back({Kind::special, second_type, separator});
     } else {
       refuse_step(step, "the post_processor " + type,
-                  "TemplateProcessing, BertProcessing and ByteLevel");
+                  "TemplateProcessing, BertProcessing, RobertaProcessing and ByteLevel");
     }
   }
 }

@@ -1,114 +1,83 @@
 #include "data/tokenizer/pre_tokenizer.hpp"
 
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <fmt/core.h>
-#include <pcre2.h>
-
-#include <array>
-#include <new>
+#include <algorithm>
+#include <map>
+#include <utility>
 
 #include "data/tokenizer/description.hpp"
+#include "data/unicode.hpp"
 
 namespace keel {
 namespace {
 
+using Prepend = SpaceSpelling::Prepend;
+
 constexpr auto gpt2_words =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 // Every ASCII symbol counts as punctuation.
+constexpr auto punctuation = R"([\p{P}!-/:-@\[-`{-~])";
 constexpr auto bert_words = R"([\p{P}!-/:-@\[-`{-~]|[^\s\p{P}!-/:-@\[-`{-~]+)";
 
-/// PCRE2 counts U+180E as white space and the reference's engine does not, so spell \s out.
-std::string with_unicode_spaces(std::string_view pattern) {
-  std::string const spaces = R"(\t-\r\x{85}\p{Z})";
-  std::string out;
-  bool in_class = false;
-  for (std::size_t at = 0; at < pattern.size(); ++at) {
-    if (pattern[at] != '\\') {
-      if (pattern[at] == '[' || pattern[at] == ']') in_class = pattern[at] == '[';
-      out += pattern[at];
-      continue;
+/// Writes the words anew, one after another, with their spaces spelled.
+void spell_spaces(SpaceSpelling const& spelling, Stretch stretch, CutText& cut,
+                  std::span<std::size_t> marks) {
+  auto changed = std::make_unique<std::string>();
+  changed->reserve(cut.text.size() * 3 / 2);
+  std::vector<std::size_t> ends;
+  auto mark = marks.begin();
+  for (auto const word : cut.words) {
+    std::size_t at = word.data() - cut.text.data();
+    bool const spaced = word.starts_with(' ') || word.starts_with(spelling.space);
+    bool const wanted =
+        spelling.prepend == Prepend::always
+            ? at > 0 || stretch != Stretch::after_cut
+            : spelling.prepend == Prepend::first && at == 0 && stretch == Stretch::first;
+    bool prepend = wanted && !spaced;
+    for (char const byte : word) {
+      for (; mark != marks.end() && *mark <= at; ++mark) *mark = changed->size();
+      if (std::exchange(prepend, false)) *changed += spelling.space;
+      byte == ' ' ? * changed += spelling.space : * changed += byte;
+      ++at;
     }
-    auto const escape = pattern.substr(at++, 2);
-    if (escape == "\\s") {
-      out += in_class ? spaces : "[" + spaces + "]";
-    } else if (escape == "\\S" && !in_class) {
-      out += "[^" + spaces + "]";
-    } else {
-      out += escape;
-    }
+    ends.push_back(changed->size());
   }
-  return out;
+  std::fill(mark, marks.end(), changed->size());
+  cut.text = *changed;
+  cut.changed = std::move(changed);
+  for (std::size_t i = 0, start = 0; i < ends.size(); start = ends[i++]) {
+    cut.words[i] = cut.text.substr(start, ends[i] - start);
+  }
 }
 
-std::string escaped(std::string_view literal) {
-  std::string out;
-  for (char const byte : literal) {
-    out += byte & 0x80 ? std::string(1, byte) : fmt::format("\\x{:02x}", static_cast<int>(byte));
+void cut_before(std::string const& space, std::vector<std::string_view>& words) {
+  for (auto word : std::exchange(words, {})) {
+    while (!word.empty()) {
+      words.push_back(word.substr(0, word.find(space, 1)));
+      word.remove_prefix(words.back().size());
+    }
   }
-  return out;
-}
-
-std::string pcre_message(int code) {
-  std::array<PCRE2_UCHAR, 200> message{};
-  pcre2_get_error_message(code, message.data(), message.size());
-  return reinterpret_cast<char const*>(message.data());
 }
 
 }  // namespace
 
-class PreTokenizer::Pattern {
- public:
-  Pattern(std::string_view pattern, Position where) : where_(std::move(where)) {
-    auto const source = with_unicode_spaces(pattern);
-    int error = 0;
-    PCRE2_SIZE offset = 0;
-    code_.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(source.data()), source.size(),
-                              PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C,
-                              &error, &offset, nullptr));
-    if (!code_) {
-      throw InputError(where_, fmt::format("cannot compile the pattern {:.200}: {}.", pattern,
-                                           pcre_message(error)));
-    }
-    pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);  // where it fails, matching is just slower
+SpaceSpelling SpaceSpelling::of_step(Value const& step) {
+  static std::map<std::string, Prepend> const schemes = {
+      {"always", Prepend::always}, {"first", Prepend::first}, {"never", Prepend::never}};
+  SpaceSpelling spelling{field_of(step, "replacement").text()};
+  std::size_t length = 0;
+  if (!spelling.space.empty()) next_character(spelling.space, length);
+  if (length == 0 || length != spelling.space.size()) {
+    throw InputError(step.position(), "Metaspace's replacement has to be one character.");
   }
-
-  std::vector<std::string_view> cut(std::vector<std::string_view> const& words,
-                                    Step const& step) const {
-    std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> const match(
-        pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
-    if (!match) throw std::bad_alloc();
-    auto const* const range = pcre2_get_ovector_pointer(match.get());
-    std::vector<std::string_view> parts;
-    for (auto const word : words) {
-      std::size_t at = 0;
-      while (at < word.size() && find(word, at, match.get()) && range[1] > at && range[0] >= at) {
-        if (step.keep_gaps && range[0] > at) parts.push_back(word.substr(at, range[0] - at));
-        if (step.keep_matches) parts.push_back(word.substr(range[0], range[1] - range[0]));
-        at = range[1];
-      }
-      if (step.keep_gaps && at < word.size()) parts.push_back(word.substr(at));
+  if (auto const& scheme = step["prepend_scheme"]; !scheme.is_null()) {
+    if (!schemes.contains(scheme.text())) {
+      refuse_step(step, "the prepend_scheme " + scheme.text(), "always, first and never");
     }
-    return parts;
+    spelling.prepend = schemes.at(scheme.text());
   }
-
- private:
-  bool find(std::string_view text, std::size_t from, pcre2_match_data* match) const {
-    auto const attempt = [&](std::uint32_t options) {
-      return pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), from,
-                         options | PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, match, nullptr);
-    };
-    int result = attempt(0);
-    if (result == PCRE2_ERROR_JIT_STACKLIMIT) result = attempt(PCRE2_NO_JIT);
-    if (result < 0 && result != PCRE2_ERROR_NOMATCH) {
-      throw InputError(where_, fmt::format("the pre_tokenizer's pattern gave up on this text: {}.",
-                                           pcre_message(result)));
-    }
-    return result >= 0;
-  }
-
-  Position where_;
-  std::unique_ptr<pcre2_code, decltype(&pcre2_code_free)> code_{nullptr, pcre2_code_free};
-};
+  if (!flag_of(step, "add_prefix_space", true)) spelling.prepend = Prepend::never;
+  return spelling;
+}
 
 PreTokenizer::PreTokenizer(Value const& stage) {
   for (auto const& step : stage_steps(stage, "pretokenizers")) add(step);
@@ -116,57 +85,94 @@ PreTokenizer::PreTokenizer(Value const& stage) {
 
 void PreTokenizer::add(Value const& step) {
   auto const& type = type_of(step);
-  auto const pattern = [&](char const* source) {
-    return std::make_shared<Pattern>(source, step.position());
+  auto const split = [&](char const* pattern, Behavior behavior, bool inverted = false) {
+    steps_.push_back({Split{{pattern, step.position()}, behavior, inverted}});
   };
   if (byte_level_) {
     refuse_step(step, "the pre_tokenizer " + type + " after ByteLevel",
                 "ByteLevel as the last step");
   } else if (type == "ByteLevel") {
     byte_level_ = true;
-    if (flag_of(step, "add_prefix_space", true)) steps_.emplace_back();
-    if (flag_of(step, "use_regex", true)) steps_.push_back({pattern(gpt2_words)});
+    if (flag_of(step, "add_prefix_space", true)) steps_.push_back({.spelling = {" "}});
+    if (flag_of(step, "use_regex", true)) split(gpt2_words, Behavior::isolated);
+  } else if (type == "Metaspace") {
+    steps_.push_back(
+        {.spelling = SpaceSpelling::of_step(step), .cuts_at_spaces = flag_of(step, "split", true)});
   } else if (type == "Digits") {
-    steps_.push_back({pattern(flag_of(step, "individual_digits", false) ? "\\p{N}" : "\\p{N}+")});
+    split(flag_of(step, "individual_digits", false) ? "\\p{N}" : "\\p{N}+", Behavior::isolated);
+  } else if (type == "Punctuation") {
+    split(punctuation, step["behavior"].is_null() ? Behavior::isolated : behavior_of(step));
   } else if (type == "BertPreTokenizer") {
-    steps_.push_back({.pattern = pattern(bert_words), .keep_gaps = false});
+    split(bert_words, Behavior::removed, true);
   } else if (type == "WhitespaceSplit") {
-    steps_.push_back({.pattern = pattern("\\S+"), .keep_gaps = false});
+    split("\\S+", Behavior::removed, true);
   } else if (type == "Split") {
-    add_split(step);
+    steps_.push_back(
+        {Split{Pattern::of_step(step), behavior_of(step), flag_of(step, "invert", false)}});
   } else {
     refuse_step(step, "the pre_tokenizer " + type,
-                "ByteLevel, Split, Digits, WhitespaceSplit and BertPreTokenizer");
+                "ByteLevel, Metaspace, Split, Digits, Punctuation, WhitespaceSplit and "
+                "BertPreTokenizer");
   }
 }
 
-void PreTokenizer::add_split(Value const& step) {
-  auto const& behavior = field_of(step, "behavior").text();
-  if (behavior != "Isolated" && behavior != "Removed") {
-    refuse_step(step, "Split with the behavior " + behavior, "Isolated and Removed");
-  }
-  auto const& pattern = field_of(step, "pattern");
-  auto const source = pattern["String"].is_null() ? field_of(pattern, "Regex").text()
-                                                  : escaped(pattern["String"].text());
-  bool const inverted = flag_of(step, "invert", false);
-  steps_.push_back({.pattern = std::make_shared<Pattern>(source, step.position()),
-                    .keep_matches = behavior == "Isolated" || inverted,
-                    .keep_gaps = behavior == "Isolated" || !inverted});
+PreTokenizer::Behavior PreTokenizer::behavior_of(Value const& step) {
+  static std::map<std::string, Behavior> const behaviors = {
+      {"Isolated", Behavior::isolated},
+      {"Removed", Behavior::removed},
+      {"MergedWithPrevious", Behavior::merged_with_previous},
+      {"MergedWithNext", Behavior::merged_with_next},
+      {"Contiguous", Behavior::contiguous}};
+  auto const& name = field_of(step, "behavior").text();
+  if (behaviors.contains(name)) return behaviors.at(name);
+  refuse_step(step, "the behavior " + name,
+              "Isolated, Removed, MergedWithPrevious, MergedWithNext and Contiguous");
 }
 
-CutText PreTokenizer::apply(std::string_view text) const {
-  CutText words;
-  if (!text.empty()) words.views.push_back(text);
+void PreTokenizer::cut(Split const& split, std::vector<std::string_view>& words) {
+  Pattern::Search const search(split.pattern);
+  auto const joins = [&](bool after_delimiter, bool delimiter) {
+    switch (split.behavior) {
+      case Behavior::merged_with_previous: return delimiter && !after_delimiter;
+      case Behavior::merged_with_next: return after_delimiter && !delimiter;
+      case Behavior::contiguous: return delimiter == after_delimiter;
+      default: return false;
+    }
+  };
+  for (auto const word : std::exchange(words, {})) {
+    std::size_t at = 0;
+    bool after_delimiter = false;
+    auto const take = [&](std::size_t length, bool delimiter) {
+      if (length == 0) return;
+      if (at > 0 && joins(after_delimiter, delimiter)) {
+        words.back() = {words.back().data(), words.back().size() + length};
+      } else if (!delimiter || split.behavior != Behavior::removed) {
+        words.push_back(word.substr(at, length));
+      }
+      after_delimiter = delimiter;
+      at += length;
+    };
+    for (auto match = search.find(word, 0); !match.empty(); match = search.find(word, at)) {
+      take(match.data() - word.data() - at, split.inverted);
+      take(match.size(), !split.inverted);
+    }
+    take(word.size() - at, split.inverted);
+  }
+}
+
+CutText PreTokenizer::apply(std::string_view text, Stretch stretch,
+                            std::span<std::size_t> marks) const {
+  CutText result{text};
+  if (!text.empty()) result.words.push_back(text);
   for (auto const& step : steps_) {
-    if (step.pattern) {
-      words.views = step.pattern->cut(words.views, step);
+    if (step.split) {
+      cut(*step.split, result.words);
       continue;
     }
-    for (auto& word : words.views) {
-      if (!word.starts_with(' ')) word = words.changed.emplace_back(" " + std::string(word));
-    }
+    spell_spaces(step.spelling, stretch, result, marks);
+    if (step.cuts_at_spaces) cut_before(step.spelling.space, result.words);
   }
-  return words;
+  return result;
 }
 
 }  // namespace keel

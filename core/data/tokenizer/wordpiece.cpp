@@ -16,19 +16,24 @@ class WordPiece : public WordModel {
     field_of(settings, "unk_token");
   }
 
-  void encode(std::span<std::string_view const> words, Tokens& ids) const override {
+  void encode(std::span<std::string_view const> words, Tokens& ids,
+              TokenStarts* starts) const override {
     std::string scratch;
     for (auto const word : words) {
       auto const first = ids.size();
-      if (!append_pieces(word, scratch, ids)) {
-        ids.resize(first);
-        ids.push_back(unknown_);
+      if (append_pieces(word, scratch, ids, starts)) continue;
+      if (starts != nullptr) {
+        starts->resize(starts->size() - (ids.size() - first));
+        starts->push_back(word.data());
       }
+      ids.resize(first);
+      ids.push_back(unknown_);
     }
   }
 
  private:
-  bool append_pieces(std::string_view word, std::string& piece, Tokens& ids) const {
+  bool append_pieces(std::string_view word, std::string& piece, Tokens& ids,
+                     TokenStarts* starts) const {
     auto const continuations = std::count_if(word.begin(), word.end(), is_continuation_byte);
     if (std::ssize(word) - continuations > max_characters_) return false;
     for (std::size_t start = 0; start < word.size();) {
@@ -40,6 +45,7 @@ class WordPiece : public WordModel {
       while (piece.size() > marker && (id = vocabulary_.find(piece)) == no_token) piece.pop_back();
       if (id == no_token) return false;
       ids.push_back(id);
+      if (starts != nullptr) starts->push_back(&word[start]);
       start += piece.size() - marker;
     }
     return true;
