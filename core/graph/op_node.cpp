@@ -8,6 +8,7 @@
 #include "base/suggest.hpp"
 #include "base/values.hpp"
 #include "graph/bindings.hpp"
+#include "graph/operands.hpp"
 #include "spec/keys.hpp"
 
 namespace keel {
@@ -139,8 +140,10 @@ class Builder : public NodeBuilder {
     auto const found = context_.catalog.ops.find(op);
     if (found == context_.catalog.ops.end())
       throw InputError(fmt::format("it needs the op '{}', which is not loaded.", op));
+    OpSite site{.attrs = std::move(attrs)};
+    for (auto const input : inputs) site.inputs.push_back(type(input));
     emitted_.push_back(draft_.add_node({.op = &found->second,
-                                        .attrs = std::move(attrs),
+                                        .attrs = with_named_operands(found->second, site),
                                         .inputs = std::move(inputs),
                                         .tags = node_.place.tags,
                                         .unit = node_.place.unit}));
@@ -175,6 +178,8 @@ class Builder : public NodeBuilder {
     parameter.role = spec.role;
     parameter.init = init;
     parameter.even_dims = spec.even_dims;
+    parameter.experts = spec.experts;
+    parameter.active_experts = spec.active_experts;
     parameter.rows = rows_of(spec);
     return parameter.tensor;
   }
@@ -184,7 +189,7 @@ class Builder : public NodeBuilder {
     if (spec.shape.size() < 2) return 1;
     auto rows = spec.shape;
     std::size_t column_dims = 1;
-    if (spec.role == Role::matrix && !node_.inputs.empty()) {
+    if (spec.role == Role::matrix && spec.experts == 0 && !node_.inputs.empty()) {
       auto const x = type(node_.inputs.front());
       auto const features = x.shape.size() - x.leading;
       if (features < rows.size() &&

@@ -16,7 +16,7 @@ HeadsRef heads_of(TensorRef const& tensor) {
 
 /// q (0), k (1) or v (2) of one packed tensor or of three.
 HeadsRef part_of(std::span<TensorRef const> tensors, int part) {
-  if (tensors.size() >= 3) return heads_of(tensors[part]);
+  if (tensors.size() == 3) return heads_of(tensors[part]);
   auto heads = heads_of(tensors[0]);
   heads.data =
       data<std::byte>(tensors[0]) + part * heads.token_stride / 3 * size_of(tensors[0].type.dtype);
@@ -27,7 +27,18 @@ Attention describe(Launch const& launch, std::span<TensorRef const> inputs,
                    std::span<TensorRef const> outputs) {
   auto const& out = outputs[0];
   auto const& shape = out.type.shape;
-  auto const& kv_shape = inputs.size() >= 3 ? inputs[1].type.shape : shape;
+  auto const& attrs = launch.attrs;
+  auto const qkv = inputs.first(required_operands(attrs, inputs.size()));
+  auto const& kv_shape = qkv.size() == 3 ? qkv[1].type.shape : shape;
+  auto const optional = [&](char const* name) {
+    auto const index = find_operand(attrs, inputs.size(), name);
+    return index ? inputs[*index].data : nullptr;
+  };
+  auto const integer = [&](char const* name, Index unset) {
+    return attrs[name].is_null() ? unset : attrs[name].integer();
+  };
+  if (count(outputs[1]) < shape[0] * shape[1] * shape[2])
+    throw std::logic_error("attention's two outputs have to be split on the same dimension");
   bool const scaled = !launch.attrs["scale"].is_null();
   return {.dtype = out.type.dtype,
           .batch = shape[0],
@@ -37,16 +48,21 @@ Attention describe(Launch const& launch, std::span<TensorRef const> inputs,
           .kv_heads = kv_shape[2],
           .head_dim = shape[3],
           .scale = scaled ? number(launch, "scale") : 1 / std::sqrt(static_cast<float>(shape[3])),
-          .causal = launch.attrs["causal"].boolean(),
-          .q = part_of(inputs, 0),
-          .k = part_of(inputs, 1),
-          .v = part_of(inputs, 2),
+          .visibility = {.causal = attrs["causal"].boolean(),
+                         .window = integer("window", 0),
+                         .places = static_cast<Place const*>(optional("places")),
+                         .stripes = integer("stripes", 1),
+                         .first_query = out.offset[1]},
+          .q = part_of(qkv, 0),
+          .k = part_of(qkv, 1),
+          .v = part_of(qkv, 2),
           .out = heads_of(out),
-          .log_sum = data<float>(outputs[1]),
-          .mask = inputs.size() % 2 == 0 ? data<std::int32_t>(inputs.back()) : nullptr,
+          .log_sum = {outputs[1].data, shape[2]},
+          .mask = static_cast<std::int32_t const*>(optional("mask")),
           .dropout = launch.step.training ? number(launch, "dropout") : 0,
           .first_example = launch.step.first_example + out.offset[0],
-          .first_head = out.offset[2]};
+          .first_head = out.offset[2],
+          .padded_length = padded_length(attrs, 0)};
 }
 
 void attention(Launch const& launch) {

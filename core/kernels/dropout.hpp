@@ -24,4 +24,7 @@ class DropoutMask {
   float kept_;
 };
 
+/// The `dropout` op in training, which is its own gradient.
+void apply_dropout(Launch const& launch);
+
 }  // namespace keel

@@ -132,41 +132,6 @@ void scale_by(Launch const& launch, float factor) {
   });
 }
 
-template <class T>
-void dropout(Launch const& launch) {
-  if (!launch.step.training) return scale_by(launch, 1);
-  auto const& out = launch.outputs[0];
-  auto const* x = data<T>(launch.inputs[0]);
-  auto* y = data<T>(out);
-  Index const width = last_dim(out);
-  Index const lines = line_count(out);
-  if (lines * width == 0) return;
-
-  // Examples are numbered over the whole step, and elements within one whole example.
-  bool const batched = out.type.leading > 0;
-  auto strides = stretched_strides(out.whole, out.whole.size());
-  if (batched) strides[0] = 0;
-  Index origin = 0;
-  for (std::size_t dim = 0; dim < strides.size(); ++dim) origin += out.offset[dim] * strides[dim];
-  auto const start = line_starts(out.type.shape, strides);
-  Index const first_example = batched ? launch.step.first_example + out.offset[0] : 0;
-  Index const per_example = batched ? lines * width / out.type.shape[0] : lines * width;
-  // A tensor of shape [batch] has a new example, not a new element, at each step along its line.
-  Index const example_step = batched && strides.size() == 1 ? 1 : 0;
-
-  DropoutMask const mask(launch, number(launch, "rate"));
-  for_each_row(
-      launch, "dropout", lines, 4 * width, KOKKOS_LAMBDA(Row const& row) {
-        Index const at = row.index * width;
-        Index const example = first_example + at / per_example;
-        Index const first = origin + start(row.index);
-        row.each(width, [&](Index j) {
-          y[at + j] =
-              x[at + j] * mask(example + (j & -example_step), first + (j & (example_step - 1)));
-        });
-      });
-}
-
 }  // namespace
 
 void add_elementwise_kernels(Registry& registry) {
@@ -186,7 +151,9 @@ void add_elementwise_kernels(Registry& registry) {
     registry.add_kernel("scale" + suffix,
                         [](Launch const& launch) { scale_by(launch, number(launch, "factor")); });
     registry.add_kernel("cast" + suffix, [](Launch const& launch) { scale_by(launch, 1); });
-    registry.add_kernel("dropout" + suffix, KEEL_TYPED(dropout, inputs[0]));
+    registry.add_kernel("dropout" + suffix, [](Launch const& launch) {
+      launch.step.training ? apply_dropout(launch) : scale_by(launch, 1);
+    });
   }
 }
 

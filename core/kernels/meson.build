@@ -3,6 +3,7 @@ backend_sources += files('builtin.cpp')
 kokkos_sources += files(
   'attention.cpp',
   'broadcast.cpp',
+  'dropout.cpp',
   'elementwise.cpp',
   'embedding.cpp',
   'gemm.cpp',

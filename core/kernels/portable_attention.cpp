@@ -52,18 +52,30 @@ struct Query {
 template <class T>
 struct Operands : Attention {
   Operands(Launch const& launch, Attention const& problem)
-      : Attention(problem), drop(launch, problem.dropout) {}
+      : Attention(problem), sight(sight_of(problem)), drop(launch, problem.dropout) {}
 
-  /// Queries are numbered as in log_sum.
   KEEL_INLINE Query query(Index index) const {
     return {index / queries / heads, index / queries % heads, index % queries};
   }
   KEEL_INLINE Index index(Query const& of) const {
     return (of.example * heads + of.head) * queries + of.token;
   }
-  KEEL_INLINE Index keys_before(Query const& of) const { return causal ? of.token + 1 : keys; }
+  KEEL_INLINE float& log_total(Query const& of) const {
+    return log_sum_of(*this, of.example, of.head, of.token);
+  }
   KEEL_INLINE bool hidden(Index example, Index key) const {
     return mask != nullptr && mask[example * keys + key] == 0;
+  }
+
+  /// Calls visit(key) for each that a query sees.
+  template <class Visit>
+  KEEL_INLINE void each_key(Query const& of, Visit const& visit) const {
+    for (Index stripe = 0; stripe < sight.stripes(); ++stripe) {
+      auto const seen = sight.keys(of.example, of.token, stripe);
+      for (Index key = seen.first; key < seen.end; ++key) {
+        if (!hidden(of.example, key)) visit(key);
+      }
+    }
   }
 
   KEEL_INLINE T* at(HeadsRef const& tensor, Query const& of) const {
@@ -83,8 +95,8 @@ struct Operands : Attention {
   }
   KEEL_INLINE float kept(Query const& of, Index key) const {
     if (dropout == 0) return 1;
-    return drop(first_example + of.example,
-                ((first_head + of.head) * queries + of.token) * keys + key);
+    auto const line = dropout_line(*this, sight, of.example, of.head, of.token);
+    return drop(line.example, line.origin + sight.token_of_key(key, sight.stripe_of_key(key)));
   }
 
   struct Weights {
@@ -93,11 +105,12 @@ struct Operands : Attention {
 
   /// `shift` is the dot product of the query's output and its gradient.
   KEEL_INLINE Weights backward(Row const& row, Query const& of, Index key, float shift) const {
-    float const chance = math::exp(score(row, of, key) - log_sum[index(of)]);
+    float const chance = math::exp(score(row, of, key) - log_total(of));
     float const factor = kept(of, key);
     return {chance * factor, chance * (factor * dot(row, at(d_out, of), at(v, of, key)) - shift)};
   }
 
+  Sight sight;
   DropoutMask drop;
 };
 
@@ -112,8 +125,7 @@ void forward(Launch const& launch, Attention const& problem) {
           Sums out(first, p.head_dim);
           float most = -INFINITY;
           float total = 0;
-          for (Index key = 0; key < p.keys_before(query); ++key) {
-            if (p.hidden(query.example, key)) continue;
+          p.each_key(query, [&](Index key) {
             float const score = p.score(row, query, key);
             float const higher = fmaxf(most, score);
             float const keep = math::exp(most - higher);
@@ -121,9 +133,10 @@ void forward(Launch const& launch, Attention const& problem) {
             total = total * keep + weight;
             most = higher;
             out.add(row, weight * p.kept(query, key), p.at(p.v, query, key), keep);
-          }
+          });
           out.store(row, p.at(p.out, query), total == 0 ? 0 : 1 / total);
-          row.once([&] { p.log_sum[row.index] = most + logf(total); });
+          bool const is_filler = p.sight.is_filler(query.example, query.token);
+          row.once([&] { p.log_total(query) = is_filler ? 0 : most + logf(total); });
         }
       });
 }
@@ -140,10 +153,9 @@ void backward(Launch const& launch, Attention const& problem) {
         row.once([&] { shifts[row.index] = shift; });
         for (Index first = 0; first < p.head_dim; first += Sums::features) {
           Sums d_q(first, p.head_dim);
-          for (Index key = 0; key < p.keys_before(query); ++key) {
-            if (p.hidden(query.example, key)) continue;
+          p.each_key(query, [&](Index key) {
             d_q.add(row, p.backward(row, query, key, shift).score, p.at(p.k, query, key));
-          }
+          });
           d_q.store(row, p.at(p.d_q, query), p.scale);
         }
       });
@@ -153,14 +165,16 @@ void backward(Launch const& launch, Attention const& problem) {
       launch, "attention.key_gradient", p.batch * p.kv_heads * p.keys, p.queries * p.head_dim,
       KOKKOS_LAMBDA(Row const& row) {
         Index const key = row.index % p.keys;
-        Query const lead{row.index / p.keys / p.kv_heads, row.index / p.keys % p.kv_heads * group,
-                         p.causal ? key : 0};
-        Index const readers = p.hidden(lead.example, key) ? 0 : group;
+        Index const example = row.index / p.keys / p.kv_heads;
+        auto const readers =
+            p.sight.readers(example, {0, p.queries}, {key, key + 1}, p.sight.stripe_of_key(key));
+        Query const lead{example, row.index / p.keys % p.kv_heads * group, readers.first};
+        Index const reading_heads = p.hidden(example, key) ? 0 : group;
         for (Index first = 0; first < p.head_dim; first += Sums::features) {
           Sums d_k(first, p.head_dim);
           Sums d_v(first, p.head_dim);
-          for (auto query = lead; query.head < lead.head + readers; ++query.head) {
-            for (query.token = lead.token; query.token < p.queries; ++query.token) {
+          for (auto query = lead; query.head < lead.head + reading_heads; ++query.head) {
+            for (query.token = lead.token; query.token < readers.end; ++query.token) {
               auto const weights = p.backward(row, query, key, shifts[p.index(query)]);
               d_k.add(row, weights.score, p.at(p.q, query));
               d_v.add(row, weights.value, p.at(p.d_out, query));

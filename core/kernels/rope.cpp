@@ -1,3 +1,5 @@
+#include <keel/places.hpp>
+
 #include "kernels/families.hpp"
 #include "kernels/loops.hpp"
 
@@ -34,15 +36,41 @@ KEEL_INLINE float sine(float turns) {
                                                      s * (1.0F / 362880 - s * (1.0F / 39916800)))));
 }
 
+/// Which positions the table of angles holds, and where a token finds its own. With places, it has
+/// an entry for each position of a padded row or for each token, whichever are fewer.
+class Positions {
+ public:
+  explicit Positions(Launch const& launch) : places_(places_of(launch)) {
+    auto const& x = launch.inputs[0];
+    Index const tokens = extent(x, 0, 2);
+    entries_ = padded_length(launch.attrs, x.type.shape[1]);
+    by_token_ = places_ != nullptr && tokens < entries_;
+    if (by_token_) entries_ = tokens;
+    if (places_ == nullptr) first_ = x.offset[1];
+  }
+
+  Index entries() const { return entries_; }
+  KEEL_INLINE Index position(Index entry) const {
+    return by_token_ ? places_[entry].position : first_ + entry;
+  }
+  KEEL_INLINE Index entry(Index token) const {
+    return places_ == nullptr || by_token_ ? token % entries_ : places_[token].position;
+  }
+
+ private:
+  Place const* places_;
+  Index entries_ = 0;
+  Index first_ = 0;
+  bool by_token_ = false;
+};
+
 /// A row of cosines and a row of sines for each position. Whole turns are dropped in fp64, so that
 /// late positions are as exact as early ones.
-void write_angles(Launch const& launch, double const* frequencies, float* table, Index pairs,
-                  float direction) {
-  Index const first_position = launch.inputs[0].offset[1];
+void write_angles(Launch const& launch, Positions const& positions, double const* frequencies,
+                  float* table, Index pairs, float direction) {
   for_each_row(
-      launch, "rope.angles", launch.inputs[0].type.shape[1], 4 * pairs,
-      KOKKOS_LAMBDA(Row const& row) {
-        auto const position = static_cast<double>(first_position + row.index);
+      launch, "rope.angles", positions.entries(), 4 * pairs, KOKKOS_LAMBDA(Row const& row) {
+        auto const position = static_cast<double>(positions.position(row.index));
         float* const angles = table + row.index * 2 * pairs;
         row.each(pairs, [&](Index i) {
           double const turns = position * frequencies[i];
@@ -56,20 +84,21 @@ void write_angles(Launch const& launch, double const* frequencies, float* table,
 template <class T>
 void rotate(Launch const& launch, float direction) {
   auto const& in = launch.inputs[0];
-  Index const seq = in.type.shape[1];
+  Positions const positions(launch);
   Index const pairs = last_dim(in) / 2;
   Index const heads = extent(in, 2, in.type.shape.size() - 1);
-  auto* const frequencies = scratch_of<double>(launch, scratch::rope_bytes(seq, 2 * pairs));
+  auto* const frequencies =
+      scratch_of<double>(launch, scratch::rope_bytes(positions.entries(), 2 * pairs));
   auto* const table =
       reinterpret_cast<float*>(launch.scratch.data() + scratch::rope_bytes(0, 2 * pairs));
   write_frequencies(launch, frequencies, pairs);
-  write_angles(launch, frequencies, table, pairs, direction);
+  write_angles(launch, positions, frequencies, table, pairs, direction);
 
   auto const* input = data<T>(in);
   auto* output = data<T>(launch.outputs[0]);
   for_each_row(
       launch, "rope", extent(in, 0, 2), heads * 2 * pairs, KOKKOS_LAMBDA(Row const& row) {
-        float const* const cosines = table + row.index % seq * 2 * pairs;
+        float const* const cosines = table + positions.entry(row.index) * 2 * pairs;
         float const* const sines = cosines + pairs;
         for (Index head = 0; head < heads; ++head) {
           auto const* x = input + (row.index * heads + head) * 2 * pairs;

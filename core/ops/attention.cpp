@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include <keel/places.hpp>
 #include <numeric>
 
 #include "ops/rules.hpp"
@@ -8,21 +9,34 @@
 namespace keel::ops {
 namespace {
 
-/// Whether q, k and v come as one tensor. A mask may follow either form.
-bool is_packed(OpSite const& site) { return site.inputs.size() < 3; }
-int float_inputs(OpSite const& site) { return is_packed(site) ? 1 : 3; }
-bool has_mask(OpSite const& site) { return site.inputs.size() % 2 == 0; }
+/// q, k and v, or one tensor that holds all three.
+int float_inputs(OpSite const& site) {
+  return static_cast<int>(required_operands(site.attrs, site.inputs.size()));
+}
+bool is_packed(OpSite const& site) { return float_inputs(site) == 1; }
+
+std::optional<std::size_t> mask_of(OpSite const& site) {
+  return find_operand(site.attrs, site.inputs.size(), "mask");
+}
+
+std::int64_t window_of(OpSite const& site) {
+  return site.attrs["window"].is_null() ? 0 : site.attrs["window"].integer();
+}
 
 scratch::AttentionSizes sizes_of(OpSite const& site) {
   auto const& q = site.inputs[0].shape;
-  if (is_packed(site)) return {q[0], q[1], q[1], q[3], q[3], q[4]};
+  auto const longest = padded_length(site.attrs, 0);
+  if (is_packed(site)) return {q[0], q[1], q[1], q[3], q[3], q[4], longest};
   auto const& k = site.inputs[1].shape;
-  return {q[0], q[1], k[1], q[2], k[2], q[3]};
+  return {q[0], q[1], k[1], q[2], k[2], q[3], longest};
 }
 
 void check_operands(OpSite const& site) {
   auto const& q = site.inputs[0];
   require_float(q, "the first input");
+  if (!is_packed(site) && float_inputs(site) != 3)
+    require_int(site.inputs[float_inputs(site) - 1], "the mask");
+  if (float_inputs(site) == 2) throw InputError("attention takes only one mask.");
   if (is_packed(site)) {
     if (rank(q) != 5 || q.shape[2] != 3 || q.leading == 0) {
       throw InputError(
@@ -43,8 +57,10 @@ void check_operands(OpSite const& site) {
     }
   }
   auto const sizes = sizes_of(site);
-  Shape const kv = {sizes.batch, site.attrs["causal"].boolean() ? sizes.queries : sizes.keys,
-                    sizes.kv_heads, sizes.head_dim};
+  bool const is_self_attention =
+      site.attrs["causal"].boolean() || window_of(site) > 0 || has_places(site.attrs);
+  Shape const kv = {sizes.batch, is_self_attention ? sizes.queries : sizes.keys, sizes.kv_heads,
+                    sizes.head_dim};
   require_shape(site.inputs[1], kv, "k");
   require_shape(site.inputs[2], kv, "v");
   if (sizes.heads % sizes.kv_heads != 0) {
@@ -58,26 +74,35 @@ void check_operands(OpSite const& site) {
 Types infer_attention(OpSite const& site) {
   check_operands(site);
   auto const sizes = sizes_of(site);
-  if (has_mask(site)) {
-    require_int(site.inputs.back(), "the mask");
-    require_shape(site.inputs.back(), {sizes.batch, sizes.keys}, "the mask");
-  }
+  if (auto const mask = mask_of(site))
+    require_shape(site.inputs[*mask], {sizes.batch, sizes.keys}, "the mask");
   return {{site.inputs[0].dtype, {sizes.batch, sizes.queries, sizes.heads, sizes.head_dim}, 2},
-          {DType::f32, {sizes.batch, sizes.heads, sizes.queries}, 1}};
+          {DType::f32, {sizes.batch, sizes.queries, sizes.heads}, 2}};
 }
 
 std::vector<Split> split_attention(OpSite const& site, int degree) {
   std::vector splits = {split_all(site, 0)};
   if (sizes_of(site).kv_heads % degree == 0) {
-    auto& split = splits.emplace_back(split_all(site, is_packed(site) ? 3 : 2));
-    if (has_mask(site)) split.inputs.back() = Placement::replicated();
-    split.outputs = {Placement::split(2), Placement::split(1)};
+    auto& split = splits.emplace_back(split_all(site, 2));
+    if (is_packed(site)) split.inputs[0] = Placement::split(3);
+    if (auto const mask = mask_of(site)) split.inputs[*mask] = Placement::replicated();
   }
-  return splits;
+  // Each rank's own queries, against all keys.
+  if (!site.attrs["stripes"].is_null() && !is_packed(site)) {
+    auto& split = splits.emplace_back(split_all(site, 1));
+    std::fill(split.inputs.begin() + 1, split.inputs.end(), Placement::replicated());
+  }
+  return with_places(site, splits);
 }
 
+/// Only the scores that a query sees count: a triangle or a band, on one side of it or on both.
 double attention_flops(OpSite const& site) {
-  return (site.attrs["causal"].boolean() ? 2.0 : 4.0) * static_cast<double>(sizes_of(site).keys) *
+  auto const keys = sizes_of(site).keys;
+  auto const length = static_cast<double>(std::min(keys, padded_length(site.attrs, keys)));
+  auto const window = static_cast<double>(window_of(site));
+  double const one_side =
+      window > 0 && window < length ? window - window * window / (2 * length) : length / 2;
+  return (site.attrs["causal"].boolean() ? 4 : 8) * one_side *
          static_cast<double>(elements(site.outputs[0].shape));
 }
 
@@ -115,14 +140,21 @@ void add_attention_op(Registry& registry) {
                    .fallback = 0.0,
                    .help = "In training, the chance that a probability is zeroed.",
                    .min = 0,
-                   .max = 1}},
+                   .max = 1},
+                  {.name = "window",
+                   .type = OptionType::integer,
+                   .fallback = 0,
+                   .help = "A token sees only those fewer than this many places away; 0 for all.",
+                   .min = 0}},
       .max_inputs = 4,
       .build = build_in_one_dtype("attention"),
       .infer = infer_attention,
       .splits = split_attention,
       .gradients = attention_gradients,
       .flops = attention_flops,
-      .scratch = attention_scratch(false)});
+      .scratch = attention_scratch(false),
+      .optional_inputs = {{"mask"}},
+      .takes_places = true});
 }
 
 }  // namespace keel::ops

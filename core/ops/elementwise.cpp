@@ -1,3 +1,5 @@
+#include <keel/places.hpp>
+
 #include "base/dtype_named.hpp"
 #include "ops/rules.hpp"
 
@@ -15,7 +17,7 @@ OpDef unary(std::string const& name, std::string const& summary, Saved saved) {
           .infer =
               [](OpSite const& site) {
                 require_float(site.inputs[0], "the input");
-                return site.inputs;
+                return Types{site.inputs[0]};
               },
           .splits = split_any_dim,
           .gradients = [gradient](OpSite const& /*site*/) { return std::vector{gradient}; },
@@ -40,6 +42,13 @@ OpDef dropout() {
   op.build = [](NodeBuilder& node) {
     if (node.attrs()["rate"].number() == 0) return node.inputs();
     return node.emit("dropout", node.inputs(), node.attrs());
+  };
+  op.takes_places = true;
+  op.splits = [](OpSite const& site, int degree) {
+    return with_places(site, split_any_dim(site, degree));
+  };
+  op.gradients = [plain = op.gradients](OpSite const& site) {
+    return with_places(site, plain(site));
   };
   return op;
 }

@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <keel/places.hpp>
+
 #include "ops/rules.hpp"
 
 namespace keel::ops {
@@ -44,11 +46,12 @@ Types infer_positions(OpSite const& site) {
         fmt::format("the input must be [batch, seq], but is {}.", to_string(ids.shape)));
   }
   auto types = infer_embedding(site);
-  if (auto const rows = site.inputs[1].shape[0]; ids.shape[1] > rows) {
+  auto const length = padded_length(site.attrs, ids.shape[1]);
+  if (auto const rows = site.inputs[1].shape[0]; length > rows) {
     throw InputError(
         fmt::format("sequences are {} long, but the model has only {} positions. Lower "
                     "data.seq_len.",
-                    ids.shape[1], rows));
+                    length, rows));
   }
   return types;
 }
@@ -61,7 +64,7 @@ std::vector<Split> split_lookup(OpSite const& site, int /*degree*/) {
   }
   splits.push_back({{Placement::replicated(), Placement::split(0)}, {Placement::partial()}});
   splits.push_back({{Placement::replicated(), Placement::split(1)}, {Placement::split(dims)}});
-  return splits;
+  return with_places(site, splits);
 }
 
 std::vector<Gradient> table_gradient(std::string const& kernel, std::vector<int> const& saved) {
@@ -90,33 +93,39 @@ void add_embedding_ops(Registry& registry) {
                      .type = OptionType::integer,
                      .help = "An id whose row gets no gradient.",
                      .min = 0});
-  registry.add(OpDef{
-      .name = "embedding",
-      .summary = "Looks up a row of a table for each id.",
-      .options = options,
-      .build =
-          [](NodeBuilder& node) {
-            return build_table(node, "embedding", {{"vocab", 0}, {"column", 1}});
-          },
-      .infer = infer_embedding,
-      .splits = split_lookup,
-      .gradients = [](OpSite const& /*site*/) { return table_gradient("embedding.gradient", {0}); },
-      .sparse_input = 1,
-      .index_limit = [](OpSite const& site) { return site.inputs[1].shape[0]; }});
+  registry.add(OpDef{.name = "embedding",
+                     .summary = "Looks up a row of a table for each id.",
+                     .options = options,
+                     .build =
+                         [](NodeBuilder& node) {
+                           return build_table(node, "embedding", {{"vocab", 0}, {"column", 1}});
+                         },
+                     .infer = infer_embedding,
+                     .splits = split_lookup,
+                     .gradients =
+                         [](OpSite const& site) {
+                           return with_places(site, table_gradient("embedding.gradient", {0}));
+                         },
+                     .sparse_input = 1,
+                     .index_limit = [](OpSite const& site) { return site.inputs[1].shape[0]; },
+                     .takes_places = true});
 
-  registry.add(OpDef{
-      .name = "position_embedding",
-      .summary = "Looks up a row of a table for each position of the ids.",
-      .options = table_options("The longest sequence."),
-      .build =
-          [](NodeBuilder& node) {
-            return build_table(node, "position_embedding", {{"column", 1}});
-          },
-      .infer = infer_positions,
-      .splits = split_lookup,
-      .gradients =
-          [](OpSite const& /*site*/) { return table_gradient("position_embedding.gradient", {}); },
-      .sparse_input = 1});
+  registry.add(OpDef{.name = "position_embedding",
+                     .summary = "Looks up a row of a table for each position of the ids.",
+                     .options = table_options("The longest sequence."),
+                     .build =
+                         [](NodeBuilder& node) {
+                           return build_table(node, "position_embedding", {{"column", 1}});
+                         },
+                     .infer = infer_positions,
+                     .splits = split_lookup,
+                     .gradients =
+                         [](OpSite const& site) {
+                           return with_places(site,
+                                              table_gradient("position_embedding.gradient", {}));
+                         },
+                     .sparse_input = 1,
+                     .takes_places = true});
 }
 
 }  // namespace keel::ops

@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <keel/places.hpp>
+
 #include "ops/rules.hpp"
 #include "ops/scratch.hpp"
 
@@ -22,7 +24,11 @@ Types infer_rope(OpSite const& site) {
 }
 
 std::int64_t rope_scratch(OpSite const& site, Target const& /*target*/) {
-  return scratch::rope_bytes(site.inputs[0].shape[1], site.inputs[0].shape.back());
+  auto const& shape = site.inputs[0].shape;
+  auto const positions = has_places(site.attrs)
+                             ? std::min(shape[0] * shape[1], padded_length(site.attrs, 0))
+                             : shape[1];
+  return scratch::rope_bytes(positions, shape.back());
 }
 
 Option number(char const* name, double fallback, double min, char const* help) {
@@ -48,19 +54,20 @@ void add_rope_op(Registry& registry) {
           [](OpSite const& site, int degree) {
             auto splits = split_any_dim(site, degree);
             splits.pop_back();
-            return splits;
+            return with_places(site, splits);
           },
       .gradients =
-          [](OpSite const& /*site*/) {
-            return std::vector<Gradient>{{.kernel = "rope.gradient",
-                                          .of = {0},
-                                          .in_place = {{0, 0}},
-                                          .flops = flops_per_element(3),
-                                          .scratch = rope_scratch}};
+          [](OpSite const& site) {
+            return with_places(site, std::vector<Gradient>{{.kernel = "rope.gradient",
+                                                            .of = {0},
+                                                            .in_place = {{0, 0}},
+                                                            .flops = flops_per_element(3),
+                                                            .scratch = rope_scratch}});
           },
       .flops = flops_per_element(3),
       .scratch = rope_scratch,
-      .in_place = {{0, 0}}});
+      .in_place = {{0, 0}},
+      .takes_places = true});
 }
 
 }  // namespace keel::ops

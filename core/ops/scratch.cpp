@@ -20,10 +20,14 @@ GemmBlocks::GemmBlocks(std::int64_t m, std::int64_t n, std::int64_t k)
 
 std::int64_t attention_thread_floats(AttentionSizes const& sizes) {
   auto const width = round_up(sizes.head_dim, row_unit);
-  auto const tokens = round_up(std::max(sizes.queries, sizes.keys), row_unit);
-  auto const rows = std::min(query_tile, tokens);
-  auto const columns = std::min(key_tile, tokens);
-  return round_up((3 * tokens + 5 * columns) * width + 3 * tokens + 2 * rows * (columns + 16), 64);
+  auto const of_document = [&](std::int64_t tokens) {
+    return round_up(sizes.longest > 0 ? std::min(tokens, sizes.longest) : tokens, row_unit);
+  };
+  auto const queries = of_document(sizes.queries);
+  auto const rows = std::min(query_tile, queries);
+  auto const columns = std::min(key_tile, of_document(sizes.keys));
+  return round_up((3 * queries + 5 * columns) * width + 3 * queries + 2 * rows * (columns + 16),
+                  64);
 }
 
 std::int64_t attention_bytes(AttentionSizes const& sizes, DType dtype, bool backward,

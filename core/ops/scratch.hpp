@@ -46,6 +46,7 @@ constexpr std::int64_t rope_bytes(std::int64_t positions, std::int64_t head_dim)
 
 struct AttentionSizes {
   std::int64_t batch, queries, keys, heads, kv_heads, head_dim;
+  std::int64_t longest = 0;  // document, if places tell them apart
 };
 
 constexpr std::int64_t query_tile = 48;

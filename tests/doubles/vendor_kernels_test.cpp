@@ -76,12 +76,12 @@ struct Packed {
             .heads = 4,
             .kv_heads = 2,
             .head_dim = 8,
-            .causal = true,
+            .visibility = {.causal = true},
             .q = part(qkv, 0),
             .k = part(qkv, 32),
             .v = part(qkv, 48),
             .out = {out.data(), 32},
-            .log_sum = static_cast<float*>(log_sum.data()),
+            .log_sum = {log_sum.data(), 4},
             .d_out = {d_out.data(), 32},
             .d_q = part(d_qkv, 0),
             .d_k = part(d_qkv, 32),
@@ -185,6 +185,7 @@ TEST_SUITE("doubles.kernels") {
     std::int32_t const mask = 1;
     SUBCASE("dropout") { problem.dropout = 0.1F; }
     SUBCASE("a mask") { problem.mask = &mask; }
+    SUBCASE("a window") { problem.visibility.window = 3; }
     SUBCASE("fp32") { problem.dtype = DType::f32; }
     SUBCASE("an odd stride") { problem.k.token_stride = 60; }
     SUBCASE("too long a sequence") { room = 1; }

@@ -18,6 +18,8 @@ TEST_SUITE("kernels.attention") {
          "{causal: true, dropout: 0.2}",
          {q, kv, kv, ints({2, 53}, {0, 0, 1, 1, 1, 0, 1})}},
         {"attention", "{causal: true}", {floats({1, 397, 3, 33}, 2), long_kv, long_kv}},
+        {"attention", "{causal: true, window: 70}", {floats({1, 397, 3, 33}, 2), long_kv, long_kv}},
+        {"attention", "{window: 101, dropout: 0.1}", {long_kv, long_kv, long_kv}},
         {"attention", "{dropout: 0.1}", {floats({1, 50, 2, 33}, 2), long_kv, long_kv}},
         {"attention", "{}", {floats({1, 7, 3, 2, 130}, 2)}}};
     for (auto const precision : {DType::f32, DType::bf16}) {
@@ -57,6 +59,19 @@ TEST_SUITE("kernels.attention") {
       // With scratch for one thread, only one works.
       call.scratch_bytes = node.op->scratch(node.site, {this_target().kind, 1});
       CHECK(same_bits(run(call)[0], shared));
+    }
+  }
+
+  TEST_CASE("one head's gradients have the same bits when threads share them") {
+    auto const x = floats({1, 430, 1, 16}, 2);
+    for (auto const* options : {"{causal: true, dropout: 0.1}", "{window: 75}"}) {
+      auto const node = build({"attention", options, {x, x, x}}, DType::f32)[0];
+      auto const gradient = node.op->gradients(node.site)[0];
+      auto call = gradient_call(node, gradient, run(forward_call(node)), {random_array(x.type, 9)});
+      auto const shared = run(call);
+      call.scratch_bytes = gradient.scratch(node.site, {this_target().kind, 1});
+      auto const alone = run(call);
+      for (int const i : {0, 1, 2}) CHECK(same_bits(alone[i], shared[i]));
     }
   }
 

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "device/runtime.hpp"
+#include "graph/operands.hpp"
 #include "reference.hpp"
 #include "spec/yaml.hpp"
 
@@ -41,6 +42,7 @@ class Recorder : public NodeBuilder {
       node.inputs.push_back(tensors_[input]);
       node.site.inputs.push_back(type(input));
     }
+    node.site.attrs = with_named_operands(*node.op, node.site);
     node.site.outputs = node.op->infer(node.site);
     std::vector<TensorId> outputs;
     for (auto const& output : node.site.outputs) outputs.push_back(add_random(output));

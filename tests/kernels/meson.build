@@ -7,6 +7,7 @@ test_sources += files(
   'harness.cpp',
   'numbers_test.cpp',
   'ops_test.cpp',
+  'places_test.cpp',
   'reference.cpp',
 )
 

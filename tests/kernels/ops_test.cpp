@@ -38,6 +38,8 @@ std::vector<OpCase> small_cases() {
       {"rope", "{}", {heads}},
       {"rope", "{theta: 100, scaling_factor: 8, original_length: 64}", {floats({2, 5, 2, 22}, 2)}},
       {"attention", "{causal: true}", {heads, heads, heads}},
+      {"attention", "{causal: true, window: 2}", {heads, kv, kv}},
+      {"attention", "{window: 3, dropout: 0.3}", {heads, kv, kv, mask}},
       {"attention", "{causal: true, dropout: 0.3}", {heads, kv, kv, mask}},
       {"attention",
        "{scale: 0.2}",

@@ -191,6 +191,7 @@ void attention(Value const& attrs, Arrays const& in, Arrays& out) {
   bool const packed = in.size() < 3;
   bool const causal = attrs["causal"].boolean();
   double const rate = attrs["dropout"].number();
+  Index const window = attrs["window"].integer();
   Index const queries = out[0].dim(1), heads = out[0].dim(2), width = out[0].dim(3);
   Index const keys = in[packed ? 0 : 1].dim(1);
   Index const sharing = heads / in[packed ? 0 : 1].dim(-2);
@@ -203,16 +204,17 @@ void attention(Value const& attrs, Arrays const& in, Arrays& out) {
   Index const q_stride = (packed ? 3 : 1) * heads * width;
   Index const kv_stride = q_stride / sharing;
   for (Index row = 0; row < out[1].size(); ++row) {
-    Index const example = row / queries / heads, head = row / queries % heads,
-                query = row % queries;
+    Index const example = row / queries / heads, head = row % heads, query = row / heads % queries;
     double const* q = first(0, example, head) + query * q_stride;
     double const* k = first(1, example, head / sharing);
     double const* v = first(2, example, head / sharing);
-    double const* mask = in.size() % 2 == 0 ? &in.back().values[example * keys] : nullptr;
+    double const* mask =
+        in.back().type.dtype == DType::i32 ? &in.back().values[example * keys] : nullptr;
     double* y = &out[0].values[((example * queries + query) * heads + head) * width];
     double total = 0;
     for (Index key = 0; key < (causal ? query + 1 : keys); ++key) {
       if (mask != nullptr && mask[key] == 0) continue;
+      if (window > 0 && std::abs(query - key) >= window) continue;
       double score = 0;
       for (Index j = 0; j < width; ++j) score += q[j] * k[key * kv_stride + j];
       double weight = std::exp(factor * score);

@@ -66,5 +66,9 @@ TEST_SUITE("ops") {
     CHECK(flops({"linear", "{features: 7}", {q}}) == 2 * 10 * 12 * 7);
     CHECK(flops({"attention", "{}", {q, q, q}}) == 4 * 2 * 3 * 5 * 5 * 4);
     CHECK(flops({"attention", "{causal: true}", {q, q, q}}) == 2 * 2 * 3 * 5 * 5 * 4);
+    // A band two keys wide, less the corner that the first queries lack.
+    CHECK(flops({"attention", "{causal: true, window: 2}", {q, q, q}}) ==
+          doctest::Approx(4 * 2 * 3 * (5 * 2 - 2) * 4));
+    CHECK(flops({"attention", "{window: 9}", {q, q, q}}) == 4 * 2 * 3 * 5 * 5 * 4);
   }
 }

@@ -1,7 +1,10 @@
 #include <algorithm>
+#include <atomic>
 #include <cmath>
+#include <cstring>
 #include <utility>
 
+#include "kernels/cpu/attention_work.hpp"
 #include "kernels/cpu/threads.hpp"
 #include "kernels/cpu/tiles.hpp"
 #include "kernels/dropout.hpp"
@@ -9,8 +12,8 @@
 #include "kernels/vendor.hpp"
 #include "ops/scratch.hpp"
 
-// A thread takes a head. It packs a block of keys, and then walks the strips of queries that see
-// it, so that a tile of scores is made, used and dropped inside its caches.
+// A thread takes one head of a task. It packs a block of keys, and then walks the strips of queries
+// that see it, so that a tile of scores is made, used and dropped inside its caches.
 namespace keel::cpu {
 namespace {
 
@@ -35,75 +38,124 @@ KEEL_INLINE float reduce(Index length, float start, Term const& term, Join const
 
 float larger(float a, float b) { return b > a ? b : a; }
 
-/// Queries [query, query + rows) against keys [key, key + columns).
+/// Some keys of one stripe, which are packed together.
+struct Block {
+  TokenRange keys;
+  Index stripe;
+};
+
+/// Queries [query, query + rows) against keys [key, key + columns) of a block.
 struct Tile {
   Index query, rows, key, columns;
+  Index stripe;
+  Index skipped;  // the block's keys before `key`: whole register tiles
+  bool first;     // of its strip
   Index padded() const { return round_up(columns, group); }
+
+  /// Its part of the block, packed with the keys along the columns, or along the depth.
+  Right across(Right packed) const {
+    packed.data += skipped / tile_columns * packed.tile_stride;
+    return packed;
+  }
+  Right along(Right packed) const {
+    packed.data += skipped * packed.depth_stride;
+    return packed;
+  }
 };
 
 scratch::AttentionSizes sizes_of(Attention const& p) {
-  return {p.batch, p.queries, p.keys, p.heads, p.kv_heads, p.head_dim};
+  return {p.batch, p.queries, p.keys, p.heads, p.kv_heads, p.head_dim, p.padded_length};
 }
 
-/// How many queries a tile has. In a short causal sequence, most of a tall tile would be hidden.
-Index strip_of(Attention const& p) {
-  return p.causal && p.queries <= key_tile ? query_tile / 2 : query_tile;
+Stored stored(Attention const& p, HeadsRef const& tensor, Index token, Index head) {
+  return Stored{tensor.data, p.dtype, tensor.token_stride}.at(token, head * p.head_dim);
 }
 
-/// What both directions share of one head's work.
+/// Calls visit(block) for these tokens' keys.
+template <class Visit>
+void each_block(Sight const& sight, TokenRange tokens, Visit const& visit) {
+  for (Index stripe = 0; stripe < sight.stripes(); ++stripe) {
+    auto const keys = sight.stored(tokens, stripe);
+    for (Index key = keys.first; key < keys.end; key += key_tile)
+      visit(Block{{key, std::min(key + key_tile, keys.end)}, stripe});
+  }
+}
+
+/// What both directions share of one head's work. Its buffers begin at the task's first query.
 class Head {
  protected:
-  /// Covers queries [first_query, last_query) of the head with this index among all examples'.
-  Head(Launch const& launch, Attention const& problem, Index index, Index first_query,
-       Index last_query, float* scratch)
+  Head(Launch const& launch, Attention const& problem, AttentionTask const& of, Index number,
+       float* scratch)
       : p(problem),
-        first(first_query),
-        last(last_query),
-        example(index / p.heads),
-        head(index % p.heads),
+        task(of),
+        sight(sight_of(p)),
+        row(task.passage.row),
+        head(number),
+        first(task.queries.first),
+        queries(task.queries.size()),
         width(round_up(p.head_dim, tile_columns)),
-        most_keys(std::min(key_tile, round_up(p.keys, scratch::row_unit))),
+        most_keys(std::min(key_tile, round_up(task.passage.document.size(), scratch::row_unit))),
         stride(most_keys + group),
-        log_sum(p.log_sum + index * p.queries),
         free_(scratch),
         drop_(launch, p.dropout),
-        q_(take(p.queries * width)),
+        q_(take(queries * width)),
         keys_(take(most_keys * width)),
-        scores_(take(std::min(query_tile, p.queries) * stride)) {}
+        scores_(take(std::min(query_tile, queries) * stride)),
+        begun_(take(ceil_div(queries, task.passage.strip))) {}
 
   float* take(Index floats) { return std::exchange(free_, free_ + round_up(floats, 16)); }
 
-  Stored of_queries(HeadsRef const& tensor, Index token = 0) const {
-    return Stored{tensor.data, p.dtype, tensor.token_stride}.at(example * p.queries + token,
-                                                                head * p.head_dim);
+  Stored of_queries(HeadsRef const& tensor) const {
+    return stored(p, tensor, row * p.queries + first, head);
   }
 
-  Stored of_keys(HeadsRef const& tensor, Index token) const {
-    return Stored{tensor.data, p.dtype, tensor.token_stride}.at(
-        example * p.keys + token, head / (p.heads / p.kv_heads) * p.head_dim);
+  Stored of_keys(HeadsRef const& tensor, Index key) const {
+    return stored(p, tensor, row * p.keys + key, head / (p.heads / p.kv_heads));
   }
+
+  float& log_sum(Index query) const { return log_sum_of(p, row, head, query); }
 
   void gather(HeadsRef const& tensor, float* rows, float factor) const {
-    if (width != p.head_dim) std::fill(rows + first * width, rows + last * width, 0.0F);
-    load(of_queries(tensor, first), last - first, p.head_dim, rows + first * width, width, factor);
+    if (width != p.head_dim) std::fill_n(rows, queries * width, 0.0F);
+    load(of_queries(tensor), queries, p.head_dim, rows, width, factor);
   }
 
-  void load_queries() const { gather(p.q, q_, p.scale); }
-  float const* scaled_queries(Tile const& tile) const { return q_ + tile.query * width; }
+  void load_queries() const {
+    gather(p.q, q_, p.scale);
+    std::fill_n(begun_, ceil_div(queries, task.passage.strip), 0.0F);
+  }
+  /// A tile's first row in a buffer that has one for each query.
+  float* rows_of(float* buffer, Tile const& tile) const {
+    return buffer + (tile.query - first) * width;
+  }
+  float const* scaled_queries(Tile const& tile) const { return rows_of(q_, tile); }
+
+  TokenRange readers(Block const& block) const {
+    return sight.readers(row, task.queries, block.keys, block.stripe);
+  }
 
   /// Calls visit(tile, scores) for the strips of queries that see a block of keys.
   /// Scores that are hidden, or padding, are -inf.
   template <class Visit>
-  void each_tile(Index key, Index columns, Visit const& visit) const {
-    auto const keys = pack_right(of_keys(p.k, key), true, p.head_dim, columns, keys_);
-    Index const strip = strip_of(p);
-    for (Index query = first; query < last; query += strip) {
-      Tile tile{query, std::min(strip, p.queries - query), key, columns};
-      if (p.causal) tile.columns = std::min(columns, query + tile.rows - key);
-      if (tile.columns <= 0) continue;
-      multiply(tile.rows, tile.padded(), p.head_dim, Left::rows(scaled_queries(tile), width), keys,
-               {scores_, stride});
-      for (Index i = 0; i < tile.rows; ++i) hide(tile, i, scores_ + i * stride);
+  void each_tile(Block const& block, TokenRange readers, Visit const& visit) const {
+    auto const keys =
+        pack_right(of_keys(p.k, block.keys.first), true, p.head_dim, block.keys.size(), keys_);
+    Index const strip = task.passage.strip;
+    for (Index number = (readers.first - first) / strip; first + number * strip < readers.end;
+         ++number) {
+      Index const query = first + number * strip;
+      Index const rows = std::min(strip, task.queries.end - query);
+      auto const seen = TokenRange{sight.keys(row, query, block.stripe).first,
+                                   sight.keys(row, query + rows - 1, block.stripe).end}
+                            .within(block.keys);
+      if (seen.size() == 0) continue;
+      Index const skipped = (seen.first - block.keys.first) / tile_columns * tile_columns;
+      Index const key = block.keys.first + skipped;
+      bool const begins = std::exchange(begun_[number], 1.0F) == 0;
+      Tile const tile{query, rows, key, seen.end - key, block.stripe, skipped, begins};
+      multiply(rows, tile.padded(), p.head_dim, Left::rows(scaled_queries(tile), width),
+               tile.across(keys), {scores_, stride});
+      for (Index i = 0; i < rows; ++i) hide(tile, i, scores_ + i * stride);
       visit(tile, scores_);
     }
   }
@@ -112,30 +164,35 @@ class Head {
   template <class Visit>
   void each_factor(Tile const& tile, Index i, Visit const& visit) const {
     auto const drop = drop_;
-    Index const lane = p.first_example + example;
-    Index const start = ((p.first_head + head) * p.queries + tile.query + i) * p.keys + tile.key;
+    auto const line = dropout_line(p, sight, row, head, tile.query + i);
+    Index const lane = line.example;
+    Index const start = line.origin + sight.token_of_key(tile.key, tile.stripe);
+    Index const step = sight.stripes();
     Index const length = tile.padded();
 #pragma omp simd
-    for (Index j = 0; j < length; ++j) visit(j, drop(lane, start + j));
+    for (Index j = 0; j < length; ++j) visit(j, drop(lane, start + j * step));
   }
 
   Attention const& p;
-  Index const first, last;
-  Index const example, head;
+  AttentionTask const& task;
+  Sight const sight;
+  Index const row, head;
+  Index const first, queries;
   Index const width;  // of a head, padded
   Index const most_keys;
   Index const stride;  // of a tile of scores
-  float* const log_sum;
 
  private:
-  void hide(Tile const& tile, Index i, float* row) const {
-    Index const seen =
-        p.causal ? std::clamp<Index>(tile.query + i + 1 - tile.key, 0, tile.columns) : tile.columns;
-    std::fill(row + seen, row + tile.padded(), -INFINITY);
+  void hide(Tile const& tile, Index i, float* scores) const {
+    auto const seen = sight.keys(row, tile.query + i, tile.stripe);
+    Index const begin = std::clamp<Index>(seen.first - tile.key, 0, tile.columns);
+    Index const end = std::clamp<Index>(seen.end - tile.key, 0, tile.columns);
+    std::fill_n(scores, begin, -INFINITY);
+    std::fill(scores + end, scores + tile.padded(), -INFINITY);
     if (p.mask == nullptr) return;
-    auto const* mask = p.mask + example * p.keys + tile.key;
+    auto const* mask = p.mask + row * p.keys + tile.key;
 #pragma omp simd
-    for (Index j = 0; j < seen; ++j) row[j] = mask[j] == 0 ? -INFINITY : row[j];
+    for (Index j = 0; j < end; ++j) scores[j] = mask[j] == 0 ? -INFINITY : scores[j];
   }
 
   float* free_;
@@ -143,52 +200,57 @@ class Head {
   float* q_;
   float* keys_;
   float* scores_;
+  float* begun_;  // for each strip, whether it has had a tile. Each has one, as a query sees itself
 };
 
 class Forward : Head {
  public:
-  Forward(Launch const& launch, Attention const& problem, Index index, Index first_query,
-          Index last_query, float* scratch)
-      : Head(launch, problem, index, first_query, last_query, scratch),
-        out_(take(p.queries * width)),
+  Forward(Launch const& launch, Attention const& problem, AttentionTask const& of, Index number,
+          float* scratch)
+      : Head(launch, problem, of, number, scratch),
+        out_(take(queries * width)),
         values_(take(most_keys * width)),
-        most_(take(p.queries)),
-        total_(take(p.queries)) {}
+        most_(take(queries)),
+        total_(take(queries)) {}
 
   void run() const {
     load_queries();
-    std::fill(most_ + first, most_ + last, -INFINITY);
-    std::fill(total_ + first, total_ + last, 0.0F);
-    Index const seen = p.causal ? last : p.keys;
-    for (Index key = 0; key < seen; key += key_tile) {
-      Index const columns = std::min(key_tile, seen - key);
-      auto const values = pack_right(of_keys(p.v, key), false, columns, p.head_dim, values_);
-      each_tile(key, columns, [&](Tile const& tile, float* scores) {
-        weigh(tile, scores);
-        float* const out = out_ + tile.query * width;
-        multiply(tile.rows, width, tile.columns, Left::rows(scores, stride), values,
-                 key == 0 ? Result{out, width} : Result::added_to(out, width));
-      });
-    }
-    for (Index i = first; i < last; ++i) {
+    std::fill_n(most_, queries, -INFINITY);
+    std::fill_n(total_, queries, 0.0F);
+    TokenRange const tokens{task.tokens.first, sight.tokens(row, task.queries.end - 1).end};
+    each_block(sight, tokens, [this](Block const& block) { add_block(block); });
+    for (Index i = 0; i < queries; ++i) {
       scale_output(i, total_[i] == 0 ? 0 : 1 / total_[i]);
-      log_sum[i] = most_[i] + std::log(total_[i]);
+      log_sum(first + i) = most_[i] + std::log(total_[i]);
     }
-    store(out_ + first * width, width, last - first, p.head_dim, of_queries(p.out, first));
+    store(out_, width, queries, p.head_dim, of_queries(p.out));
   }
 
  private:
+  void add_block(Block const& block) const {
+    auto const seeing = readers(block);
+    if (seeing.size() == 0) return;
+    auto const values =
+        pack_right(of_keys(p.v, block.keys.first), false, block.keys.size(), p.head_dim, values_);
+    each_tile(block, seeing, [&](Tile const& tile, float* scores) {
+      weigh(tile, scores);
+      float* const out = rows_of(out_, tile);
+      multiply(tile.rows, width, tile.columns, Left::rows(scores, stride), tile.along(values),
+               tile.first ? Result{out, width} : Result::added_to(out, width));
+    });
+  }
+
   /// Turns scores into weights relative to each query's highest score so far. It goes over the
   /// rows once for each stage, since one row's stages would wait for each other.
   void weigh(Tile const& tile, float* scores) const {
-    float* const most = most_ + tile.query;
-    float* const total = total_ + tile.query;
+    float* const most = most_ + (tile.query - first);
+    float* const total = total_ + (tile.query - first);
     float shifts[query_tile];
     float keeps[query_tile];
     for (Index i = 0; i < tile.rows; ++i) {
-      float const* const row = scores + i * stride;
+      float const* const line = scores + i * stride;
       shifts[i] = reduce(
-          tile.padded(), most[i], [row](Index j) { return row[j]; }, larger);
+          tile.padded(), most[i], [line](Index j) { return line[j]; }, larger);
     }
 #pragma omp simd
     for (Index i = 0; i < tile.rows; ++i) {
@@ -198,13 +260,13 @@ class Forward : Head {
       shifts[i] = shift;
     }
     for (Index i = 0; i < tile.rows; ++i) {
-      float* const row = scores + i * stride;
-      auto const weight = [row, shift = shifts[i]](Index j) {
-        return row[j] = math::exp_below(row[j] - shift);
+      float* const line = scores + i * stride;
+      auto const weight = [line, shift = shifts[i]](Index j) {
+        return line[j] = math::exp_below(line[j] - shift);
       };
       total[i] = total[i] * keeps[i] + reduce(tile.padded(), 0, weight, std::plus<>());
-      if (tile.key > 0) scale_output(tile.query + i, keeps[i]);
-      if (p.dropout > 0) each_factor(tile, i, [row](Index j, float factor) { row[j] *= factor; });
+      if (!tile.first) scale_output(tile.query - first + i, keeps[i]);
+      if (p.dropout > 0) each_factor(tile, i, [line](Index j, float factor) { line[j] *= factor; });
     }
   }
 
@@ -223,70 +285,91 @@ class Forward : Head {
 
 class Backward : Head {
  public:
-  Backward(Launch const& launch, Attention const& problem, Index index, float* scratch)
-      : Head(launch, problem, index, 0, problem.queries, scratch),
-        d_out_(take(p.queries * width)),
-        d_q_(take(p.queries * width)),
+  Backward(Launch const& launch, Attention const& problem, AttentionTask const& of, Index number,
+           float* scratch)
+      : Head(launch, problem, of, number, scratch),
+        d_out_(take(queries * width)),
+        d_q_(take(queries * width)),
         values_(take(most_keys * width)),
         key_rows_(take(most_keys * width)),
         d_k_(take(most_keys * width)),
         d_v_(take(most_keys * width)),
-        shifts_(take(p.queries)),
-        d_scores_(take(std::min(query_tile, p.queries) * stride)) {}
+        shifts_(take(queries)),
+        log_totals_(take(queries)),
+        d_scores_(take(std::min(query_tile, queries) * stride)) {}
 
-  /// If heads share keys, `apart` takes this one's gradients of them as [keys, 2, head_dim].
+  /// If heads share keys, `apart` takes each one's gradients of them, as
+  /// [batch, heads, keys, 2, head_dim].
   void run(float* apart) const {
     load_queries();
     gather(p.d_out, d_out_, 1);
     gather(p.out, d_q_, 1);
-    for (Index i = 0; i < p.queries; ++i) {
+    for (Index i = 0; i < queries; ++i) {
       shifts_[i] = reduce(
           width, 0, [&](Index j) { return d_out_[i * width + j] * d_q_[i * width + j]; },
           std::plus<>());
+      log_totals_[i] = log_sum(first + i) == -INFINITY ? 0 : log_sum(first + i);
     }
-    for (Index key = 0; key < p.keys; key += key_tile) {
-      Index const columns = std::min(key_tile, p.keys - key);
-      add_block(key, columns);
-      auto const own = Stored{apart, DType::f32, 2 * p.head_dim};
-      store(d_k_, width, columns, p.head_dim,
-            apart != nullptr ? own.at(key, 0) : of_keys(p.d_k, key));
-      store(d_v_, width, columns, p.head_dim,
-            apart != nullptr ? own.at(key, p.head_dim) : of_keys(p.d_v, key));
-    }
-    store(d_q_, width, p.queries, p.head_dim, of_queries(p.d_q), p.scale);
+    each_block(sight, task.tokens, [&](Block const& block) {
+      add_block(block);
+      if (task.for_keys) store_block(block.keys, apart);
+    });
+    if (task.for_queries) store(d_q_, width, queries, p.head_dim, of_queries(p.d_q), p.scale);
   }
 
  private:
-  void add_block(Index key, Index columns) const {
+  void add_block(Block const& block) const {
+    Index const columns = block.keys.size();
+    if (task.for_keys) {
+      std::fill_n(d_k_, columns * width, 0.0F);
+      std::fill_n(d_v_, columns * width, 0.0F);
+    }
+    auto const seeing = readers(block);
+    if (seeing.size() == 0) return;
+    Index const key = block.keys.first;
     auto const values = pack_right(of_keys(p.v, key), true, p.head_dim, columns, values_);
-    auto const key_rows = pack_right(of_keys(p.k, key), false, columns, p.head_dim, key_rows_);
-    std::fill_n(d_k_, columns * width, 0.0F);
-    std::fill_n(d_v_, columns * width, 0.0F);
-    each_tile(key, columns, [&](Tile const& tile, float* scores) {
-      float const* const d_out = d_out_ + tile.query * width;
-      float* const d_q = d_q_ + tile.query * width;
-      multiply(tile.rows, tile.padded(), p.head_dim, Left::rows(d_out, width), values,
+    auto const key_rows = task.for_queries
+                              ? pack_right(of_keys(p.k, key), false, columns, p.head_dim, key_rows_)
+                              : Right{};
+    each_tile(block, seeing, [&](Tile const& tile, float* scores) {
+      float const* const d_out = rows_of(d_out_, tile);
+      multiply(tile.rows, tile.padded(), p.head_dim, Left::rows(d_out, width), tile.across(values),
                {d_scores_, stride});
       for (Index i = 0; i < tile.rows; ++i)
         weigh(tile, i, scores + i * stride, d_scores_ + i * stride);
-      multiply(tile.columns, width, tile.rows, Left::columns(scores, stride),
-               Right::rows(d_out, width), Result::added_to(d_v_, width));
-      multiply(tile.columns, width, tile.rows, Left::columns(d_scores_, stride),
-               Right::rows(scaled_queries(tile), width), Result::added_to(d_k_, width));
-      multiply(tile.rows, width, tile.columns, Left::rows(d_scores_, stride), key_rows,
-               key == 0 ? Result{d_q, width} : Result::added_to(d_q, width));
+      if (task.for_keys) {
+        multiply(tile.columns, width, tile.rows, Left::columns(scores, stride),
+                 Right::rows(d_out, width), Result::added_to(d_v_ + tile.skipped * width, width));
+        multiply(tile.columns, width, tile.rows, Left::columns(d_scores_, stride),
+                 Right::rows(scaled_queries(tile), width),
+                 Result::added_to(d_k_ + tile.skipped * width, width));
+      }
+      if (!task.for_queries) return;
+      float* const d_q = rows_of(d_q_, tile);
+      multiply(tile.rows, width, tile.columns, Left::rows(d_scores_, stride), tile.along(key_rows),
+               tile.first ? Result{d_q, width} : Result::added_to(d_q, width));
     });
   }
 
+  void store_block(TokenRange keys, float* apart) const {
+    auto const own = [&](Index column) {
+      return Stored{apart, DType::f32, 2 * p.head_dim}.at(
+          (row * p.heads + head) * p.keys + keys.first, column);
+    };
+    store(d_k_, width, keys.size(), p.head_dim,
+          apart != nullptr ? own(0) : of_keys(p.d_k, keys.first));
+    store(d_v_, width, keys.size(), p.head_dim,
+          apart != nullptr ? own(p.head_dim) : of_keys(p.d_v, keys.first));
+  }
+
   /// Turns scores into probabilities, and the probabilities' gradients into the scores'.
-  void weigh(Tile const& tile, Index i, float* row, float* d_row) const {
-    float const saved = log_sum[tile.query + i];
-    float const log_total = saved == -INFINITY ? 0 : saved;
-    float const shift = shifts_[tile.query + i];
+  void weigh(Tile const& tile, Index i, float* line, float* d_line) const {
+    float const log_total = log_totals_[tile.query - first + i];
+    float const shift = shifts_[tile.query - first + i];
     auto const element = [=](Index j, float factor) {
-      float const chance = math::exp_below(row[j] - log_total);
-      row[j] = chance * factor;
-      d_row[j] = chance * (d_row[j] * factor - shift);
+      float const chance = math::exp_below(line[j] - log_total);
+      line[j] = chance * factor;
+      d_line[j] = chance * (d_line[j] * factor - shift);
     };
     if (p.dropout > 0) return each_factor(tile, i, element);
     Index const length = tile.padded();
@@ -301,63 +384,113 @@ class Backward : Head {
   float* d_k_;
   float* d_v_;
   float* shifts_;
+  float* log_totals_;
   float* d_scores_;
 };
 
 /// Adds up, in order, the gradients of the heads that share a key and value head.
-void join_heads(Attention const& p, float* apart, Index task, Index blocks) {
+void join_heads(Attention const& p, float* apart, Index row, Index kv_head, TokenRange keys) {
   Index const sharing = p.heads / p.kv_heads;
-  Index const shared = task / blocks;  // over all examples
-  Index const key = task % blocks * key_tile;
-  Index const rows = std::min(key_tile, p.keys - key);
   Index const stride = 2 * p.head_dim;
-  float* const sum = apart + (shared * sharing * p.keys + key) * stride;
+  Index const floats = keys.size() * stride;
+  float* const sum = apart + ((row * p.heads + kv_head * sharing) * p.keys + keys.first) * stride;
   for (Index other = 1; other < sharing; ++other) {
     float const* const more = sum + other * p.keys * stride;
 #pragma omp simd
-    for (Index j = 0; j < rows * stride; ++j) sum[j] += more[j];
+    for (Index j = 0; j < floats; ++j) sum[j] += more[j];
   }
-  auto const place = [&](HeadsRef const& tensor) {
-    return Stored{tensor.data, p.dtype, tensor.token_stride}.at(shared / p.kv_heads * p.keys + key,
-                                                                shared % p.kv_heads * p.head_dim);
-  };
-  store(sum, stride, rows, p.head_dim, place(p.d_k));
-  store(sum + p.head_dim, stride, rows, p.head_dim, place(p.d_v));
+  Index const token = row * p.keys + keys.first;
+  store(sum, stride, keys.size(), p.head_dim, stored(p, p.d_k, token, kv_head));
+  store(sum + p.head_dim, stride, keys.size(), p.head_dim, stored(p, p.d_v, token, kv_head));
+}
+
+void join_all_heads(Attention const& p, std::vector<Passage> const& passages, float* apart,
+                    Workers const& workers) {
+  std::vector<std::pair<Index, TokenRange>> blocks;
+  for (auto const& passage : passages) {
+    each_block(sight_of(p), passage.document,
+               [&](Block const& block) { blocks.emplace_back(passage.row, block.keys); });
+  }
+  workers.run("attention.join", {std::ssize(blocks) * p.kv_heads},
+              [&](Index unit, Index /*last*/, Worker& /*worker*/) {
+                auto const& block = blocks[unit / p.kv_heads];
+                join_heads(p, apart, block.first, unit % p.kv_heads, block.second);
+              });
+}
+
+/// Zeroes so many elements of each of these tokens, which are counted over all rows.
+void clear(HeadsRef const& tensor, DType dtype, Index elements, TokenRange tokens) {
+  for (Index token = tokens.first; token < tokens.end; ++token) {
+    std::memset(Stored{tensor.data, dtype, tensor.token_stride}.at(token, 0).data, 0,
+                elements * size_of(dtype));
+  }
+}
+
+std::vector<TokenRange> filler_of(Attention const& p, std::vector<Passage> const& passages) {
+  std::vector<TokenRange> filler;
+  for (auto const& passage : passages) {
+    Index const start = passage.row * p.queries;
+    if (passage.document.size() == 0)
+      filler.push_back({start + passage.queries.first, start + passage.queries.end});
+  }
+  return filler;
+}
+
+/// Tasks differ in cost, so each thread takes the next one whenever it is free.
+template <class Run>
+void share_out(Workers const& workers, char const* label, std::vector<AttentionTask> const& tasks,
+               Index heads, Run const& run) {
+  Index const units = std::ssize(tasks) * heads;
+  std::atomic<Index> next = 0;
+  workers.run(label, {std::min(workers.size(), units)},
+              [&](Index /*first*/, Index /*last*/, Worker& worker) {
+                for (Index unit = next++; unit < units; unit = next++)
+                  run(tasks[unit / heads], unit % heads, worker.scratch);
+              });
+}
+
+Workers workers_for(Launch const& launch, Attention const& p, std::span<std::byte> room) {
+  return {launch, room, scratch::attention_thread_floats(sizes_of(p)),
+          p.batch * p.heads * p.queries};
 }
 
 }  // namespace
 
-void attention_forward(Launch const& launch, Attention const& problem) {
-  Index const strips = ceil_div(problem.queries, strip_of(problem));
-  Index const units = problem.batch * problem.heads * strips;
-  Workers const workers(launch, launch.scratch, scratch::attention_thread_floats(sizes_of(problem)),
-                        units);
-  workers.run("attention", {units, strips, strips}, [&](Index first, Index last, Worker& worker) {
-    Index const head = first / strips;
-    Index const end = std::min((last - head * strips) * strip_of(problem), problem.queries);
-    Forward(launch, problem, head, first % strips * strip_of(problem), end, worker.scratch).run();
-  });
+void attention_forward(Launch const& launch, Attention const& p) {
+  auto const passages = passages_of(p);
+  for (auto const tokens : filler_of(p, passages)) {
+    clear(p.out, p.dtype, p.heads * p.head_dim, tokens);
+    clear(p.log_sum, DType::f32, p.heads, tokens);
+  }
+  auto const workers = workers_for(launch, p, launch.scratch);
+  share_out(workers, "attention", attention_tasks(p, passages, false, workers.size()), p.heads,
+            [&](AttentionTask const& task, Index head, float* scratch) {
+              Forward(launch, p, task, head, scratch).run();
+            });
 }
 
-void attention_backward(Launch const& launch, Attention const& problem) {
-  Index const heads = problem.batch * problem.heads;
-  Index const head_floats =
-      problem.heads == problem.kv_heads ? 0 : 2 * problem.keys * problem.head_dim;
-  auto const threads_bytes =
-      std::max<Index>(static_cast<Index>(launch.scratch.size()) / 4 - heads * head_floats, 0) * 4;
-  Workers const workers(launch, launch.scratch.first(threads_bytes),
-                        scratch::attention_thread_floats(sizes_of(problem)), heads);
-  auto* const apart = reinterpret_cast<float*>(launch.scratch.data() + threads_bytes);
-  workers.run("attention.gradient", {heads}, [&](Index head, Index /*last*/, Worker& worker) {
-    Backward(launch, problem, head, worker.scratch)
-        .run(head_floats == 0 ? nullptr : apart + head * head_floats);
-  });
-  if (head_floats == 0) return;
-  Index const blocks = ceil_div(problem.keys, key_tile);
-  workers.run("attention.join", {problem.batch * problem.kv_heads * blocks},
-              [&](Index unit, Index /*last*/, Worker& /*worker*/) {
-                join_heads(problem, apart, unit, blocks);
-              });
+void attention_backward(Launch const& launch, Attention const& p) {
+  auto const passages = passages_of(p);
+  auto unread = filler_of(p, passages);
+  for (auto const tokens : unread) clear(p.d_q, p.dtype, p.heads * p.head_dim, tokens);
+  // A document may have no query on this rank.
+  if (p.visibility.places != nullptr && p.queries != p.keys) unread = {{0, p.batch * p.keys}};
+  for (auto const tokens : unread) {
+    clear(p.d_k, p.dtype, p.kv_heads * p.head_dim, tokens);
+    clear(p.d_v, p.dtype, p.kv_heads * p.head_dim, tokens);
+  }
+
+  Index const apart_floats =
+      p.heads == p.kv_heads ? 0 : p.batch * p.heads * 2 * p.keys * p.head_dim;
+  auto const threads_bytes = std::max<Index>(std::ssize(launch.scratch) / 4 - apart_floats, 0) * 4;
+  auto const workers = workers_for(launch, p, launch.scratch.first(threads_bytes));
+  auto* const apart =
+      apart_floats == 0 ? nullptr : reinterpret_cast<float*>(launch.scratch.data() + threads_bytes);
+  share_out(workers, "attention.gradient", attention_tasks(p, passages, true, workers.size()),
+            p.heads, [&](AttentionTask const& task, Index head, float* scratch) {
+              Backward(launch, p, task, head, scratch).run(apart);
+            });
+  if (apart != nullptr) join_all_heads(p, passages, apart, workers);
 }
 
 }  // namespace keel::cpu

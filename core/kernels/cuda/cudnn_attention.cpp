@@ -45,7 +45,7 @@ Tensor_attributes& lay_out(Tensor_attributes& tensor, Attention const& p, Operan
 Tensor_attributes& lay_out_log_sum(Tensor_attributes& tensor, Attention const& p) {
   return tensor.set_uid(log_sum)
       .set_dim({p.batch, p.heads, p.queries, 1})
-      .set_stride({p.heads * p.queries, p.queries, 1, 1})
+      .set_stride({p.queries * p.log_sum.token_stride, 1, p.log_sum.token_stride, 1})
       .set_data_type(frontend::DataType_t::FLOAT);
 }
 
@@ -64,7 +64,7 @@ void describe(Graph& graph, Attention const& p, bool backward) {
                                     frontend::graph::SDPA_attributes()
                                         .set_generate_stats(true)
                                         .set_attn_scale(p.scale)
-                                        .set_causal_mask(p.causal));
+                                        .set_causal_mask(p.visibility.causal));
     lay_out(*results[0], p, out, p.out).set_output(true);
     lay_out_log_sum(*results[1], p).set_output(true);
     return;
@@ -76,7 +76,7 @@ void describe(Graph& graph, Attention const& p, bool backward) {
                           frontend::graph::SDPA_backward_attributes()
                               .set_deterministic_algorithm(true)
                               .set_attn_scale(p.scale)
-                              .set_causal_mask(p.causal));
+                              .set_causal_mask(p.visibility.causal));
   lay_out(*results[0], p, d_q, p.d_q).set_output(true);
   lay_out(*results[1], p, d_k, p.d_k).set_output(true);
   lay_out(*results[2], p, d_v, p.d_v).set_output(true);
@@ -107,16 +107,17 @@ struct Built {
 };
 
 Built& built_for(Attention const& p, bool backward) {
-  using Key = std::tuple<bool, DType, bool, float, std::array<std::int64_t, 14>>;
+  using Key = std::tuple<bool, DType, bool, float, std::array<std::int64_t, 15>>;
   // Never destroyed: cuDNN may have shut down by the time that statics are.
   static auto& known = *new std::map<Key, Built>;
-  Key const key{backward,
-                p.dtype,
-                p.causal,
-                p.scale,
-                {p.batch, p.queries, p.keys, p.heads, p.kv_heads, p.head_dim, p.q.token_stride,
-                 p.k.token_stride, p.v.token_stride, p.out.token_stride, p.d_out.token_stride,
-                 p.d_q.token_stride, p.d_k.token_stride, p.d_v.token_stride}};
+  Key const key{
+      backward,
+      p.dtype,
+      p.visibility.causal,
+      p.scale,
+      {p.batch, p.queries, p.keys, p.heads, p.kv_heads, p.head_dim, p.q.token_stride,
+       p.k.token_stride, p.v.token_stride, p.out.token_stride, p.d_out.token_stride,
+       p.d_q.token_stride, p.d_k.token_stride, p.d_v.token_stride, p.log_sum.token_stride}};
   return known.try_emplace(key, p, backward).first->second;
 }
 
@@ -134,7 +135,7 @@ std::string cudnn_attention(Attention const& problem, bool backward,
   at[k] = problem.k.data;
   at[v] = problem.v.data;
   at[out] = problem.out.data;
-  at[log_sum] = problem.log_sum;
+  at[log_sum] = problem.log_sum.data;
   if (backward) {
     at[d_out] = problem.d_out.data;
     at[d_q] = problem.d_q.data;

@@ -19,7 +19,9 @@ bool aligned(HeadsRef const& heads) {
 /// The library's dropout masks would depend on the layout, and its rows with no keys would be NaN.
 bool suits(Attention const& p) {
   auto const operands = {p.q, p.k, p.v, p.out, p.d_out, p.d_q, p.d_k, p.d_v};
-  return p.dtype != DType::f32 && p.dropout == 0 && p.mask == nullptr && p.queries > 1 &&
+  bool const sees_whole_rows =
+      p.mask == nullptr && p.visibility.places == nullptr && p.visibility.window == 0;
+  return p.dtype != DType::f32 && p.dropout == 0 && sees_whole_rows && p.queries > 1 &&
          p.keys > 1 && p.head_dim % 8 == 0 &&
          std::all_of(operands.begin(), operands.end(), aligned);
 }
@@ -35,7 +37,7 @@ Attention slice(Attention p, std::int64_t example, std::int64_t examples, std::i
   for (HeadsRef* heads : {&p.q, &p.out, &p.d_out, &p.d_q})
     shift(*heads, p.queries, kv_head * group);
   for (HeadsRef* heads : {&p.k, &p.v, &p.d_k, &p.d_v}) shift(*heads, p.keys, kv_head);
-  p.log_sum += (example * p.heads + kv_head * group) * p.queries;
+  p.log_sum.data = &log_sum_of(p, example, kv_head * group, 0);
   p.batch = examples;
   p.kv_heads = kv_heads;
   p.heads = kv_heads * group;
@@ -59,7 +61,7 @@ struct Results {
 
   Attention into(Attention p) const {
     p.out = {out.data(), p.q.token_stride};
-    p.log_sum = static_cast<float*>(log_sum.data());
+    p.log_sum = {log_sum.data(), p.heads};
     p.d_q = {d_q.data(), p.q.token_stride};
     p.d_k = {d_k.data(), p.k.token_stride};
     p.d_v = {d_v.data(), p.k.token_stride};
@@ -95,12 +97,12 @@ std::string FusedAttention::try_out(Launch const& launch, Attention const& like)
   Attention p{.dtype = like.dtype,
               .batch = 2,
               .queries = 72,
-              .keys = like.causal ? 72 : 40,
+              .keys = like.visibility.causal ? 72 : 40,
               .heads = 4,
               .kv_heads = like.heads == like.kv_heads ? 4 : 2,
               .head_dim = like.head_dim,
               .scale = 0.25F,
-              .causal = like.causal};
+              .visibility = like.visibility};
   auto const query_width = p.heads * p.head_dim;
   auto const key_width = p.kv_heads * p.head_dim;
   TrialTensor const q(p.dtype, p.batch * p.queries * query_width, 1);
@@ -135,8 +137,9 @@ std::string FusedAttention::try_out(Launch const& launch, Attention const& like)
 
 bool FusedAttention::run(Launch const& launch, Attention const& problem, bool backward) {
   if (!suits(problem)) return false;
-  auto const [verdict, untried] = trusted_.try_emplace(
-      {problem.dtype, problem.head_dim, problem.causal, problem.heads != problem.kv_heads});
+  auto const [verdict, untried] =
+      trusted_.try_emplace({problem.dtype, problem.head_dim, problem.visibility.causal,
+                            problem.heads != problem.kv_heads});
   std::string refusal;
   if (untried) {
     refusal = try_out(launch, problem);

@@ -1,1 +1,1 @@
-test_sources += files('gemm_test.cpp')
+test_sources += files('attention_work_test.cpp', 'gemm_test.cpp')
