@@ -110,7 +110,7 @@ void add_sums(Launch const& launch, char const* label, Index total, Terms const&
   static_assert(N > 0 && most_parts > 0);
   if (total == 0) return;
   if (launch.scratch.size() < sum_scratch_bytes) {
-    throw std::logic_error(std::string(label) + " needs sum_scratch_bytes of scratch");
+    throw std::logic_error("add_sums needs sum_scratch_bytes of scratch");
   }
   Index const share = (total + most_parts * grain - 1) / (most_parts * grain) * grain;
   Index const part_count = (total + share - 1) / share;
