@@ -7,8 +7,10 @@
 #include <iostream>
 #include <set>
 #include <sstream>
+#include <utility>
 
 #include "comm/process.hpp"
+#include "support/skip.hpp"
 
 namespace {
 
@@ -16,6 +18,8 @@ namespace {
 struct Outcomes {
   std::string ran;
   std::string failed;
+  std::string skipped;  // with the reasons
+  std::string skip_reason;  // of the running case, if it has given up
 };
 
 Outcomes outcomes;
@@ -39,7 +43,12 @@ class RankReporter : public doctest::ConsoleReporter {
   void test_case_end(doctest::CurrentTestCaseStats const& stats) override {
     ConsoleReporter::test_case_end(stats);
     auto const name = fmt::format("{}:{}: {}\n", tc->m_file.c_str(), tc->m_line, tc->m_name);
-    outcomes.ran += name;
+    if (auto const reason = std::exchange(outcomes.skip_reason, {});
+        !reason.empty() && stats.testCaseSuccess) {
+      outcomes.skipped += fmt::format("{}:{}: {} ({})\n", tc->m_file.c_str(), tc->m_line, tc->m_name, reason);
+    } else {
+      outcomes.ran += name;
+    }
     if (!stats.testCaseSuccess) outcomes.failed += name;
     flush(!stats.testCaseSuccess);
   }
@@ -98,15 +107,19 @@ int run_tests(keel::Process& process, int argc, char** argv) {
   auto const world = process.world();
   auto const ran = lines_of_all_ranks(world, outcomes.ran);
   auto const failed = lines_of_all_ranks(world, outcomes.failed);
+  auto const skipped = lines_of_all_ranks(world, outcomes.skipped);
   if (world.rank() == 0) {
+    for (auto const& name : skipped) fmt::print("SKIPPED {}\n", name);
     for (auto const& name : failed) fmt::print("FAILED {}\n", name);
-    fmt::print("{} passed, {} failed\n", ran.size() - failed.size(), failed.size());
+    fmt::print("{} passed, {} failed, {} skipped\n", ran.size() - failed.size(), failed.size(), skipped.size());
     std::fflush(stdout);
   }
   return failed.empty() ? status : 1;
 }
 
 }  // namespace
+
+void keel::test::skip(std::string const& reason) { outcomes.skip_reason = reason; }
 
 REGISTER_REPORTER("ranks", 0, RankReporter);
 

@@ -20,7 +20,8 @@ def main() -> int:
     failed = sum(failed for _, failed in counts)
     if passed + failed == 0:
         print("No test ran.", file=sys.stderr)
-    print(f"{passed} passed, {failed} failed")
+    skipped = sum(len(re.findall(r"^SKIPPED ", run["stdout"] or "", re.MULTILINE)) for run in runs)
+    print(f"{passed} passed, {failed} failed, {skipped} skipped")
     return 0 if passed and not failed else 1
 
 
