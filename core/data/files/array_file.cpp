@@ -65,7 +65,8 @@ Array make_array(File file, std::int64_t offset, ElementType type, Shape shape) 
                            file.size() - offset < bytes ? "cut short" : "damaged"));
   }
   auto name = file.path().string();
-  return {std::move(name), Blob(std::move(file)), offset, type, std::move(shape)};
+  auto const stamp = stamp_of(name);
+  return {std::move(name), Blob(std::move(file)), offset, type, std::move(shape), false, stamp};
 }
 
 /// What follows `key` in the header's Python dictionary.
@@ -193,8 +194,8 @@ void Array::read_stored(std::int64_t first, std::span<double> to) const {
 }
 
 void Array::read(std::int64_t first, std::span<double> to) const {
-  if (!column_major) return read_stored(first, to);
-  for (std::size_t i = 0; i < to.size(); ++i) {
+  if (!column_major) read_stored(first, to);
+  for (std::size_t i = 0; column_major && i < to.size(); ++i) {
     auto rest = first + static_cast<std::int64_t>(i);
     std::int64_t stored = 0;
     for (auto length = shape.rbegin(); length != shape.rend(); ++length) {
@@ -202,6 +203,12 @@ void Array::read(std::int64_t first, std::span<double> to) const {
       rest /= *length;
     }
     read_stored(stored, to.subspan(i, 1));
+  }
+  // A file that has only been moved or removed is still read as it was.
+  if (auto const now = stamp ? stamp_of(name) : std::nullopt; now && now != stamp) {
+    throw InputError({name},
+                     "has changed during the run. Put it back to carry on, or pass "
+                     "--resume-changed to train on it as it is now.");
   }
 }
 

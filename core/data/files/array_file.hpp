@@ -4,6 +4,7 @@
 #include <span>
 #include <string>
 
+#include "base/file_stamp.hpp"
 #include "data/files/blob.hpp"
 
 namespace keel {
@@ -23,8 +24,9 @@ struct Array {
   ElementType type = {};
   Shape shape = {};
   bool column_major = false;
+  std::optional<FileStamp> stamp = {};  // of a user's file, when it was opened
 
-  /// Elements from `first` on, in row-major order.
+  /// Elements from `first` on, in row-major order. It is an InputError if the file has changed.
   void read(std::int64_t first, std::span<double> to) const;
   /// The same in the order stored, which is quick for either.
   void read_stored(std::int64_t first, std::span<double> to) const;

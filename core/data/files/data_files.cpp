@@ -27,11 +27,35 @@ bool is_folder(fs::path const& path) {
 
 bool is_glob(std::string const& name) { return name.find_first_of("*?[") != std::string::npos; }
 
+/// Whether a match is there at all. One that cannot be reached must not be left out in silence.
+bool is_reachable(fs::path const& path) {
+  std::error_code error;
+  if (fs::exists(path, error)) return true;
+  if (std::error_code ignored; fs::is_symlink(path, ignored)) {
+    throw InputError({path}, fmt::format("is a link to {}, which cannot be reached. Mend or remove "
+                                         "the link, or narrow the pattern.",
+                                         fs::read_symlink(path).string()));
+  }
+  if (error) throw InputError({path}, fmt::format("cannot be read: {}.", error.message()));
+  return false;
+}
+
+fs::directory_iterator entries_of(fs::path const& folder) {
+  if (!is_folder(folder)) return {};
+  std::error_code error;
+  fs::directory_iterator entries(folder, error);
+  if (!error) return entries;
+  throw InputError({folder}, fmt::format("cannot be listed: {}. Make it readable, or narrow the "
+                                         "pattern.",
+                                         error.message()));
+}
+
 /// A part that exists as it is written stands for itself, brackets and all.
 void expand(fs::path const& base, fs::path::iterator part, fs::path::iterator const& end,
             std::set<fs::path>& found) {
+  if (!base.empty() && !is_reachable(base)) return;
   if (part == end) {
-    if (is_there(base) && !is_folder(base)) found.insert(base);
+    if (!is_folder(base)) found.insert(base);
     return;
   }
   if (!is_glob(*part) || is_there(base / *part)) {
@@ -40,7 +64,7 @@ void expand(fs::path const& base, fs::path::iterator part, fs::path::iterator co
   bool const any_depth = *part == "**";
   if (any_depth) expand(base, std::next(part), end, found);
   std::error_code ignored;
-  for (auto const& entry : fs::directory_iterator(base.empty() ? "." : base, ignored)) {
+  for (auto const& entry : entries_of(base.empty() ? "." : base)) {
     auto const name = entry.path().filename();
     if (fnmatch(part->c_str(), name.c_str(), FNM_PERIOD) != 0) continue;
     bool const descend = any_depth && is_folder(entry) && !entry.is_symlink(ignored);
