@@ -12,8 +12,18 @@ namespace keel {
 Patience::Patience(World const& world)
     : limit_(world.watchdog()), eager_seconds_(world.handle().crowded ? 100e-6 : 20e-3) {}
 
+void Patience::renew() {
+  waited_ = 0;
+  looked_at_ = std::chrono::steady_clock::now();
+}
+
 double Patience::seconds() const {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - since_).count();
+  // A waiting loop looks every few milliseconds.
+  constexpr double longest_gap = 0.25;
+  auto const now = std::chrono::steady_clock::now();
+  waited_ += std::min(std::chrono::duration<double>(now - looked_at_).count(), longest_gap);
+  looked_at_ = now;
+  return waited_;
 }
 
 bool Patience::pause() const {

@@ -13,7 +13,9 @@ class Patience {
   explicit Patience(World const& world);
 
   /// Something moved, so the wait begins anew.
-  void renew() { since_ = std::chrono::steady_clock::now(); }
+  void renew();
+  /// How long it has lasted. Time in which this process did not run, as when the whole job is
+  /// suspended, is left out.
   double seconds() const;
   /// Whether the watchdog's limit has passed.
   bool exhausted() const { return limit_ > 0 && seconds() >= limit_; }
@@ -23,7 +25,8 @@ class Patience {
  private:
   double limit_;
   double eager_seconds_;
-  std::chrono::steady_clock::time_point since_ = std::chrono::steady_clock::now();
+  mutable double waited_ = 0;
+  mutable std::chrono::steady_clock::time_point looked_at_ = std::chrono::steady_clock::now();
 };
 
 /// The watchdog's message.
