@@ -18,7 +18,7 @@ namespace {
 struct Outcomes {
   std::string ran;
   std::string failed;
-  std::string skipped;  // with the reasons
+  std::string skipped;      // with the reasons
   std::string skip_reason;  // of the running case, if it has given up
 };
 
@@ -45,7 +45,8 @@ class RankReporter : public doctest::ConsoleReporter {
     auto const name = fmt::format("{}:{}: {}\n", tc->m_file.c_str(), tc->m_line, tc->m_name);
     if (auto const reason = std::exchange(outcomes.skip_reason, {});
         !reason.empty() && stats.testCaseSuccess) {
-      outcomes.skipped += fmt::format("{}:{}: {} ({})\n", tc->m_file.c_str(), tc->m_line, tc->m_name, reason);
+      outcomes.skipped +=
+          fmt::format("{}:{}: {} ({})\n", tc->m_file.c_str(), tc->m_line, tc->m_name, reason);
     } else {
       outcomes.ran += name;
     }
@@ -111,7 +112,8 @@ int run_tests(keel::Process& process, int argc, char** argv) {
   if (world.rank() == 0) {
     for (auto const& name : skipped) fmt::print("SKIPPED {}\n", name);
     for (auto const& name : failed) fmt::print("FAILED {}\n", name);
-    fmt::print("{} passed, {} failed, {} skipped\n", ran.size() - failed.size(), failed.size(), skipped.size());
+    fmt::print("{} passed, {} failed, {} skipped\n", ran.size() - failed.size(), failed.size(),
+               skipped.size());
     std::fflush(stdout);
   }
   return failed.empty() ? status : 1;

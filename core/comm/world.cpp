@@ -11,6 +11,7 @@
 #include <keel/error.hpp>
 #include <stdexcept>
 
+#include "base/stop_request.hpp"
 #include "comm/mpi.hpp"
 #include "comm/patience.hpp"
 
@@ -184,7 +185,7 @@ std::vector<std::string> World::gather(std::string const& bytes) const {
 
 void World::together(std::function<void()> const& work) const {
   if (size() == 1) return work();
-  enum class Outcome { done, bad_input, failed };
+  enum class Outcome { done, bad_input, stopped, failed };
   Outcome outcome = Outcome::done;
   std::string message;
   try {
@@ -192,6 +193,8 @@ void World::together(std::function<void()> const& work) const {
   } catch (InputError const& error) {
     outcome = Outcome::bad_input;
     message = error.what();
+  } catch (Stopped const&) {
+    outcome = Outcome::stopped;
   } catch (std::exception const& error) {
     outcome = Outcome::failed;
     message = error.what();
@@ -200,6 +203,7 @@ void World::together(std::function<void()> const& work) const {
   auto const first =
       std::find_if(outcomes.begin(), outcomes.end(), [](Outcome o) { return o != Outcome::done; });
   if (first == outcomes.end()) return;
+  if (*first == Outcome::stopped) throw Stopped();
   auto const root = static_cast<int>(first - outcomes.begin());
   message = broadcast(message, root);
   if (*first == Outcome::bad_input) throw InputError(message);

@@ -1,11 +1,14 @@
 #include "store/checkpoint.hpp"
 
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
 
 #include "base/checksum.hpp"
+#include "spec/json.hpp"
 #include "store/elements.hpp"
 
 namespace keel {
@@ -14,7 +17,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t most_open_shards = 128;
-constexpr std::int64_t largest_small_file = std::int64_t{256} << 20;
 
 /// How many of a window's elements come before that element of the whole tensor.
 std::int64_t elements_before(Shape const& whole, Window const& window, std::int64_t global) {
@@ -33,6 +35,23 @@ std::int64_t elements_before(Shape const& whole, Window const& window, std::int6
   return before;
 }
 
+/// The same for a piece's elements, with all its repetitions.
+std::int64_t place_in(StoredPiece const& piece, Shape const& whole, std::int64_t global) {
+  return std::clamp<std::int64_t>(elements_before(whole, piece.window, global) - piece.begin, 0,
+                                  piece.count * piece.repeat);
+}
+
+/// A file that is missing is damage. One that cannot be opened for any other reason may be sound.
+fs::path openable(fs::path const& path) {
+  int const descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  int const error = descriptor < 0 ? errno : 0;
+  if (descriptor >= 0) close(descriptor);
+  if (error == 0 || error == ENOENT || error == ENOTDIR) return path;
+  throw Unreadable({path}, fmt::format("cannot be read: {}. The checkpoint is left as it is; make "
+                                       "it readable, and try again.",
+                                       std::generic_category().message(error)));
+}
+
 void check_file(fs::path const& path, SavedFile const& found, SavedFile const& expected) {
   if (found.bytes != expected.bytes) {
     throw InputError({path}, fmt::format("it has {} bytes, not {}", found.bytes, expected.bytes));
@@ -44,9 +63,10 @@ void check_file(fs::path const& path, SavedFile const& found, SavedFile const& e
 
 }  // namespace
 
-Checkpoint::Checkpoint(fs::path folder) : folder_(std::move(folder)) {
+Checkpoint::Checkpoint(fs::path folder, bool claimed) : folder_(std::move(folder)) {
   auto const path = folder_ / manifest_name;
-  auto const text = read_whole_file(path, largest_manifest);
+  if (claimed) claim_ = std::make_unique<Claim>(path, Claim::Kind::to_read);
+  auto const text = read_whole_file(openable(path), largest_manifest);
   check_seal(text, path);
   manifest_ = parse_manifest(text, path);
 }
@@ -55,16 +75,20 @@ void Checkpoint::verify(int share, int shares) const {
   int number = 0;
   for (auto const& [name, expected] : manifest_.files) {
     if (number++ % shares != share) continue;
-    auto const file = File::open(folder_ / name);
+    auto const file = File::open(openable(folder_ / name));
     check_file(file.path(), {file.size(), file_checksum(file)}, expected);
   }
 }
 
 std::string Checkpoint::file(std::string const& name) const {
   if (!has_file(name)) throw InputError({folder_ / manifest_name}, "it does not list " + name);
-  auto contents = read_whole_file(folder_ / name, largest_small_file);
+  auto contents = read_whole_file(openable(folder_ / name), largest_small_file);
   check_file(folder_ / name, {std::ssize(contents), checksum(contents)}, manifest_.files.at(name));
   return contents;
+}
+
+Value Checkpoint::record(std::string const& name) const {
+  return parse_json(as_utf8(file(name)), folder_ / name);
 }
 
 std::optional<Shape> Checkpoint::shape(std::string const& name) const {
@@ -88,6 +112,9 @@ void Checkpoint::read_stored(SavedTensor const& tensor, StoredPiece const& piece
   if (open != open_shards_.end()) {
     open_shards_.splice(open_shards_.begin(), open_shards_, open);
   } else {
+    if (!has_file(piece.file)) {
+      throw InputError({folder_ / manifest_name}, "it does not list " + piece.file);
+    }
     if (open_shards_.size() == most_open_shards) open_shards_.pop_back();
     open_shards_.emplace_front(path);
   }
@@ -101,39 +128,42 @@ void Checkpoint::read_stored(SavedTensor const& tensor, StoredPiece const& piece
   shard.read_bytes(piece.key, first * width, to.data(), std::ssize(to));
 }
 
+std::int64_t Checkpoint::read_overlap(SavedTensor const& saved, StoredPiece const& stored,
+                                      std::int64_t first, std::span<std::byte> to) const {
+  auto const width = size_of(saved.dtype);
+  auto const wanted = std::ssize(to) / width;
+  // What a piece has of a run of the whole tensor is contiguous in the piece.
+  auto const begin = place_in(stored, saved.shape, first);
+  auto const count = place_in(stored, saved.shape, first + wanted) - begin;
+  if (count == wanted) {
+    read_stored(saved, stored, begin, to);
+    return count;
+  }
+  Piece const piece{
+      .whole = saved.shape, .window = stored.window, .begin = stored.begin, .count = stored.count};
+  std::vector<std::byte> scattered;
+  for (auto at = begin; at < begin + count; at += chunk_elements) {
+    auto const some = std::min(chunk_elements, begin + count - at);
+    scattered.resize(some * width);
+    read_stored(saved, stored, at, scattered);
+    for_each_run(
+        piece, at, some, [&](std::int64_t global, std::int64_t local, std::int64_t length) {
+          std::memcpy(&to[(global - first) * width], &scattered[local * width], length * width);
+        });
+  }
+  return count;
+}
+
 void Checkpoint::read_raw(std::string const& name, std::int64_t first,
                           std::span<std::byte> to) const {
   auto const& saved = tensor(name);
-  auto const width = size_of(saved.dtype);
-  auto const wanted = std::ssize(to) / width;
+  auto const wanted = std::ssize(to) / size_of(saved.dtype);
   std::int64_t found = 0;
-  std::vector<std::byte> scattered;
   for (auto const& stored : saved.pieces) {
-    // What a piece has of a run of the whole tensor is contiguous in the piece.
-    auto const place = [&](std::int64_t global) {
-      return std::clamp<std::int64_t>(
-          elements_before(saved.shape, stored.window, global) - stored.begin, 0, stored.count);
-    };
-    auto const begin = place(first);
-    auto const count = place(first + wanted) - begin;
-    found += count;
-    if (count == 0) continue;
-    if (count == wanted) {
-      read_stored(saved, stored, begin, to);
-      continue;
-    }
-    Piece const piece{.whole = saved.shape,
-                      .window = stored.window,
-                      .begin = stored.begin,
-                      .count = stored.count};
-    for (auto at = begin; at < begin + count; at += chunk_elements) {
-      auto const some = std::min(chunk_elements, begin + count - at);
-      scattered.resize(some * width);
-      read_stored(saved, stored, at, scattered);
-      for_each_run(
-          piece, at, some, [&](std::int64_t global, std::int64_t local, std::int64_t length) {
-            std::memcpy(&to[(global - first) * width], &scattered[local * width], length * width);
-          });
+    auto const begin = place_in(stored, saved.shape, first);
+    auto const end = place_in(stored, saved.shape, first + wanted);
+    for (auto index = begin / stored.count; begin < end && index * stored.count < end; ++index) {
+      found += read_overlap(saved, repetition(stored, index), first, to);
     }
   }
   if (found != wanted) {

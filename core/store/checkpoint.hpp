@@ -2,10 +2,12 @@
 
 #include <filesystem>
 #include <list>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "store/checkpoint_manifest.hpp"
+#include "store/claim.hpp"
 #include "store/safetensors.hpp"
 
 namespace keel {
@@ -15,13 +17,15 @@ namespace checkpoint_files {
 constexpr char const* spec = "spec.json";              // the resolved spec
 constexpr char const* model = "model.json";            // {definition, with, lora}
 constexpr char const* experiment = "experiment.json";  // what must not change on a resume
+constexpr char const* log_line = "step.json";  // its line of the log, if that was yet to come
 }  // namespace checkpoint_files
 
 /// Reads a checkpoint's tensors as wholes, whatever layout wrote them. One thread at a time.
 class Checkpoint : public TensorSource {
  public:
-  /// Reads the manifest alone. Throws an InputError if that is damaged.
-  explicit Checkpoint(std::filesystem::path folder);
+  /// Reads the manifest alone. Throws an InputError if that is damaged. While one that is `claimed`
+  /// lives, no job prunes the folder.
+  explicit Checkpoint(std::filesystem::path folder, bool claimed = false);
 
   std::filesystem::path const& folder() const { return folder_; }
   Manifest const& manifest() const { return manifest_; }
@@ -33,6 +37,8 @@ class Checkpoint : public TensorSource {
   bool has_file(std::string const& name) const { return manifest_.files.contains(name); }
   /// The contents of one of its small files, checked.
   std::string file(std::string const& name) const;
+  /// The same for one of checkpoint_files, parsed.
+  Value record(std::string const& name) const;
 
   std::optional<Shape> shape(std::string const& name) const override;
   void read(std::string const& name, std::int64_t first, std::span<float> to) const override;
@@ -41,10 +47,14 @@ class Checkpoint : public TensorSource {
 
  private:
   SavedTensor const& tensor(std::string const& name) const;
+  /// Fills what `stored`, which does not repeat, has of `to`. Returns how many elements that is.
+  std::int64_t read_overlap(SavedTensor const& saved, StoredPiece const& stored, std::int64_t first,
+                            std::span<std::byte> to) const;
   void read_stored(SavedTensor const& tensor, StoredPiece const& piece, std::int64_t first,
                    std::span<std::byte> to) const;
 
   std::filesystem::path folder_;
+  std::unique_ptr<Claim> claim_;
   Manifest manifest_;
   mutable std::list<SafetensorsReader> open_shards_;  // the latest used first
 };

@@ -75,8 +75,10 @@ std::vector<fs::path> checkpoints_in(fs::path const& folder) {
 
 PendingCheckpoint::PendingCheckpoint(fs::path const& run_dir, std::int64_t step)
     : target_(checkpoint_folder(run_dir, step)), folder_(partial_name(target_)) {
+  // A run folder that has been removed is not made again: its name may be another job's by now.
   std::error_code error;
-  fs::create_directories(folder_, error);
+  fs::create_directory(folder_.parent_path(), error);
+  if (!error) fs::create_directory(folder_, error);
   if (error) throw std::system_error(error, "cannot make " + folder_.string());
 }
 
@@ -103,14 +105,36 @@ void PendingCheckpoint::commit(Manifest manifest, FileSet const& files) {
   sync_folder(target_.parent_path().parent_path());
 }
 
-void prune_checkpoints(fs::path const& run_dir, std::int64_t keep) {
+std::set<std::int64_t> checkpoint_steps(fs::path const& run_dir) {
+  std::set<std::int64_t> steps;
+  for (auto const& entry : by_step(run_dir)) steps.insert(entry.first);
+  return steps;
+}
+
+void prune_checkpoints(fs::path const& run_dir, std::int64_t keep,
+                       std::set<std::int64_t> const& spared) {
   for (auto const& entry : by_step(run_dir)) {
-    if (keep-- > 0) continue;
+    if (keep-- > 0 || spared.contains(entry.first)) continue;
     // Renamed first, so that a kill cannot leave half of it under a checkpoint's name.
     auto const doomed = partial_name(entry.second);
-    fs::rename(entry.second, doomed);
+    {
+      Claim const claim(entry.second / manifest_name, Claim::Kind::to_remove);
+      if (claim.refused()) continue;
+      fs::rename(entry.second, doomed);
+    }
     std::error_code ignored;  // a reader on a network file system can hold a file; tidying retries
     fs::remove_all(doomed, ignored);
+  }
+}
+
+void set_aside_checkpoints(fs::path const& run_dir, std::int64_t step, std::string const& reason) {
+  for (auto const& [later, folder] : by_step(run_dir)) {
+    if (later <= step) break;
+    auto aside = folder;
+    do {
+      aside += "." + reason;
+    } while (fs::exists(aside));
+    fs::rename(folder, aside);
   }
 }
 
@@ -120,12 +144,7 @@ void tidy_checkpoints(fs::path const& run_dir, std::int64_t step) {
     if (entry.path().filename().string().starts_with(partial_prefix))
       fs::remove_all(entry, ignored);
   }
-  for (auto const& [later, folder] : by_step(run_dir)) {
-    if (later <= step) break;
-    auto aside = folder.string() + ".damaged";
-    while (fs::exists(aside)) aside += ".damaged";
-    fs::rename(folder, aside);
-  }
+  set_aside_checkpoints(run_dir, step, "damaged");
 }
 
 }  // namespace keel

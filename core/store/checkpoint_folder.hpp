@@ -1,9 +1,11 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
+#include <string>
 #include <vector>
 
-#include "data/tokenizer/tokenizer.hpp"
+#include "base/file.hpp"
 #include "store/checkpoint_manifest.hpp"
 
 // The folders under RUN_DIR/checkpoints. One named step-N was whole when it got that name.
@@ -33,11 +35,20 @@ class PendingCheckpoint {
   std::filesystem::path folder_;
 };
 
-/// Removes all but the newest `keep`.
-void prune_checkpoints(std::filesystem::path const& run_dir, std::int64_t keep);
+/// The steps of a run folder's checkpoints.
+std::set<std::int64_t> checkpoint_steps(std::filesystem::path const& run_dir);
 
-/// For a run that carries on after `step`: removes what a killed job left half written, and renames
-/// the later checkpoints, which must be damaged, to step-N.damaged.
+/// Removes all but the newest `keep`, those of the steps `spared`, and any that a reader has
+/// claimed.
+void prune_checkpoints(std::filesystem::path const& run_dir, std::int64_t keep,
+                       std::set<std::int64_t> const& spared = {});
+
+/// Renames the checkpoints after `step` to step-N.REASON, where no command looks for them.
+void set_aside_checkpoints(std::filesystem::path const& run_dir, std::int64_t step,
+                           std::string const& reason);
+
+/// For a run that carries on after `step`: removes what a killed job left half written, and sets
+/// the later checkpoints aside, which must be damaged.
 void tidy_checkpoints(std::filesystem::path const& run_dir, std::int64_t step);
 
 }  // namespace keel

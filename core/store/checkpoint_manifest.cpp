@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <charconv>
 #include <limits>
 #include <nlohmann/json.hpp>
@@ -19,6 +20,7 @@ constexpr char const* format_name = "keel-checkpoint";
 constexpr int deepest_nesting = 16;
 constexpr std::size_t most_dimensions = 16;
 constexpr std::int64_t largest_count = std::int64_t{1} << 56;
+constexpr std::int64_t most_ranks = std::int64_t{1} << 30;
 
 std::string hex(std::uint64_t value) { return fmt::format("{:016x}", value); }
 
@@ -72,12 +74,21 @@ Progress parse_progress(Json const& json) {
   if (scale < 0 || scale > std::numeric_limits<float>::max()) {
     throw InputError("'loss_scale' is out of range");
   }
-  return {.step = count_field(json, "step"),
-          .data_position = count_field(json, "data_position"),
-          .updates = count_field(json, "updates"),
-          .steps_since_rescale = count_field(json, "steps_since_rescale"),
-          .loss_scale = static_cast<float>(scale),
-          .skipped_in_a_row = count_field(json, "skipped_in_a_row")};
+  Progress progress{.step = count_field(json, "step"),
+                    .data_position = count_field(json, "data_position"),
+                    .updates = count_field(json, "updates"),
+                    .steps_since_rescale = count_field(json, "steps_since_rescale"),
+                    .loss_scale = static_cast<float>(scale),
+                    .skipped_in_a_row = count_field(json, "skipped_in_a_row")};
+  if (!json.contains("healthy_step")) {
+    progress.healthy_step = std::max<std::int64_t>(progress.step - progress.skipped_in_a_row, 0);
+    return progress;
+  }
+  progress.healthy_step = count_field(json, "healthy_step");
+  progress.mean_loss = field(json, "mean_loss", Json::value_t::number_float).get<double>();
+  progress.lowest_mean_loss =
+      field(json, "lowest_mean_loss", Json::value_t::number_float).get<double>();
+  return progress;
 }
 
 SavedFile parse_file(std::string const& name, Json const& json) {
@@ -96,30 +107,71 @@ StoredPiece parse_piece(Json const& json, Shape const& whole) {
   StoredPiece piece{text_field(json, "file"), text_field(json, "key"),
                     Window{shape_field(json, "offset"), shape_field(json, "shape")},
                     count_field(json, "begin"), count_field(json, "count")};
+  if (json.contains("repeat")) {
+    piece.repeat = count_field(json, "repeat");
+    piece.stride = count_field(json, "stride");
+    if (piece.repeat < 2 || piece.stride < 1 || piece.stride > most_ranks / piece.repeat) {
+      throw InputError("a piece repeats over too few or too many ranks");
+    }
+  }
   auto const& window = piece.window;
   bool inside = window.offset.size() == whole.size() && window.shape.size() == whole.size();
   for (std::size_t dim = 0; inside && dim < whole.size(); ++dim) {
     inside = window.offset[dim] + window.shape[dim] <= whole[dim];
   }
-  if (!inside || piece.count == 0 || piece.begin + piece.count > elements(window.shape)) {
+  if (!inside || piece.count == 0 ||
+      piece.count > (elements(window.shape) - piece.begin) / piece.repeat) {
     throw InputError("a piece lies outside it");
   }
   return piece;
 }
 
-SavedTensor parse_tensor(Json const& json, Manifest const& manifest) {
+SavedTensor parse_tensor(Json const& json) {
   SavedTensor tensor{dtype_named(text_field(json, "dtype")), shape_field(json, "shape"), {}};
-  auto missing = elements(tensor.shape);
   for (auto const& entry : field(json, "pieces", Json::value_t::array)) {
-    auto const& piece = tensor.pieces.emplace_back(parse_piece(entry, tensor.shape));
-    if (!manifest.files.contains(piece.file)) {
-      throw InputError(fmt::format("the file '{}' is not listed", piece.file));
+    tensor.pieces.push_back(parse_piece(entry, tensor.shape));
+  }
+  return tensor;
+}
+
+/// The files between a piece's first and its last are looked up when they are read.
+void check_complete(SavedTensor const& tensor, Manifest const& manifest) {
+  auto missing = elements(tensor.shape);
+  for (auto const& piece : tensor.pieces) {
+    for (auto const& file : {piece.file, repetition(piece, piece.repeat - 1).file}) {
+      if (manifest.files.contains(file)) continue;
+      throw InputError(fmt::format("the file '{}' is not listed", file));
     }
-    missing -= piece.count;
+    missing -= piece.count * piece.repeat;
     if (missing < 0) break;
   }
   if (missing != 0) throw InputError("its pieces do not add up to its size");
-  return tensor;
+}
+
+Json as_json(SavedTensor const& tensor) {
+  auto pieces = Json::array();
+  for (auto const& piece : tensor.pieces) {
+    pieces.push_back({{"file", piece.file},
+                      {"key", piece.key},
+                      {"offset", piece.window.offset},
+                      {"shape", piece.window.shape},
+                      {"begin", piece.begin},
+                      {"count", piece.count}});
+    if (piece.repeat == 1) continue;
+    pieces.back()["repeat"] = piece.repeat;
+    pieces.back()["stride"] = piece.stride;
+  }
+  return {
+      {"dtype", to_string(tensor.dtype)}, {"shape", tensor.shape}, {"pieces", std::move(pieces)}};
+}
+
+int version_needed(SavedTensors const& tensors) {
+  for (auto const& tensor : tensors) {
+    for (auto const& piece : tensor.second.pieces) {
+      if (piece.repeat > 1) return 2;
+    }
+  }
+  return 1;
 }
 
 Manifest parse_contents(Json const& json) {
@@ -130,7 +182,8 @@ Manifest parse_contents(Json const& json) {
   }
   for (auto const& tensor : field(json, "tensors", Json::value_t::object).items()) {
     try {
-      manifest.tensors[tensor.key()] = parse_tensor(tensor.value(), manifest);
+      auto const& saved = manifest.tensors[tensor.key()] = parse_tensor(tensor.value());
+      check_complete(saved, manifest);
     } catch (InputError const& error) {
       throw InputError(fmt::format("tensor '{}': {}", tensor.key(), error.what()));
     }
@@ -156,6 +209,22 @@ void check_nesting(std::string_view text) {
 
 }  // namespace
 
+std::string to_json(SavedTensors const& tensors) {
+  auto json = Json::object();
+  for (auto const& [name, tensor] : tensors) json[name] = as_json(tensor);
+  return lines_of(json);
+}
+
+void add_pieces(SavedTensors& tensors, std::string_view json) {
+  auto const tree = Json::parse(json);
+  for (auto const& entry : tree.items()) {
+    auto more = parse_tensor(entry.value());
+    auto& tensor = tensors[entry.key()];
+    more.pieces.insert(more.pieces.end(), tensor.pieces.begin(), tensor.pieces.end());
+    tensor = {more.dtype, more.shape, joined(std::move(more.pieces))};
+  }
+}
+
 std::string to_json(Manifest const& manifest) {
   auto const& progress = manifest.progress;
   Json const where = {{"step", progress.step},
@@ -163,29 +232,19 @@ std::string to_json(Manifest const& manifest) {
                       {"updates", progress.updates},
                       {"steps_since_rescale", progress.steps_since_rescale},
                       {"loss_scale", progress.loss_scale},
-                      {"skipped_in_a_row", progress.skipped_in_a_row}};
+                      {"skipped_in_a_row", progress.skipped_in_a_row},
+                      {"healthy_step", progress.healthy_step},
+                      {"mean_loss", progress.mean_loss},
+                      {"lowest_mean_loss", progress.lowest_mean_loss}};
   auto files = Json::object();
   for (auto const& [name, file] : manifest.files) {
     files[name] = {{"bytes", file.bytes}, {"xxh3", hex(file.checksum)}};
   }
-  auto tensors = Json::object();
-  for (auto const& [name, tensor] : manifest.tensors) {
-    auto pieces = Json::array();
-    for (auto const& piece : tensor.pieces) {
-      pieces.push_back({{"file", piece.file},
-                        {"key", piece.key},
-                        {"offset", piece.window.offset},
-                        {"shape", piece.window.shape},
-                        {"begin", piece.begin},
-                        {"count", piece.count}});
-    }
-    tensors[name] = {
-        {"dtype", to_string(tensor.dtype)}, {"shape", tensor.shape}, {"pieces", std::move(pieces)}};
-  }
   return fmt::format(
       "{{\"format\": \"{}\",\n\"version\": {},\n\"progress\": {},\n\"files\": {},\n\"tensors\": "
       "{}}}\n",
-      format_name, checkpoint_format_version, where.dump(), lines_of(files), lines_of(tensors));
+      format_name, version_needed(manifest.tensors), where.dump(), lines_of(files),
+      to_json(manifest.tensors));
 }
 
 Manifest parse_manifest(std::string_view json, std::string const& origin) {
@@ -211,6 +270,11 @@ std::vector<std::string> saved_parameters(Manifest const& manifest) {
   auto names = keys_of(manifest.tensors);
   std::erase_if(names, [](std::string const& name) { return name.find(':') != std::string::npos; });
   return names;
+}
+
+std::string as_utf8(std::string const& text) {
+  return Json::parse(Json(text).dump(-1, ' ', false, Json::error_handler_t::replace))
+      .get<std::string>();
 }
 
 std::string seal(std::string const& json) {

@@ -8,24 +8,15 @@
 #include <string_view>
 #include <vector>
 
-#include "plan/program.hpp"
+#include "store/stored_piece.hpp"
 
 namespace keel {
 
-constexpr int checkpoint_format_version = 1;
+/// Version 2 has pieces that repeat. A manifest without any is written as version 1.
+constexpr int checkpoint_format_version = 2;
 constexpr char const* manifest_name = "manifest.json";
 constexpr std::int64_t largest_manifest = std::int64_t{256} << 20;
-
-/// Elements [begin, begin + count), in row-major order, of a window of a tensor.
-struct StoredPiece {
-  std::string file;
-  std::string key;  // its name in that safetensors file
-  Window window;
-  std::int64_t begin = 0;
-  std::int64_t count = 0;
-
-  bool operator==(StoredPiece const&) const = default;
-};
+constexpr std::int64_t largest_small_file = std::int64_t{256} << 20;
 
 struct SavedTensor {
   DType dtype = DType::f32;
@@ -34,6 +25,9 @@ struct SavedTensor {
 
   bool operator==(SavedTensor const&) const = default;
 };
+
+/// A weight has its parameter's name, and optimizer state "<parameter>:<optimizer>.<slot>".
+using SavedTensors = std::map<std::string, SavedTensor>;
 
 struct SavedFile {
   std::int64_t bytes = 0;
@@ -50,6 +44,11 @@ struct Progress {
   std::int64_t steps_since_rescale = 0;
   float loss_scale = 1;
   std::int64_t skipped_in_a_row = 0;
+  /// The last step whose weights then gave an ordinary loss and a finite gradient.
+  std::int64_t healthy_step = 0;
+  /// The running mean of such losses, and the lowest that it has been. Both 0 before the first.
+  double mean_loss = 0;
+  double lowest_mean_loss = 0;
 
   bool operator==(Progress const&) const = default;
 };
@@ -58,23 +57,34 @@ struct Progress {
 struct Manifest {
   Progress progress;
   std::map<std::string, SavedFile> files;
-  /// A weight has its parameter's name, and optimizer state "<parameter>:<optimizer>.<slot>".
-  std::map<std::string, SavedTensor> tensors;
+  SavedTensors tensors;
 
   bool operator==(Manifest const&) const = default;
 };
 
-/// A sound checkpoint that only a later release can read. Unlike a damaged one, it is never passed
-/// over.
-class NewerFormat : public InputError {
+/// A checkpoint that may well be sound, but that this process cannot read: for want of permission,
+/// or since a later release wrote it. Unlike a damaged one, it is never passed over.
+class Unreadable : public InputError {
  public:
   using InputError::InputError;
 };
+
+class NewerFormat : public Unreadable {
+ public:
+  using Unreadable::Unreadable;
+};
+
+/// For ranks to pool what they write: `add_pieces` takes the text of `to_json`, and joins pieces.
+std::string to_json(SavedTensors const& tensors);
+void add_pieces(SavedTensors& tensors, std::string_view json);
 
 std::string to_json(Manifest const& manifest);
 /// Throws an InputError that names `origin` unless every piece lies inside its tensor, in a listed
 /// file of the folder itself, and each tensor's pieces add up to its size.
 Manifest parse_manifest(std::string_view json, std::string const& origin);
+
+/// With U+FFFD for what is not UTF-8, which a path may hold and JSON may not.
+std::string as_utf8(std::string const& text);
 
 /// Puts a line before a JSON object's entries that holds the checksum of all later lines.
 std::string seal(std::string const& json);

@@ -14,6 +14,7 @@
 #include "graph/same_model.hpp"
 #include "spec/json.hpp"
 #include "store/elements.hpp"
+#include "store/export_folder.hpp"
 #include "store/hub_mapping.hpp"
 #include "store/peft_adapter.hpp"
 #include "store/safetensors.hpp"
@@ -117,6 +118,7 @@ void write_tensors(fs::path const& file, std::span<Outgoing const> tensors,
         } else if (!source.parameter.empty()) {
           weights.read(source.parameter, source.first + done, chunk);
         }
+        require_finite(tensor.name, chunk, dtype);
         writer.append(chunk, dtype);
       }
     }
@@ -355,15 +357,8 @@ void export_hub_folder(TrainedModel const& model, Catalog const& catalog,
   if (settings.adapter && !model.lora) {
     throw InputError("--adapter exports LoRA's matrices, but this run had no model.lora.");
   }
-  if (fs::exists(out) && !(fs::is_directory(out) && fs::is_empty(out))) {
-    throw InputError({out},
-                     "is there already and not an empty folder. Remove it, or name another.");
-  }
   Exporter const exporter(model, catalog, settings);
-  auto target = fs::weakly_canonical(fs::absolute(out));
-  if (!target.has_filename()) target = target.parent_path();
-  Staged staged(target);
-  fs::create_directories(staged.path());
+  ExportFolder staged(out);
   if (settings.adapter && model.lora) {
     exporter.write_adapter(staged.path(), *model.lora);
   } else {

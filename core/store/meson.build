@@ -2,7 +2,9 @@ io_sources += files(
   'checkpoint.cpp',
   'checkpoint_folder.cpp',
   'checkpoint_manifest.cpp',
+  'claim.cpp',
   'elements.cpp',
+  'export_folder.cpp',
   'fresh.cpp',
   'hub_cache.cpp',
   'hub_export.cpp',
@@ -10,6 +12,7 @@ io_sources += files(
   'hub_mapping.cpp',
   'peft_adapter.cpp',
   'safetensors.cpp',
+  'stored_piece.cpp',
   'stored_runs.cpp',
   'transposed_reader.cpp',
 )

@@ -189,29 +189,39 @@ void SafetensorsReader::read_bytes(std::string const& name, std::int64_t offset,
   file_.read(found->second.offset + offset, to, bytes);
 }
 
-SafetensorsWriter::SafetensorsWriter(std::filesystem::path const& path,
-                                     std::vector<TensorEntry> const& tensors,
-                                     Metadata const& metadata)
-    : file_(File::create(path)) {
+std::string safetensors_header(std::vector<TensorEntry> const& tensors, Metadata const& metadata) {
   auto labelled = metadata;
   labelled.try_emplace("format", "pt");  // older Transformers refuse a file without it
   std::string json = R"({"__metadata__":{)";
   for (auto const& [key, value] : labelled)
     json += json_string(key) + ":" + json_string(value) + ",";
   json.back() = '}';
+  std::int64_t begin = 0;
   for (auto const& tensor : tensors) {
-    auto const end = size_ + elements(tensor.shape) * size_of(tensor.dtype);
+    auto const end = begin + elements(tensor.shape) * size_of(tensor.dtype);
     json += fmt::format(R"(,{}:{{"dtype":"{}","shape":{},"data_offsets":[{},{}]}})",
                         json_string(tensor.name), safetensors_dtype(tensor.dtype),
-                        to_string(tensor.shape), size_, end);
-    size_ = end;
+                        to_string(tensor.shape), begin, end);
+    begin = end;
   }
   json += '}';
   json.resize((json.size() + 7) / 8 * 8, ' ');
+  if (std::ssize(json) > max_header_bytes) {
+    throw InputError(
+        fmt::format("{} tensors are too many for one safetensors file.", tensors.size()));
+  }
   std::uint64_t const length = json.size();
-  header_ = std::string(reinterpret_cast<char const*>(&length), sizeof length) + json;
-  size_ += std::ssize(header_);
-  append(header_.data(), std::ssize(header_));
+  return std::string(reinterpret_cast<char const*>(&length), sizeof length) + json;
+}
+
+SafetensorsWriter::SafetensorsWriter(std::filesystem::path const& path,
+                                     std::vector<TensorEntry> const& tensors,
+                                     Metadata const& metadata)
+    : file_(File::create(path)) {
+  auto const header = safetensors_header(tensors, metadata);
+  size_ = std::ssize(header);
+  for (auto const& tensor : tensors) size_ += elements(tensor.shape) * size_of(tensor.dtype);
+  append(header.data(), std::ssize(header));
 }
 
 void SafetensorsWriter::append(void const* data, std::int64_t bytes) {

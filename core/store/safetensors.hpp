@@ -47,15 +47,16 @@ struct TensorEntry {
   Shape shape;
 };
 
+/// All that precedes the data in a file of these tensors.
+std::string safetensors_header(std::vector<TensorEntry> const& tensors,
+                               Metadata const& metadata = {});
+
 /// Writes a safetensors file front to back: the tensors' data follows in the order declared, in
 /// parts of any size. A failed write throws a std::system_error that names the file.
 class SafetensorsWriter {
  public:
   SafetensorsWriter(std::filesystem::path const& path, std::vector<TensorEntry> const& tensors,
                     Metadata const& metadata = {});
-
-  /// All that precedes the data, for a caller that checksums the file as it goes.
-  std::string const& header() const { return header_; }
 
   void append(void const* data, std::int64_t bytes);
   /// Converts to `dtype` on the way.
@@ -65,7 +66,6 @@ class SafetensorsWriter {
   void finish();
 
  private:
-  std::string header_;
   File file_;
   std::int64_t written_ = 0;
   std::int64_t size_ = 0;

@@ -6,8 +6,9 @@
 #include "../support/temp_dir.hpp"
 #include "../support/trainer.hpp"
 #include "run/experiment/learning_rate.hpp"
-#include "run/train/run_folder.hpp"
-#include "run/train/skips.hpp"
+#include "run/train/health.hpp"
+#include "run/train/metrics_log.hpp"
+#include "spec/json.hpp"
 
 namespace keel::test {
 
@@ -69,6 +70,33 @@ TEST_SUITE("run.training") {
     CHECK_THROWS_AS(watch_skips(skipped, DType::bf16, false, in_bf16), std::runtime_error);
     CHECK(watch_skips({}, DType::f16, false, progress).empty());
     CHECK_NOTHROW(watch_skips(skipped, DType::bf16, false, progress));
+  }
+
+  TEST_CASE("weights are healthy if the next loss is ordinary, however slowly it has risen") {
+    Progress progress;
+    auto const step = [&](double loss) {
+      watch_loss({.step = ++progress.step, .state = {.loss = loss, .counted = 1}}, progress);
+    };
+    for (int i = 0; i < 100; ++i) step(i % 2 == 0 ? 1.5 : 2.5);
+    CHECK(progress.healthy_step == 99);
+    CHECK(final_healthy_step(progress) == 100);
+    for (double const loss : {50.0, double{NAN}}) step(loss);
+    CHECK(final_healthy_step(progress) == 99);
+    step(2);
+    CHECK(progress.healthy_step == 102);
+    for (int i = 0; i < 1000; ++i) step(2 + 0.01 * i);
+    CHECK(progress.healthy_step < 310);
+  }
+
+  TEST_CASE("a step's line reads back as itself") {
+    StepRecord const record = {.step = 3,
+                               .state = {.loss = 0.1 + 0.2, .gradient_norm = NAN, .skip = 1},
+                               .learning_rate = 1e-3,
+                               .tokens = 7,
+                               .seconds = 0.5,
+                               .loss_scale = 1024,
+                               .details = {{"loss_z", 2}}};
+    CHECK(log_line(record_in(parse_json(log_line(record), "line"))) == log_line(record));
   }
 
   TEST_CASE("the tests' own comparisons can fail") {

@@ -7,13 +7,14 @@
 
 #include "../support/temp_dir.hpp"
 #include "base/checksum.hpp"
+#include "run/engine/checkpoint_writer.hpp"
 #include "store/checkpoint_folder.hpp"
 
 namespace keel::test {
 namespace {
 
 Manifest small_manifest() {
-  return {.progress = {7, 42, 6, 2, 0x1p-3F, 1},
+  return {.progress = {7, 42, 6, 2, 0x1p-3F, 1, 5, 0.1 + 0.2, 0.25},
           .files = {{"a", {10, 0xfedcba9876543210U}}, {"b", {20, 1}}},
           .tensors = {
               {"w",
@@ -102,7 +103,7 @@ TEST_SUITE("store.checkpoint") {
       CAPTURE(edit.second.substr(0, 40));
       CHECK_THROWS_AS(parse_manifest(edited(text, edit.first, edit.second), "m"), InputError);
     }
-    CHECK_THROWS_AS(parse_manifest(edited(text, R"("version": 1)", R"("version": 2)"), "m"),
+    CHECK_THROWS_AS(parse_manifest(edited(text, R"("version": 1)", R"("version": 3)"), "m"),
                     NewerFormat);
   }
 
@@ -148,6 +149,47 @@ TEST_SUITE("store.checkpoint") {
     }
   }
 
+  TEST_CASE("a tensor takes no more room in a manifest at 16,384 ranks than at 32") {
+    auto const listing = [](std::int64_t ranks) {
+      constexpr std::int64_t tensor_degree = 8;
+      Shape const whole = {28672, 8192};
+      std::vector<StoredPiece> pieces;
+      for (std::int64_t rank = 0; rank < ranks; ++rank) {
+        Shape const part = {whole[0], whole[1] / tensor_degree};
+        auto const count = elements(part) / (ranks / tensor_degree);
+        pieces.push_back({shard_name("rank", rank),
+                          "w#0",
+                          {{0, rank % tensor_degree * part[1]}, part},
+                          rank / tensor_degree * count,
+                          count});
+      }
+      Manifest manifest{.tensors = {{"w", {DType::f32, whole, joined(pieces)}}}};
+      for (auto const& piece : pieces) manifest.files[piece.file] = {};
+      CHECK(parse_manifest(to_json(manifest), "m") == manifest);
+      auto const& last = manifest.tensors.at("w").pieces.back();
+      CHECK(repetition(last, last.repeat - 1) == pieces.back());
+      return manifest.tensors.at("w").pieces.size();
+    };
+    CHECK(listing(32) == 8);
+    CHECK(listing(16384) == 8);
+  }
+
+  TEST_CASE("a piece that repeats beyond its window or its files is refused") {
+    Manifest manifest{
+        .tensors = {
+            {"w", {DType::f32, {6}, {{shard_name("rank", 0), "w#0", {{0}, {6}}, 0, 2, 3, 1}}}}}};
+    for (int rank = 0; rank < 3; ++rank) manifest.files[shard_name("rank", rank)] = {};
+    auto const text = to_json(manifest);
+    CHECK(parse_manifest(text, "m") == manifest);
+    CHECK(text.find(R"("version": 2)") != std::string::npos);
+    for (auto const* repeat : {"0", "2", "4", "72057594037927936"}) {
+      auto const wrong = edited(text, R"("repeat":3)", std::string(R"("repeat":)") + repeat);
+      CHECK_THROWS_AS(parse_manifest(wrong, "m"), InputError);
+    }
+    CHECK_THROWS_AS(parse_manifest(edited(text, R"("stride":1)", R"("stride":2)"), "m"),
+                    InputError);
+  }
+
   TEST_CASE("checkpoints are ordered by step, and only finished ones count") {
     TempDir const dir;
     for (auto const* name :
@@ -160,6 +202,24 @@ TEST_SUITE("store.checkpoint") {
           std::vector{checkpoint_folder(dir.path(), 100), checkpoint_folder(dir.path(), 10)});
     CHECK(std::filesystem::exists(dir / "checkpoints/notes/file"));
     CHECK(std::filesystem::exists(dir / "checkpoints/step-200.damaged/file"));
+  }
+}
+
+TEST_SUITE("mpi.checkpoint") {
+  TEST_CASE("ranks' pieces reach rank 0 joined, over any number of levels") {
+    auto const world = World::all();
+    std::int64_t const ranks = world.size();
+    auto const piece_of = [&](std::int64_t rank) {
+      return StoredPiece{shard_name("rank", rank), "w#0", {{0}, {5 * ranks}}, 5 * rank, 5};
+    };
+    auto all = piece_of(0);
+    all.repeat = ranks;
+    all.stride = ranks > 1 ? 1 : 0;
+    for (int const fan_in : {2, 3, 8}) {
+      auto const gathered = gather_tensors(
+          {{"w", {DType::f32, {5 * ranks}, {piece_of(world.rank())}}}}, world, fan_in);
+      if (world.rank() == 0) CHECK(gathered.at("w").pieces == std::vector{all});
+    }
   }
 }
 

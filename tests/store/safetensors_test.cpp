@@ -33,7 +33,7 @@ TEST_SUITE("store.safetensors") {
     CHECK_THROWS(writer.finish());
     writer.append(values, DType::f32);
     writer.finish();
-    CHECK(writer.header().size() % 8 == 0);
+    CHECK(safetensors_header({{"abc", DType::f32, {3}}}).size() % 8 == 0);
     SafetensorsReader const reader(dir / "f");
     CHECK(reader.metadata() == Metadata{{"format", "pt"}, {"k", "v"}});
     reader.read("b\"é", 0, values);

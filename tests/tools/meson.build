@@ -3,6 +3,7 @@ test_sources += files(
   'new_plugin_test.cpp',
   'release_test.cpp',
   'resume_test.cpp',
+  'saved_work_test.cpp',
   'starter_test.cpp',
   'train_test.cpp',
 )

@@ -6,7 +6,6 @@
 #include "run/engine/checkpointing.hpp"
 #include "run/experiment/model_source.hpp"
 #include "run/plugins/plugin_loader.hpp"
-#include "spec/json.hpp"
 #include "store/hub_export.hpp"
 
 namespace keel {
@@ -37,8 +36,7 @@ class Export : public LocalCommand {
       throw InputError({run_dir_}, "has no checkpoint. Name the output.dir of a run.");
     auto const& folder = checkpoint->folder();
     auto const source = saved_model(*checkpoint);
-    auto const spec =
-        parse_json(checkpoint->file(checkpoint_files::spec), folder / checkpoint_files::spec);
+    auto const spec = checkpoint->record(checkpoint_files::spec);
     auto const& seq = spec["data"]["seq_len"];
     TrainedModel model{.definition = source.definition,
                        .with = source.with,

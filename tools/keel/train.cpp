@@ -1,5 +1,6 @@
 #include <iostream>
 
+#include "base/stop_request.hpp"
 #include "command.hpp"
 #include "device/runtime.hpp"
 #include "run/experiment/preflight.hpp"
@@ -24,8 +25,14 @@ class Train : public ParallelCommand {
 
   int run(World const& world) override {
     options_.hardware = runtime->summary();
-    auto const experiment = open_experiment(spec_.file, spec_.overrides, world);
-    std::cout << run_training(*experiment, options_, world) << std::flush;
+    options_.command = {"keel", "train", spec_.file};
+    options_.command.insert(options_.command.end(), spec_.overrides.begin(), spec_.overrides.end());
+    try {
+      auto const experiment = open_experiment(spec_.file, spec_.overrides, world);
+      std::cout << run_training(*experiment, options_, world) << std::flush;
+    } catch (Stopped const&) {
+      if (world.rank() == 0) std::cout << "stopped on request, while preparing the data\n";
+    }
     return 0;
   }
 

@@ -3,90 +3,17 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <iomanip>
 #include <set>
 #include <sstream>
 
-#include "base/checksum.hpp"
-#include "graph/queries.hpp"
+#include "run/engine/shard_file.hpp"
 #include "run/messages.hpp"
 #include "store/checkpoint_folder.hpp"
-#include "store/elements.hpp"
 
 namespace keel {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::string name_of(Engine const& engine, Piece const& piece) {
-  return saved_name(parameter_name(engine.graph(), piece.parameter), piece.slot);
-}
-
-std::string shard_name(int rank) { return fmt::format("rank-{:05}.safetensors", rank); }
-
-/// Writes the pieces that this rank owns. Returns what rank 0 needs to list them.
-std::string write_shard(Engine const& engine, fs::path const& file) {
-  std::vector<Piece> pieces;
-  for (auto const& piece : engine.program().state) {
-    if (piece.owner && piece.count > 0) pieces.push_back(piece);
-  }
-  if (pieces.empty()) return {};
-  // Wide types go first, so that every tensor is aligned for readers that map the file.
-  std::stable_sort(pieces.begin(), pieces.end(), [](Piece const& a, Piece const& b) {
-    return size_of(a.dtype) > size_of(b.dtype);
-  });
-
-  std::vector<TensorEntry> entries;
-  std::ostringstream listing;
-  for (auto const& piece : pieces) {
-    auto const name = name_of(engine, piece);
-    auto const key =
-        piece.count == elements(piece.whole) ? name : fmt::format("{}#{}", name, entries.size());
-    bool const fills_window = piece.count == elements(piece.window.shape);
-    entries.push_back({key, piece.dtype, fills_window ? piece.window.shape : Shape{piece.count}});
-    listing << std::quoted(name) << ' ' << std::quoted(key) << ' ' << static_cast<int>(piece.dtype)
-            << ' ' << piece.begin << ' ' << piece.count << ' ' << piece.whole.size();
-    for (auto const* shape : {&piece.whole, &piece.window.offset, &piece.window.shape}) {
-      for (auto const size : *shape) listing << ' ' << size;
-    }
-    listing << '\n';
-  }
-
-  SafetensorsWriter writer(file, entries, {{"format", "pt"}});
-  Checksum sum;
-  sum.add(writer.header().data(), writer.header().size());
-  auto bytes = std::ssize(writer.header());
-  std::vector<std::byte> buffer(chunk_elements * sizeof(double));
-  for (auto const& piece : pieces) {
-    for (std::int64_t first = 0; first < piece.count; first += chunk_elements) {
-      auto const length = std::min(chunk_elements, piece.count - first) * size_of(piece.dtype);
-      engine.read_raw(piece, first, std::span(buffer).first(length));
-      sum.add(buffer.data(), length);
-      writer.append(buffer.data(), length);
-      bytes += length;
-    }
-  }
-  writer.finish();
-  return fmt::format("{} {}\n{}", bytes, sum.value(), listing.str());
-}
-
-void list_shard(std::string const& file, std::string const& text, Manifest& manifest) {
-  std::istringstream listing(text);
-  listing >> manifest.files[file].bytes >> manifest.files[file].checksum;
-  for (std::string name; listing >> std::quoted(name);) {
-    auto& tensor = manifest.tensors[name];
-    auto& piece = tensor.pieces.emplace_back();
-    piece.file = file;
-    int dtype = 0;
-    std::size_t dimensions = 0;
-    listing >> std::quoted(piece.key) >> dtype >> piece.begin >> piece.count >> dimensions;
-    tensor.dtype = static_cast<DType>(dtype);
-    for (auto* shape : {&tensor.shape, &piece.window.offset, &piece.window.shape}) {
-      shape->resize(dimensions);
-      for (auto& size : *shape) listing >> size;
-    }
-  }
-}
 
 /// `together` puts a rank's number into a message, which would be noise here.
 std::string first_complaint(World const& world, std::string const& mine) {
@@ -113,9 +40,9 @@ std::unique_ptr<Checkpoint> newest_sound_checkpoint(fs::path const& folder, Worl
     std::string damage;
     world.together([&] {
       try {
-        checkpoint = std::make_unique<Checkpoint>(candidate);
+        checkpoint = std::make_unique<Checkpoint>(candidate, world.rank() == 0);
         checkpoint->verify(world.rank(), world.size());
-      } catch (NewerFormat const&) {
+      } catch (Unreadable const&) {
         throw;
       } catch (InputError const& error) {
         damage = error.what();
@@ -123,6 +50,12 @@ std::unique_ptr<Checkpoint> newest_sound_checkpoint(fs::path const& folder, Worl
     });
     damage = first_complaint(world, damage);
     if (!damage.empty()) {
+      // A running job may have pruned it since it was listed, and then has a newer one.
+      std::error_code ignored;
+      bool const has_gone =
+          fs::symlink_status(candidate, ignored).type() == fs::file_type::not_found;
+      if (world.all_gather(has_gone ? 1 : 0).front() != 0)
+        return newest_sound_checkpoint(folder, world);
       damaged.push_back(damage);
       continue;
     }
@@ -134,28 +67,6 @@ std::unique_ptr<Checkpoint> newest_sound_checkpoint(fs::path const& folder, Worl
   for (auto const& reason : damaged) message += "\n  " + reason;
   throw InputError({folder},
                    message + "\nRestore one from a copy, or start over in another output.dir.");
-}
-
-void save_checkpoint(Engine const& engine, fs::path const& run_dir, Progress const& progress,
-                     FileSet const& files) {
-  auto const& world = engine.world();
-  std::optional<PendingCheckpoint> pending;
-  world.together([&] {
-    if (world.rank() == 0) pending.emplace(run_dir, progress.step);
-  });
-  fs::path const folder = world.broadcast(pending ? pending->folder().string() : std::string());
-
-  std::string listing;
-  world.together([&] { listing = write_shard(engine, folder / shard_name(world.rank())); });
-  auto const listings = world.gather(listing);
-  world.together([&] {
-    if (!pending) return;
-    Manifest manifest{.progress = progress};
-    for (int rank = 0; rank < world.size(); ++rank) {
-      if (!listings[rank].empty()) list_shard(shard_name(rank), listings[rank], manifest);
-    }
-    pending->commit(std::move(manifest), files);
-  });
 }
 
 std::string weights_mismatch(Graph const& graph, Checkpoint const& checkpoint) {
@@ -180,10 +91,10 @@ std::string weights_mismatch(Graph const& graph, Checkpoint const& checkpoint) {
 
 std::string state_mismatch(Engine const& engine, Checkpoint const& checkpoint) {
   auto mismatch = weights_mismatch(engine.graph(), checkpoint);
-  for (auto const& piece : engine.program().state) {
-    auto const name = name_of(engine, piece);
-    if (mismatch.empty() && checkpoint.shape(name) != piece.whole) {
-      mismatch = "it lacks the optimizer state " + name;
+  auto const names = saved_names(engine);
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    if (mismatch.empty() && checkpoint.shape(names[i]) != engine.program().state[i].whole) {
+      mismatch = "it lacks the optimizer state " + names[i];
     }
   }
   return first_complaint(engine.world(), mismatch);
@@ -191,8 +102,10 @@ std::string state_mismatch(Engine const& engine, Checkpoint const& checkpoint) {
 
 void load_state(Engine& engine, Checkpoint const& checkpoint) {
   engine.world().together([&] {
-    for (auto const& piece : engine.program().state) {
-      auto const name = name_of(engine, piece);
+    auto const names = saved_names(engine);
+    for (std::size_t i = 0; i < names.size(); ++i) {
+      auto const& piece = engine.program().state[i];
+      auto const& name = names[i];
       if (piece.count > 0 && checkpoint.manifest().tensors.at(name).dtype == piece.dtype) {
         engine.fill_raw(piece, [&](std::int64_t global, std::span<std::byte> to) {
           checkpoint.read_raw(name, global, to);

@@ -59,6 +59,11 @@ class Engine {
   void initialize(std::uint64_t seed, ParameterFilter const& filter = {});
   void load(TensorSource const& weights, ParameterFilter const& filter = {});
 
+  /// Runs `work` while the weights are those that their optimizers name for evaluation.
+  void with_evaluated_weights(std::function<void()> const& work);
+  /// The memory of Program::snapshot.
+  std::span<std::byte> snapshot();
+
   StepState step_state() const;
   void set_step_state(StepState const& state);
 

@@ -2,6 +2,7 @@
 #include <cstring>
 #include <future>
 #include <keel/random.hpp>
+#include <map>
 #include <stdexcept>
 
 #include "device/runtime.hpp"
@@ -155,6 +156,30 @@ std::vector<float> gather_pieces(Engine const& engine, std::vector<Piece> const&
   return mine.assemble(engine.world(), parameter_name(engine.graph(), parameter));
 }
 
+bool holds_weights(Piece const& piece) { return piece.slot.empty() || piece.evaluated; }
+
+/// Swapping, unlike copying, needs no room and can be undone to the bit.
+void swap_evaluated_weights(Engine& engine) {
+  std::map<int, Piece const*> weights;
+  for (auto const& piece : engine.program().state) {
+    if (piece.slot.empty()) weights[piece.parameter] = &piece;
+  }
+  std::vector<float> trained;
+  std::vector<float> evaluated;
+  for (auto const& slot : engine.program().state) {
+    if (!slot.evaluated) continue;
+    auto const& weight = *weights.at(slot.parameter);
+    for_each_chunk(slot.count, [&](std::int64_t first, std::int64_t length) {
+      trained.resize(length);
+      evaluated.resize(length);
+      engine.read(weight, first, trained);
+      engine.read(slot, first, evaluated);
+      engine.write(weight, first, evaluated);
+      engine.write(slot, first, trained);
+    });
+  }
+}
+
 }  // namespace
 
 void Engine::read_raw(Piece const& piece, std::int64_t first, std::span<std::byte> bytes) const {
@@ -207,7 +232,7 @@ void Engine::initialize(std::uint64_t seed, ParameterFilter const& filter) {
   std::vector<float> values;
   for (auto const& piece : program().state) {
     auto const& name = parameter_name(graph(), piece.parameter);
-    if (!piece.slot.empty() || (filter && !filter(name))) continue;
+    if (!holds_weights(piece) || (filter && !filter(name))) continue;
     RandomStream const stream(seed, 0, name_key(name));
     for_each_chunk(piece.count, [&](std::int64_t first, std::int64_t length) {
       values.resize(length);
@@ -220,10 +245,23 @@ void Engine::initialize(std::uint64_t seed, ParameterFilter const& filter) {
 void Engine::load(TensorSource const& weights, ParameterFilter const& filter) {
   for (auto const& piece : program().state) {
     auto const& name = parameter_name(graph(), piece.parameter);
-    if (!piece.slot.empty() || (filter && !filter(name))) continue;
+    if (!holds_weights(piece) || (filter && !filter(name))) continue;
     fill(piece, [&](std::int64_t global, std::span<float> to) { weights.read(name, global, to); });
   }
 }
+
+void Engine::with_evaluated_weights(std::function<void()> const& work) {
+  swap_evaluated_weights(*this);
+  try {
+    work();
+  } catch (...) {
+    swap_evaluated_weights(*this);
+    throw;
+  }
+  swap_evaluated_weights(*this);
+}
+
+std::span<std::byte> Engine::snapshot() { return parts_->machine.host(program().snapshot); }
 
 std::vector<float> Engine::gather(int parameter, std::string const& slot) const {
   return gather_pieces(*this, program().state, parameter, slot);

@@ -1,9 +1,11 @@
 core_sources += files(
+  'checkpoint_writer.cpp',
   'checkpointing.cpp',
   'engine.cpp',
   'engine_state.cpp',
   'machine.cpp',
   'profile.cpp',
   'scheduler.cpp',
+  'shard_file.cpp',
   'stopwatch.cpp',
 )

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include "run/experiment/identity.hpp"
-#include "spec/json.hpp"
 #include "store/checkpoint.hpp"
 
 namespace keel {
@@ -41,8 +40,7 @@ bool has_its_default(std::string const& key, Experiment const& experiment) {
 }  // namespace
 
 Value saved_identity(Checkpoint const& checkpoint) {
-  return parse_json(checkpoint.file(checkpoint_files::experiment),
-                    checkpoint.folder() / checkpoint_files::experiment);
+  return checkpoint.record(checkpoint_files::experiment);
 }
 
 std::vector<Difference> changes_since(Checkpoint const& checkpoint, Experiment const& experiment,

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "comm/world.hpp"
 #include "data/dataset.hpp"
 
 namespace keel {
@@ -15,7 +16,10 @@ Figures term_figures(Graph const& graph, std::vector<double> const& terms) {
   return figures;
 }
 
-Evaluation evaluate(Experiment const& experiment, Engine& engine) {
+namespace {
+
+std::optional<Evaluation> run_batches(Experiment const& experiment, Engine& engine,
+                                      std::function<bool()> const& goes_on) {
   auto const& spec = experiment.spec();
   auto const& data = *experiment.data().valid;
   auto const& graph = engine.graph();
@@ -25,7 +29,8 @@ Evaluation evaluate(Experiment const& experiment, Engine& engine) {
   for (std::int64_t batch = 0; result.examples < data.size(); ++batch) {
     if (batch == spec.output.eval_batches) break;
     auto const examples = std::min(spec.train.batch, data.size() - result.examples);
-    feed_dataset(engine, data, result.examples, examples);
+    if (!goes_on()) return std::nullopt;
+    engine.world().together([&] { feed_dataset(engine, data, result.examples, examples); });
     auto const found =
         engine.evaluate({.seed = spec.train.seed, .tf32 = spec.train.tf32, .examples = examples});
     for (std::size_t i = 0; i < totals.size(); ++i) {
@@ -46,6 +51,19 @@ Evaluation evaluate(Experiment const& experiment, Engine& engine) {
     result.perplexity = std::exp(measured.terms[term]);
   }
   return result;
+}
+
+}  // namespace
+
+std::optional<Evaluation> evaluate_while(Experiment const& experiment, Engine& engine,
+                                         std::function<bool()> const& goes_on) {
+  std::optional<Evaluation> result;
+  engine.with_evaluated_weights([&] { result = run_batches(experiment, engine, goes_on); });
+  return result;
+}
+
+Evaluation evaluate(Experiment const& experiment, Engine& engine) {
+  return evaluate_while(experiment, engine, [] { return true; }).value();
 }
 
 }  // namespace keel

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <utility>
@@ -24,5 +25,10 @@ struct Evaluation {
 
 /// Collective. Runs over `data.valid`, as far as `output.eval_batches` allows.
 Evaluation evaluate(Experiment const& experiment, Engine& engine);
+
+/// The same, or nothing once `goes_on`, which all ranks must answer alike before each batch, is
+/// false. It must not touch the engine's state.
+std::optional<Evaluation> evaluate_while(Experiment const& experiment, Engine& engine,
+                                         std::function<bool()> const& goes_on);
 
 }  // namespace keel

@@ -88,7 +88,8 @@ Job Experiment::job(Spec const& variant, int ranks, Target const& target, Purpos
           .optimizer = variant.optimizer,
           .recompute = variant.recompute,
           .target = target,
-          .purpose = purpose};
+          .purpose = purpose,
+          .snapshot = purpose == Purpose::train && variant.output.background_save};
 }
 
 Tokenizer const& Experiment::tokenizer() const {

@@ -68,7 +68,7 @@ ModelSource open_run(fs::path const& folder) {
       if (checkpoint.has_file("tokenizer.json")) checkpoint.file("tokenizer.json");
       model.run = folder;
       return model;
-    } catch (NewerFormat const&) {
+    } catch (Unreadable const&) {
       throw;
     } catch (InputError const&) {
       if (i + 1 == candidates.size()) throw;
@@ -181,8 +181,7 @@ ModelSource open_model(ModelSpec const& spec) {
 }
 
 ModelSource saved_model(Checkpoint const& checkpoint) {
-  auto const record = parse_json(checkpoint.file(checkpoint_files::model),
-                                 checkpoint.folder() / checkpoint_files::model);
+  auto const record = checkpoint.record(checkpoint_files::model);
   ModelSource model{.definition = record["definition"],
                     .with = record["with"],
                     .trained_beside_lora = record["trained_beside_lora"],

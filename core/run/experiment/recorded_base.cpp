@@ -4,7 +4,6 @@
 
 #include "base/paths.hpp"
 #include "run/experiment/changes.hpp"
-#include "spec/json.hpp"
 #include "store/checkpoint_folder.hpp"
 
 namespace keel {
@@ -19,13 +18,13 @@ bool has_gone(fs::path const& from) {
 }
 
 bool names_same_base(Spec const& spec, Value const& earlier) {
-  fs::path const from = spec.model.from.text();
+  fs::path const from = as_utf8(spec.model.from.text());
   fs::path const before = earlier["model"]["from"].text();
-  if (!has_gone(from)) return before == from;
+  if (!has_gone(spec.model.from.text())) return before == from;
   if (!from.is_absolute()) return before.filename() == from;
   // The project may have moved as well.
   return before == from || before.lexically_relative(earlier["output"]["dir"].text()) ==
-                               from.lexically_relative(spec.output.dir);
+                               from.lexically_relative(as_utf8(spec.output.dir));
 }
 
 /// Only the base itself knows the value of a setting that the spec has ceased to give.
@@ -45,8 +44,7 @@ bool covers_same_settings(Value const& model, Value const& earlier) {
 }
 
 std::optional<RecordedBase> base_in(Checkpoint const& checkpoint, Spec const& spec) {
-  auto const earlier = parse_json(checkpoint.file(checkpoint_files::spec),
-                                  checkpoint.folder() / checkpoint_files::spec);
+  auto const earlier = checkpoint.record(checkpoint_files::spec);
   auto const weights = saved_identity(checkpoint)["model"]["from"]["weights"];
   // A model file that is still there may have been edited, which makes another experiment.
   if (weights.is_null() && !has_gone(spec.model.from.text())) return std::nullopt;

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "run/train/run_folder.hpp"
+#include "run/train/step_record.hpp"
 
 namespace keel {
 

@@ -9,6 +9,7 @@
 #include "run/experiment/identity.hpp"
 #include "run/experiment/model_source.hpp"
 #include "run/messages.hpp"
+#include "run/train/metrics_log.hpp"
 #include "spec/json.hpp"
 #include "store/checkpoint_folder.hpp"
 
@@ -17,7 +18,7 @@ namespace keel {
 FileSet checkpoint_records(Experiment const& experiment, World const& world) {
   auto files = experiment.model().hub_files;
   files.insert(experiment.tokenizer().files().begin(), experiment.tokenizer().files().end());
-  files[checkpoint_files::spec] = pretty_json(experiment.spec().resolved) + "\n";
+  files[checkpoint_files::spec] = as_utf8(pretty_json(experiment.spec().resolved)) + "\n";
   files[checkpoint_files::model] = model_record(experiment.model());
   files[checkpoint_files::experiment] = pretty_json(experiment_identity(experiment, world)) + "\n";
   return files;
@@ -63,14 +64,35 @@ Progress resume(Engine& engine, Experiment const& experiment, Checkpoint const& 
   auto state = engine.step_state();
   if (changed("data.train")) progress.data_position = 0;
   if (!changes.empty()) progress.skipped_in_a_row = 0;
+  bool const losses_are_comparable =
+      std::none_of(changes.begin(), changes.end(), [](Difference const& change) {
+        return change.key.starts_with("data.") || change.key.starts_with("model.");
+      });
+  if (!losses_are_comparable) progress.mean_loss = progress.lowest_mean_loss = 0;
   if (!changed("train.precision")) {
     state.loss_scale = progress.loss_scale;
     state.steps_since_rescale = progress.steps_since_rescale;
   }
+  progress.loss_scale = state.loss_scale;
   state.updates = progress.updates;
   engine.set_step_state(state);
   load_state(engine, checkpoint);
   return progress;
+}
+
+std::optional<StepRecord> unevaluated_step(Checkpoint const& checkpoint,
+                                           std::filesystem::path const& run_dir,
+                                           World const& world) {
+  if (!checkpoint.has_file(checkpoint_files::log_line)) return std::nullopt;
+  std::string line;
+  world.together([&] {
+    auto const step = checkpoint.manifest().progress.step;
+    if (world.rank() != 0 || !logged_figure(run_dir, "valid_loss", {step}).empty()) return;
+    line = checkpoint.file(checkpoint_files::log_line);
+  });
+  line = world.broadcast(line);
+  if (line.empty()) return std::nullopt;
+  return record_in(parse_json(line, checkpoint.folder() / checkpoint_files::log_line));
 }
 
 }  // namespace keel

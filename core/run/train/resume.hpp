@@ -2,6 +2,7 @@
 
 #include "run/engine/engine.hpp"
 #include "run/experiment/experiment.hpp"
+#include "run/train/step_record.hpp"
 #include "store/checkpoint.hpp"
 
 namespace keel {
@@ -14,5 +15,10 @@ std::map<std::string, std::string> checkpoint_records(Experiment const& experime
 /// an InputError if that is of another experiment, unless `accept_changes` and the state fits.
 Progress resume(Engine& engine, Experiment const& experiment, Checkpoint const& checkpoint,
                 bool accept_changes);
+
+/// Collective. The checkpoint's step, if it was saved before an evaluation that the log lacks.
+std::optional<StepRecord> unevaluated_step(Checkpoint const& checkpoint,
+                                           std::filesystem::path const& run_dir,
+                                           World const& world);
 
 }  // namespace keel

@@ -1,101 +1,130 @@
 #include "run/train/run_folder.hpp"
 
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
-#include <charconv>
-#include <fstream>
 #include <thread>
 
 #include "base/text_file.hpp"
-#include "spec/json.hpp"
 
 namespace keel {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr char const* metrics_name = "metrics.jsonl";
+constexpr char const* lock_name = ".lock";
 
 File open_lock_file(fs::path const& run_dir) {
   try {
     fs::create_directories(run_dir);
-    return File::open_or_create(run_dir / ".lock");
+    return File::open_or_create(run_dir / lock_name);
   } catch (std::system_error const& error) {
     throw InputError({run_dir}, fmt::format("cannot write to this folder ({}). Set output.dir.",
                                             error.code().message()));
   }
 }
 
-/// The length of the whole lines up to `last_step`'s.
-std::int64_t bytes_to_keep(fs::path const& log, std::int64_t last_step) {
-  constexpr std::string_view key = "\"step\":";
-  std::ifstream stream(log, std::ios::binary);
-  std::int64_t bytes = 0;
-  std::int64_t step = 0;
-  for (std::string line; step < last_step && std::getline(stream, line) && !stream.eof();) {
-    if (auto const at = line.find(key); at != std::string::npos) {
-      auto const digits = std::min(line.find_first_not_of(' ', at + key.size()), line.size());
-      std::from_chars(line.data() + digits, line.data() + line.size(), step);
-    }
-    if (step <= last_step) bytes += std::ssize(line) + 1;
+/// A job that was just killed keeps the lock until its memory is freed.
+File::Lock lock_patiently(File& file) {
+  constexpr int attempts = 20;
+  for (int attempt = 1; attempt < attempts; ++attempt) {
+    if (auto const lock = file.try_lock(); lock != File::Lock::taken_by_another) return lock;
+    std::this_thread::sleep_for(std::chrono::milliseconds(25));
   }
-  return bytes;
+  return file.try_lock();
 }
 
 }  // namespace
 
-RunLock::RunLock(fs::path const& run_dir) : file_(open_lock_file(run_dir)) {
-  // A job that was just killed keeps the lock until its memory is freed.
-  constexpr int attempts = 20;
-  for (int attempt = 0; attempt < attempts; ++attempt) {
-    auto const lock = file_.try_lock();
-    held_ = lock == File::Lock::held;
-    if (lock != File::Lock::taken_by_another) return;
-    std::this_thread::sleep_for(std::chrono::milliseconds(25));
+RunFolder::RunFolder(fs::path dir, Say say) : dir_(std::move(dir)), say_(std::move(say)) {
+  take_lock();
+}
+
+RunFolder::~RunFolder() {
+  if (anchor_ >= 0) close(anchor_);
+}
+
+void RunFolder::take_lock() {
+  auto const lock = lock_patiently(lock_.emplace(open_lock_file(dir_)));
+  if (lock == File::Lock::taken_by_another) {
+    throw InputError({dir_},
+                     "another job is running in this folder and holds its lock. Stop that job, or "
+                     "set another output.dir.");
   }
-  throw InputError({run_dir},
-                   "another job is running in this folder and holds its lock. Stop that job, or "
-                   "set another output.dir.");
-}
-
-MetricsLog::MetricsLog(fs::path const& run_dir, std::int64_t last_step)
-    : file_(File::open_or_create(run_dir / metrics_name)), events_(run_dir, last_step + 1) {
-  cut(run_dir, last_step);
-}
-
-void MetricsLog::cut(fs::path const& run_dir, std::int64_t last_step) {
-  auto const log = run_dir / metrics_name;
-  if (fs::exists(log)) fs::resize_file(log, bytes_to_keep(log, last_step));
-}
-
-void MetricsLog::write(StepRecord const& record) {
-  Figures figures = {{"loss", record.state.loss},
-                     {"grad_norm", record.state.gradient_norm},
-                     {"lr", record.learning_rate}};
-  if (record.loss_scale) figures.emplace_back("loss_scale", *record.loss_scale);
-  figures.insert(figures.end(), record.validation.begin(), record.validation.end());
-
-  auto line = fmt::format("{{\"step\": {}", record.step);
-  for (auto const& [name, value] : figures) {
-    line += fmt::format(", {}: {}", to_string(Value(name)), json_number(value));
+  if (lock == File::Lock::unsupported) {
+    say_("warning: this file system has no locks: run only one job in " + dir_.string());
   }
-  line +=
-      fmt::format(", \"tokens\": {}, \"seconds\": {}{}}}\n", record.tokens,
-                  json_number(record.seconds), record.state.skip != 0 ? ", \"skipped\": true" : "");
-  file_.append(line);
-
-  figures.emplace_back("tokens_per_second", static_cast<double>(record.tokens) / record.seconds);
-  events_.write(record.step, figures);
+  if (anchor_ >= 0) close(anchor_);
+  anchor_ = open((dir_ / lock_name).c_str(), O_PATH | O_CLOEXEC);
 }
 
-void MetricsLog::sync() { file_.sync(); }
+bool RunFolder::is_in_place() const {
+  struct stat held {};
+  struct stat there {};
+  // A file server that fails to answer has not said that the folder has gone.
+  if (stat((dir_ / lock_name).c_str(), &there) != 0) return errno != ENOENT && errno != ENOTDIR;
+  if (fstat(anchor_, &held) != 0) return errno != ESTALE;
+  return held.st_dev == there.st_dev && held.st_ino == there.st_ino;
+}
 
-void write_status(fs::path const& run_dir, RunStatus const& status) {
+void RunFolder::relocate() {
+  std::error_code unknown;
+  auto const lock_now = fs::read_symlink(fmt::format("/proc/self/fd/{}", anchor_), unknown);
+  auto const old = dir_.has_filename() ? dir_ : dir_.parent_path();
+  dir_ = lock_now.parent_path();
+  if (!unknown && is_in_place()) return;
+  int number = 0;
+  do {
+    dir_ = fmt::format("{}.rescued-{}", old.string(), ++number);
+  } while (!fs::create_directory(dir_));
+  take_lock();
+}
+
+void RunFolder::open_log(std::int64_t step, bool logs_it_again) {
+  auto const last_kept = logs_it_again ? step - 1 : step;
+  attempt("keep a log", [&] {
+    if (auto const earlier = cut_log(dir_, last_kept); !earlier.empty()) {
+      auto const* const restart = "there is no checkpoint, so the run starts again from step 1; ";
+      say_(fmt::format("warning: {}the earlier log is now {}", step == 0 ? restart : "",
+                       earlier.string()));
+    }
+    log_.emplace(dir_, last_kept);
+  });
+}
+
+void RunFolder::log(StepRecord const& record) {
+  if (log_) attempt("write the log", [&] { log_->write(record); });
+}
+
+void RunFolder::sync_log() {
+  try {
+    if (log_) log_->sync();
+  } catch (std::system_error const&) {
+    // A checkpoint is worth having even if its log is not safe.
+  }
+}
+
+void RunFolder::set_status(RunStatus const& status) {
   auto const reason =
       status.reason.empty() ? "" : ", \"reason\": " + to_string(Value(status.reason));
-  write_text_file(run_dir / "status.json",
-                  fmt::format("{{\"status\": \"{}\", \"step\": {}, \"steps\": {}{}}}\n",
-                              status.status, status.step, status.steps, reason));
+  attempt("write the status", [&] {
+    if (!is_in_place()) return;
+    write_text_file(dir_ / "status.json",
+                    fmt::format("{{\"status\": \"{}\", \"step\": {}, \"steps\": {}{}}}\n",
+                                status.status, status.step, status.steps, reason));
+  });
+}
+
+void RunFolder::attempt(std::string const& chore, std::function<void()> const& work) {
+  try {
+    work();
+    failing_.erase(chore);
+  } catch (std::exception const& error) {
+    if (!failing_.insert(chore).second) return;
+    say_(fmt::format("warning: failed to {}, and going on: {}", chore, error.what()));
+  }
 }
 
 }  // namespace keel

@@ -1,57 +1,18 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "base/file.hpp"
-#include "run/experiment/evaluation.hpp"
-#include "run/train/tensorboard.hpp"
+#include "run/train/metrics_log.hpp"
 
 namespace keel {
 
-/// Keeps other jobs out of a run folder, which it makes if need be. The operating system holds the
-/// lock, so it ends with the process, however that ends.
-class RunLock {
- public:
-  /// Throws an InputError if another job has it.
-  explicit RunLock(std::filesystem::path const& run_dir);
-
-  /// False on a file system without locks.
-  bool held() const { return held_; }
-
- private:
-  File file_;
-  bool held_ = false;
-};
-
-struct StepRecord {
-  std::int64_t step = 0;
-  StepState state;
-  double learning_rate = 0;
-  std::int64_t tokens = 0;
-  double seconds = 0;
-  std::optional<float> loss_scale;  // the one that the step ran with, in fp16
-  Figures validation;
-};
-
-/// Writes metrics.jsonl and the TensorBoard events.
-class MetricsLog {
- public:
-  /// Drops the lines of the steps after `last_step`, which are about to be run again.
-  MetricsLog(std::filesystem::path const& run_dir, std::int64_t last_step);
-
-  /// Only drops those lines.
-  static void cut(std::filesystem::path const& run_dir, std::int64_t last_step);
-
-  void write(StepRecord const& record);
-  /// Call this before a checkpoint, so that no crash can leave the log behind it.
-  void sync();
-
- private:
-  File file_;
-  EventFile events_;
-};
+/// Shows the user a line.
+using Say = std::function<void(std::string const&)>;
 
 struct RunStatus {
   std::string status;  // running, stopped or finished
@@ -60,6 +21,42 @@ struct RunStatus {
   std::string reason = {};  // why it stopped
 };
 
-void write_status(std::filesystem::path const& run_dir, RunStatus const& status);
+/// Rank 0's hold on a run folder, which it makes if need be. It keeps other jobs out with a lock of
+/// the operating system's, which ends with the process however that ends.
+class RunFolder {
+ public:
+  /// Throws an InputError if another job has the lock.
+  RunFolder(std::filesystem::path dir, Say say);
+  ~RunFolder();
+  RunFolder(RunFolder const&) = delete;
+  RunFolder& operator=(RunFolder const&) = delete;
+
+  std::filesystem::path const& path() const { return dir_; }
+
+  /// False once the folder has been removed or renamed: what is at its path may be another job's.
+  bool is_in_place() const;
+  /// Follows it to its new name or, if it has gone, moves to a new folder beside it.
+  void relocate();
+
+  /// For a job that carries on after `step`, and may have to log that one again.
+  void open_log(std::int64_t step, bool logs_it_again);
+  void log(StepRecord const& record);
+  /// Any thread may call this one.
+  void sync_log();
+  void set_status(RunStatus const& status);
+
+  /// Does a chore that a run can go on without. A failure is a warning, once until it has worked.
+  void attempt(std::string const& chore, std::function<void()> const& work);
+
+ private:
+  void take_lock();
+
+  std::filesystem::path dir_;
+  Say say_;
+  std::optional<File> lock_;
+  int anchor_ = -1;  // a descriptor of the lock's file, which follows it wherever it goes
+  std::optional<MetricsLog> log_;
+  std::set<std::string> failing_;
+};
 
 }  // namespace keel

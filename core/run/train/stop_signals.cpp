@@ -37,4 +37,9 @@ void catch_stop_signals() {
 
 void catch_interrupt() { handle(SIGINT, remember_and_explain, static_cast<int>(SA_RESETHAND)); }
 
+std::string signal_name(int signal) {
+  if (signal == SIGUSR1) return "SIGUSR1";
+  return signal == SIGINT ? "SIGINT" : "SIGTERM";
+}
+
 }  // namespace keel

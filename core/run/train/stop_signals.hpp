@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string>
+
 namespace keel {
 
 /// From now on SIGTERM and SIGUSR1 only ask the process to stop, and a closed pipe or a file size
@@ -8,5 +10,7 @@ void catch_stop_signals();
 
 /// Likewise for the next Ctrl-C. Until there is something to lose, it should just end the process.
 void catch_interrupt();
+
+std::string signal_name(int signal);
 
 }  // namespace keel

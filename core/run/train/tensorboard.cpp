@@ -69,14 +69,14 @@ std::string scalar_record(double unix_seconds, std::int64_t step, Figures const&
 
 // Readers take a folder's files in the order of their names.
 EventFile::EventFile(std::filesystem::path const& folder, std::int64_t first_step)
-    : file_(File::create(folder / fmt::format("events.out.tfevents.{:.6f}.keel", now()))) {
-  file_.append(record(field(wall_time, now()) + field(file_version, "brain.Event:2")));
-  file_.append(record(field(wall_time, now()) + integer_field(step_number, first_step) +
-                      field(session_log, integer_field(session_status, session_start))));
+    : file_(folder / fmt::format("events.out.tfevents.{:.6f}.keel", now())) {
+  file_.add(record(field(wall_time, now()) + field(file_version, "brain.Event:2")));
+  file_.add(record(field(wall_time, now()) + integer_field(step_number, first_step) +
+                   field(session_log, integer_field(session_status, session_start))));
 }
 
-void EventFile::write(std::int64_t step, Figures const& scalars) {
-  file_.append(scalar_record(now(), step, scalars));
+void EventFile::add(std::int64_t step, Figures const& scalars) {
+  file_.add(scalar_record(now(), step, scalars));
 }
 
 }  // namespace keel

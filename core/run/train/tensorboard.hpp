@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <string>
 
-#include "base/file.hpp"
 #include "run/experiment/evaluation.hpp"
+#include "run/train/log_file.hpp"
 
 namespace keel {
 
@@ -14,10 +14,11 @@ class EventFile {
  public:
   EventFile(std::filesystem::path const& folder, std::int64_t first_step);
 
-  void write(std::int64_t step, Figures const& scalars);
+  void add(std::int64_t step, Figures const& scalars);
+  void flush() { file_.flush(); }
 
  private:
-  File file_;
+  LogFile file_;
 };
 
 /// The bytes that stand in an event file for the scalars of one step.

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <csignal>
 
 #include "base/stop_request.hpp"
 #include "base/units.hpp"
@@ -14,10 +13,12 @@
 #include "run/experiment/evaluation.hpp"
 #include "run/experiment/preflight.hpp"
 #include "run/messages.hpp"
+#include "run/train/checkpoint_keeper.hpp"
+#include "run/train/health.hpp"
 #include "run/train/progress_bar.hpp"
+#include "run/train/rescue.hpp"
 #include "run/train/resume.hpp"
 #include "run/train/run_folder.hpp"
-#include "run/train/skips.hpp"
 #include "run/train/stop_signals.hpp"
 #include "store/checkpoint_folder.hpp"
 
@@ -27,6 +28,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr double seconds_between_statuses = 5;
+constexpr double seconds_to_meet_after_a_failure = 5;
 
 double seconds_since(Clock::time_point then) {
   return std::chrono::duration<double>(Clock::now() - then).count();
@@ -36,17 +38,14 @@ bool is_due(std::optional<std::int64_t> const& every, std::int64_t step) {
   return every && *every > 0 && step % *every == 0;
 }
 
-std::string signal_name(std::int64_t signal) {
-  if (signal == SIGUSR1) return "SIGUSR1";
-  return signal == SIGINT ? "SIGINT" : "SIGTERM";
-}
-
-/// What one rank knows after a step and all have to agree on.
+/// What one rank knows after a step or a batch of an evaluation, and all have to agree on.
 struct News {
   std::int64_t tokens = 0;
-  std::int64_t signal = 0;
-  std::int32_t out_of_time = 0;
-  std::int32_t checkpoint_due = 0;
+  int signal = 0;
+  bool out_of_time = false;
+  bool checkpoint_due = false;
+  bool evaluation_is_long = false;
+  bool folder_lost = false;
 };
 
 class Training {
@@ -56,24 +55,40 @@ class Training {
         spec_(experiment.spec()),
         dir_(spec_.output.dir),
         options_(options),
-        world_(world) {}
+        world_(world),
+        meeting_(world.split(0)) {
+    meeting_.set_watchdog(seconds_to_meet_after_a_failure);
+  }
 
   std::string run() {
     start();
-    auto const last_step = std::min(steps_, spec_.train.stop_at.value_or(steps_));
-    if (progress_.step >= last_step) return nothing_to_do();
+    if (progress_.step >= last_step_ && !unlogged_) return nothing_to_do();
+    keeper_->check_folder(last_step_);
     catch_interrupt();
     open_outputs();
     try {
-      return train_until(last_step);
+      return train();
+    } catch (Diverged const& error) {
+      auto const saved = rescue();
+      throw std::runtime_error(error.what() + advice_after_divergence(saved));
+    } catch (InputError const& error) {
+      throw InputError(error.what() + rescue());
+    } catch (std::exception const& error) {
+      throw std::runtime_error(error.what() + rescue());
     } catch (...) {
-      record_failure();
+      rescue();
       throw;
     }
   }
 
  private:
   bool speaks() const { return world_.rank() == 0; }
+  bool finished() const { return progress_.step >= steps_; }
+
+  void say(std::string const& line) {
+    if (bar_) bar_->clear();
+    inform(world_, line);
+  }
 
   /// Whatever can be refused is, before anything is written.
   void start() {
@@ -83,10 +98,11 @@ class Training {
     });
     lock_folder(false);
     compiler_ = compile_for(experiment_, Purpose::train, world_);
+    check_keep_best(spec_, compiler_->job().graph);
     auto program = checked_program(*compiler_, world_);
     open_data(experiment_, world_);
     steps_ = experiment_.steps();
-    records_ = checkpoint_records(experiment_, world_);
+    auto records = checkpoint_records(experiment_, world_);
     engine_ =
         std::make_unique<Engine>(*compiler_, std::move(program), world_, spec_.output.scratch);
     lock_folder(true);
@@ -95,124 +111,114 @@ class Training {
     auto const checkpoint = newest_sound_checkpoint(dir_, world_);
     if (checkpoint) {
       progress_ = resume(*engine_, experiment_, *checkpoint, options_.resume_changed);
+      unlogged_ = unevaluated_step(*checkpoint, dir_, world_);
     } else {
       experiment_.set_first_weights(*engine_);
     }
-    steps_ = experiment_.steps(progress_.step, progress_.data_position);
-    saved_step_ = progress_.step;
     loading_seconds_ = seconds_since(began);
+    steps_ = experiment_.steps(progress_.step, progress_.data_position);
+    last_step_ = std::min(steps_, spec_.train.stop_at.value_or(steps_));
+    keeper_.emplace(*engine_, spec_.output, std::move(records), checkpoint.get(), progress_,
+                    folder_.get(), say_);
+    world_.together([&] {
+      if (speaks()) tidy_checkpoints(dir_, progress_.step);
+    });
   }
 
   void lock_folder(bool make) {
     world_.together([&] {
       std::error_code ignored;
-      if (!speaks() || lock_ || !(make || std::filesystem::exists(dir_ / ".lock", ignored))) return;
-      if (!lock_.emplace(dir_).held()) {
-        warn(world_, "this file system has no locks: run only one job in " + dir_.string());
-      }
+      bool const wanted = make || std::filesystem::exists(dir_ / ".lock", ignored);
+      if (speaks() && !folder_ && wanted) folder_ = std::make_unique<RunFolder>(dir_, say_);
     });
   }
 
+  /// The job that wrote the last checkpoint may have been killed before it could tidy up.
   std::string nothing_to_do() {
+    keeper_->close();
     if (!speaks()) return {};
-    bool const finished = progress_.step >= steps_;
-    // The job that wrote the last checkpoint may have been killed before it could say so.
-    tidy_checkpoints(dir_, progress_.step);
-    prune_checkpoints(dir_, spec_.output.keep_checkpoints);
-    MetricsLog::cut(dir_, progress_.step);
-    set_status(finished ? "finished" : "stopped", finished ? "" : "train.stop_at");
+    folder_->attempt("cut the log", [&] { cut_log(dir_, progress_.step); });
+    set_status(finished() ? "finished" : "stopped", finished() ? "" : "train.stop_at");
     return fmt::format(
         "{} has already {} at step {}. Raise {} to carry on.\n", dir_.string(),
-        finished ? "finished" : "stopped", progress_.step,
-        !finished ? "train.stop_at" : (spec_.train.steps ? "train.steps" : "train.epochs"));
+        finished() ? "finished" : "stopped", progress_.step,
+        !finished() ? "train.stop_at" : (spec_.train.steps ? "train.steps" : "train.epochs"));
   }
 
   void open_outputs() {
     auto const& arenas = engine_->program().arenas;
-    inform(world_, fmt::format("training {}, with {} on rank 0", describe(compiler_->job()),
-                               format_bytes(arenas.device + arenas.host)));
-    if (!options_.hardware.empty()) inform(world_, options_.hardware);
+    say(fmt::format("training {}, with {} on rank 0", describe(compiler_->job()),
+                    format_bytes(arenas.device + arenas.host)));
+    if (!options_.hardware.empty()) say(options_.hardware);
     if (progress_.step > 0) {
-      inform(world_,
-             fmt::format("resuming from {}, loaded in {:.2f}s",
-                         checkpoint_folder(dir_, progress_.step).string(), loading_seconds_));
+      say(fmt::format("resuming from {}, loaded in {:.2f}s",
+                      checkpoint_folder(dir_, progress_.step).string(), loading_seconds_));
     }
     if (!experiment_.data().valid && (spec_.output.eval_every || spec_.output.eval_batches)) {
       warn(world_, "without data.valid there is nothing to evaluate");
     }
-    world_.together([&] {
-      if (!speaks()) return;
-      tidy_checkpoints(dir_, progress_.step);
-      metrics_.emplace(dir_, progress_.step);
+    if (speaks()) {
+      folder_->open_log(progress_.step, unlogged_.has_value());
       set_status("running");
       bar_.emplace(steps_);
-    });
-    if (options_.profile || options_.trace) profiler_.emplace(world_, options_.trace);
-    saved_at_ = Clock::now();
-  }
-
-  std::string train_until(std::int64_t last_step) {
-    // The first step is slow, since it is the first to touch its memory.
-    auto const first_profiled = std::min(progress_.step + 2, last_step);
-    StepRecord record;
-    std::string stop;
-    while (progress_.step < steps_ && stop.empty()) {
-      if (profiler_ && progress_.step + 1 == first_profiled) engine_->profile_with(&*profiler_);
-      News news;
-      record = step(news);
-      bool const finished = record.step == steps_;
-      if (!finished) stop = reason_to_stop(news);
-      if (experiment_.data().valid && (finished || is_due(spec_.output.eval_every, record.step))) {
-        record.validation = evaluate(experiment_, *engine_).means;
-      }
-      if (metrics_) metrics_->write(record);
-      if (bar_) bar_->show(record, stop.empty() ? last_step : record.step);
-      if (auto const warning = watch_skips(record, spec_.train.precision, finished, progress_);
-          !warning.empty() && bar_) {
-        bar_->clear();
-        warn(world_, warning);
-      }
-      if (finished || !stop.empty() || news.checkpoint_due != 0 ||
-          is_due(spec_.output.checkpoint_steps, record.step)) {
-        save();
-      }
-      if (seconds_since(status_at_) > seconds_between_statuses) set_status("running");
     }
-    set_status(stop.empty() ? "finished" : "stopped", stop);
-    return fmt::format("{} at step {}{}: {}\ncheckpoint: {}\n",
-                       stop.empty() ? "finished" : "stopped", record.step,
-                       stop.empty() ? "" : " (" + stop + ")", describe_losses(record),
-                       checkpoint_folder(dir_, record.step).string()) +
-           write_profiles();
+    if (options_.profile || options_.trace) profiler_.emplace(world_, options_.trace);
   }
 
-  StepRecord step(News& news) {
+  std::string train() {
+    // The first step is slow, since it is the first to touch its memory.
+    auto const first_profiled = std::min(progress_.step + 2, last_step_);
+    if (unlogged_) conclude_step(share_news(), true);
+    while (!finished() && stop_.empty()) {
+      if (profiler_ && progress_.step + 1 == first_profiled) engine_->profile_with(&*profiler_);
+      auto const news = step();
+      watch_health();
+      conclude_step(news, finished() || is_due(spec_.output.eval_every, progress_.step));
+    }
+    keeper_->close();
+    set_status(stop_.empty() ? "finished" : "stopped", stop_);
+    return speaks() ? outcome() + write_profiles() : write_profiles();
+  }
+
+  News step() {
     auto const began = Clock::now();
     auto const info = experiment_.step_info(progress_.step + 1, steps_);
     StepRecord record{.step = info.step, .learning_rate = info.learning_rate};
     if (spec_.train.precision == DType::f16) record.loss_scale = engine_->step_state().loss_scale;
-    auto const tokens =
-        feed_dataset(*engine_, *experiment_.data().train, progress_.data_position, info.examples);
-    record.state = engine_->train(info);
+    world_.together([&] {
+      record.tokens =
+          feed_dataset(*engine_, *experiment_.data().train, progress_.data_position, info.examples);
+    });
+    // One rank can save after a failure in forward or backward. Several would not all get that far.
+    bool const in_halves = world_.size() == 1;
+    if (in_halves) engine_->compute_gradients(info);
+    weights_are_whole_ = false;
+    record.state = in_halves ? engine_->update(info) : engine_->train(info);
+    record.details = term_figures(engine_->graph(), engine_->loss_terms());
 
     progress_.step = info.step;
     progress_.data_position += info.examples;
     progress_.updates = record.state.updates;
     progress_.steps_since_rescale = record.state.steps_since_rescale;
     progress_.loss_scale = record.state.loss_scale;
-    news = share_news(tokens);
+    last_seconds_ = seconds_since(began);
+    auto const news = share_news(record.tokens);
     record.tokens = news.tokens;
     record.seconds = seconds_since(began);
-    return record;
+    unlogged_ = record;
+    weights_are_whole_ = true;
+    return news;
   }
 
-  News share_news(std::int64_t tokens) const {
-    auto const has_passed = [](std::optional<double> const& seconds, Clock::time_point since) {
-      return seconds && seconds_since(since) >= *seconds ? 1 : 0;
-    };
-    auto const all = world_.all_gather(
-        News{tokens, stop_signal(), has_passed(spec_.train.time_limit, options_.started),
-             has_passed(spec_.output.checkpoint_seconds, saved_at_)});
+  News share_news(std::int64_t tokens = 0) const {
+    auto const& limit = spec_.train.time_limit;
+    auto const all =
+        world_.all_gather(News{.tokens = tokens,
+                               .signal = stop_signal(),
+                               .out_of_time = limit && seconds_since(options_.started) >= *limit,
+                               .checkpoint_due = keeper_->is_overdue(),
+                               .evaluation_is_long = keeper_->is_worth_a_save(evaluation_seconds()),
+                               .folder_lost = folder_ && !folder_->is_in_place()});
     News agreed = all.front();  // rank 0's clock decides
     for (std::size_t rank = 1; rank < all.size(); ++rank) {
       agreed.tokens += all[rank].tokens;
@@ -221,32 +227,122 @@ class Training {
     return agreed;
   }
 
-  std::string reason_to_stop(News const& news) const {
-    if (news.signal != 0) return signal_name(news.signal);
-    if (progress_.step == spec_.train.stop_at) return "train.stop_at";
-    return news.out_of_time != 0 ? "train.time_limit" : "";
+  /// A guess, from the last step's time.
+  double evaluation_seconds() const {
+    if (!experiment_.data().valid) return 0;
+    constexpr double forward_share = 1.0 / 3;
+    auto const all = experiment_.data().valid->size() / spec_.train.batch + 1;
+    auto const batches = std::min(all, spec_.output.eval_batches.value_or(all));
+    return forward_share * last_seconds_ * static_cast<double>(batches);
   }
 
-  void save() {
-    auto const began = Clock::now();
-    if (metrics_) metrics_->sync();
-    try {
-      save_checkpoint(*engine_, dir_, progress_, records_);
-    } catch (std::exception const& error) {
-      throw std::runtime_error(fmt::format(
-          "the checkpoint of step {} was not saved: {}{}", progress_.step, error.what(),
-          saved_step_ == 0
-              ? ""
-              : fmt::format(
-                    "\nThat of step {} is unharmed, and the same command carries on from it.",
-                    saved_step_)));
+  void watch_health() {
+    watch_loss(unlogged_.value(), progress_);
+    auto const warning =
+        watch_skips(unlogged_.value(), spec_.train.precision, finished(), progress_);
+    if (!warning.empty()) say("warning: " + warning);
+  }
+
+  /// Saves, evaluates and logs. A save comes first, with the line that the evaluation holds up.
+  void conclude_step(News const& news, bool evaluation_due) {
+    require_folder(news);
+    if (!finished()) stop_ = reason_to_stop(news);
+    bool const evaluates = evaluation_due && experiment_.data().valid;
+    if (!evaluates) log_step();
+    bool const saves = finished() || !stop_.empty() || news.checkpoint_due ||
+                       is_due(spec_.output.checkpoint_steps, progress_.step) ||
+                       (evaluates && news.evaluation_is_long);
+    keeper_->tend();
+    if (saves) keeper_->save(unlogged_);
+    if (evaluates) evaluate_step();
+    if (saves || seconds_since(status_at_) > seconds_between_statuses) set_status("running");
+  }
+
+  /// An evaluation that a signal cuts short is made again on the resume.
+  void evaluate_step() {
+    auto const goes_on = [&] {
+      auto const news = share_news();
+      require_folder(news);
+      keeper_->tend();
+      if (news.signal != 0) stop_ = signal_name(news.signal);
+      return news.signal == 0;
+    };
+    if (auto const evaluation = evaluate_while(experiment_, *engine_, goes_on)) {
+      unlogged_.value().validation = evaluation->means;
+      log_step();
+      keeper_->save_if_best(evaluation->means);
+    } else {
+      keeper_->save(unlogged_);
+      log_step();
     }
-    if (bar_) bar_->clear();
-    inform(world_, fmt::format("saved step {} in {:.2f}s", progress_.step, seconds_since(began)));
-    if (speaks()) prune_checkpoints(dir_, spec_.output.keep_checkpoints);
-    saved_step_ = progress_.step;
-    saved_at_ = Clock::now();
-    set_status("running");
+  }
+
+  void log_step() {
+    logged_ = std::exchange(unlogged_, std::nullopt).value();
+    if (folder_) folder_->log(logged_);
+    if (bar_) bar_->show(logged_, stop_.empty() ? last_step_ : logged_.step);
+  }
+
+  std::string reason_to_stop(News const& news) const {
+    if (news.signal != 0) return signal_name(news.signal);
+    if (progress_.step >= last_step_) return "train.stop_at";
+    return news.out_of_time ? "train.time_limit" : "";
+  }
+
+  void require_folder(News const& news) const {
+    if (!news.folder_lost) return;
+    throw std::runtime_error(dir_.string() + " was removed or renamed while this job ran in it.");
+  }
+
+  /// Saves what a failure has left whole, and returns a line that says how that went.
+  std::string rescue() {
+    std::string outcome;
+    if (weights_are_whole_ && progress_.updates > 0 && all_ranks_arrive(meeting_)) {
+      try {
+        outcome = save_after_failure();
+      } catch (std::exception const& error) {
+        outcome = fmt::format("\nSaving failed too: {}", error.what());
+      }
+    }
+    if (unlogged_) log_step();
+    set_status("stopped", "failure");
+    return outcome;
+  }
+
+  std::string save_after_failure() {
+    bool const moved = share_news().folder_lost;
+    if (moved) keeper_->follow_folder();
+    if (!moved && keeper_->has_failed()) return {};
+    if (unlogged_ && !is_due(spec_.output.eval_every, progress_.step) && !finished()) log_step();
+    keeper_->save(unlogged_);
+    keeper_->finish_save();
+    // Any rank may be the one to report the failure.
+    std::filesystem::path const folder = world_.broadcast(folder_ ? folder_->path().string() : "");
+    return fmt::format("\nStep {} is saved in {}.{}", progress_.step,
+                       checkpoint_folder(folder, progress_.step).string(),
+                       moved ? " To carry on, set output.dir=" + folder.string() : "");
+  }
+
+  std::string advice_after_divergence(std::string const& fallback) {
+    std::string advice = fallback;
+    if (folder_ && folder_->is_in_place()) {
+      folder_->attempt("find the last healthy checkpoint", [&] {
+        advice = fall_back(*keeper_, *folder_, progress_, spec_.optimizer, options_.command);
+      });
+    }
+    return world_.broadcast(advice);
+  }
+
+  std::string outcome() const {
+    auto text =
+        fmt::format("{} at step {}{}: {}\ncheckpoint: {}\n", stop_.empty() ? "finished" : "stopped",
+                    logged_.step, stop_.empty() ? "" : " (" + stop_ + ")", describe_losses(logged_),
+                    checkpoint_folder(dir_, logged_.step).string());
+    if (auto const best = keeper_->best_step()) {
+      text += fmt::format("best {}: {}\n", spec_.output.keep_best,
+                          checkpoint_folder(dir_, *best).string());
+    }
+    return text;
   }
 
   std::string write_profiles() const {
@@ -264,16 +360,8 @@ class Training {
   }
 
   void set_status(std::string const& status, std::string const& reason = {}) {
-    if (speaks()) write_status(dir_, {status, progress_.step, steps_, reason});
+    if (folder_) folder_->set_status({status, progress_.step, steps_, reason});
     status_at_ = Clock::now();
-  }
-
-  void record_failure() {
-    try {
-      set_status("stopped", "failure");
-    } catch (std::exception const&) {
-      // The failure that brought us here is the one to report.
-    }
   }
 
   Experiment const& experiment_;
@@ -281,20 +369,26 @@ class Training {
   std::filesystem::path const& dir_;
   TrainingOptions const& options_;
   World const& world_;
+  World meeting_;  // where ranks find out whether all of them have failed
+  Say const say_ = [this](std::string const& line) { say(line); };
 
-  std::optional<RunLock> lock_;  // these three on rank 0 only
-  std::optional<MetricsLog> metrics_;
+  std::unique_ptr<RunFolder> folder_;  // these two on rank 0 only
   std::optional<ProgressBar> bar_;
 
   std::unique_ptr<Compiler> compiler_;
   std::optional<Profiler> profiler_;
   std::unique_ptr<Engine> engine_;
-  FileSet records_;
-  std::int64_t steps_ = 0;
   Progress progress_;
-  std::int64_t saved_step_ = 0;
+  std::optional<CheckpointKeeper> keeper_;
+
+  std::int64_t steps_ = 0;
+  std::int64_t last_step_ = 0;  // of this job
+  std::optional<StepRecord> unlogged_;
+  StepRecord logged_;
+  std::string stop_;  // why the job ends before the run does
+  bool weights_are_whole_ = true;
   double loading_seconds_ = 0;
-  Clock::time_point saved_at_;
+  double last_seconds_ = 0;
   Clock::time_point status_at_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <string>
+#include <vector>
 
 #include "comm/world.hpp"
 #include "run/experiment/experiment.hpp"
@@ -12,7 +13,8 @@ struct TrainingOptions {
   bool resume_changed = false;
   bool profile = false;
   bool trace = false;
-  std::string hardware;  // a line for the user
+  std::vector<std::string> command;  // its words without the flags, for advice
+  std::string hardware;              // a line for the user
   /// When `train.time_limit` began to run.
   std::chrono::steady_clock::time_point started = std::chrono::steady_clock::now();
 };

@@ -1,0 +1,238 @@
+#include "run/train/checkpoint_keeper.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/suggest.hpp"
+#include "base/units.hpp"
+#include "graph/queries.hpp"
+#include "run/train/health.hpp"
+#include "store/checkpoint.hpp"
+#include "store/checkpoint_folder.hpp"
+
+namespace keel {
+namespace {
+
+namespace fs = std::filesystem;
+
+double seconds_since(std::chrono::steady_clock::time_point then) {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - then).count();
+}
+
+bool is_accuracy(std::string const& figure, Graph const& graph) {
+  auto const producers = producers_of(graph);
+  return std::any_of(graph.metrics.begin(), graph.metrics.end(), [&](Measure const& metric) {
+    if ("valid_" + metric.name != figure || metric.means.empty()) return false;
+    auto const producer = producers[metric.means.front().items];
+    return producer >= 0 && graph.nodes[producer].op->name == "correct";
+  });
+}
+
+}  // namespace
+
+void check_keep_best(Spec const& spec, Graph const& graph) {
+  auto const& wanted = spec.output.keep_best;
+  if (wanted.empty()) return;
+  auto const& position = spec.resolved["output"]["keep_best"].position();
+  if (spec.data.valid.is_null()) {
+    throw InputError(position, "output.keep_best needs evaluations. Set data.valid.");
+  }
+  std::vector<std::string> names = {"valid_loss"};
+  for (auto const& term : term_figures(graph, std::vector<double>(graph.loss.size()))) {
+    names.push_back("valid_" + term.first);
+  }
+  for (auto const& metric : graph.metrics) names.push_back("valid_" + metric.name);
+  if (std::count(names.begin(), names.end(), wanted) > 0) return;
+  throw InputError(position,
+                   fmt::format("output.keep_best is '{}', but this model's figures are {}.", wanted,
+                               listing(names, "and")));
+}
+
+CheckpointKeeper::CheckpointKeeper(Engine& engine, OutputSpec const& output, FileSet records,
+                                   Checkpoint const* resumed, Progress const& progress,
+                                   RunFolder* folder, Say say)
+    : world_(engine.world()),
+      output_(output),
+      progress_(progress),
+      folder_(folder),
+      say_(std::move(say)),
+      writer_(engine, std::move(records), resumed),
+      sign_(is_accuracy(output.keep_best, engine.graph()) ? -1 : 1),
+      saved_step_(progress.step),
+      begun_step_(progress.step) {
+  world_.together([&] {
+    if (folder_ == nullptr || output_.keep_best.empty()) return;
+    auto steps = checkpoint_steps(folder_->path());
+    steps.erase(steps.upper_bound(progress_.step), steps.end());
+    for (auto const& [step, value] : logged_figure(folder_->path(), output_.keep_best, steps)) {
+      if (sign_ * value < (best_ ? best_->badness : INFINITY)) best_ = {step, sign_ * value};
+    }
+    saved_best_ = best_;
+  });
+}
+
+void CheckpointKeeper::check_folder(std::int64_t last_step) {
+  world_.together([&] {
+    std::error_code unknown;
+    auto const space = folder_ != nullptr ? fs::space(folder_->path(), unknown) : fs::space_info{};
+    // Some network file systems report no size at all.
+    if (unknown || space.capacity == 0 || last_step <= progress_.step) return;
+    auto const there = std::ssize(checkpoint_steps(folder_->path()));
+    // An old one goes only after the new one is whole.
+    auto const most = output_.keep_checkpoints + (output_.keep_best.empty() ? 1 : 2);
+    auto const possible = std::max<std::int64_t>(most - there, 1);
+    auto const every = output_.checkpoint_steps.value_or(last_step);
+    auto const certain = std::min(possible, (last_step - 1) / every - progress_.step / every + 1);
+    auto const shortage = [&](std::int64_t count) {
+      auto const needed = static_cast<double>(writer_.bytes_once()) +
+                          static_cast<double>(count) * static_cast<double>(writer_.bytes_each());
+      if (needed <= static_cast<double>(space.available)) return std::string();
+      return fmt::format(
+          "there is no room for {} of {}{}: the disk has {} free. Make room, {}or set "
+          "another output.dir.",
+          count == 1 ? "a checkpoint" : fmt::format("{} more checkpoints", count),
+          format_bytes(writer_.bytes_each()),
+          writer_.bytes_once() == 0
+              ? ""
+              : " and frozen weights of " + format_bytes(writer_.bytes_once()),
+          format_bytes(static_cast<std::int64_t>(space.available)),
+          count == 1 ? "" : "lower output.keep_checkpoints, ");
+    };
+    if (auto const text = shortage(certain); !text.empty()) throw InputError({output_.dir}, text);
+    if (auto const text = shortage(possible); !text.empty() && output_.checkpoint_seconds) {
+      say_("warning: if the run is long, " + text);
+    }
+  });
+  writer_.probe(output_.dir);
+  begun_at_ = Clock::now();
+}
+
+bool CheckpointKeeper::is_overdue() const {
+  return output_.checkpoint_seconds && seconds_since(begun_at_) >= *output_.checkpoint_seconds;
+}
+
+bool CheckpointKeeper::is_worth_a_save(double seconds) const {
+  constexpr double shortest = 10;
+  constexpr double times_a_save = 10;
+  return seconds >= std::max(shortest, times_a_save * pause_seconds_);
+}
+
+void CheckpointKeeper::guarded(std::function<void()> const& work) {
+  try {
+    work();
+  } catch (std::exception const& error) {
+    failed_ = true;
+    auto const step = std::exchange(begun_step_, saved_step_);
+    throw std::runtime_error(fmt::format(
+        "the checkpoint of step {} was not saved: {}{}", step, error.what(),
+        saved_step_ == 0
+            ? ""
+            : fmt::format("\nThat of step {} is unharmed, and the same command carries on from it.",
+                          saved_step_)));
+  }
+}
+
+void CheckpointKeeper::save(std::optional<StepRecord> const& unlogged) {
+  if (begun_step_ == progress_.step) return;
+  auto const began = Clock::now();
+  finish_save();
+  finish_pruning();
+  begun_step_ = progress_.step;
+  CheckpointWriter::Request request{folder_ != nullptr ? folder_->path() : "", progress_};
+  if (unlogged) request.files[checkpoint_files::log_line] = log_line(*unlogged);
+  request.before_commit = [this] { folder_->sync_log(); };
+  guarded([&] {
+    world_.together([&] {
+      if (folder_ == nullptr || folder_->is_in_place()) return;
+      throw std::runtime_error("the run's folder has gone");
+    });
+    begun_at_ = Clock::now();
+    writer_.begin(std::move(request));
+  });
+  pause_seconds_ = seconds_since(began);
+  advance(false);
+}
+
+void CheckpointKeeper::advance(bool wait) {
+  bool done = false;
+  guarded([&] { done = writer_.advance(wait); });
+  if (!done) return;
+  saved_step_ = begun_step_;
+  saved_best_ = best_;
+  say_(fmt::format("saved step {} in {:.2f}s{}", saved_step_, seconds_since(begun_at_),
+                   output_.background_save
+                       ? fmt::format(", of which training paused for {:.3f}s", pause_seconds_)
+                       : ""));
+  begun_at_ = Clock::now();
+  prune(progress_.healthy_step);
+}
+
+void CheckpointKeeper::save_if_best(Figures const& validation) {
+  auto const figure = std::find_if(validation.begin(), validation.end(),
+                                   [&](auto const& one) { return one.first == output_.keep_best; });
+  if (figure == validation.end()) return;
+  Score const score{progress_.step, sign_ * figure->second};
+  bool const is_better = score.badness < (best_ ? best_->badness : INFINITY);
+  if (world_.all_gather(is_better ? 1 : 0).front() == 0) return;
+  save();
+  best_ = score;
+  if (!writer_.busy()) saved_best_ = best_;
+}
+
+void CheckpointKeeper::tend() {
+  if (writer_.busy()) advance(false);
+  bool const newest_has_proved_healthy =
+      pruned_as_healthy_ < saved_step_ && saved_step_ <= progress_.healthy_step;
+  if (newest_has_proved_healthy) prune(progress_.healthy_step);
+}
+
+void CheckpointKeeper::finish_save() {
+  if (writer_.busy()) advance(true);
+}
+
+void CheckpointKeeper::close() {
+  finish_save();
+  prune(final_healthy_step(progress_));
+  finish_pruning();
+}
+
+void CheckpointKeeper::follow_folder() {
+  writer_.abandon();
+  finish_pruning();
+  world_.together([&] {
+    if (folder_ != nullptr) folder_->relocate();
+  });
+  bool const has_this_step = folder_ != nullptr && newest_until(progress_.step) == progress_.step;
+  saved_step_ = begun_step_ = world_.all_gather(has_this_step ? progress_.step : 0).front();
+}
+
+std::optional<std::int64_t> CheckpointKeeper::newest_until(std::int64_t step) const {
+  auto const steps = checkpoint_steps(folder_->path());
+  auto const later = steps.upper_bound(step);
+  return later == steps.begin() ? std::nullopt : std::optional(*std::prev(later));
+}
+
+std::optional<std::int64_t> CheckpointKeeper::best_step() const {
+  return saved_best_ ? std::optional(saved_best_->step) : std::nullopt;
+}
+
+void CheckpointKeeper::prune(std::int64_t healthy_step) {
+  pruned_as_healthy_ = healthy_step;
+  if (folder_ == nullptr || !folder_->is_in_place()) return;
+  finish_pruning();
+  auto const work = [this, healthy_step, best = best_step(), dir = folder_->path()] {
+    prune_checkpoints(dir, output_.keep_checkpoints,
+                      {newest_until(healthy_step).value_or(-1), best.value_or(-1)});
+  };
+  // Removing large files takes long too.
+  pruning_ = std::async(output_.background_save ? std::launch::async : std::launch::deferred, work);
+  if (!output_.background_save) finish_pruning();
+}
+
+void CheckpointKeeper::finish_pruning() {
+  if (pruning_.valid()) folder_->attempt("remove old checkpoints", [&] { pruning_.get(); });
+}
+
+}  // namespace keel

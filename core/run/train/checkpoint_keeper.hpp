@@ -1,0 +1,85 @@
+#pragma once
+
+#include <chrono>
+#include <future>
+#include <optional>
+
+#include "run/engine/checkpoint_writer.hpp"
+#include "run/train/run_folder.hpp"
+#include "spec/spec.hpp"
+
+namespace keel {
+
+/// Throws an InputError unless output.keep_best, if it is set, names a figure that the run has.
+void check_keep_best(Spec const& spec, Graph const& graph);
+
+/// Saves a job's checkpoints, and chooses those that stay: the newest, the best and the last
+/// healthy one. Methods that are not const are collective.
+class CheckpointKeeper {
+ public:
+  /// Collective. `folder` is null but on rank 0, and `resumed` for a new run. The keeper follows
+  /// `progress` as the job changes it.
+  CheckpointKeeper(Engine& engine, OutputSpec const& output, FileSet records,
+                   Checkpoint const* resumed, Progress const& progress, RunFolder* folder, Say say);
+
+  /// Throws an InputError unless the folder can be written, and has room for the checkpoints that
+  /// are certain to come by `last_step`.
+  void check_folder(std::int64_t last_step);
+
+  /// Whether output.checkpoint_every's time has passed, by this rank's clock.
+  bool is_overdue() const;
+  /// Whether work of that length should not put the steps since the last save at risk.
+  bool is_worth_a_save(double seconds) const;
+
+  /// Saves the present step, unless that has been done, with a line that the log still lacks.
+  void save(std::optional<StepRecord> const& unlogged = {});
+  /// Saves it if this evaluation is the best so far.
+  void save_if_best(Figures const& validation);
+  /// Call this often: it moves a save in the background along, and prunes what has become spare.
+  void tend();
+  /// Waits for the save under way, if any.
+  void finish_save();
+  /// For a job that ends: finishes the save, and prunes for the last time.
+  void close();
+
+  /// Once the folder is out of place: gives up the save under way, and goes where it now is.
+  void follow_folder();
+
+  bool has_failed() const { return failed_; }
+  /// On rank 0: the newest checkpoint that is no later than `step`.
+  std::optional<std::int64_t> newest_until(std::int64_t step) const;
+  std::optional<std::int64_t> best_step() const;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  struct Score {
+    std::int64_t step = 0;
+    double badness = 0;
+  };
+
+  void advance(bool wait);
+  /// Runs a part of a save, and explains its failure.
+  void guarded(std::function<void()> const& work);
+  void prune(std::int64_t healthy_step);
+  void finish_pruning();
+
+  World world_;
+  OutputSpec const& output_;
+  Progress const& progress_;
+  RunFolder* folder_;
+  Say say_;
+  CheckpointWriter writer_;
+  double sign_;  // turns the figure of output.keep_best into one that is best when lowest
+
+  std::int64_t saved_step_;
+  std::int64_t begun_step_;
+  bool failed_ = false;
+  Clock::time_point begun_at_ = Clock::now();
+  double pause_seconds_ = 0;  // of the last save
+  std::optional<Score> best_;
+  std::optional<Score> saved_best_;  // lags while a better one is being written
+  std::int64_t pruned_as_healthy_ = 0;
+  std::future<void> pruning_;
+};
+
+}  // namespace keel
