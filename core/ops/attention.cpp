@@ -26,6 +26,10 @@ std::int64_t window_of(OpSite const& site) {
 scratch::AttentionSizes sizes_of(OpSite const& site) {
   auto const& q = site.inputs[0].shape;
   auto const longest = padded_length(site.attrs, 0);
+  if (find_operand(site.attrs, site.inputs.size(), "key_cache")) {
+    auto const& out = site.outputs[0].shape;
+    return {q[0], q[1], longest, out[2], out[2], out[3], longest};
+  }
   if (is_packed(site)) return {q[0], q[1], q[1], q[3], q[3], q[4], longest};
   auto const& k = site.inputs[1].shape;
   return {q[0], q[1], k[1], q[2], k[2], q[3], longest};

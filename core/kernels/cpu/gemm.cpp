@@ -4,6 +4,7 @@
 #include <cmath>
 #include <stdexcept>
 
+#include "kernels/cpu/matrix_vector.hpp"
 #include "kernels/cpu/threads.hpp"
 #include "kernels/cpu/tiles.hpp"
 #include "kernels/vendor.hpp"
@@ -133,12 +134,13 @@ bool prefers_packed([[maybe_unused]] Gemm const& product) {
 #if defined(__AVX2__) && defined(__FMA__) && !defined(__AVX512F__)
   return true;
 #else
-  return product.a.dtype != DType::f32;
+  return product.a.dtype != DType::f32 || is_matrix_vector(product);
 #endif
 }
 
 void packed_gemm(Launch const& launch, Gemm const& product, void const* bias,
                  std::span<std::byte> scratch) {
+  if (is_matrix_vector(product)) return matrix_vector(launch, product, bias);
   // Fewer multiply-adds than this do not pay for waking a thread.
   constexpr Index least_work = 1 << 16;
   Index const worth = product.batch * product.m * product.n / ceil_div(least_work, product.k);

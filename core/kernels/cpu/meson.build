@@ -6,4 +6,4 @@ backend_sources += files(
   'pack.cpp',
 )
 
-kokkos_sources += files('threads.cpp')
+kokkos_sources += files('matrix_vector.cpp', 'threads.cpp')
