@@ -5,6 +5,7 @@
 namespace keel {
 
 void add_builtin_kernels(Registry& registry) {
+  kernels::add_arithmetic_kernels(registry);
   kernels::add_attention_kernels(registry);
   kernels::add_broadcast_kernels(registry);
   kernels::add_elementwise_kernels(registry);
@@ -14,6 +15,8 @@ void add_builtin_kernels(Registry& registry) {
   kernels::add_norm_kernels(registry);
   kernels::add_rope_kernels(registry);
   kernels::add_shape_kernels(registry);
+  kernels::add_softmax_kernels(registry);
+  kernels::add_take_tokens_kernels(registry);
 }
 
 }  // namespace keel

@@ -4,6 +4,7 @@
 
 namespace keel::kernels {
 
+void add_arithmetic_kernels(Registry& registry);
 void add_attention_kernels(Registry& registry);
 void add_broadcast_kernels(Registry& registry);
 void add_elementwise_kernels(Registry& registry);
@@ -13,5 +14,7 @@ void add_loss_kernels(Registry& registry);
 void add_norm_kernels(Registry& registry);
 void add_rope_kernels(Registry& registry);
 void add_shape_kernels(Registry& registry);
+void add_softmax_kernels(Registry& registry);
+void add_take_tokens_kernels(Registry& registry);
 
 }  // namespace keel::kernels

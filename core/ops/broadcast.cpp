@@ -181,12 +181,16 @@ OpDef reduction(std::string const& name, std::string const& summary) {
 }  // namespace
 
 void add_broadcast_ops(Registry& registry) {
-  registry.add(binary("add", "Adds tensors, stretching dimensions of size 1.", add_gradients));
+  auto add = binary("add", "Adds tensors, stretching dimensions of size 1.", add_gradients);
+  add.mean_factors = same_mean;
+  registry.add(add);
   registry.add(binary("multiply",
                       "Multiplies tensors element by element, stretching dimensions of size 1.",
                       multiply_gradients));
   registry.add(reduction("sum", "Sums over some dimensions."));
-  registry.add(reduction("mean", "Averages over some dimensions."));
+  auto mean = reduction("mean", "Averages over some dimensions.");
+  mean.mean_factors = same_mean;
+  registry.add(mean);
 }
 
 }  // namespace keel::ops

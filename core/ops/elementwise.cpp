@@ -6,27 +6,10 @@
 namespace keel::ops {
 namespace {
 
-enum class Saved { nothing, input, output };
-
-OpDef unary(std::string const& name, std::string const& summary, Saved saved) {
-  Gradient gradient{.kernel = name + ".gradient", .of = {0}, .in_place = {{0, 0}}};
-  if (saved == Saved::input) gradient.saved_inputs = {0};
-  if (saved == Saved::output) gradient.saved_outputs = {0};
-  return {.name = name,
-          .summary = summary,
-          .infer =
-              [](OpSite const& site) {
-                require_float(site.inputs[0], "the input");
-                return Types{site.inputs[0]};
-              },
-          .splits = split_any_dim,
-          .gradients = [gradient](OpSite const& /*site*/) { return std::vector{gradient}; },
-          .in_place = {{0, 0}}};
-}
-
 OpDef scale() {
   auto op = unary("scale", "Multiplies by a number.", Saved::nothing);
   op.options = {{"factor", OptionType::number, {}, "The number.", true}};
+  op.mean_factors = [](OpSite const& site) { return std::vector{site.attrs["factor"].number()}; };
   return op;
 }
 
@@ -82,7 +65,8 @@ OpDef cast() {
           [](OpSite const& /*site*/) {
             return std::vector<Gradient>{{.kernel = "cast.gradient", .of = {0}, .flops = no_flops}};
           },
-      .flops = no_flops};
+      .flops = no_flops,
+      .mean_factors = same_mean};
 }
 
 /// The next linear saves the output anyway, and `up` can be divided back out of it. fp16 has too

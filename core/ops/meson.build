@@ -1,4 +1,5 @@
 core_sources += files(
+  'arithmetic.cpp',
   'attention.cpp',
   'broadcast.cpp',
   'builtin.cpp',
@@ -12,5 +13,7 @@ core_sources += files(
   'rules.cpp',
   'scratch.cpp',
   'shape.cpp',
+  'softmax.cpp',
   'source.cpp',
+  'take_tokens.cpp',
 )

@@ -129,6 +129,24 @@ std::vector<Split> split_any_dim(OpSite const& site, int /*degree*/) {
   return splits;
 }
 
+OpDef unary(std::string const& name, std::string const& summary, Saved saved) {
+  Gradient gradient{.kernel = name + ".gradient", .of = {0}, .in_place = {{0, 0}}};
+  if (saved == Saved::input) gradient.saved_inputs = {0};
+  if (saved == Saved::output) gradient.saved_outputs = {0};
+  return {.name = name,
+          .summary = summary,
+          .infer =
+              [](OpSite const& site) {
+                require_float(site.inputs[0], "the input");
+                return Types{site.inputs[0]};
+              },
+          .splits = split_any_dim,
+          .gradients = [gradient](OpSite const& /*site*/) { return std::vector{gradient}; },
+          .in_place = {{0, 0}}};
+}
+
+std::vector<double> same_mean(OpSite const& site) { return std::vector(site.inputs.size(), 1.0); }
+
 double no_flops(OpSite const& /*site*/) { return 0; }
 
 FlopRule flops_per_element(double flops) {

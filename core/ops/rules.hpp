@@ -52,10 +52,19 @@ Split split_all(OpSite const& site, int dim);
 /// A `splits` rule for ops that treat each element alike.
 std::vector<Split> split_any_dim(OpSite const& site, int degree);
 
+/// What an op's gradient reads.
+enum class Saved { nothing, input, output };
+/// An op that treats each element of one float input by itself.
+OpDef unary(std::string const& name, std::string const& summary, Saved saved);
+
+/// A `mean_factors` rule for ops that add their inputs, or keep the mean of the only one.
+std::vector<double> same_mean(OpSite const& site);
+
 double no_flops(OpSite const& site);
 /// So many for each element of the first input.
 FlopRule flops_per_element(double flops);
 
+void add_arithmetic_ops(Registry& registry);
 void add_attention_op(Registry& registry);
 void add_broadcast_ops(Registry& registry);
 void add_elementwise_ops(Registry& registry);
@@ -66,6 +75,8 @@ void add_matmul_op(Registry& registry);
 void add_norm_ops(Registry& registry);
 void add_rope_op(Registry& registry);
 void add_shape_ops(Registry& registry);
+void add_softmax_ops(Registry& registry);
 void add_source_ops(Registry& registry);
+void add_take_tokens_op(Registry& registry);
 
 }  // namespace keel::ops

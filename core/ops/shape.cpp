@@ -159,7 +159,8 @@ void add_shape_ops(Registry& registry) {
           },
       .flops = no_flops,
       .in_place = {{0, 0}},
-      .only_moves = true});
+      .only_moves = true,
+      .mean_factors = same_mean});
 
   registry.add(OpDef{.name = "split",
                      .summary = "Cuts a tensor into several along one dimension.",
@@ -213,7 +214,12 @@ void add_shape_ops(Registry& registry) {
                 {.kernel = "select.gradient", .of = {0}, .flops = no_flops}};
           },
       .flops = no_flops,
-      .only_moves = true});
+      .only_moves = true,
+      .takes_first_token =
+          [](OpSite const& site) {
+            return site.inputs[0].leading == 2 && axis(site) == 1 &&
+                   site.attrs["index"] == Value(0);
+          }});
 }
 
 }  // namespace keel::ops

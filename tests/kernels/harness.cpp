@@ -18,6 +18,7 @@ class Recorder : public NodeBuilder {
   Recorder(OpCase const& node, DType precision, Catalog const& catalog)
       : catalog_(catalog),
         precision_(precision),
+        positive_(node.positive),
         attrs_(
             resolve(catalog.ops.at(node.op).options, parse_yaml(node.options, "case"), node.op)) {
     for (auto const& input : node.inputs) {
@@ -57,10 +58,15 @@ class Recorder : public NodeBuilder {
     tensors_.push_back(array);
     return static_cast<TensorId>(tensors_.size()) - 1;
   }
-  TensorId add_random(TensorType const& of) { return add(random_array(of, tensors_.size(), 1.5)); }
+  TensorId add_random(TensorType const& of) {
+    auto array = random_array(of, tensors_.size(), 1.5);
+    for (auto& value : array.values) value = positive_ ? std::max(std::abs(value), 0.5) : value;
+    return add(array);
+  }
 
   Catalog const& catalog_;
   DType precision_;
+  bool positive_;
   Value attrs_;
   Arrays tensors_;
   std::vector<TensorId> inputs_;

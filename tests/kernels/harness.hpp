@@ -9,6 +9,7 @@ struct OpCase {
   std::string op;
   std::string options;  // a YAML map
   Arrays inputs;
+  bool positive = false;  // the random floats stay above zero, as a logarithm needs
 };
 
 Array floats(Shape const& shape, int leading);

@@ -189,11 +189,9 @@ StepState Trainer::step(std::function<void(Engine&)> const& between) {
 }
 
 std::vector<double> Trainer::evaluate() {
-  std::vector<double> means;
-  for (auto const& total : engine().evaluate(parts_->feed(parts_->steps + 1))) {
-    means.push_back(total.sum / total.count);
-  }
-  return means;
+  auto measured = measure(engine().graph(), engine().evaluate(parts_->feed(parts_->steps + 1)));
+  measured.metrics.insert(measured.metrics.begin(), measured.loss);
+  return measured.metrics;
 }
 
 Tensors Trainer::weights() const {

@@ -47,6 +47,8 @@ struct StepInfo {
   /// the step. Examples from `examples` on are padding, and must count for nothing.
   std::int64_t first_example = 0;
   std::int64_t examples = 0;
+  /// Under packing, no fewer than the documents of this rank's micro-batch; see <keel/places.hpp>.
+  std::int64_t documents = 0;
 };
 
 /// Which of several ways to compute a node the plan has settled on.

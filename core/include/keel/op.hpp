@@ -143,6 +143,8 @@ struct OpDef {
   ChoiceRule choose = {};
   /// Its kernels, and those of its gradients, honour TensorRef::row_stride in 16-bit operands.
   bool padded_rows = false;
+  /// Its kernels never ask where a token is, so its tokens may be packed if it splits by them.
+  bool position_free = false;
 };
 
 }  // namespace keel

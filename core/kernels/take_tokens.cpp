@@ -1,0 +1,70 @@
+#include "kernels/families.hpp"
+#include "kernels/loops.hpp"
+
+namespace keel::kernels {
+namespace {
+
+/// Where the tokens to take lie in this rank's part of the rows.
+struct Taken {
+  Taken(TensorRef const& rows, TensorRef const& given)
+      : indices(data<std::int32_t>(given)),
+        total(count(given)),
+        per_row(total / rows.type.shape[0]),
+        first(rows.offset[1]),
+        length(rows.type.shape[1]),
+        width(extent(rows, 2, rows.type.shape.size())) {}
+
+  /// The offset of the token's features, or -1 if it is not here.
+  KEEL_INLINE Index operator()(Index i) const {
+    Index const local = indices[i] - first;
+    return local < 0 || local >= length ? -1 : (i / per_row * length + local) * width;
+  }
+
+  std::int32_t const* indices;
+  Index total;
+  Index per_row;
+  Index first;
+  Index length;
+  Index width;
+};
+
+template <class T>
+void take_tokens(Launch const& launch) {
+  if (count(launch.outputs[0]) == 0) return;
+  Taken const taken(launch.inputs[0], launch.inputs[1]);
+  auto const* x = data<T>(launch.inputs[0]);
+  auto* y = data<T>(launch.outputs[0]);
+  for_each_row(
+      launch, "take_tokens", taken.total, taken.width, KOKKOS_LAMBDA(Row const& row) {
+        Index const from = taken(row.index);
+        auto* to = y + row.index * taken.width;
+        if (from < 0) return row.each(taken.width, [&](Index j) { to[j] = 0.0F; });
+        row.each(taken.width, [&](Index j) { to[j] = x[from + j]; });
+      });
+}
+
+template <class T>
+void take_tokens_gradient(Launch const& launch) {
+  if (count(launch.outputs[0]) == 0) return;
+  Taken const taken(launch.outputs[0], launch.inputs[1]);
+  auto const* dy = data<T>(launch.inputs[0]);
+  auto* dx = data<T>(launch.outputs[0]);
+  for_each(
+      launch, "take_tokens.clear", count(launch.outputs[0]),
+      KOKKOS_LAMBDA(Index i) { dx[i] = 0.0F; });
+  for_each_row(
+      launch, "take_tokens.gradient", taken.total, taken.width, KOKKOS_LAMBDA(Row const& row) {
+        Index const to = taken(row.index);
+        if (to < 0) return;
+        row.each(taken.width, [&](Index j) { dx[to + j] = dy[row.index * taken.width + j]; });
+      });
+}
+
+}  // namespace
+
+void add_take_tokens_kernels(Registry& registry) {
+  registry.add_kernel("take_tokens", KEEL_TYPED(take_tokens, inputs[0]));
+  registry.add_kernel("take_tokens.gradient", KEEL_TYPED(take_tokens_gradient, inputs[0]));
+}
+
+}  // namespace keel::kernels
