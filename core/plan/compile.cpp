@@ -4,7 +4,6 @@
 #include <map>
 
 #include "graph/measures.hpp"
-#include "plan/rank/allocate.hpp"
 #include "plan/rank/schedule.hpp"
 #include "plan/step/passes.hpp"
 #include "plan/step/recompute.hpp"
@@ -16,7 +15,7 @@ namespace {
 
 Design make_design(Job job) {
   auto policies = make_policies(job);
-  auto arrangement = arrange(job);
+  auto arrangement = arrange(job, policies);
   auto sharding = propagate(job, arrangement);
   auto buckets = make_buckets(job, policies, arrangement, sharding);
   return {std::move(job), std::move(policies), std::move(arrangement), std::move(sharding),
@@ -45,6 +44,12 @@ ArenaSizes larger(ArenaSizes const& a, ArenaSizes const& b) {
   return {std::max(a.device, b.device), std::max(a.host, b.host), std::max(a.disk, b.disk)};
 }
 
+void add(Program& program, Purpose purpose, Scheduled scheduled) {
+  program.arenas = larger(program.arenas, scheduled.plan.arenas);
+  if (purpose == Purpose::train) program.update_begins = scheduled.update_begins;
+  program.*plan_for(purpose) = std::move(scheduled.plan);
+}
+
 }  // namespace
 
 struct Compiler::Shared {
@@ -58,11 +63,8 @@ struct Compiler::Shared {
       if (!has_one_count(design.job.graph)) {
         stages[Purpose::count] = make_stages(design, Purpose::count);
       }
-      representatives = find_representatives(design, stages);
       choose_what_to_keep();
     }
-    // Partitioning may have told more ranks apart.
-    representatives = find_representatives(design, stages);
   }
 
   Seat seat_of(int rank) const {
@@ -70,11 +72,29 @@ struct Compiler::Shared {
   }
 
   Plan plan(StepGraph const& stage, Storage const& storage, Purpose purpose) const {
-    return allocate(schedule(stage, design, timetable, storage, purpose).plan);
+    return schedule_and_allocate(stage, design, timetable, storage, purpose).plan;
+  }
+
+  /// By the instructions of one micro-batch, since the others only repeat them.
+  std::vector<int> find_representatives() const {
+    Timetable first(timetable.size());
+    for (std::size_t stage = 0; stage < first.size(); ++stage) {
+      std::ranges::copy_if(
+          timetable[stage], std::back_inserter(first[stage]),
+          [](TimedSegment const& timed) { return timed.segment.micro_batch == 0; });
+    }
+    return keel::find_representatives(design.job.mesh, [&](int rank) {
+      auto const storage = make_storage(design, seat_of(rank));
+      Program program;
+      for (auto const& [purpose, graphs] : stages)
+        add(program, purpose, schedule(graphs[storage.stage], design, first, storage, purpose));
+      return fingerprint(program);
+    });
   }
 
   /// One rank for each set of a stage's ranks that may need different amounts of memory.
-  std::vector<Storage> distinct_ranks(int stage) const {
+  std::vector<Storage> distinct_ranks(int stage) {
+    if (representatives.empty()) representatives = find_representatives();
     std::vector<Storage> storages;
     for (int rank = 0; rank < std::ssize(representatives); ++rank) {
       auto const seat = seat_of(rank);
@@ -113,6 +133,7 @@ struct Compiler::Shared {
       }
     }
     if (worst) throw DoesNotFit(*worst);
+    representatives.clear();  // partitioning may have told more ranks apart
   }
 
   double flops(bool replays) const {
@@ -129,9 +150,9 @@ struct Compiler::Shared {
   }
 
   Design design;
-  Timetable timetable;
+  Timetable timetable;  // in ticks
   std::map<Purpose, std::vector<StepGraph>> stages;
-  std::vector<int> representatives;
+  std::vector<int> representatives;  // found when first needed
 };
 
 Compiler::Compiler(Job job) : shared_(std::make_unique<Shared>(std::move(job))) {}
@@ -139,10 +160,28 @@ Compiler::Compiler(Job job) : shared_(std::make_unique<Shared>(std::move(job))) 
 Compiler::~Compiler() = default;
 
 Job const& Compiler::job() const { return shared_->design.job; }
-Timetable const& Compiler::timetable() const { return shared_->timetable; }
-int Compiler::representative(int rank) const { return shared_->representatives.at(rank); }
+int Compiler::stage_axis() const { return shared_->design.arrangement.stage_axis; }
 double Compiler::flops() const { return shared_->flops(false); }
 double Compiler::recompute_flops() const { return shared_->flops(true); }
+
+Timetable Compiler::timetable() const {
+  auto const& design = shared_->design;
+  auto const seat = first_seat(design.job.mesh.degrees());
+  std::map<std::pair<int, Phase>, double> flops;
+  for (auto const& stage : shared_->stages.at(job().purpose)) {
+    for (auto const& node : stage.nodes)
+      flops[{node.chunk, node.phase}] += cost_of(node, design, seat).flops;
+  }
+  return make_timetable(design.arrangement.order, design.arrangement.chunks,
+                        [&](int chunk, Phase phase) {
+                          return flops[{chunk, phase}];
+                        });
+}
+
+std::vector<int> const& Compiler::representatives() const {
+  if (shared_->representatives.empty()) shared_->representatives = shared_->find_representatives();
+  return shared_->representatives;
+}
 
 std::vector<std::string> Compiler::notes() const {
   return shared_->stages.at(job().purpose).front().notes;
@@ -152,35 +191,20 @@ Program Compiler::program(int rank) const {
   auto const storage = make_storage(shared_->design, shared_->seat_of(rank));
   auto program = storage.program;
   for (auto const& [purpose, stages] : shared_->stages) {
-    auto scheduled =
-        schedule(stages[storage.stage], shared_->design, shared_->timetable, storage, purpose);
-    auto plan = allocate(std::move(scheduled.plan));
-    verify_memory(plan);
-    program.arenas = larger(program.arenas, plan.arenas);
-    if (purpose == Purpose::train) program.update_begins = scheduled.update_begins;
-    program.*plan_for(purpose) = std::move(plan);
+    auto scheduled = schedule_and_allocate(stages[storage.stage], shared_->design,
+                                           shared_->timetable, storage, purpose);
+    verify_memory(scheduled.plan);
+    add(program, purpose, std::move(scheduled));
   }
   return program;
 }
 
 void Compiler::verify(std::function<void(int rank, Program const&)> const& inspect) const {
-  auto const ranks = job().mesh.ranks();
-  std::map<int, Program> programs;
-  for (int rank = 0; rank < ranks; ++rank) {
-    if (representative(rank) != rank) continue;
-    auto const& made = programs[rank] = program(rank);
+  verify_communication(representatives(), job().mesh, [&](int rank) {
+    auto made = program(rank);
     if (inspect) inspect(rank, made);
-  }
-  for (auto const& entry : shared_->stages) {
-    auto const member = plan_for(entry.first);
-    std::vector<Plan const*> plans;
-    for (int rank = 0; rank < ranks; ++rank) {
-      auto const& plan = programs.at(representative(rank)).*member;
-      if (!plan) break;
-      plans.push_back(&*plan);
-    }
-    if (!plans.empty()) verify_communication(plans, job().mesh);
-  }
+    return made;
+  });
 }
 
 std::vector<Compiler::Placed> Compiler::placements() const {

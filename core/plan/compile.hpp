@@ -38,8 +38,8 @@ class Compiler {
   /// Throws unless it can prove that no stream touches memory that another is using.
   Program program(int rank) const;
 
-  /// The lowest rank whose program has the same sizes and communication as this one's.
-  int representative(int rank) const;
+  /// For each rank, the lowest one whose instructions are alike.
+  std::vector<int> const& representatives() const;
 
   /// Proves that all ranks' communication matches and cannot deadlock, or throws. `inspect` sees
   /// each representative's program.
@@ -49,7 +49,10 @@ class Compiler {
   double flops() const;
   double recompute_flops() const;
 
-  Timetable const& timetable() const;
+  /// The mesh axis that makes pipeline stages, or -1.
+  int stage_axis() const;
+  /// In FLOPs of each stage's first rank.
+  Timetable timetable() const;
   /// Null if the examples are padded.
   Packing const* packing() const;
   /// For the user: where the plan is slower or larger than might be expected, and why.

@@ -12,7 +12,7 @@ std::string describe(Job const& job) {
   std::string axes;
   for (auto const& axis : job.mesh.axes) {
     if (axis.degree == 1) continue;
-    axes += fmt::format("{}{} {}", axes.empty() ? " (" : " × ", axis.layout->name, axis.degree);
+    axes += fmt::format("{}{} {}", axes.empty() ? " (" : " × ", axis.name, axis.degree);
   }
   return fmt::format(
       "{} parameters in {} on {}{}", format_count(static_cast<double>(parameter_count(job.graph))),

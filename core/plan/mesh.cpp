@@ -11,6 +11,24 @@ namespace {
 
 constexpr std::int64_t most_micro_batches = 1 << 20;
 
+std::vector<MeshAxis> divided(MeshAxis const& axis) {
+  auto const parts =
+      axis.layout->divide ? axis.layout->divide(axis.options) : std::vector<SubAxis>{};
+  if (parts.empty()) return {axis};
+  std::vector<MeshAxis> axes;
+  double product = 1;
+  for (auto const& [name, options] : parts) {
+    auto const degree = std::clamp<std::int64_t>(options["degree"].integer(), 0, axis.degree + 1);
+    axes.push_back({axis.layout, options, static_cast<int>(degree), name});
+    product *= static_cast<double>(degree);
+  }
+  if (product == axis.degree) return axes;
+  throw InputError(axis.options.position(),
+                   fmt::format("layout '{}' must divide its {} ranks into axes whose degrees "
+                               "multiply to that.",
+                               axis.name, axis.degree));
+}
+
 }  // namespace
 
 int Mesh::ranks() const {
@@ -79,7 +97,11 @@ Mesh make_mesh(std::vector<Chosen<LayoutDef>> const& layouts, int ranks) {
     open->degree = ranks / static_cast<int>(fixed);
     open->options = open->options.with("degree", open->degree);
   }
-  return mesh;
+  Mesh result;
+  for (auto const& axis : mesh.axes) {
+    for (auto& part : divided(axis)) result.axes.push_back(std::move(part));
+  }
+  return result;
 }
 
 Batching make_batching(Mesh const& mesh, TrainSpec const& train) {

@@ -9,5 +9,6 @@ core_sources += files(
 subdir('design')
 subdir('rank')
 subdir('report')
+subdir('simulate')
 subdir('step')
 subdir('verify')

@@ -55,7 +55,16 @@ void Catalog::add(RecomputeDef strategy) {
 }
 
 void Catalog::add(LayoutDef layout) {
-  auto const reserved = layout_keys(layout.name);
+  for (auto const& [name, other] : layouts) {
+    bool const is_rival = (layout.takes_leftover_ranks && other.takes_leftover_ranks) ||
+                          (layout.partitions_by_default && other.partitions_by_default);
+    if (!is_rival || name == layout.name) continue;
+    throw InputError(
+        fmt::format("layout '{}' cannot take the leftover ranks or be the default for "
+                    "recompute.partition where '{}' already does.",
+                    layout.name, name));
+  }
+  auto const reserved = layout_keys(layout);
   add_definition(layouts, std::move(layout), "layout", reserved);
 }
 

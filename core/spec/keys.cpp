@@ -193,8 +193,8 @@ Options recompute_keys() {
   };
 }
 
-Options layout_keys(std::string const& layout) {
-  if (layout == "data") {
+Options layout_keys(LayoutDef const& layout) {
+  if (layout.takes_leftover_ranks) {
     return {
         count("degree", {}, "Ranks on this axis. Default: all that are left over.", most_ranks)};
   }

@@ -22,7 +22,7 @@ Options schedule_keys();
 Options group_keys();
 Options group_optimizer_keys();
 Options recompute_keys();
-Options layout_keys(std::string const& layout);
+Options layout_keys(LayoutDef const& layout);
 Options output_keys();
 
 struct ScheduleShape {

@@ -348,7 +348,10 @@ Value read_parallel(Value const& given, Catalog const& catalog,
     }
     axes_given = axes_given.with(name, options);
   }
-  auto const all = axes_given.with("data", section(axes_given, "data"));
+  auto all = axes_given;
+  for (auto const& [name, def] : catalog.layouts) {
+    if (def.takes_leftover_ranks) all = all.with(name, section(axes_given, name));
+  }
   Value::Map resolved;
   for (auto const& [name, options] : all.entries()) {
     if (auto const owners = owners_of(name, catalog.layouts);
@@ -359,22 +362,29 @@ Value read_parallel(Value const& given, Catalog const& catalog,
     }
     auto const& def =
         find_plugin(catalog.layouts, Value(name).at(options.key_position()), "layout");
-    if (options.is_null() && name != "data") continue;
+    if (options.is_null() && !def.takes_leftover_ranks) continue;
     axes.push_back(
-        {&def, resolve(joined(layout_keys(name), def.options), options, "parallel." + name)});
+        {&def, resolve(joined(layout_keys(def), def.options), options, "parallel." + name)});
     resolved.emplace_back(name, axes.back().options);
   }
   return Value::map(std::move(resolved)).at(given.position(), given.key_position());
 }
 
-std::string partition_axis(Value partition, Value const& parallel) {
+std::string default_partition_axis(Catalog const& catalog) {
+  for (auto const& [name, def] : catalog.layouts) {
+    if (def.partitions_by_default) return name;
+  }
+  return "";
+}
+
+std::string partition_axis(Value partition, Value const& parallel, Catalog const& catalog) {
   auto const names_axis = partition.kind() == Kind::text && partition != "yes" &&
                           partition != "no" && partition != "on" && partition != "off";
   if (!names_axis)
     partition = resolve_as({"partition", OptionType::boolean}, partition, "recompute");
   if (partition == false) return "";
-  std::string axis =
-      names_axis ? spelled_as(partition.text(), keys_of(parallel.entries())) : "tensor";
+  std::string axis = names_axis ? spelled_as(partition.text(), keys_of(parallel.entries()))
+                                : default_partition_axis(catalog);
   if (!parallel[axis].is_null()) return axis;
   throw InputError(partition.position(),
                    fmt::format("recompute.partition splits over the mesh axis {}, but `parallel` "
@@ -387,7 +397,7 @@ Value read_recompute(Value const& given, History const& history, Value const& pa
   auto const [strategy, resolved] = resolve_named(
       given, history, recompute_keys(), catalog.strategies, "recompute strategy", "recompute");
   recompute = {strategy, space_named(resolved["offload"]),
-               partition_axis(resolved["partition"], parallel)};
+               partition_axis(resolved["partition"], parallel, catalog)};
   return resolved;
 }
 

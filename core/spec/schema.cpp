@@ -128,7 +128,7 @@ Value parallel_schema(Catalog const& catalog) {
   Value::Map details;
   for (auto const& [name, def] : catalog.layouts) {
     axes.push_back({.name = name, .help = def.summary});
-    details.emplace_back(name, section(joined(layout_keys(name), def.options)));
+    details.emplace_back(name, section(joined(layout_keys(def), def.options)));
   }
   return section(axes, details);
 }

@@ -1,10 +1,34 @@
+#include <fmt/core.h>
+
 #include <keel/plugin.hpp>
+
+#include "divisors.hpp"
 
 namespace {
 
 using namespace keel;
 
+/// Hybrid sharding is two axes: the inner one stores buckets, and the outer one only adds up.
+std::vector<SubAxis> divide(Value const& options) {
+  auto const& given = options["shard_degree"];
+  if (given.is_null()) return {};
+  auto const degree = options["degree"].integer();
+  auto const group = given.integer();
+  if (degree % group != 0) {
+    throw InputError(given.position(),
+                     fmt::format("parallel.data.shard_degree is {}, but the data axis has {} "
+                                 "rank{} ({} / {} is not whole). Use {}.",
+                                 group, degree, degree == 1 ? "" : "s", degree, group,
+                                 layout::divisors_of(degree)));
+  }
+  if (group == degree || options["zero"].integer() == 0) return {};
+  return {{"replica", Value::map({{"degree", degree / group}})},
+          {"data", options.with("degree", group)}};
+}
+
 AxisLayout arrange(LayoutProblem const& problem) {
+  bool const only_adds = problem.options["zero"].is_null();
+  if (only_adds) return {};
   auto const zero = problem.options["zero"].integer();
   return {.storage = BucketStorage{.shard_state = zero >= 1,
                                    .shard_gradients = zero >= 2,
@@ -32,9 +56,15 @@ KEEL_PLUGIN(registry) {
             .type = OptionType::bytes,
             .fallback = BucketStorage{}.bucket_bytes,
             .help = "The most bytes of gradients in one collective, unless one parameter has more",
+            .min = 1},
+           {.name = "shard_degree",
+            .type = OptionType::integer,
+            .help = "Shard within groups of this many neighbours, and replicate across the groups",
             .min = 1}},
       .depth = 20,
       .splits_batch = true,
       .arrange = arrange,
+      .divide = divide,
+      .takes_leftover_ranks = true,
   });
 }

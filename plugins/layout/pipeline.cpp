@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <deque>
 #include <keel/plugin.hpp>
 #include <limits>
 
@@ -8,32 +9,56 @@ namespace {
 
 using namespace keel;
 
-/// Cuts the units into runs with the least sum of squared costs, which evens out all of the runs
-/// and not only the dearest.
-std::vector<int> balance(std::vector<LayoutUnit> const& units, int chunks) {
+constexpr double never = std::numeric_limits<double>::infinity();
+/// Sums of the same costs in another order count as equal.
+constexpr double rounding = 1e-9;
+
+struct Cuts {
+  double score = 0;
+  std::vector<int> chunk_of_unit;
+};
+
+/// The cuts with the lowest score, which `join` makes of the score so far and one more run's cost.
+/// In a tie the later chunks get more, since they hold fewer micro-batches.
+template <class Join>
+Cuts best_cuts(std::vector<LayoutUnit> const& units, int chunks, Join const& join) {
   int const count = static_cast<int>(units.size());
   std::vector<double> before{0};
-  for (auto const& unit : units) before.push_back(before.back() + unit.flops);
+  for (auto const& unit : units) {
+    before.push_back(before.back() + unit.flops + unit.input_gradient_flops +
+                     unit.weight_gradient_flops);
+  }
 
-  std::vector least(chunks + 1, std::vector(count + 1, std::numeric_limits<double>::infinity()));
+  std::vector least(chunks + 1, std::vector(count + 1, never));
   std::vector last_cut(chunks + 1, std::vector(count + 1, 0));
   least[0][0] = 0;
   for (int made = 1; made <= chunks; ++made) {
     for (int end = made; end <= count; ++end) {
       for (int begin = made - 1; begin < end; ++begin) {
-        auto const cost = before[end] - before[begin];
-        if (auto const sum = least[made - 1][begin] + cost * cost; sum < least[made][end]) {
-          least[made][end] = sum;
-          last_cut[made][end] = begin;
-        }
+        auto const score = join(least[made - 1][begin], before[end] - before[begin]);
+        if (score >= least[made][end] * (1 - rounding)) continue;
+        least[made][end] = score;
+        last_cut[made][end] = begin;
       }
     }
   }
-  std::vector<int> chunk_of_unit(count);
+  Cuts cuts{least[chunks][count], std::vector<int>(count)};
   for (int made = chunks, end = count; made > 0; end = last_cut[made--][end]) {
-    std::fill(chunk_of_unit.begin() + last_cut[made][end], chunk_of_unit.begin() + end, made - 1);
+    std::fill(cuts.chunk_of_unit.begin() + last_cut[made][end], cuts.chunk_of_unit.begin() + end,
+              made - 1);
   }
-  return chunk_of_unit;
+  return cuts;
+}
+
+/// The dearest chunk sets the pace, so it is made as cheap as can be. The least sum of squares
+/// then evens out the others.
+std::vector<int> balance(std::vector<LayoutUnit> const& units, int chunks) {
+  auto const dearest =
+      best_cuts(units, chunks, [](double most, double cost) { return std::max(most, cost); }).score;
+  auto const squares = [&](double sum, double cost) {
+    return cost > dearest * (1 + rounding) ? never : sum + cost * cost;
+  };
+  return best_cuts(units, chunks, squares).chunk_of_unit;
 }
 
 /// One forward, one backward, after enough forward passes to fill the pipeline. Interleaving takes
@@ -60,6 +85,26 @@ std::vector<Segment> one_forward_one_backward(int stage, int stages, int chunks,
   return order;
 }
 
+/// ZB-H1 of Qi et al., "Zero Bubble Pipeline Parallelism". Stage `s` puts off its weight gradients
+/// by `s` backward passes, which is as many micro-batches as it holds fewer than the first stage.
+/// They then fill the time in which it would wait for the last input gradients.
+std::vector<Segment> with_weight_gradients_put_off(std::vector<Segment> const& whole, int stage) {
+  std::vector<Segment> order;
+  std::deque<Segment> put_off;
+  for (auto segment : whole) {
+    if (segment.backward) {
+      put_off.emplace_back(segment).half = Phase::weight_gradient;
+      segment.half = Phase::input_gradient;
+    }
+    order.push_back(segment);
+    if (std::ssize(put_off) <= stage) continue;
+    order.push_back(put_off.front());
+    put_off.pop_front();
+  }
+  order.insert(order.end(), put_off.begin(), put_off.end());
+  return order;
+}
+
 AxisLayout arrange(LayoutProblem const& problem) {
   auto const chunks = problem.options["chunks"].integer();
   if (chunks * problem.degree > std::ssize(problem.units)) {
@@ -71,8 +116,11 @@ AxisLayout arrange(LayoutProblem const& problem) {
   }
   Stages stages{balance(problem.units, static_cast<int>(chunks) * problem.degree)};
   for (int stage = 0; stage < problem.degree; ++stage) {
-    stages.order.push_back(one_forward_one_backward(stage, problem.degree, static_cast<int>(chunks),
-                                                    problem.micro_batches));
+    auto order = one_forward_one_backward(stage, problem.degree, static_cast<int>(chunks),
+                                          problem.micro_batches);
+    if (problem.degree > 1 && problem.options["schedule"] == "zero_bubble")
+      order = with_weight_gradients_put_off(order, stage);
+    stages.order.push_back(std::move(order));
   }
   return {.stages = std::move(stages)};
 }
@@ -89,9 +137,15 @@ KEEL_PLUGIN(registry) {
                    .fallback = 1,
                    .help = "Runs of layers on each stage; more than one interleaves them",
                    .min = 1,
-                   .max = 1024}},
+                   .max = 1024},
+                  {.name = "schedule",
+                   .type = OptionType::text,
+                   .fallback = "1f1b",
+                   .help = "zero_bubble fills idle time with weight gradients",
+                   .choices = {"1f1b", "zero_bubble"}}},
       .depth = 10,
       .fills_a_pipeline = true,
       .arrange = arrange,
+      .cuts_inside_layers = true,
   });
 }

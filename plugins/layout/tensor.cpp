@@ -4,6 +4,8 @@
 #include <keel/plugin.hpp>
 #include <numeric>
 
+#include "divisors.hpp"
+
 namespace {
 
 using namespace keel;
@@ -43,15 +45,6 @@ void apply_pins(LayoutProblem const& problem, Placements& placements) {
   }
 }
 
-std::string divisors_of(std::int64_t number) {
-  std::string text = "1";
-  for (std::int64_t divisor = 2; divisor <= number; ++divisor) {
-    if (number % divisor == 0)
-      text += fmt::format("{}{}", divisor == number ? " or " : ", ", divisor);
-  }
-  return text;
-}
-
 void check_heads(LayoutProblem const& problem, Placements const& placements) {
   std::int64_t common = 0;
   std::string fault;
@@ -70,7 +63,7 @@ void check_heads(LayoutProblem const& problem, Placements const& placements) {
   if (fault.empty()) return;
   throw InputError(problem.options["degree"].position(),
                    fmt::format("parallel.tensor.degree is {}, but {}. Use {}.", problem.degree,
-                               fault, divisors_of(common)));
+                               fault, layout::divisors_of(common)));
 }
 
 AxisLayout arrange(LayoutProblem const& problem) {
@@ -105,5 +98,6 @@ KEEL_PLUGIN(registry) {
             "Inputs and parameters, by name or pattern, to `replicate` or `{split: DIMENSION}`"}},
       .depth = 30,
       .arrange = arrange,
+      .partitions_by_default = true,
   });
 }

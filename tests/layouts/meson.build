@@ -1,5 +1,7 @@
 test_sources += files(
+  'bucket_axes_test.cpp',
   'layouts_test.cpp',
+  'pipeline_loop_test.cpp',
   'same_answer.cpp',
   'sweep_test.cpp',
 )

@@ -4,6 +4,9 @@
 
 #include <cmath>
 
+#include "../support/temp_dir.hpp"
+#include "run/engine/checkpointing.hpp"
+
 namespace keel::test {
 namespace {
 
@@ -19,24 +22,10 @@ Tensors without_last_bit(Tensors weights, Tensors const& reference) {
   return weights;
 }
 
-}  // namespace
-
-Pair check_same_answer(TrainerSetup const& setup, std::vector<std::string> const& layout, int ranks,
-                       int steps) {
-  std::string shown = std::to_string(ranks) + " ranks:";
-  for (auto const& setting : setup.with(layout).overrides) shown += " '" + setting + "'";
-  INFO(shown);
-  auto const all = World::all();
-  REQUIRE(ranks <= all.size());
-  auto const world = all.split(all.rank() < ranks ? 0 : 1);
-  if (all.rank() >= ranks) return {};
-  auto parallel = train(setup.with(layout), world, steps);
-  if (all.rank() > 0) return {};
-  auto plain = train(setup.with({"parallel=null"}), World::self(), steps);
-
+void compare(Outcome const& parallel, Outcome const& plain) {
   auto const precision = plain.program.precision;
   auto const tolerance = precision == DType::f32 ? 1e-4 : 5e-2;
-  for (int step = 0; step < steps; ++step) {
+  for (std::size_t step = 0; step < plain.states.size(); ++step) {
     CHECK(parallel.states[step].skip == 0);
     CHECK(parallel.states[step].counted == plain.states[step].counted);
     CHECK(parallel.losses[step] == doctest::Approx(plain.losses[step]).epsilon(tolerance).scale(0));
@@ -50,7 +39,64 @@ Pair check_same_answer(TrainerSetup const& setup, std::vector<std::string> const
               difference(plain.weights, plain.first_weights), precision));
   if (!plain.input_gradients.empty())
     CHECK(matches(parallel.input_gradients, plain.input_gradients, precision));
+}
+
+std::string shown(TrainerSetup const& setup, Layout const& layout) {
+  std::string text = std::to_string(layout.ranks) + " ranks:";
+  for (auto const& setting : setup.with(layout.overrides).overrides) text += " '" + setting + "'";
+  return text;
+}
+
+void record(Outcome& outcome, StepState const& state) {
+  outcome.states.push_back(state);
+  outcome.losses.push_back(state.loss);
+}
+
+}  // namespace
+
+Pair check_same_answer(TrainerSetup const& setup, std::vector<std::string> const& layout, int ranks,
+                       int steps) {
+  INFO(shown(setup, {layout, ranks}));
+  auto const all = World::all();
+  REQUIRE(ranks <= all.size());
+  auto const world = all.split(all.rank() < ranks ? 0 : 1);
+  if (all.rank() >= ranks) return {};
+  auto parallel = train(setup.with(layout), world, steps);
+  if (all.rank() > 0) return {};
+  auto plain = train(setup.with({"parallel=null"}), World::self(), steps);
+
+  compare(parallel, plain);
   return {std::move(plain), std::move(parallel)};
+}
+
+void check_same_answer_across(TrainerSetup const& setup, Layout const& first,
+                              Layout const& second) {
+  INFO(shown(setup, first), "\nand then ", shown(setup, second));
+  auto const all = World::all();
+  TempDir const mine;
+  std::filesystem::path const folder = all.broadcast(mine.path().string());
+  Outcome moved;
+  if (auto const world = all.split(all.rank() < first.ranks ? 0 : 1); all.rank() < first.ranks) {
+    Trainer trainer(setup.with(first.overrides), world);
+    moved.first_weights = trainer.weights();
+    record(moved, trainer.step());
+    save_checkpoint(trainer.engine(), folder, {.step = 1}, {});
+  }
+  if (auto const world = all.split(all.rank() < second.ranks ? 0 : 1); all.rank() < second.ranks) {
+    Trainer trainer(setup.with(second.overrides), world);
+    // This brings the trainer to the examples of step 2. The checkpoint replaces what it learns.
+    trainer.step([](Engine& engine) {
+      for (auto const& piece : engine.program().gradients)
+        engine.write(piece, 0, std::vector<float>(piece.count, 1));
+    });
+    load_state(trainer.engine(), *newest_sound_checkpoint(folder, world));
+    record(moved, trainer.step());
+    moved.weights = trainer.weights();
+    moved.gradients = trainer.gradients();
+    moved.input_gradients = trainer.input_gradients();
+  }
+  all.barrier();
+  if (all.rank() == 0) compare(moved, train(setup.with({"parallel=null"}), World::self(), 2));
 }
 
 }  // namespace keel::test

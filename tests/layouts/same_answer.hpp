@@ -13,4 +13,13 @@ struct Pair {
 Pair check_same_answer(TrainerSetup const& setup, std::vector<std::string> const& layout, int ranks,
                        int steps = 2);
 
+/// Overrides for the first `ranks` ranks of the job.
+struct Layout {
+  std::vector<std::string> overrides;
+  int ranks = 1;
+};
+
+/// The same for a step in one layout, a checkpoint, and a step in another.
+void check_same_answer_across(TrainerSetup const& setup, Layout const& first, Layout const& second);
+
 }  // namespace keel::test

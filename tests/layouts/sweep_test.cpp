@@ -6,7 +6,9 @@
 #include <keel/random.hpp>
 #include <random>
 
+#include "../plan/planning.hpp"
 #include "../support/command.hpp"
+#include "device/runtime.hpp"
 #include "same_answer.hpp"
 
 namespace keel::test {
@@ -16,28 +18,42 @@ namespace {
 class Combination {
  public:
   Combination(int seed, int most_ranks) : random_(seed) {
-    choose_mesh(most_ranks);
+    auto const degrees = choose_mesh(most_ranks, 4, {1, 2, 3, 4});
+    stages_ = degrees.stages;
+    tensor_ = degrees.tensor;
     choose_experiment(seed);
-    choose_layout();
+    layout = choose_layout(degrees);
+    next_layout = choose_layout(choose_mesh(most_ranks, stages_, {1, tensor_}));
   }
 
-  TrainerSetup setup{"data: {}"};
-  std::vector<std::string> layout;
-  int ranks = 1;
+  TrainerSetup setup{"{data: {train: {random: 1000}}, train: {steps: 2}}"};
+  Layout layout;
+  Layout next_layout;  // to resume in
 
  private:
+  struct Degrees {
+    int stages = 1;
+    int replicas = 1;  // these two make the data axis
+    int shards = 1;
+    int tensor = 1;
+
+    int ranks() const { return stages * replicas * shards * tensor; }
+  };
+
   int between(int low, int high) { return low + static_cast<int>(random_() % (high - low + 1)); }
   bool maybe() { return between(0, 1) == 1; }
   char const* one_of(std::vector<char const*> const& choices) {
     return choices[between(0, static_cast<int>(choices.size()) - 1)];
   }
 
-  void choose_mesh(int most_ranks) {
-    do {
-      stages_ = between(1, 4);
-      tensor_ = between(1, 4);
-      ranks = stages_ * tensor_ * between(1, 4);
-    } while (ranks > most_ranks || ranks < std::min(2, most_ranks));
+  Degrees choose_mesh(int most_ranks, int most_stages, std::vector<int> const& tensor_degrees) {
+    for (;;) {
+      Degrees const degrees{
+          between(1, most_stages), between(1, 2), between(1, 4),
+          tensor_degrees[between(0, static_cast<int>(tensor_degrees.size()) - 1)]};
+      if (degrees.ranks() <= most_ranks && degrees.ranks() >= std::min(2, most_ranks))
+        return degrees;
+    }
   }
 
   /// The true gradient of BERT's key bias is zero, so what is computed is rounding alone, in
@@ -72,7 +88,8 @@ class Combination {
     setup.overrides = {
         fmt::format("model={{from: {}, with: {{{}}}}}", model, with),
         fmt::format("data.seq_len={}", between(5, 13)),
-        fmt::format("train.batch={}", between(3, 9)),
+        // Some batches are long enough for a pipeline to loop.
+        fmt::format("train.batch={}", between(0, 3) == 0 ? between(20, 40) : between(3, 9)),
         fmt::format("train.seed={}", seed),
         // A large epsilon keeps Adam from magnifying the noise in gradients that are truly zero.
         one_of({"optimizer={name: sgd, lr: 0.1}",
@@ -85,22 +102,54 @@ class Combination {
     if (between(0, 5) == 0) setup.overrides.emplace_back("model.lora={rank: 3, alpha: 1}");
   }
 
-  void choose_layout() {
-    layout.push_back(fmt::format("parallel.data={{zero: {}}}", between(0, 3)));
-    layout.push_back(fmt::format("parallel.data.overlap={}", maybe()));
-    layout.push_back(fmt::format("parallel.data.bucket={}", one_of({"2KiB", "9KiB", "32MiB"})));
-    layout.push_back(fmt::format("parallel.tensor={{degree: {}, sequence: {}}}", tensor_, maybe()));
-    layout.push_back(
-        fmt::format("parallel.pipeline={{degree: {}, chunks: {}}}", stages_, between(1, 2)));
-    if (maybe()) layout.push_back(fmt::format("train.micro_batch={}", between(1, 3)));
-    layout.emplace_back(one_of(
+  /// Halfway between the least that `auto` can reach and what keeping everything takes.
+  std::int64_t tight_budget(Layout const& chosen) const {
+    auto const compile = [&](std::int64_t budget) {
+      auto job =
+          job_of(setup.with(chosen.overrides).with({fmt::format("recompute.budget={}", budget)}),
+                 chosen.ranks);
+      job.target = this_target();
+      std::int64_t most = 0;
+      for (auto const& rank : summarize(Compiler(job)).ranks)
+        most = std::max(most, rank.arenas.device);
+      return most;
+    };
+    auto const ample = compile(std::int64_t{1} << 30);
+    try {
+      return compile(1);
+    } catch (DoesNotFit const& refusal) {
+      auto const budget = (refusal.least + ample) / 2;
+      CHECK(compile(budget) <= budget);
+      return budget;
+    }
+  }
+
+  Layout choose_layout(Degrees const& degrees) {
+    Layout chosen{{}, degrees.ranks()};
+    auto const add = [&](std::string setting) { chosen.overrides.push_back(std::move(setting)); };
+    add(fmt::format("parallel.data={{zero: {}}}", between(0, 3)));
+    if (degrees.replicas > 1) add(fmt::format("parallel.data.shard_degree={}", degrees.shards));
+    add(fmt::format("parallel.data.overlap={}", maybe()));
+    add(fmt::format("parallel.data.bucket={}", one_of({"2KiB", "9KiB", "32MiB"})));
+    add(fmt::format("parallel.tensor={{degree: {}, sequence: {}}}", degrees.tensor, maybe()));
+    add(fmt::format("parallel.pipeline={{degree: {}, chunks: {}}}", degrees.stages, between(1, 2)));
+    add(fmt::format("parallel.pipeline.schedule={}", one_of({"1f1b", "zero_bubble"})));
+    if (between(0, 2) > 0) add(fmt::format("train.micro_batch={}", maybe() ? 1 : between(2, 3)));
+    std::string const strategy = one_of(
         {"recompute.name=none", "recompute.name=full",
          "recompute={name: full, granularity: core_attn}",
          "recompute={name: refined, keep: 'flash_attn:-1,mlp_row_ln:1,attention_column_ln:2'}",
-         "recompute={name: auto, budget: 1GiB}"}));
-    layout.push_back(fmt::format("recompute.offload={}", one_of({"none", "none", "host", "disk"})));
-    layout.push_back(fmt::format("recompute.partition={}", maybe()));
-    layout.push_back(fmt::format("optimizer.offload={}", one_of({"none", "none", "host", "disk"})));
+         "recompute.name=auto"});
+    add(strategy);
+    add(fmt::format("recompute.offload={}", one_of({"none", "none", "host", "disk"})));
+    add(fmt::format("recompute.partition={}", maybe()));
+    add(fmt::format("optimizer.offload={}", one_of({"none", "none", "host", "disk"})));
+    if (strategy.ends_with("auto")) {
+      auto const all = World::all();
+      auto const budget = all.rank() == 0 ? tight_budget(chosen) : 0;
+      add("recompute.budget=" + all.broadcast(std::to_string(budget)));
+    }
+    return chosen;
   }
 
   std::mt19937 random_;
@@ -111,13 +160,15 @@ class Combination {
 }  // namespace
 
 TEST_SUITE("mpi.layout_sweep") {
-  TEST_CASE("seeded combinations match one rank") {
+  TEST_CASE("seeded combinations match one rank, also with a resume in another layout") {
     auto const* const asked = std::getenv("KEEL_SWEEP");
     auto const most_ranks = World::all().size();
     for (int seed = 0; seed < (asked != nullptr ? std::stoi(asked) : 10); ++seed) {
       CAPTURE(seed);
       Combination const combination(1000 * most_ranks + seed, most_ranks);
-      check_same_answer(combination.setup, combination.layout, combination.ranks);
+      auto const& layout = combination.layout;
+      check_same_answer(combination.setup, layout.overrides, layout.ranks);
+      check_same_answer_across(combination.setup, layout, combination.next_layout);
     }
   }
 }

@@ -90,25 +90,6 @@ TEST_SUITE("plan.memory") {
     }
   }
 
-  TEST_CASE("a representative has the sizes of the ranks that it stands for") {
-    for (auto const* optimizer : {"optimizer.name=adamw", "optimizer.name=muon"}) {
-      for (auto const* offload :
-           {"optimizer.offload=none", "optimizer.offload=host", "optimizer.offload=disk"}) {
-        Compiler const compiler(
-            job_of(small_llama({optimizer, offload, "parallel.data={zero: 2, bucket: 4KiB}",
-                                "parallel.tensor={degree: 4, sequence: true}"}),
-                   12));
-        for (int rank = 0; rank < 12; ++rank) {
-          CAPTURE(std::string(optimizer) + " " + offload + " " + std::to_string(rank));
-          auto const own = compiler.program(rank).arenas;
-          auto const theirs = compiler.program(compiler.representative(rank)).arenas;
-          CHECK(Shape{own.device, own.host, own.disk} ==
-                Shape{theirs.device, theirs.host, theirs.disk});
-        }
-      }
-    }
-  }
-
   TEST_CASE("a plan's length does not depend on the number of micro-batches") {
     auto const few = train_plan({"train.batch=3", "train.micro_batch=1"}, 1);
     auto const many = train_plan({"train.batch=3000", "train.micro_batch=1"}, 1);

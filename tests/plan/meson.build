@@ -3,6 +3,7 @@ test_sources += files(
   'mesh_test.cpp',
   'pipeline_test.cpp',
   'planning.cpp',
+  'representatives_test.cpp',
   'sharding_test.cpp',
   'verify_test.cpp',
 )

@@ -16,6 +16,25 @@ TrainerSetup piped(int stages, int chunks, int micro_batches) {
                       "parallel.pipeline.chunks=" + std::to_string(chunks)});
 }
 
+/// Twelve equal layers and next to nothing else.
+TrainerSetup evenly_piped(int stages, int chunks, int micro_batches) {
+  return piped(stages, chunks, micro_batches)
+      .with({"model.with={vocab: 2, hidden: 512, heads: 8, ffn: 2048, layers: 12}"});
+}
+
+double bubble_of(TrainerSetup const& setup, int ranks) {
+  return summarize(Compiler(job_of(setup, ranks))).pipeline_bubble;
+}
+
+/// The parameters that a rank holds whose names end so.
+int count_held(Compiler const& compiler, int rank, std::string const& ending) {
+  auto const& graph = compiler.job().graph;
+  auto const state = compiler.program(rank).state;
+  return static_cast<int>(std::count_if(state.begin(), state.end(), [&](Piece const& piece) {
+    return graph.tensors[graph.parameters[piece.parameter].tensor].name.ends_with(ending);
+  }));
+}
+
 /// Two stages, with whatever order a test gives them.
 Job job_with_order(std::vector<std::vector<Segment>> const& order) {
   auto setup = small_llama({"train.batch=2", "train.micro_batch=1", "parallel.mine.degree=2"});
@@ -37,11 +56,10 @@ TEST_SUITE("plan.pipeline") {
       for (int const chunks : {1, 2, 3}) {
         for (int const micro_batches : {1, 2, 5, 12}) {
           CAPTURE(to_string(Shape{stages, chunks, micro_batches}));
-          auto const summary =
-              summarize(Compiler(job_of(piped(stages, chunks, micro_batches), stages)));
-          if (chunks > 1 && micro_batches % stages != 0) continue;
-          CHECK(summary.pipeline_bubble ==
-                doctest::Approx((stages - 1.0) / (chunks * micro_batches + stages - 1)));
+          auto const bubble = bubble_of(evenly_piped(stages, chunks, micro_batches), stages);
+          if (12 % (stages * chunks) != 0 || (chunks > 1 && micro_batches % stages != 0)) continue;
+          CHECK(bubble == doctest::Approx((stages - 1.0) / (chunks * micro_batches + stages - 1))
+                              .epsilon(0.002));
         }
       }
     }
@@ -57,19 +75,56 @@ TEST_SUITE("plan.pipeline") {
     CHECK(activations(1, 1000) == activations(1, 1));
   }
 
+  TEST_CASE("the bubble counts the time in which stages wait for a dearer one") {
+    // The head costs about as much as all twelve layers, so three of four stages are mostly idle.
+    auto const setup = evenly_piped(4, 1, 64).with({"model.with.vocab=100000"});
+    CHECK(bubble_of(setup, 4) == doctest::Approx(0.51).epsilon(0.02));
+  }
+
+  TEST_CASE("a plan is as long for 3200 micro-batches as for 320, and as large as for 16") {
+    for (auto const* schedule : {"1f1b", "zero_bubble"}) {
+      for (int const chunks : {1, 2}) {
+        CAPTURE(schedule + std::to_string(chunks));
+        auto const plan_of = [&](int micro_batches, int rank) {
+          auto const setup = piped(4, chunks, micro_batches)
+                                 .with({std::string("parallel.pipeline.schedule=") + schedule});
+          return Compiler(job_of(setup, 4)).program(rank);
+        };
+        for (int const rank : {0, 1, 3}) {
+          auto const some = plan_of(320, rank);
+          auto const many = plan_of(3200, rank);
+          for (auto const plan : {&Program::train, &Program::evaluate}) {
+            CHECK((many.*plan).value_or(Plan{}).instructions.size() ==
+                  (some.*plan).value_or(Plan{}).instructions.size());
+          }
+          CHECK(many.arenas.device <= 1.03 * plan_of(16, rank).arenas.device);
+        }
+      }
+    }
+  }
+
+  TEST_CASE("zero_bubble idles less than 1F1B") {
+    auto const setup = evenly_piped(4, 1, 8).with({"data.seq_len=512"});
+    auto const plain = summarize(Compiler(job_of(setup, 4)));
+    auto const filled =
+        summarize(Compiler(job_of(setup.with({"parallel.pipeline.schedule=zero_bubble"}), 4)));
+    CHECK(filled.pipeline_bubble <= 0.65 * plain.pipeline_bubble);
+  }
+
   TEST_CASE("stages are balanced by cost, so a dear head leaves its stage fewer layers") {
     auto const layers_of_last_stage = [](int vocab) {
       Compiler const compiler(
           job_of(piped(2, 1, 2).with({"model.with.vocab=" + std::to_string(vocab)}), 2));
-      auto const& graph = compiler.job().graph;
-      auto const state = compiler.program(1).state;
-      return std::count_if(state.begin(), state.end(), [&](Piece const& piece) {
-        return graph.tensors[graph.parameters[piece.parameter].tensor].name.ends_with(
-            "q_proj.weight");
-      });
+      return count_held(compiler, 1, "q_proj.weight");
     };
     CHECK(layers_of_last_stage(8) == 6);
     CHECK(layers_of_last_stage(1000) == 4);
+  }
+
+  TEST_CASE("a cut may fall between a layer's attention and its MLP") {
+    Compiler const compiler(job_of(evenly_piped(2, 1, 2).with({"model.with.layers=3"}), 2));
+    CHECK(count_held(compiler, 0, "q_proj.weight") == 2);
+    CHECK(count_held(compiler, 0, "up_proj.weight") == 1);
   }
 
   TEST_CASE("a plugin's order is followed if it is sound, and refused if not") {
@@ -92,6 +147,20 @@ TEST_SUITE("plan.pipeline") {
                          doctest::Contains("not its own"), InputError);
   }
 
+  TEST_CASE("a plugin may run the halves of any backward pass apart, in their order") {
+    std::vector<Segment> const whole{{0, 0, false}, {0, 1, false}, {0, 0, true}, {0, 1, true}};
+    Segment const inputs{1, 0, true, Phase::input_gradient};
+    Segment const weights{1, 0, true, Phase::weight_gradient};
+    auto const compile = [&](Segment const& second, Segment const& last) {
+      Compiler(job_with_order({whole, {{1, 0}, second, {1, 1}, {1, 1, true}, last}})).verify();
+    };
+    compile(inputs, weights);
+    CHECK_THROWS_WITH_AS(compile(weights, inputs),
+                         doctest::Contains("cannot start the weight-gradient pass"), InputError);
+    CHECK_THROWS_WITH_AS(compile(inputs, {1, 0, true}), doctest::Contains("comes twice"),
+                         InputError);
+  }
+
   TEST_CASE("a 70B Llama on 512 ranks agrees with the closed forms") {
     Experiment const experiment(
         load_spec(source_dir() / "configs/llama-70b.yaml", {"recompute=null"}), shared_catalog());
@@ -101,7 +170,9 @@ TEST_SUITE("plan.pipeline") {
     std::int64_t const micro_batches = 64, degree = 8, layers_here = 10;
     auto const matrices = 2 * hidden * (hidden + kv) + 3 * hidden * ffn;
     CHECK(summary.parameters == 80 * (matrices + 2 * hidden) + 2 * vocab * hidden + hidden);
-    CHECK(summary.pipeline_bubble == doctest::Approx(7.0 / (micro_batches + 7)));
+    // The head makes the last stages dearer than the others.
+    CHECK(summary.pipeline_bubble > 7.0 / (micro_batches + 7));
+    CHECK(summary.pipeline_bubble < 7.0 / (micro_batches + 7) + 0.03);
     auto const tokens = 512.0 * seq;
     CHECK(summary.flops == doctest::Approx(tokens * (6.0 * (80 * matrices + vocab * hidden) +
                                                      80 * 6.0 * seq * hidden))

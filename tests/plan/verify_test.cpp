@@ -20,7 +20,8 @@ struct Plans {
   }
 
   void verify() const {
-    verify_communication({&plans[0], &plans[1]}, compiler.job().mesh);
+    verify_communication({0, 1}, compiler.job().mesh,
+                         [&](int rank) { return Program{plans[rank]}; });
     for (auto const& plan : plans) verify_memory(plan);
   }
 
@@ -74,6 +75,24 @@ TEST_SUITE("plan.verify") {
     cut_short.plans[1].instructions.resize(cut_short.find(1, Kind::reduce_scatter));
     CHECK_THROWS_WITH(cut_short.verify(),
                       doctest::Contains("deadlock:\n  rank 0 is at the reduce_scatter"));
+  }
+
+  TEST_CASE("a loop that ends otherwise than it began") {
+    Plans planted({"parallel.pipeline.degree=2", "train.batch=40", "train.micro_batch=1"});
+    auto& loop = planted.plans[0].loop;
+    REQUIRE(loop.buffers.size() > 1);
+    SUBCASE("a buffer is not carried") {
+      loop.buffers.pop_back();
+      CHECK_THROWS_WITH(planted.verify(), doctest::Contains("does not carry"));
+    }
+    SUBCASE("two buffers change places") {
+      std::swap(loop.buffers[0].after, loop.buffers[1].after);
+      CHECK_THROWS_WITH(planted.verify(), doctest::Contains("the plan is unsound: the loop"));
+    }
+    SUBCASE("a stage runs a round too few") {
+      --loop.count;
+      CHECK_THROWS_AS(planted.verify(), std::runtime_error);
+    }
   }
 
   TEST_CASE("a read before its wait") {

@@ -27,11 +27,13 @@ inline Catalog small_catalog() {
   catalog.add(RecomputeDef{.name = "auto", .options = {{"budget", OptionType::bytes}}});
   catalog.add(LayoutDef{.name = "pipeline", .options = {{"chunks", OptionType::integer, 1}}});
   catalog.add(LayoutDef{.name = "tensor",
-                        .options = {{"sequence", OptionType::boolean, false}, {"placements"}}});
+                        .options = {{"sequence", OptionType::boolean, false}, {"placements"}},
+                        .partitions_by_default = true});
   catalog.add(LayoutDef{.name = "data",
                         .options = {{"zero", OptionType::integer, 0},
                                     {"overlap", OptionType::boolean, true},
-                                    {"bucket", OptionType::bytes, "32MiB"}}});
+                                    {"bucket", OptionType::bytes, "32MiB"}},
+                        .takes_leftover_ranks = true});
   return catalog;
 }
 

@@ -3,11 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <set>
-#include <tuple>
+#include <utility>
 
-#include "graph/heads.hpp"
-#include "graph/queries.hpp"
+#include "plan/design/units.hpp"
 
 namespace keel {
 namespace {
@@ -17,14 +15,7 @@ namespace {
                    fmt::format("layout '{}' {}", axis.layout->name, fault));
 }
 
-/// No cut may fall between a head and its loss, which run together, a few tokens at a time.
-int last_unit_of(Graph const& graph) {
-  auto const heads = find_heads(graph);
-  if (heads.empty()) return std::max(0, static_cast<int>(graph.units.size()) - 1);
-  return graph.nodes[heads.front().nodes.front()].unit;
-}
-
-LayoutProblem describe(Job const& job, int last_unit) {
+LayoutProblem describe(Job const& job) {
   auto const& graph = job.graph;
   LayoutProblem problem{.micro_batches = job.batching.micro_batches};
   for (auto const& input : graph.inputs) {
@@ -33,14 +24,8 @@ LayoutProblem describe(Job const& job, int last_unit) {
   }
   for (auto const& parameter : graph.parameters) {
     auto const& tensor = graph.tensors[parameter.tensor];
-    problem.tensors.push_back(
-        {tensor.name, tensor.type, true, parameter.split_hint, parameter.even_dims});
-  }
-  for (int unit = 0; unit <= last_unit; ++unit) problem.units.push_back({graph.units.at(unit)});
-  for (auto const& node : graph.nodes) {
-    auto const site = site_of(graph, node);
-    problem.units[std::min(node.unit, last_unit)].flops +=
-        count_flops(node.op->flops, site, site.outputs);
+    problem.tensors.push_back({tensor.name, tensor.type, true, parameter.split_hint,
+                               parameter.even_dims, parameter.experts});
   }
   return problem;
 }
@@ -62,9 +47,39 @@ void check_placements(MeshAxis const& axis, AxisLayout const& layout,
   }
 }
 
+void check_order(MeshAxis const& axis, Stages const& stages, int micro_batches) {
+  constexpr int phases = 3;
+  int const chunks = stages.chunk_of_unit.back() + 1;
+  std::vector<bool> seen(std::size_t{phases} * chunks * micro_batches, false);
+  for (int stage = 0; stage < axis.degree; ++stage) {
+    for (auto const& segment : stages.order[stage]) {
+      auto const [chunk, micro_batch, backward, half] = segment;
+      if (half && (!backward || half == Phase::forward))
+        refuse(axis, "gives a segment a `half` that is no half of a backward pass.");
+      bool is_new = chunk >= 0 && chunk < chunks && chunk % axis.degree == stage &&
+                    micro_batch >= 0 && micro_batch < micro_batches;
+      for (int phase = 0; is_new && phase < phases; ++phase) {
+        if (!runs(segment, static_cast<Phase>(phase))) continue;
+        auto const index =
+            (static_cast<std::size_t>(chunk) * micro_batches + micro_batch) * phases + phase;
+        is_new = !seen[index];
+        seen[index] = true;
+      }
+      if (is_new) continue;
+      refuse(axis, fmt::format("gives stage {} chunk {} of micro-batch {}, which is not its own "
+                               "or comes twice.",
+                               stage, chunk, micro_batch));
+    }
+  }
+  if (std::find(seen.begin(), seen.end(), false) != seen.end()) {
+    refuse(axis, "leaves out a forward or backward pass of some chunk and micro-batch.");
+  }
+}
+
 void check_stages(MeshAxis const& axis, AxisLayout const& layout, Stages const& stages,
                   LayoutProblem const& problem) {
-  if (!layout.placements.empty() || layout.storage || layout.splits || axis.layout->splits_batch) {
+  bool const places = !layout.placements.empty() || layout.splits || axis.layout->splits_batch;
+  if (places || layout.storage || layout.joins_storage) {
     refuse(axis, "makes stages, so it cannot also place tensors or split the batch.");
   }
   auto const& cuts = stages.chunk_of_unit;
@@ -78,25 +93,12 @@ void check_stages(MeshAxis const& axis, AxisLayout const& layout, Stages const& 
   if (std::ssize(stages.order) != axis.degree || chunks < axis.degree) {
     refuse(axis, fmt::format("must give each of its {} stages a chunk and an order.", axis.degree));
   }
-  std::set<std::tuple<int, int, bool>> seen;
-  for (int stage = 0; stage < axis.degree; ++stage) {
-    for (auto const& [chunk, micro_batch, backward, half] : stages.order[stage]) {
-      if (chunk < 0 || chunk >= chunks || chunk % axis.degree != stage || micro_batch < 0 ||
-          micro_batch >= problem.micro_batches ||
-          !seen.emplace(chunk, micro_batch, backward).second) {
-        refuse(axis, fmt::format("gives stage {} chunk {} of micro-batch {}, which is not its own "
-                                 "or comes twice.",
-                                 stage, chunk, micro_batch));
-      }
-    }
-  }
-  if (std::ssize(seen) != std::int64_t{2} * chunks * problem.micro_batches) {
-    refuse(axis, "leaves out a forward or backward pass of some chunk and micro-batch.");
-  }
+  check_order(axis, stages, problem.micro_batches);
 }
 
 void check_storage(MeshAxis const& axis, BucketStorage const& storage) {
-  if (!axis.layout->splits_batch) refuse(axis, "stores buckets, so it must split the batch.");
+  if (!axis.layout->splits_batch && !axis.layout->splits_tokens)
+    refuse(axis, "stores buckets, so it must split the batch or the tokens.");
   if ((storage.shard_parameters && !storage.shard_gradients) ||
       (storage.shard_gradients && !storage.shard_state)) {
     refuse(axis, "must shard state before gradients, and gradients before parameters.");
@@ -112,47 +114,48 @@ std::vector<Segment> plain_order(int micro_batches) {
   return order;
 }
 
-bool is_same(Segment const& a, Segment const& b) {
-  return a.chunk == b.chunk && a.micro_batch == b.micro_batch && a.backward == b.backward;
+void take_stages(Arrangement& result, int axis, Stages stages, Units const& units) {
+  result.stage_axis = axis;
+  result.stages = static_cast<int>(stages.order.size());
+  result.chunks = stages.chunk_of_unit.back() + 1;
+  for (std::size_t node = 0; node < units.of_node.size(); ++node)
+    result.chunk_of_node[node] = stages.chunk_of_unit[units.of_node[node]];
+  result.order = std::move(stages.order);
+  for (auto const& segments : result.order) {
+    for (auto const& segment : segments) result.runs_halves_apart |= segment.half.has_value();
+  }
 }
 
 }  // namespace
 
-Arrangement arrange(Job const& job) {
-  auto const last_unit = last_unit_of(job.graph);
-  auto problem = describe(job, last_unit);
+Arrangement arrange(Job const& job, std::vector<ParameterPolicy> const& policies) {
+  auto problem = describe(job);
   Arrangement result;
   result.order = {plain_order(job.batching.micro_batches)};
   result.chunk_of_node.assign(job.graph.nodes.size(), 0);
 
+  bool storage_is_settled = false;
   for (int index = 0; index < std::ssize(job.mesh.axes); ++index) {
     auto const& axis = job.mesh.axes[index];
+    auto const units = make_units(job, policies, axis.layout->cuts_inside_layers);
+    problem.units = units.list;
     problem.options = axis.options;
     problem.degree = axis.degree;
-    auto const& layout = result.axes.emplace_back(axis.layout->arrange(problem));
+    auto& layout = result.axes.emplace_back(axis.layout->arrange(problem));
     check_placements(axis, layout, problem);
+    if (layout.storage || layout.joins_storage) {
+      check_storage(axis, layout.storage.value_or(BucketStorage{}));
+      if (axis.degree > 1) result.storage_axes.insert(result.storage_axes.begin(), index);
+    }
     if (layout.storage) {
-      check_storage(axis, *layout.storage);
-      if (result.storage_axis >= 0 && axis.degree > 1)
-        refuse(axis, "is the second to store buckets.");
-      if (result.storage_axis < 0) result.storage = *layout.storage;
-      if (axis.degree > 1) result.storage_axis = index;
+      if (storage_is_settled && axis.degree > 1) refuse(axis, "is the second to store buckets.");
+      if (!storage_is_settled) result.storage = *layout.storage;
+      storage_is_settled = storage_is_settled || axis.degree > 1;
     }
     if (layout.stages) {
-      auto const& stages = *layout.stages;
-      check_stages(axis, layout, stages, problem);
+      check_stages(axis, layout, *layout.stages, problem);
       if (result.stage_axis >= 0) refuse(axis, "is the second to make stages.");
-      result.stage_axis = index;
-      result.stages = axis.degree;
-      result.chunks = stages.chunk_of_unit.back() + 1;
-      result.plain_order =
-          result.chunks == 1 && std::equal(stages.order[0].begin(), stages.order[0].end(),
-                                           result.order[0].begin(), is_same);
-      result.order = stages.order;
-      for (std::size_t node = 0; node < job.graph.nodes.size(); ++node) {
-        result.chunk_of_node[node] =
-            stages.chunk_of_unit[std::min(job.graph.nodes[node].unit, last_unit)];
-      }
+      take_stages(result, index, *std::exchange(layout.stages, std::nullopt), units);
     }
   }
   return result;

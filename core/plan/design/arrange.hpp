@@ -2,22 +2,21 @@
 
 #include <vector>
 
-#include "plan/compile.hpp"
+#include "plan/design/policy.hpp"
 
 namespace keel {
 
 /// What the layouts decided, checked and put together.
 struct Arrangement {
   std::vector<AxisLayout> axes;
-  int storage_axis = -1;  // -1 unless several ranks share buckets as `storage` says
+  std::vector<int> storage_axes;  // whose ranks share buckets as `storage` says; innermost first
   BucketStorage storage;
   int stage_axis = -1;
   int stages = 1;
   int chunks = 1;
   std::vector<int> chunk_of_node;
   std::vector<std::vector<Segment>> order;  // for each stage
-  /// Whether the order is just forward and backward, micro-batch by micro-batch.
-  bool plain_order = true;
+  bool runs_halves_apart = false;           // of some backward pass
 
   int stage_of_chunk(int chunk) const { return chunk % stages; }
   int stage_at(std::vector<int> const& coordinates) const {
@@ -25,6 +24,6 @@ struct Arrangement {
   }
 };
 
-Arrangement arrange(Job const& job);
+Arrangement arrange(Job const& job, std::vector<ParameterPolicy> const& policies);
 
 }  // namespace keel

@@ -18,6 +18,10 @@ struct Usage {
   std::set<int> chunks;
 };
 
+bool stores_buckets(Arrangement const& arrangement, int axis) {
+  return std::ranges::count(arrangement.storage_axes, axis) > 0;
+}
+
 /// Also finds the axes on which each parameter's gradient stays partial until the step's end.
 std::vector<Usage> find_usage(Job const& job, Arrangement const& arrangement,
                               Sharding const& sharding, std::vector<Placements>& gradients) {
@@ -36,11 +40,11 @@ std::vector<Usage> find_usage(Job const& job, Arrangement const& arrangement,
       used.first_node = std::min(used.first_node, node);
       used.chunks.insert(arrangement.chunk_of_node[node]);
       auto const term = gradient_placements(sharding.nodes[node], input);
-      for (std::size_t axis = 0; axis < term.size(); ++axis) {
+      for (int axis = 0; axis < std::ssize(term); ++axis) {
         auto& placement = gradients[found->second][axis];
-        if (!placement.is_split() && (term[axis].is_partial() || sharding.fed[axis].is_split())) {
-          placement = Placement::partial();
-        }
+        bool const is_summed = term[axis].is_partial() || sharding.fed[axis].is_split() ||
+                               stores_buckets(arrangement, axis);
+        if (is_summed && !placement.is_split()) placement = Placement::partial();
       }
     }
   }
@@ -51,7 +55,7 @@ std::vector<Usage> find_usage(Job const& job, Arrangement const& arrangement,
 }
 
 Bucket empty_bucket(ParameterPolicy const& policy, Usage const& usage, Placements const& gradient,
-                    Arrangement const& arrangement) {
+                    Mesh const& mesh, Arrangement const& arrangement) {
   Bucket bucket{.frozen = policy.frozen};
   std::set<int> stages;
   for (auto const chunk : usage.chunks) stages.insert(arrangement.stage_of_chunk(chunk));
@@ -61,50 +65,112 @@ Bucket empty_bucket(ParameterPolicy const& policy, Usage const& usage, Placement
     bucket.partial.push_back(placement.is_partial());
   }
   auto const& storage = arrangement.storage;
-  bucket.sharded = arrangement.storage_axis >= 0 && bucket.replicated[arrangement.storage_axis] &&
-                   (policy.frozen ? storage.shard_parameters : storage.shard_state);
+  bool const shards = policy.frozen ? storage.shard_parameters : storage.shard_state;
+  for (auto axis = static_cast<int>(mesh.axes.size()); axis-- > 0;) {
+    auto const& layout = *mesh.axes[axis].layout;
+    bool const stores = stores_buckets(arrangement, axis);
+    if (stores && shards && bucket.replicated[axis]) {
+      bucket.shard_axes.push_back(axis);
+    } else if (bucket.partial[axis] && (stores || layout.splits_batch || layout.splits_tokens)) {
+      bucket.replica_axes.push_back(axis);
+    }
+  }
   return bucket;
 }
 
 /// Parameters may share a bucket only if everything that is done to buckets suits them all.
-auto sharing_key(Bucket const& bucket, ParameterPolicy const& policy, Usage const& usage) {
+auto sharing_key(Bucket const& bucket, ParameterPolicy const& policy, Usage const& usage,
+                 Arrangement const& arrangement) {
   std::string state = policy.frozen ? "" : policy.optimizer->name;
   for (auto const& slot : policy.slots) state += " " + slot.name + ":" + to_string(slot.dtype);
-  return std::tuple(policy.color, state, usage.chunks, bucket.replicated, bucket.partial);
+  // A norm's gain gets its gradient in the first half of backward. Together with matrices, which
+  // get theirs in the second, its bucket would be reduced after both.
+  bool const is_early = arrangement.runs_halves_apart && arrangement.storage.shard_gradients &&
+                        policy.info.role == Role::norm;
+  return std::tuple(policy.color, state, usage.chunks, bucket.replicated, bucket.partial, is_early);
 }
 
-void choose_owners(std::vector<Bucket>& buckets, std::vector<ParameterPolicy> const& policies,
-                   int stages, int degree) {
+std::vector<int> axes_that_split(Bucket const& bucket) {
+  std::vector<int> axes;
+  for (auto axis = static_cast<int>(bucket.replicated.size()); axis-- > 0;) {
+    if (!bucket.replicated[axis]) axes.push_back(axis);
+  }
+  return axes;
+}
+
+/// Gives each whole matrix, the largest first, to the rank with the least to do: among those that
+/// share its state, and then among those that hold its parts.
+void choose_updaters(std::vector<Bucket>& buckets, std::vector<ParameterPolicy> const& policies,
+                     std::vector<int> const& degrees) {
   std::vector<Bucket*> whole;
   for (auto& bucket : buckets) {
-    if (bucket.sharded && policies[bucket.parameters[0]].whole_matrix()) whole.push_back(&bucket);
+    if (policies[bucket.parameters[0]].whole_matrix()) whole.push_back(&bucket);
   }
   auto const size = [&](Bucket const* b) {
     return elements(policies[b->parameters[0]].info.shape);
   };
   std::stable_sort(whole.begin(), whole.end(), [&](auto* a, auto* b) { return size(a) > size(b); });
-  std::vector loads(stages, std::vector<std::int64_t>(degree, 0));
+
+  // By the stage, the coordinates that are settled and the axes that are not.
+  std::map<std::tuple<int, std::vector<int>, std::vector<int>>, std::vector<std::int64_t>> loads;
   for (auto* const bucket : whole) {
-    auto& load = loads[bucket->stages[0]];
-    auto const least = std::min_element(load.begin(), load.end());
-    bucket->whole_owner = static_cast<int>(least - load.begin());
-    *least += size(bucket);
+    bucket->updater.assign(degrees.size(), -1);
+    for (auto const& axes : {bucket->shard_axes, axes_that_split(*bucket)}) {
+      auto& load = loads[{bucket->stages[0], bucket->updater, axes}];
+      std::size_t ranks = 1;
+      for (auto const axis : axes) ranks *= degrees[axis];
+      load.resize(ranks);
+      auto const least = std::min_element(load.begin(), load.end());
+      *least += size(bucket);
+      auto index = static_cast<int>(least - load.begin());
+      for (auto const axis : axes) {
+        bucket->updater[axis] = index % degrees[axis];
+        index /= degrees[axis];
+      }
+    }
   }
 }
+
+/// The optimizer state that a stage's ranks keep on the device.
+class ResidentState {
+ public:
+  void add(Bucket const& bucket, std::int64_t bytes) {
+    if (bucket.updater.empty()) {
+      on_all_ += bytes;
+      return;
+    }
+    std::vector<int> owner;
+    for (auto const axis : bucket.shard_axes) owner.push_back(bucket.updater[axis]);
+    matrices_[bucket.shard_axes][owner] += bytes;
+  }
+
+  /// No rank keeps more.
+  std::int64_t most() const {
+    auto sum = on_all_;
+    for (auto const& [axes, by_owner] : matrices_) {
+      std::int64_t largest = 0;
+      for (auto const& [owner, bytes] : by_owner) largest = std::max(largest, bytes);
+      sum += largest;
+    }
+    return sum;
+  }
+
+ private:
+  std::int64_t on_all_ = 0;
+  std::map<std::vector<int>, std::map<std::vector<int>, std::int64_t>> matrices_;
+};
 
 /// Whole buckets stay on the device for as long as `resident` has room for them on every rank.
 void place_state(std::vector<Bucket>& buckets, Job const& job,
                  std::vector<ParameterPolicy> const& policies, Arrangement const& arrangement,
                  Sharding const& sharding) {
-  auto const first = first_seat(job.mesh.degrees());
-  auto const axis = arrangement.storage_axis;
-  std::vector resident(arrangement.stages,
-                       std::vector<std::int64_t>(axis < 0 ? 1 : first.degrees[axis], 0));
+  std::vector<ResidentState> resident(arrangement.stages);
   for (auto& bucket : buckets) {
     if (bucket.frozen) continue;
-    auto const owner = bucket.whole_owner;
-    auto const seat = owner < 0 ? first : first.moved(axis, owner);
-    auto const count = lay_out(bucket, job.graph, sharding, axis, seat).count;
+    auto seat = first_seat(job.mesh.degrees());
+    for (auto const axis : bucket.shard_axes)
+      seat.coordinates[axis] = bucket.updater.empty() ? 0 : bucket.updater[axis];
+    auto const count = lay_out(bucket, job.graph, sharding, seat).count;
     auto const& policy = policies[bucket.parameters[0]];
     std::int64_t bytes = job.precision == DType::f32 ? 0 : count * size_of(DType::f32);
     for (auto const& slot : policy.slots)
@@ -113,10 +179,8 @@ void place_state(std::vector<Bucket>& buckets, Job const& job,
     auto after = resident;
     bool fits = true;
     for (auto const stage : bucket.stages) {
-      for (int rank = 0; rank < std::ssize(after[stage]); ++rank) {
-        if (owner < 0 || rank == owner) after[stage][rank] += bytes;
-        fits = fits && after[stage][rank] <= job.optimizer.resident;
-      }
+      after[stage].add(bucket, bytes);
+      fits = fits && after[stage].most() <= job.optimizer.resident;
     }
     if (fits) resident = std::move(after);
     bucket.state_space = fits ? Space::device : job.optimizer.offload;
@@ -124,6 +188,13 @@ void place_state(std::vector<Bucket>& buckets, Job const& job,
 }
 
 }  // namespace
+
+bool Bucket::is_updated_at(Seat const& seat) const {
+  for (std::size_t axis = 0; axis < updater.size(); ++axis) {
+    if (updater[axis] >= 0 && updater[axis] != seat.coordinates[axis]) return false;
+  }
+  return true;
+}
 
 Buckets make_buckets(Job const& job, std::vector<ParameterPolicy> const& policies,
                      Arrangement const& arrangement, Sharding const& sharding) {
@@ -138,7 +209,7 @@ Buckets make_buckets(Job const& job, std::vector<ParameterPolicy> const& policie
     int bucket = -1;
     std::int64_t bytes = 0;
   };
-  std::map<decltype(sharing_key({}, {}, {})), Open> open;
+  std::map<decltype(sharing_key({}, {}, {}, {})), Open> open;
   auto const seat = first_seat(job.mesh.degrees());
   result.bucket_of.resize(policies.size());
   for (auto const parameter : order) {
@@ -146,8 +217,8 @@ Buckets make_buckets(Job const& job, std::vector<ParameterPolicy> const& policie
     auto const& placements = result.gradient_placements[parameter];
     auto const bytes =
         elements(window_of(policy.info.shape, placements, seat).shape) * size_of(DType::f32);
-    auto bucket = empty_bucket(policy, usage[parameter], placements, arrangement);
-    auto& current = open[sharing_key(bucket, policy, usage[parameter])];
+    auto bucket = empty_bucket(policy, usage[parameter], placements, job.mesh, arrangement);
+    auto& current = open[sharing_key(bucket, policy, usage[parameter], arrangement)];
     if (current.bucket < 0 || policy.whole_matrix() ||
         current.bytes + bytes > arrangement.storage.bucket_bytes) {
       current = {static_cast<int>(result.list.size())};
@@ -158,10 +229,7 @@ Buckets make_buckets(Job const& job, std::vector<ParameterPolicy> const& policie
     result.bucket_of[parameter] = current.bucket;
   }
 
-  if (arrangement.storage_axis >= 0) {
-    choose_owners(result.list, policies, arrangement.stages,
-                  seat.degrees[arrangement.storage_axis]);
-  }
+  choose_updaters(result.list, policies, seat.degrees);
   if (job.optimizer.offload != Space::device) {
     place_state(result.list, job, policies, arrangement, sharding);
   }
@@ -169,7 +237,7 @@ Buckets make_buckets(Job const& job, std::vector<ParameterPolicy> const& policie
 }
 
 BucketLayout lay_out(Bucket const& bucket, Graph const& graph, Sharding const& sharding,
-                     int storage_axis, Seat const& seat) {
+                     Seat const& seat) {
   BucketLayout layout;
   for (auto const parameter : bucket.parameters) {
     auto const tensor = graph.parameters[parameter].tensor;
@@ -178,21 +246,22 @@ BucketLayout lay_out(Bucket const& bucket, Graph const& graph, Sharding const& s
     layout.offsets.push_back(layout.size);
     layout.size += round_up(elements(layout.windows.back().shape), parameter_alignment);
   }
-  layout.count = layout.size;
-  if (!bucket.sharded) return layout;
-
-  auto const degree = seat.degrees[storage_axis];
-  auto const coordinate = seat.coordinates[storage_axis];
-  if (bucket.whole_owner >= 0) {
-    layout.ranges.assign(degree, 0);
-    layout.ranges[bucket.whole_owner] = layout.size;
-  } else {
-    layout.size = round_up(layout.size, parameter_alignment * degree);
-    layout.ranges.assign(degree, layout.size / degree);
+  if (bucket.updater.empty()) {
+    auto unit = parameter_alignment;
+    for (auto const axis : bucket.shard_axes) unit *= seat.degrees[axis];
+    layout.size = round_up(layout.size, unit);
   }
-  layout.begin =
-      std::accumulate(layout.ranges.begin(), layout.ranges.begin() + coordinate, std::int64_t{0});
-  layout.count = layout.ranges[coordinate];
+
+  layout.count = layout.size;
+  for (auto const axis : bucket.shard_axes) {
+    auto const degree = seat.degrees[axis];
+    auto const coordinate = seat.coordinates[axis];
+    std::vector counts(degree, bucket.updater.empty() ? layout.count / degree : 0);
+    if (!bucket.updater.empty()) counts[bucket.updater[axis]] = layout.count;
+    layout.begin = std::accumulate(counts.begin(), counts.begin() + coordinate, layout.begin);
+    layout.count = counts[coordinate];
+    layout.cuts.push_back({axis, std::move(counts), layout.begin, layout.count});
+  }
   return layout;
 }
 

@@ -14,10 +14,16 @@ struct Bucket {
   std::vector<bool> replicated;  // for each mesh axis: whether its ranks hold the same elements
   std::vector<bool> partial;     // for each mesh axis: whether their gradients have to be added
   bool frozen = false;
-  /// Whether the storage axis cuts it into ranges, of which each rank updates one.
-  bool sharded = false;
-  int whole_owner = -1;  // a whole matrix is not cut: this coordinate's range is all of it
+  /// The axes that cut it into ranges, of which each rank updates one. The innermost cuts first,
+  /// so that the slower links of the others carry less.
+  std::vector<int> shard_axes;
+  /// The other axes that share out the examples or tokens. Their sums overlap with backward.
+  std::vector<int> replica_axes;
+  /// A whole matrix is not cut. For each mesh axis: the coordinate that updates it, or -1 for all.
+  std::vector<int> updater;
   Space state_space = Space::device;
+
+  bool is_updated_at(Seat const& seat) const;
 };
 
 struct Buckets {
@@ -29,18 +35,26 @@ struct Buckets {
 Buckets make_buckets(Job const& job, std::vector<ParameterPolicy> const& policies,
                      Arrangement const& arrangement, Sharding const& sharding);
 
+/// How one axis shares out what the cuts before it left of a bucket, in elements.
+struct BucketCut {
+  int axis = 0;
+  std::vector<std::int64_t> counts;  // for each coordinate
+  std::int64_t begin = 0;            // this rank's share, within the whole bucket
+  std::int64_t count = 0;
+};
+
 /// Where a bucket's parameters lie on one rank, in elements.
 struct BucketLayout {
   std::vector<Window> windows;  // for each of its parameters
   std::vector<std::int64_t> offsets;
   std::int64_t size = 0;
-  std::vector<std::int64_t> ranges;  // the length of each coordinate's range, if sharded
-  std::int64_t begin = 0;            // this rank's range; everything if not sharded
+  std::vector<BucketCut> cuts;  // one for each of Bucket::shard_axes
+  std::int64_t begin = 0;       // this rank's range: what the last cut leaves
   std::int64_t count = 0;
 };
 
 BucketLayout lay_out(Bucket const& bucket, Graph const& graph, Sharding const& sharding,
-                     int storage_axis, Seat const& seat);
+                     Seat const& seat);
 
 /// The elements of a slot on a rank that updates `count` elements of the bucket.
 std::int64_t slot_elements(ParameterPolicy const& policy, Slot const& slot, std::int64_t count);

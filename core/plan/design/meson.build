@@ -4,4 +4,5 @@ core_sources += files(
   'policy.cpp',
   'propagate.cpp',
   'timetable.cpp',
+  'units.cpp',
 )

@@ -3,50 +3,74 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <map>
+#include <array>
 #include <optional>
-#include <tuple>
 
 namespace keel {
 namespace {
 
-auto key_of(Segment const& segment) {
-  return std::tuple(segment.micro_batch, segment.chunk, segment.backward);
-}
+constexpr std::array phases{Phase::forward, Phase::input_gradient, Phase::weight_gradient};
 
 std::optional<Segment> predecessor(Segment const& segment, int chunks) {
   if (!segment.backward) {
     if (segment.chunk == 0) return std::nullopt;
     return Segment{segment.chunk - 1, segment.micro_batch, false};
   }
+  if (segment.half == Phase::weight_gradient)
+    return Segment{segment.chunk, segment.micro_batch, true, Phase::input_gradient};
   if (segment.chunk == chunks - 1) return Segment{segment.chunk, segment.micro_batch, false};
   return Segment{segment.chunk + 1, segment.micro_batch, true};
 }
 
 std::string describe(Segment const& segment) {
-  return fmt::format("the {} pass of chunk {} on micro-batch {}",
-                     segment.backward ? "backward" : "forward", segment.chunk, segment.micro_batch);
+  return fmt::format("the {} pass of chunk {} on micro-batch {}", pass_name(segment), segment.chunk,
+                     segment.micro_batch);
 }
 
 }  // namespace
 
-Timetable make_timetable(std::vector<std::vector<Segment>> const& order, int chunks) {
+bool runs(Segment const& segment, Phase phase) {
+  if (!segment.backward) return phase == Phase::forward;
+  return phase != Phase::forward && segment.half.value_or(phase) == phase;
+}
+
+std::string pass_name(Segment const& segment) {
+  if (!segment.backward) return "forward";
+  if (!segment.half) return "backward";
+  return segment.half == Phase::input_gradient ? "input-gradient" : "weight-gradient";
+}
+
+Timetable make_timetable(std::vector<std::vector<Segment>> const& order, int chunks,
+                         PhaseCost const& cost) {
+  std::size_t micro_batches = 0;
+  for (auto const& stage : order) {
+    for (auto const& segment : stage)
+      micro_batches = std::max<std::size_t>(micro_batches, segment.micro_batch + 1);
+  }
+  // When each forward and backward pass hands on its result; nobody waits for a weight gradient.
+  std::vector<double> ready(2 * micro_batches * chunks, -1);
+  auto const ready_at = [&](Segment const& segment) -> double& {
+    return ready[2 * (segment.chunk * micro_batches + segment.micro_batch) +
+                 (segment.backward ? 1 : 0)];
+  };
+
   Timetable timetable(order.size());
-  std::map<std::tuple<int, int, bool>, int> finished;
   for (bool moved = true; moved;) {
     moved = false;
     for (std::size_t stage = 0; stage < order.size(); ++stage) {
       auto& done = timetable[stage];
       while (done.size() < order[stage].size()) {
         auto const segment = order[stage][done.size()];
-        int start = done.empty() ? 0 : done.back().finish;
-        if (auto const before = predecessor(segment, chunks)) {
-          auto const found = finished.find(key_of(*before));
-          if (found == finished.end()) break;
-          start = std::max(start, found->second);
+        auto const before = predecessor(segment, chunks);
+        if (before && ready_at(*before) < 0) break;
+        auto const start =
+            std::max(done.empty() ? 0 : done.back().finish, before ? ready_at(*before) : 0);
+        auto finish = start;
+        for (auto const phase : phases) {
+          if (runs(segment, phase)) finish += cost ? cost(segment.chunk, phase) : 1;
         }
-        done.push_back({segment, start, start + (segment.backward ? longest_segment_ticks : 1)});
-        finished[key_of(segment)] = done.back().finish;
+        done.push_back({segment, start, finish});
+        if (segment.half != Phase::weight_gradient) ready_at(segment) = finish;
         moved = true;
       }
     }
@@ -61,18 +85,6 @@ Timetable make_timetable(std::vector<std::vector<Segment>> const& order, int chu
   }
   if (!stuck.empty()) throw InputError("the order of the pipeline's segments deadlocks:" + stuck);
   return timetable;
-}
-
-double idle_share(Timetable const& timetable) {
-  double busy = 0;
-  int end = 0;
-  for (auto const& stage : timetable) {
-    for (auto const& timed : stage) {
-      busy += timed.finish - timed.start;
-      end = std::max(end, timed.finish);
-    }
-  }
-  return end == 0 ? 0 : 1 - busy / (static_cast<double>(end) * timetable.size());
 }
 
 }  // namespace keel

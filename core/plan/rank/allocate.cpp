@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <utility>
 
 #include "plan/access.hpp"
 
@@ -47,10 +48,12 @@ class Occupancy {
       : leaves_(static_cast<int>(std::bit_ceil(static_cast<unsigned>(times)))),
         nodes_(2 * leaves_) {}
 
-  std::int64_t place(Lifetime lifetime, std::int64_t bytes) {
+  /// One address for two lifetimes, of which the second may be empty.
+  std::int64_t place(Lifetime lifetime, Lifetime again, std::int64_t bytes) {
     covered_.clear();
     crossed_.clear();
     descend(1, 0, leaves_ - 1, lifetime);
+    descend(1, 0, leaves_ - 1, again);
     std::int64_t offset = 0;
     for (std::int64_t before = -1; before != offset;) {
       before = offset;
@@ -92,13 +95,18 @@ struct Item {
   Lifetime lifetime;
   std::int64_t bytes = 0;
   std::int64_t offset = 0;
+  Lifetime again = {};  // that of the buffer which the loop carries into this one's place
+
+  int duration() const { return lifetime.last - lifetime.first + again.last - again.first + 2; }
 };
 
 std::int64_t peak_of(std::vector<Item> const& items, int times) {
   std::vector<std::int64_t> live(times + 1, 0);
   for (auto const& item : items) {
-    live[item.lifetime.first] += item.bytes;
-    live[item.lifetime.last + 1] -= item.bytes;
+    for (auto const lifetime : {item.lifetime, item.again}) {
+      live[lifetime.first] += item.bytes;
+      live[lifetime.last + 1] -= item.bytes;
+    }
   }
   std::partial_sum(live.begin(), live.end(), live.begin());
   return *std::max_element(live.begin(), live.end());
@@ -108,7 +116,7 @@ std::int64_t first_fit(std::vector<Item>& items, int times) {
   Occupancy occupancy(times);
   std::int64_t size = 0;
   for (auto& item : items) {
-    item.offset = occupancy.place(item.lifetime, item.bytes);
+    item.offset = occupancy.place(item.lifetime, item.again, item.bytes);
     size = std::max(size, item.offset + item.bytes);
   }
   return size;
@@ -125,13 +133,12 @@ void largest_first(std::vector<Item>& items) {
 }
 
 void longest_first(std::vector<Item>& items) {
-  order_by(items, [](Item const& item) { return item.lifetime.last - item.lifetime.first; });
+  order_by(items, [](Item const& item) { return item.duration(); });
 }
 
 void largest_area_first(std::vector<Item>& items) {
-  order_by(items, [](Item const& item) {
-    return static_cast<double>(item.bytes) * (item.lifetime.last - item.lifetime.first + 1);
-  });
+  order_by(items,
+           [](Item const& item) { return static_cast<double>(item.bytes) * item.duration(); });
 }
 
 /// Buffers of one size that are placed in the order of time need the fewest slots possible. So this
@@ -165,6 +172,10 @@ std::int64_t pack(std::vector<Item>& items, int times, std::int64_t base) {
 
 std::int64_t allocate_space(Plan& plan, std::vector<Lifetime> const& lifetimes, Space space) {
   std::int64_t base = 0;
+  auto own = lifetimes;
+  std::vector<Lifetime> again(lifetimes.size());
+  for (auto const& [before, after] : plan.loop.buffers)
+    again[before] = std::exchange(own[after], {});
   std::vector<Item> items;
   for (int index = 0; index < std::ssize(plan.buffers); ++index) {
     auto& buffer = plan.buffers[index];
@@ -172,8 +183,8 @@ std::int64_t allocate_space(Plan& plan, std::vector<Lifetime> const& lifetimes, 
     if (buffer.persistent) {
       buffer.offset = base;
       base += aligned(buffer.bytes);
-    } else if (lifetimes[index].last >= 0) {
-      items.push_back({index, lifetimes[index], aligned(buffer.bytes)});
+    } else if (own[index].last >= 0) {
+      items.push_back({index, own[index], aligned(buffer.bytes), 0, again[index]});
     }
   }
   if (items.empty()) return base;
@@ -189,7 +200,19 @@ Plan allocate(Plan plan) {
   plan.arenas = {allocate_space(plan, lifetimes, Space::device),
                  allocate_space(plan, lifetimes, Space::host),
                  allocate_space(plan, lifetimes, Space::disk)};
+  for (auto const& [before, after] : plan.loop.buffers)
+    plan.buffers[after].offset = plan.buffers[before].offset;
   return plan;
+}
+
+std::int64_t live_device_bytes(Plan const& plan) {
+  auto const lifetimes = lifetimes_of(plan);
+  std::vector<Item> items;
+  for (int index = 0; index < std::ssize(plan.buffers); ++index) {
+    if (plan.buffers[index].space != Space::device) continue;
+    items.push_back({index, lifetimes[index], aligned(plan.buffers[index].bytes)});
+  }
+  return peak_of(items, static_cast<int>(plan.instructions.size()));
 }
 
 }  // namespace keel

@@ -8,4 +8,7 @@ namespace keel {
 /// arenas.
 Plan allocate(Plan plan);
 
+/// The most that is alive at once: no device arena can be smaller.
+std::int64_t live_device_bytes(Plan const& plan);
+
 }  // namespace keel

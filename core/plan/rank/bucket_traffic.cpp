@@ -13,6 +13,20 @@ std::string label_of(BucketMemory const& memory, char const* what) {
   return fmt::format("bucket {} {}", memory.bucket, what);
 }
 
+/// What a rank has of a whole bucket before a cut.
+Span before_cut(Span whole, DType dtype, BucketLayout const& layout, int cut) {
+  if (cut == 0) return whole;
+  return subspan(whole, dtype, layout.cuts[cut - 1].begin, layout.cuts[cut - 1].count);
+}
+
+Collective sum_of_range(BucketMemory const& memory, int axis) {
+  return {.label = label_of(memory, "gradients"),
+          .axis = axis,
+          .counts = {memory.layout.count},
+          .from = memory.gradient_range,
+          .to = memory.gradient_range};
+}
+
 }  // namespace
 
 BucketTraffic::BucketTraffic(Design const& design, Storage const& storage, PlanBuilder& builder)
@@ -27,6 +41,10 @@ int BucketTraffic::position_of(int parameter) const {
   return storage_.position_of[design_.buckets.bucket_of[parameter]];
 }
 
+Bucket const& BucketTraffic::shared(int bucket) const {
+  return design_.buckets.list[storage_.buckets[bucket].bucket];
+}
+
 Operand BucketTraffic::member(Span whole, DType dtype, int parameter) const {
   auto const& memory = storage_.buckets[position_of(parameter)];
   auto const& members = design_.buckets.list[memory.bucket].parameters;
@@ -36,55 +54,67 @@ Operand BucketTraffic::member(Span whole, DType dtype, int parameter) const {
           part_of({dtype, design_.policies[parameter].info.shape}, window)};
 }
 
-int BucketTraffic::start(Collective::Kind kind, int bucket, DType dtype, Span from, Span to) {
-  auto const& memory = storage_.buckets[bucket];
-  auto const instruction = builder_.add(Collective{
-      label_of(memory, kind == Collective::Kind::all_gather ? "weights" : "gradients"),
-      kind,
-      design_.arrangement.storage_axis,
-      {},
-      dtype,
-      kind == Collective::Kind::all_reduce ? std::vector{memory.layout.size} : memory.layout.ranges,
-      {},
-      from,
-      to});
+int BucketTraffic::start(Collective collective) {
+  // An earlier cut gave a whole matrix to others than these ranks.
+  if (collective.from.bytes == 0 && collective.to.bytes == 0) return -1;
+  auto const instruction = builder_.add(std::move(collective));
   if (!design_.arrangement.storage.overlap) builder_.wait(instruction);
   return instruction;
 }
 
 void BucketTraffic::begin_step() {
   for (int bucket = 0; bucket < std::ssize(states_); ++bucket) {
-    auto const& memory = storage_.buckets[bucket];
-    if (!memory.weights || !design_.buckets.list[memory.bucket].sharded) continue;
-    start(Collective::Kind::all_gather, bucket, design_.job.precision, memory.weight_range,
-          *memory.weights);
+    auto const cuts = static_cast<int>(storage_.buckets[bucket].layout.cuts.size());
+    if (!storage_.buckets[bucket].weights || cuts == 0) continue;
+    states_[bucket].gathers_left = cuts;
+    gather(bucket, cuts - 1);
   }
 }
 
 void BucketTraffic::begin_segment(std::vector<int> reads) {
   // Or a large bucket would be alive twice: with the last micro-batch's terms, and with the next's.
-  finish_reduction();
+  finish_reductions();
   reads_ = std::move(reads);
   for (std::size_t bucket = 0; bucket < states_.size(); ++bucket) {
-    states_[bucket].weights = storage_.buckets[bucket].weights;
+    auto const& memory = storage_.buckets[bucket];
+    if (memory.weights) continue;
+    states_[bucket].weights.reset();
+    states_[bucket].gathers_left = static_cast<int>(memory.layout.cuts.size());
   }
 }
 
-void BucketTraffic::gather(int bucket) {
-  if (states_[bucket].weights) return;
+void BucketTraffic::gather(int bucket, int left) {
+  auto& state = states_[bucket];
   auto const& memory = storage_.buckets[bucket];
+  auto const& layout = memory.layout;
   auto const dtype = design_.job.precision;
-  auto const whole = builder_.temporary(label_of(memory, "gathered weights"), Part::parameters,
-                                        memory.layout.size * size_of(dtype));
-  start(Collective::Kind::all_gather, bucket, dtype, memory.weight_range, whole);
-  states_[bucket].weights = whole;
+  while (state.gathers_left > left) {
+    if (!state.weights) {
+      state.weights = builder_.temporary(label_of(memory, "gathered weights"), Part::parameters,
+                                         layout.size * size_of(dtype));
+    }
+    auto const cut = --state.gathers_left;
+    bool const is_last_cut = cut + 1 == std::ssize(layout.cuts);
+    start({.label = label_of(memory, "weights"),
+           .kind = Collective::Kind::all_gather,
+           .axis = layout.cuts[cut].axis,
+           .dtype = dtype,
+           .counts = layout.cuts[cut].counts,
+           .from = is_last_cut ? memory.weight_range
+                               : before_cut(*state.weights, dtype, layout, cut + 1),
+           .to = before_cut(*state.weights, dtype, layout, cut)});
+  }
 }
 
 Operand BucketTraffic::weight(int parameter) {
   auto const bucket = position_of(parameter);
-  gather(bucket);
-  auto const next = std::find(reads_.begin(), reads_.end(), bucket) + 1;
-  if (design_.arrangement.storage.overlap && next < reads_.end()) gather(*next);
+  gather(bucket, 0);
+  auto const& arrangement = design_.arrangement;
+  auto const ahead = arrangement.storage.overlap ? std::ssize(arrangement.storage_axes) : 0;
+  auto const next = std::find(reads_.begin(), reads_.end(), bucket) - reads_.begin() + 1;
+  // Each of a bucket's gathers gets the time of one bucket before it.
+  for (int left = 0; left < ahead && next + left < std::ssize(reads_); ++left)
+    gather(reads_[next + left], left);
   return member(states_[bucket].weights.value_or(Span{}), design_.job.precision, parameter);
 }
 
@@ -107,76 +137,87 @@ Operand BucketTraffic::gradient(int parameter) {
 }
 
 void BucketTraffic::gradients_added(int bucket, bool final) {
-  using Kind = Collective::Kind;
   auto const& memory = storage_.buckets[bucket];
-  auto const& shared = design_.buckets.list[memory.bucket];
   if (memory.gradients && !final) return;
 
   auto const whole = gradients_of(bucket);
-  for (auto const parameter : shared.parameters) {
+  for (auto const parameter : shared(bucket).parameters) {
     if (!has_term_[parameter]) {
       builder_.call(step_kernels::clear, label_of(memory, "clear"), {}, {gradient(parameter)});
     }
     has_term_[parameter] = false;
   }
   auto& state = states_[bucket];
-  auto const axis = design_.arrangement.storage_axis;
-  if (!memory.gradients) {
-    // One reduction at a time bounds the whole buckets alive to two.
-    finish_reduction();
-    auto const term = subspan(whole, DType::f32, memory.layout.begin, memory.layout.count);
-    auto const instruction = start(Kind::reduce_scatter, bucket, DType::f32, whole,
-                                   state.range_has_terms ? term : memory.gradient_range);
-    reduction_ = {bucket, instruction, state.range_has_terms ? std::optional(term) : std::nullopt};
-    if (!design_.arrangement.storage.overlap) finish_reduction();
-    state.gradients.reset();
-  } else if (shared.sharded) {
-    start(Kind::reduce_scatter, bucket, DType::f32, whole, memory.gradient_range);
-  } else if (axis >= 0 && shared.partial[axis]) {
-    start(Kind::all_reduce, bucket, DType::f32, whole, whole);
-  }
+  reductions_.push_back({bucket, whole, !memory.gradients && state.range_has_terms, final});
+  state.gradients = memory.gradients;
   state.range_has_terms = true;
+  advance_reductions();
+  if (!design_.arrangement.storage.overlap) finish_reductions();
 }
 
-void BucketTraffic::finish_reduction() {
-  if (!reduction_) return;
-  auto const [bucket, instruction, term] = *reduction_;
-  reduction_.reset();
-  builder_.wait(instruction);
-  if (!term || term->bytes == 0) return;
-  auto const& memory = storage_.buckets[bucket];
-  auto const range = flat(memory.gradient_range, DType::f32);
-  builder_.call(step_kernels::add, label_of(memory, "accumulate"), {range, flat(*term, DType::f32)},
-                {range});
+bool BucketTraffic::advance(Reduction& reduction) {
+  auto const& memory = storage_.buckets[reduction.bucket];
+  auto const& layout = memory.layout;
+  auto const cuts = static_cast<int>(layout.cuts.size());
+  auto const& replica_axes = shared(reduction.bucket).replica_axes;
+  auto const sums = reduction.final ? static_cast<int>(replica_axes.size()) : 0;
+  bool const is_temporary = !memory.gradients;
+  auto const step = reduction.steps_done++;
+
+  if (step < cuts) {
+    builder_.wait(reduction.instruction);
+    bool const fills_range = step + 1 == cuts && !reduction.adds;
+    reduction.instruction =
+        start({.label = label_of(memory, "gradients"),
+               .kind = Collective::Kind::reduce_scatter,
+               .axis = layout.cuts[step].axis,
+               .counts = layout.cuts[step].counts,
+               .from = before_cut(reduction.whole, DType::f32, layout, step),
+               .to = fills_range ? memory.gradient_range
+                                 : before_cut(reduction.whole, DType::f32, layout, step + 1)});
+    return !is_temporary && step + 1 == cuts + sums;
+  }
+  if (step == cuts && is_temporary) {
+    // The waits bound the whole buckets that are alive to one for each cut, and the one being made.
+    builder_.wait(reduction.instruction);
+    if (reduction.adds && layout.count > 0) {
+      auto const range = flat(memory.gradient_range, DType::f32);
+      auto const term = flat(before_cut(reduction.whole, DType::f32, layout, cuts), DType::f32);
+      builder_.call(step_kernels::add, label_of(memory, "accumulate"), {range, term}, {range});
+    }
+  }
+  if (step < cuts + sums) start(sum_of_range(memory, replica_axes[step - cuts]));
+  return step + 1 >= cuts + sums;
 }
 
-void BucketTraffic::settle() {
-  finish_reduction();
-  builder_.wait_for_all();
+void BucketTraffic::advance_reductions() {
+  std::vector<Reduction> unfinished;
+  for (auto& reduction : reductions_) {
+    if (!advance(reduction)) unfinished.push_back(reduction);
+  }
+  reductions_ = std::move(unfinished);
+}
+
+void BucketTraffic::finish_reductions() {
+  while (!reductions_.empty()) advance_reductions();
 }
 
 void BucketTraffic::end_backward() {
-  auto const& arrangement = design_.arrangement;
   for (int bucket = 0; bucket < std::ssize(states_); ++bucket) {
-    bool const frozen = design_.buckets.list[storage_.buckets[bucket].bucket].frozen;
-    if (!frozen && !states_[bucket].range_has_terms) gradients_added(bucket, true);
+    if (!shared(bucket).frozen && !states_[bucket].range_has_terms) gradients_added(bucket, true);
   }
-  finish_reduction();
+  finish_reductions();
   for (auto const& memory : storage_.buckets) {
     auto const& bucket = design_.buckets.list[memory.bucket];
     if (bucket.frozen || memory.layout.count == 0) continue;
     for (int axis = 0; axis < std::ssize(bucket.partial); ++axis) {
-      bool const is_tied = axis == arrangement.stage_axis && bucket.stages.size() > 1;
-      if (!is_tied && (!bucket.partial[axis] || axis == arrangement.storage_axis)) continue;
-      builder_.add(Collective{label_of(memory, "gradients"),
-                              Collective::Kind::all_reduce,
-                              axis,
-                              is_tied ? bucket.stages : std::vector<int>{},
-                              DType::f32,
-                              {memory.layout.count},
-                              {},
-                              memory.gradient_range,
-                              memory.gradient_range});
+      bool const is_tied = axis == design_.arrangement.stage_axis && bucket.stages.size() > 1;
+      bool const is_summed = std::ranges::count(bucket.shard_axes, axis) > 0 ||
+                             std::ranges::count(bucket.replica_axes, axis) > 0;
+      if (!is_tied && (!bucket.partial[axis] || is_summed)) continue;
+      auto sum = sum_of_range(memory, axis);
+      if (is_tied) sum.members = bucket.stages;
+      builder_.add(std::move(sum));
     }
   }
   builder_.wait_for_all();

@@ -24,29 +24,39 @@ class BucketTraffic {
 
   /// A segment has added its last term to a bucket. If `final`, no later segment adds any.
   void gradients_added(int bucket, bool final);
-  /// Completes what is in flight.
-  void settle();
+  /// Takes the steps that are left of the reductions under way.
+  void finish_reductions();
   /// Leaves each rank's ranges of the gradients complete.
   void end_backward();
 
  private:
   struct State {
-    std::optional<Span> weights;    // whole and current
+    std::optional<Span> weights;    // whole, and current once no gather is left
     std::optional<Span> gradients;  // whole, and being added to
+    int gathers_left = 0;           // one for each cut, the last first
     bool range_has_terms = false;
   };
+  /// Collectives on several axes, of which each needs the one before. A stream can wait for another
+  /// only by way of the compute stream, so each step gets the time of one bucket's backward pass.
   struct Reduction {
     int bucket = 0;
-    int instruction = 0;
-    std::optional<Span> term;  // still to be added to the rank's range
+    Span whole;
+    bool adds = false;  // the result is a term, to be added to the rank's range
+    bool final = false;
+    int steps_done = 0;
+    int instruction = -1;  // the last one started
   };
 
   int position_of(int parameter) const;
+  Bucket const& shared(int bucket) const;
   Operand member(Span whole, DType dtype, int parameter) const;
-  int start(Collective::Kind kind, int bucket, DType dtype, Span from, Span to);
-  void gather(int bucket);
+  int start(Collective collective);
+  /// Starts a bucket's gathers until only `left` remain.
+  void gather(int bucket, int left);
   Span gradients_of(int bucket);
-  void finish_reduction();
+  /// Takes the next step, and says whether that was the last.
+  bool advance(Reduction& reduction);
+  void advance_reductions();
 
   Design const& design_;
   Storage const& storage_;
@@ -54,7 +64,7 @@ class BucketTraffic {
   std::vector<State> states_;
   std::vector<bool> has_term_;  // for each parameter
   std::vector<int> reads_;
-  std::optional<Reduction> reduction_;
+  std::vector<Reduction> reductions_;
 };
 
 }  // namespace keel

@@ -1,6 +1,9 @@
 core_sources += files(
+  'agenda.cpp',
   'allocate.cpp',
   'bucket_traffic.cpp',
+  'close_loop.cpp',
+  'matrix_updates.cpp',
   'node_emitter.cpp',
   'plan_builder.cpp',
   'reshard.cpp',

@@ -50,6 +50,12 @@ void NodeEmitter::end_segment() {
   leaving_.clear();
 }
 
+void NodeEmitter::skip(int micro_batches) {
+  decltype(frames_) later;
+  for (auto& [micro_batch, frame] : frames_) later[micro_batch + micro_batches] = std::move(frame);
+  frames_ = std::move(later);
+}
+
 TensorRef NodeEmitter::ref_of(TensorId tensor) const {
   auto ref = refs_[tensor];
   if (!round_) return ref;

@@ -20,6 +20,8 @@ class NodeEmitter {
   /// Nodes [begin, end), which are a TokenRegion.
   void emit_region(int begin, int end);
   void end_segment();
+  /// A loop has run on: the tensors made so far are now those of this many micro-batches later.
+  void skip(int micro_batches);
 
   /// A temporary tensor of any micro-batch, which gets memory when first asked for.
   Operand temporary(TensorId tensor, int micro_batch);

@@ -75,7 +75,53 @@ void reshard_locally(PlanBuilder& builder, Reshard const& reshard, Seat const& s
     builder.call(step_kernels::copy_window, reshard.label + ":slice", {from}, {to});
 }
 
+/// Sends this rank's part to the root, which has yet to say what it receives.
+Collective towards(int root, Reshard const& reshard, Seat const& seat, Operand const& part) {
+  std::vector<std::int64_t> const none(seat.degrees[reshard.axis], 0);
+  Collective collective{.label = reshard.label,
+                        .kind = Collective::Kind::all_to_all,
+                        .axis = reshard.axis,
+                        .dtype = part.ref.type.dtype,
+                        .counts = none,
+                        .receive_counts = none,
+                        .from = part.span};
+  collective.counts[root] = elements(part.ref.type.shape);
+  return collective;
+}
+
+Collective reversed(Collective collective) {
+  std::swap(collective.counts, collective.receive_counts);
+  std::swap(collective.from, collective.to);
+  return collective;
+}
+
 }  // namespace
+
+void emit_gather_to(int root, PlanBuilder& builder, Reshard const& reshard, Seat const& seat,
+                    Operand const& part, Operand const& whole) {
+  auto collective = towards(root, reshard, seat, part);
+  if (seat.coordinates[reshard.axis] != root) {
+    builder.add(std::move(collective));
+    return;
+  }
+  Parts received(builder, reshard, seat, whole, reshard.from);
+  collective.receive_counts = received.counts();
+  collective.to = received.span();
+  builder.add(std::move(collective));
+  received.unpack();
+}
+
+void emit_scatter_from(int root, PlanBuilder& builder, Reshard const& reshard, Seat const& seat,
+                       Operand const& whole, Operand const& part) {
+  auto collective = reversed(towards(root, reshard, seat, part));
+  if (seat.coordinates[reshard.axis] == root) {
+    Parts sent(builder, reshard, seat, whole, reshard.to);
+    sent.pack();
+    collective.counts = sent.counts();
+    collective.from = sent.span();
+  }
+  builder.add(std::move(collective));
+}
 
 void emit_reshard(PlanBuilder& builder, Reshard const& reshard, Seat const& seat,
                   Operand const& from, Operand const& to) {

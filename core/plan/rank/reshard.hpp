@@ -17,4 +17,11 @@ struct Reshard {
 void emit_reshard(PlanBuilder& builder, Reshard const& reshard, Seat const& seat,
                   Operand const& from, Operand const& to);
 
+/// Moves the parts of a split tensor to the rank at coordinate `root`, or from it. `whole` has no
+/// memory on the others.
+void emit_gather_to(int root, PlanBuilder& builder, Reshard const& reshard, Seat const& seat,
+                    Operand const& part, Operand const& whole);
+void emit_scatter_from(int root, PlanBuilder& builder, Reshard const& reshard, Seat const& seat,
+                       Operand const& whole, Operand const& part);
+
 }  // namespace keel

@@ -2,7 +2,11 @@
 
 #include <algorithm>
 #include <deque>
+#include <set>
 
+#include "plan/rank/agenda.hpp"
+#include "plan/rank/allocate.hpp"
+#include "plan/rank/close_loop.hpp"
 #include "plan/rank/node_emitter.hpp"
 #include "plan/rank/update.hpp"
 #include "plan/step_kernels.hpp"
@@ -10,59 +14,50 @@
 namespace keel {
 namespace {
 
-/// The nodes of one chunk's forward or backward pass, and the buckets that they touch.
+/// The nodes of one kind of segment, and the buckets that they touch.
 struct SegmentNodes {
   std::vector<int> nodes;
   std::vector<int> reads;
   std::map<int, int> last_writer;  // for each bucket that gets gradients
 };
 
-struct Message {
-  int time = 0;
-  int transfer = 0;
-  int micro_batch = 0;
-};
-
 class StepWriter {
  public:
-  StepWriter(StepGraph const& step, Design const& design, Timetable const& timetable,
+  StepWriter(StepGraph const& step, Design const& design, std::vector<AgendaItem> const& agenda,
              Storage const& storage, Purpose purpose)
       : step_(step),
         design_(design),
+        agenda_(agenda),
         storage_(storage),
         purpose_(purpose),
         trains_(purpose == Purpose::train),
         builder_(storage),
         traffic_(design, storage, builder_),
         emitter_(design, step, storage, builder_, traffic_),
-        segments_(2 * design.arrangement.chunks),
-        final_run_(storage.buckets.size(), -1) {
-    for (auto const& timed : timetable[storage.stage]) {
-      if (trains_ || !timed.segment.backward) order_.push_back(timed);
+        final_item_(storage.buckets.size(), -1) {
+    std::set<SegmentNodes const*> seen;
+    for (auto index = static_cast<int>(agenda.size()); index-- > 0;) {
+      if (agenda[index].kind != AgendaItem::Kind::run) continue;
+      auto const& work = nodes_of(agenda[index].segment);
+      if (!seen.insert(&work).second) continue;
+      for (auto const& [bucket, node] : work.last_writer)
+        final_item_[bucket] = std::max(final_item_[bucket], index);
     }
-    sort_nodes();
-    collect_messages(timetable);
   }
 
-  Scheduled run() && {
+  Scheduled run(Repeat const& repeat) && {
     builder_.call(step_kernels::clear, "totals", {}, {flat(storage_.program.totals, DType::f64)});
     if (purpose_ != Purpose::count) traffic_.begin_step();
-    Loop loop;
-    auto const micro_batches = design_.job.batching.micro_batches;
-    if (design_.arrangement.plain_order && micro_batches > 2) {
-      // All but the first and last micro-batch are alike, so a plan's size does not depend on them.
-      int const each = trains_ ? 2 : 1;
-      run_segments(0, each);
-      traffic_.settle();
-      loop.begin = builder_.size();
-      run_segments(each, 2 * each);
-      traffic_.settle();
-      loop = {loop.begin, builder_.size(), micro_batches - 2};
-      run_segments((micro_batches - 1) * each, micro_batches * each);
-    } else {
-      run_segments(0, static_cast<int>(order_.size()));
+    Loop loop{.count = repeat.count};
+    if (repeat.count > 0) {
+      loop.stride = repeat.stride;
+      do_items(0, repeat.begin);
+      loop.begin = end_of_round();
+      do_items(repeat.begin, repeat.begin + repeat.length);
+      loop.end = end_of_round();
+      emitter_.skip((repeat.count - 1) * repeat.stride);
     }
-    post_messages(std::numeric_limits<int>::max());
+    do_items(repeat.begin + repeat.count * repeat.length, static_cast<int>(agenda_.size()));
     builder_.set_micro_batch(0);
     drop_repeated_totals();
     if (trains_) traffic_.end_backward();
@@ -83,18 +78,17 @@ class StepWriter {
   }
 
  private:
-  SegmentNodes& segment(int chunk, bool backward) {
-    return segments_[2 * chunk + (backward ? 1 : 0)];
-  }
-
   int bucket_of(TensorId tensor) const {
     return storage_.position_of[design_.buckets.bucket_of[step_.tensors[tensor].index]];
   }
 
-  void sort_nodes() {
-    for (int index = 0; index < std::ssize(step_.nodes); ++index) {
+  SegmentNodes const& nodes_of(Segment const& segment) {
+    auto const [entry, is_new] =
+        segments_.try_emplace({segment.chunk, segment.backward, segment.half});
+    auto& into = entry->second;
+    for (int index = 0; is_new && index < std::ssize(step_.nodes); ++index) {
       auto const& node = step_.nodes[index];
-      auto& into = segment(node.chunk, node.in_backward());
+      if (node.chunk != segment.chunk || !runs(segment, node.phase)) continue;
       into.nodes.push_back(index);
       for (auto const input : node.inputs) {
         if (step_.tensors[input].kind != StepTensor::Kind::parameter) continue;
@@ -107,41 +101,37 @@ class StepWriter {
         into.last_writer[bucket_of(output)] = index;
       }
     }
-    for (int run = 0; run < std::ssize(order_); ++run) {
-      auto const& [chunk, micro_batch, backward, half] = order_[run].segment;
-      for (auto const& [bucket, node] : segment(chunk, backward).last_writer)
-        final_run_[bucket] = run;
-    }
+    return into;
   }
 
-  /// All stages post their messages in the order of the timetable, so that none can wait in a ring.
-  void collect_messages(Timetable const& timetable) {
-    auto const& arrangement = design_.arrangement;
-    for (int stage = 0; stage < std::ssize(timetable); ++stage) {
-      for (auto const& timed : timetable[stage]) {
-        for (int index = 0; index < std::ssize(step_.transfers); ++index) {
-          auto const& transfer = step_.transfers[index];
-          bool const concerns_us = stage == storage_.stage ||
-                                   arrangement.stage_of_chunk(transfer.to_chunk) == storage_.stage;
-          if (concerns_us && transfer.from_chunk == timed.segment.chunk &&
-              transfer.backward == timed.segment.backward) {
-            messages_.push_back({timed.finish, index, timed.segment.micro_batch});
-          }
-        }
+  int end_of_round() {
+    traffic_.finish_reductions();
+    // A pipeline cannot wait for its messages here, so its loop carries them.
+    if (design_.arrangement.stages == 1) builder_.wait_for_all();
+    return builder_.size();
+  }
+
+  void do_items(int begin, int end) {
+    for (int index = begin; index < end; ++index) {
+      auto const& item = agenda_[index];
+      builder_.set_micro_batch(item.segment.micro_batch);
+      switch (item.kind) {
+        case AgendaItem::Kind::run: run_segment(index); break;
+        case AgendaItem::Kind::post:
+          post(step_.transfers[item.transfer], item.segment.micro_batch);
+          break;
+        case AgendaItem::Kind::await: builder_.wait(sent_.front()); sent_.pop_front();
       }
     }
-    std::stable_sort(messages_.begin(), messages_.end(),
-                     [](Message const& a, Message const& b) { return a.time < b.time; });
   }
 
-  void post(Message const& message) {
-    auto const& transfer = step_.transfers[message.transfer];
+  void post(Transfer const& transfer, int micro_batch) {
     auto const sender = design_.arrangement.stage_of_chunk(transfer.from_chunk);
     auto const receiver = design_.arrangement.stage_of_chunk(transfer.to_chunk);
     bool const sends = sender == storage_.stage;
-    auto const mine = emitter_.temporary(sends ? transfer.from : transfer.to, message.micro_batch);
+    auto const mine = emitter_.temporary(sends ? transfer.from : transfer.to, micro_batch);
     if (sender == receiver) {
-      builder_.add(Copy{mine.span, emitter_.temporary(transfer.to, message.micro_batch).span});
+      builder_.add(Copy{mine.span, emitter_.temporary(transfer.to, micro_batch).span});
       return;
     }
     auto const instruction =
@@ -154,33 +144,15 @@ class StepWriter {
                                 {},
                                 sends ? mine.span : Span{},
                                 sends ? Span{} : mine.span});
-    if (sends) sent_.emplace_back(message.time, instruction);
+    if (sends) sent_.push_back(instruction);
   }
 
-  void post_messages(int now) {
-    for (; !messages_.empty() && messages_.front().time <= now; messages_.pop_front()) {
-      post(messages_.front());
-    }
-    // By then the receiver has ended whatever segment it was in, and has asked for the message.
-    for (; !sent_.empty() && sent_.front().first <= now - longest_segment_ticks;
-         sent_.pop_front()) {
-      builder_.wait(sent_.front().second);
-    }
-  }
-
-  void run_segments(int begin, int end) {
-    for (int run = begin; run < end; ++run) {
-      post_messages(order_[run].start);
-      run_segment(run);
-    }
-  }
-
-  void run_segment(int run) {
-    auto const& [chunk, micro_batch, backward, half] = order_[run].segment;
-    auto const& work = segment(chunk, backward);
+  void run_segment(int item) {
+    auto const& segment = agenda_[item].segment;
+    auto const& work = nodes_of(segment);
     std::multimap<int, int> completed_by;
     for (auto const& [bucket, node] : work.last_writer) completed_by.emplace(node, bucket);
-    emitter_.begin_segment(micro_batch);
+    emitter_.begin_segment(segment.micro_batch);
     traffic_.begin_segment(work.reads);
     for (auto next = work.nodes.begin(); next != work.nodes.end();) {
       auto const first = *next++;
@@ -192,7 +164,7 @@ class StepWriter {
       }
       while (!completed_by.empty() && completed_by.begin()->first <= next[-1]) {
         auto const bucket = completed_by.begin()->second;
-        traffic_.gradients_added(bucket, final_run_[bucket] == run);
+        traffic_.gradients_added(bucket, final_item_[bucket] == item);
         completed_by.erase(completed_by.begin());
       }
     }
@@ -217,24 +189,50 @@ class StepWriter {
 
   StepGraph const& step_;
   Design const& design_;
+  std::vector<AgendaItem> const& agenda_;
   Storage const& storage_;
   Purpose purpose_;
   bool trains_;
   PlanBuilder builder_;
   BucketTraffic traffic_;
   NodeEmitter emitter_;
-  std::vector<SegmentNodes> segments_;
-  std::vector<TimedSegment> order_;
-  std::vector<int> final_run_;  // for each bucket, the last place in the order that adds to it
-  std::deque<Message> messages_;
-  std::deque<std::pair<int, int>> sent_;  // times and instructions
+  std::map<std::tuple<int, bool, std::optional<Phase>>, SegmentNodes> segments_;
+  std::vector<int> final_item_;  // for each bucket, the last one that adds to it
+  std::deque<int> sent_;         // instructions, not yet waited for
 };
+
+/// Whether gaps take so little of the device arena that a longer loop could gain nothing.
+bool is_tight(Plan const& plan) {
+  auto const live = live_device_bytes(plan);
+  return plan.arenas.device - live <= live / 100;
+}
 
 }  // namespace
 
 Scheduled schedule(StepGraph const& step, Design const& design, Timetable const& timetable,
                    Storage const& storage, Purpose purpose) {
-  return StepWriter(step, design, timetable, storage, purpose).run();
+  auto const agenda =
+      make_agenda(step, design.arrangement, timetable, storage.stage, purpose == Purpose::train);
+  return StepWriter(step, design, agenda, storage, purpose).run({});
+}
+
+Scheduled schedule_and_allocate(StepGraph const& step, Design const& design,
+                                Timetable const& timetable, Storage const& storage,
+                                Purpose purpose) {
+  auto const agenda =
+      make_agenda(step, design.arrangement, timetable, storage.stage, purpose == Purpose::train);
+  std::optional<Scheduled> best;
+  for (auto const& repeat : find_repeats(agenda, design.arrangement.stages)) {
+    auto made = StepWriter(step, design, agenda, storage, purpose).run(repeat);
+    if (!close_loop(made.plan)) continue;
+    made.plan = allocate(std::move(made.plan));
+    if (!best || made.plan.arenas.device < best->plan.arenas.device) best = std::move(made);
+    if (best->plan.loop.buffers.empty() || is_tight(best->plan)) break;
+  }
+  if (best) return std::move(*best);
+  auto written_out = StepWriter(step, design, agenda, storage, purpose).run({});
+  written_out.plan = allocate(std::move(written_out.plan));
+  return written_out;
 }
 
 }  // namespace keel

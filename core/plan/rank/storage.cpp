@@ -33,13 +33,11 @@ class BucketBuilder {
         bucket_(design.buckets.list[index]),
         policy_(design.policies[bucket_.parameters[0]]),
         precision_(design.job.precision) {
-    auto const storage_axis = design.arrangement.storage_axis;
     memory_.bucket = index;
-    memory_.layout =
-        lay_out(bucket_, design.job.graph, design.sharding, storage_axis, storage.seat);
+    memory_.layout = lay_out(bucket_, design.job.graph, design.sharding, storage.seat);
     memory_.owner =
         storage.stage == bucket_.stages[0] && is_first_on(design, storage.seat, [&](int axis) {
-          return bucket_.replicated[axis] && !(bucket_.sharded && axis == storage_axis);
+          return bucket_.replicated[axis] && std::ranges::count(bucket_.shard_axes, axis) == 0;
         });
   }
 
@@ -62,7 +60,8 @@ class BucketBuilder {
   Span whole_or_range(std::string const& what, Part part, DType dtype, bool range_only,
                       std::optional<Span>& whole) {
     auto const& layout = memory_.layout;
-    if (bucket_.sharded && range_only) return flat(what, Space::device, part, dtype, layout.count);
+    if (!layout.cuts.empty() && range_only)
+      return flat(what, Space::device, part, dtype, layout.count);
     auto const all = flat(what, Space::device, part, dtype, layout.size);
     whole = all;
     return subspan(all, dtype, layout.begin, layout.count);
@@ -76,6 +75,7 @@ class BucketBuilder {
     if (precision_ != DType::f32) {
       master_ = flat("masters", bucket_.state_space, Part::optimizer_state, DType::f32, count);
     }
+    if (!bucket_.is_updated_at(storage_.seat)) return;
     for (auto const& slot : policy_.slots) {
       slots_.push_back(flat(slot.name, bucket_.state_space, Part::optimizer_state, slot.dtype,
                             slot_elements(policy_, slot, count)));
@@ -124,13 +124,10 @@ class BucketBuilder {
       auto& state = program.state.emplace_back(piece(slot.dtype, slice.slots[index]));
       state.slot = policy_.optimizer->name + "." + slot.name;
       if (!policy_.whole_matrix()) continue;
-      // Every rank with a part of the matrix keeps all of its state.
+      // The rank that updates the matrix keeps all of its state.
       if (!slot.shape.empty()) state.whole = slot.shape;
       state.window = {Shape(state.whole.size(), 0), state.whole};
       state.count = elements(state.whole);
-      state.owner = memory_.owner && is_first_on(design_, storage_.seat, [&](int axis) {
-                      return !bucket_.replicated[axis];
-                    });
     }
   }
 
@@ -188,10 +185,10 @@ void reserve_fixtures(Design const& design, Storage& storage) {
     program.counts = reserve(storage, "counts", Space::device, Part::buffers, totals);
   }
   for (auto const& axis : design.job.mesh.axes) {
-    program.collective_staging.push_back(
-        axis.degree == 1 ? Span{}
-                         : reserve(storage, axis.layout->name + " staging", Space::device,
-                                   Part::buffers, collective_staging_bytes));
+    program.collective_staging.push_back(axis.degree == 1 ? Span{}
+                                                          : reserve(storage, axis.name + " staging",
+                                                                    Space::device, Part::buffers,
+                                                                    collective_staging_bytes));
   }
   program.transfer_staging =
       reserve(storage, "transfer staging", Space::host, Part::buffers, transfer_staging_bytes);

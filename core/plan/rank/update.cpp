@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "graph/measures.hpp"
-#include "plan/rank/reshard.hpp"
+#include "plan/rank/matrix_updates.hpp"
 #include "plan/rank/staged_calls.hpp"
 #include "plan/step/passes.hpp"
 #include "plan/step_kernels.hpp"
@@ -34,15 +34,22 @@ class UpdateWriter {
     complete_sums();
     Batch on_device;
     Batch on_host;
+    std::vector<Slice const*> matrices;
     for (auto const& memory : storage_.buckets) {
       auto const& bucket = design_.buckets.list[memory.bucket];
       if (bucket.frozen) continue;
       if (design_.policies[bucket.parameters[0]].whole_matrix()) {
-        for (auto const& slice : memory.slices) update_matrix(slice);
+        for (auto const& slice : memory.slices) matrices.push_back(&slice);
       } else {
         add_updates(memory, bucket.state_space == Space::host ? on_host : on_device);
       }
     }
+    emit_matrix_updates(builder_, design_, storage_, std::move(matrices), [&](int parameter) {
+      auto const& info = design_.policies[parameter].info;
+      auto call = call_for(parameter, false, info.rows * info.columns, false);
+      call.inputs = {{}, sums_of(parameter)};
+      return call;
+    });
     emit(on_device);
     emit(on_host);
   }
@@ -170,75 +177,6 @@ class UpdateWriter {
       }
     }
     widen_staging(batch, memory);
-  }
-
-  Span on_device(Span span, std::string const& name) {
-    if (builder_.space_of(span) == Space::device) return span;
-    auto const copy = builder_.temporary(name, Part::buffers, span.bytes);
-    builder_.add(Copy{span, copy, true});
-    return copy;
-  }
-
-  void write_back(Span copy, Span home) {
-    if (copy.buffer != home.buffer) builder_.add(Copy{copy, home, true});
-  }
-
-  /// Gathers a parameter's fp32 parts over the axes that split it, the innermost first.
-  Operand gathered(Operand part, int parameter) {
-    auto const& info = design_.policies[parameter].info;
-    auto placements = design_.sharding.tensors[design_.job.graph.parameters[parameter].tensor];
-    for (auto axis = static_cast<int>(placements.size()); axis-- > 0;) {
-      if (!placements[axis].is_split()) continue;
-      Reshard reshard{info.name + ":whole", axis, placements, placements};
-      reshard.to[axis] = placements[axis] = Placement::replicated();
-      auto const ref =
-          part_of({DType::f32, info.shape}, window_of(info.shape, placements, storage_.seat));
-      Operand const larger{builder_.temporary(reshard.label, Part::buffers, bytes(ref.type)), ref};
-      emit_reshard(builder_, reshard, storage_.seat, part, larger);
-      part = larger;
-    }
-    return part;
-  }
-
-  void update_matrix(Slice const& slice) {
-    auto const& policy = design_.policies[slice.parameter];
-    auto const& name = policy.info.name;
-    auto const shaped = [](Span span, DType dtype, Shape const& shape) {
-      return Operand{span, part_of({dtype, shape}, {Shape(shape.size(), 0), shape})};
-    };
-    Shape const matrix{policy.info.rows, policy.info.columns};
-    auto const ref = part_of({DType::f32, policy.info.shape}, slice.window);
-    Operand const weight{on_device(slice.weight, name), ref};
-    auto const whole = gathered(weight, slice.parameter);
-    bool const is_split = whole.span.buffer != weight.span.buffer;
-
-    auto call = call_for(slice.parameter, false, elements(matrix), false);
-    call.inputs = {
-        shaped(gathered({slice.gradient, ref}, slice.parameter).span, DType::f32, matrix),
-        sums_of(slice.parameter)};
-    call.outputs = {shaped(whole.span, DType::f32, matrix)};
-    for (std::size_t index = 0; index < slice.slots.size(); ++index) {
-      auto const& slot = policy.slots[index];
-      call.outputs.push_back(shaped(on_device(slice.slots[index], name + ":" + slot.name),
-                                    slot.dtype, slot.shape.empty() ? matrix : slot.shape));
-    }
-    auto const precision = design_.job.precision;
-    if (slice.rounded && !is_split)
-      call.outputs.push_back(shaped(*slice.rounded, precision, matrix));
-    builder_.call(make_signature(call.signature, call.inputs, call.outputs), call.inputs,
-                  call.outputs, call.scratch_bytes);
-
-    if (is_split) builder_.call(step_kernels::copy_window, name + ":slice", {whole}, {weight});
-    if (is_split && slice.rounded) {
-      builder_.call(step_kernels::convert, name + ":round", {flat(weight.span, DType::f32)},
-                    {flat(*slice.rounded, precision)});
-    }
-    // The last matrix's state had this one's update to leave in.
-    builder_.wait_for_all();
-    write_back(weight.span, slice.weight);
-    for (std::size_t index = 0; index < slice.slots.size(); ++index) {
-      write_back(call.outputs[index + 1].span, slice.slots[index]);
-    }
   }
 
   PlanBuilder& builder_;

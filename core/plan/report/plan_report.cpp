@@ -15,8 +15,7 @@ std::vector<NamedBytes> assumptions_for(Job const& job) {
   if (job.target.kind != Target::Kind::cuda) return {};
   std::vector<NamedBytes> assumed{{"CUDA context and library code", std::int64_t{600} << 20}};
   for (auto const& axis : job.mesh.axes) {
-    if (axis.degree > 1)
-      assumed.push_back({"NCCL on the " + axis.layout->name + " axis", 256 << 20});
+    if (axis.degree > 1) assumed.push_back({"NCCL on the " + axis.name + " axis", 256 << 20});
   }
   return assumed;
 }
@@ -51,7 +50,7 @@ std::string traffic_text(RankSummary const& rank, Mesh const& mesh, bool every_c
 Value placements_value(Compiler::Placed const& placed, Mesh const& mesh) {
   Value::Map axes;
   for (std::size_t axis = 0; axis < mesh.axes.size(); ++axis) {
-    axes.emplace_back(mesh.axes[axis].layout->name, to_string(placed.placements[axis]));
+    axes.emplace_back(mesh.axes[axis].name, to_string(placed.placements[axis]));
   }
   return Value::map(std::move(axes));
 }
@@ -112,7 +111,7 @@ std::string plan_as_text(Compiler const& compiler, PlanSummary const& summary,
     text += last + "\n";
   };
   text += "\n";
-  row([&](std::size_t axis) { return job.mesh.axes[axis].layout->name; }, "name");
+  row([&](std::size_t axis) { return job.mesh.axes[axis].name; }, "name");
   for (auto const& placed : compiler.placements()) {
     row([&](std::size_t axis) { return to_string(placed.placements[axis]); }, placed.tensor);
   }

@@ -10,6 +10,7 @@
 #include "graph/queries.hpp"
 #include "plan/access.hpp"
 #include "plan/describe.hpp"
+#include "plan/simulate/step_timer.hpp"
 
 namespace keel {
 namespace {
@@ -78,8 +79,7 @@ std::vector<Traffic> traffic_of(Plan const& plan, Mesh const& mesh) {
     auto const [row, is_new] = rows.try_emplace(
         {collective->label, collective->kind, collective->axis, bytes}, traffic.size());
     if (is_new)
-      traffic.push_back(
-          {collective->label, name_of(collective->kind), axis.layout->name, 0, bytes});
+      traffic.push_back({collective->label, name_of(collective->kind), axis.name, 0, bytes});
     auto const calls = index >= plan.loop.begin && index < plan.loop.end ? plan.loop.count : 1;
     traffic[row->second].calls += calls;
     traffic[row->second].sent_bytes +=
@@ -122,19 +122,21 @@ PlanSummary summarize(Compiler const& compiler) {
   PlanSummary summary{.parameters = parameter_count(job.graph),
                       .flops = compiler.flops(),
                       .recompute_flops = compiler.recompute_flops(),
-                      .pipeline_bubble = idle_share(compiler.timetable()),
                       .timetable = compiler.timetable()};
 
   std::map<std::string, std::size_t> entry_with;
   std::map<int, std::size_t> entry_of;
+  StepTimer timer(compiler, flops_pace());
   compiler.verify([&](int rank, Program const& program) {
+    timer.add(rank, program);
     auto made = summarize(program, job.mesh);
     auto const [entry, is_new] = entry_with.try_emplace(figures_of(made), summary.ranks.size());
     if (is_new) summary.ranks.push_back(std::move(made));
     entry_of[rank] = entry->second;
   });
+  summary.pipeline_bubble = idle_share(timer.stages());
   for (int rank = 0; rank < job.mesh.ranks(); ++rank) {
-    summary.ranks[entry_of.at(compiler.representative(rank))].ranks.push_back(rank);
+    summary.ranks[entry_of.at(compiler.representatives()[rank])].ranks.push_back(rank);
   }
   return summary;
 }
@@ -143,7 +145,7 @@ std::vector<NamedBytes> sent_by_axis(RankSummary const& rank, Mesh const& mesh) 
   std::vector<NamedBytes> sums;
   for (auto const& axis : mesh.axes) {
     if (axis.degree == 1) continue;
-    auto& sum = sums.emplace_back(NamedBytes{axis.layout->name});
+    auto& sum = sums.emplace_back(NamedBytes{axis.name});
     for (auto const& row : rank.traffic) sum.bytes += row.axis == sum.name ? row.sent_bytes : 0;
   }
   return sums;

@@ -3,16 +3,6 @@
 #include "plan/step/passes.hpp"
 
 namespace keel {
-namespace {
-
-bool runs_halves_apart(Arrangement const& arrangement) {
-  return std::any_of(arrangement.order.begin(), arrangement.order.end(), [](auto const& segments) {
-    return std::any_of(segments.begin(), segments.end(),
-                       [](Segment const& segment) { return segment.half.has_value(); });
-  });
-}
-
-}  // namespace
 
 StepGraph separate_weight_gradients(StepGraph step, Design const& design) {
   // What another stage, the host or a region waits for, and all that leads to it, cannot be put
@@ -27,7 +17,7 @@ StepGraph separate_weight_gradients(StepGraph step, Design const& design) {
     node->phase = is_urgent ? Phase::input_gradient : Phase::weight_gradient;
     for (auto const input : node->inputs) urgent[input] = urgent[input] || is_urgent;
   }
-  if (runs_halves_apart(design.arrangement)) {
+  if (design.arrangement.runs_halves_apart) {
     std::stable_partition(step.nodes.begin(), step.nodes.end(), [](StepNode const& node) {
       return node.phase != Phase::weight_gradient;
     });

@@ -10,7 +10,7 @@ namespace {
 
 int axis_named(Mesh const& mesh, std::string const& name) {
   for (int axis = 0; axis < std::ssize(mesh.axes); ++axis) {
-    if (mesh.axes[axis].layout->name == name) return axis;
+    if (mesh.axes[axis].name == name) return axis;
   }
   throw InputError(
       fmt::format("recompute partitions over '{}', which is not under `parallel`.", name));

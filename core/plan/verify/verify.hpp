@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "plan/mesh.hpp"
-#include "plan/plan.hpp"
+#include "plan/program.hpp"
 
 namespace keel {
 
@@ -12,7 +12,8 @@ namespace keel {
 void verify_memory(Plan const& plan);
 
 /// Plays all ranks' streams against each other, with no message buffered. Throws if they disagree
-/// on a collective or deadlock. `plans` has an entry for each rank.
-void verify_communication(std::vector<Plan const*> const& plans, Mesh const& mesh);
+/// on a collective or deadlock. Asks for each representative's program once, and keeps none.
+void verify_communication(std::vector<int> const& representatives, Mesh const& mesh,
+                          std::function<Program(int rank)> const& program_of);
 
 }  // namespace keel

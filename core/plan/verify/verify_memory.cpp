@@ -39,13 +39,8 @@ void check_race(Plan const& plan, Instruction const& running, Instruction const&
 
 void check_streams(Plan const& plan) {
   std::set<int> in_flight;
-  auto const expect_quiet = [&] {
-    if (!in_flight.empty())
-      fail("nothing waits in time for " + describe(plan.instructions[*in_flight.begin()]));
-  };
   for (int index = 0; index < std::ssize(plan.instructions); ++index) {
     auto const& instruction = plan.instructions[index];
-    if (plan.loop.count > 0 && (index == plan.loop.begin || index == plan.loop.end)) expect_quiet();
     if (auto const* wait = std::get_if<Wait>(&instruction.action)) {
       if (in_flight.erase(wait->instruction) == 0) fail("a wait has nothing to wait for");
       continue;
@@ -54,7 +49,72 @@ void check_streams(Plan const& plan) {
     for (auto const running : in_flight) check_race(plan, plan.instructions[running], instruction);
     if (stream_of(instruction) != compute_stream) in_flight.insert(index);
   }
-  expect_quiet();
+  if (!in_flight.empty())
+    fail("nothing waits in time for " + describe(plan.instructions[*in_flight.begin()]));
+}
+
+/// The arena bytes that an instruction touches.
+std::vector<std::tuple<Space, std::int64_t, std::int64_t, bool>> footprint(Plan const& plan,
+                                                                           int instruction) {
+  std::vector<std::tuple<Space, std::int64_t, std::int64_t, bool>> accesses;
+  for_each_access(plan.instructions[instruction], [&](Span const& span, bool writes) {
+    auto const& buffer = plan.buffers[span.buffer];
+    accesses.emplace_back(buffer.space, buffer.offset + span.offset, span.bytes, writes);
+  });
+  return accesses;
+}
+
+/// All that is alive at one end of the loop and not at the other must be carried.
+template <class Name>
+void check_carried(Loop const& loop, std::vector<Carried> const& carried,
+                   std::map<int, Lifetime> const& lifetimes, Name const& name_of) {
+  std::map<int, std::pair<bool, bool>> expected;
+  for (auto const& [before, after] : carried) {
+    expected[before] = {true, false};
+    expected[after] = {false, true};
+    if (lifetimes.at(before).last >= lifetimes.at(after).first)
+      fail("the loop carries " + name_of(after) + " into a place that is still in use");
+  }
+  for (auto const& [index, lifetime] : lifetimes) {
+    std::pair const alive{lifetime.first < loop.begin && loop.begin <= lifetime.last,
+                          lifetime.first < loop.end && loop.end <= lifetime.last};
+    bool const is_right =
+        expected.contains(index) ? alive == expected[index] : alive.first == alive.second;
+    if (!is_right) fail("the loop does not carry " + name_of(index) + " from round to round");
+  }
+}
+
+/// A round has to end as it began. Then what holds for the plan as written holds for every round.
+void check_loop(Plan const& plan) {
+  auto const& loop = plan.loop;
+  if (loop.count == 0) return;
+  std::map<int, Lifetime> buffers;
+  auto const lifetimes = lifetimes_of(plan);
+  for (int index = 0; index < std::ssize(lifetimes); ++index) {
+    if (!plan.buffers[index].persistent)
+      buffers.emplace_hint(buffers.end(), index, lifetimes[index]);
+  }
+  check_carried(loop, loop.buffers, buffers, [&](int buffer) { return plan.buffers[buffer].name; });
+  for (auto const& [before, after] : loop.buffers) {
+    auto const& a = plan.buffers[before];
+    auto const& b = plan.buffers[after];
+    if (a.space != b.space || a.offset != b.offset || a.bytes != b.bytes)
+      fail("the loop leaves " + b.name + " elsewhere than the next round reads it");
+  }
+
+  std::map<int, Lifetime> flights;
+  for (int index = 0; index < std::ssize(plan.instructions); ++index) {
+    if (auto const* wait = std::get_if<Wait>(&plan.instructions[index].action))
+      flights[wait->instruction] = {wait->instruction, index};
+  }
+  auto const name_of = [&](int instruction) { return describe(plan.instructions[instruction]); };
+  check_carried(loop, loop.instructions, flights, name_of);
+  for (auto const& [before, after] : loop.instructions) {
+    if (stream_of(plan.instructions[before]) != stream_of(plan.instructions[after]) ||
+        footprint(plan, before) != footprint(plan, after)) {
+      fail("the loop leaves " + name_of(after) + " in flight in the place of " + name_of(before));
+    }
+  }
 }
 
 /// Sweeps over time with the live buffers sorted by address, so only neighbours need comparing.
@@ -93,6 +153,7 @@ void check_overlaps(Plan const& plan) {
 void verify_memory(Plan const& plan) {
   check_streams(plan);
   check_overlaps(plan);
+  check_loop(plan);
 }
 
 }  // namespace keel

@@ -142,9 +142,14 @@ struct Scheduler::State {
     }
   }
 
-  void walk(int begin, int end, StepInfo const& step, int round) {
+  void carry_tickets() {
+    for (auto const& [before, after] : plan.loop.instructions)
+      bound[before].ticket = std::exchange(bound[after].ticket, 0);
+  }
+
+  void walk(int begin, int end, StepInfo const& step, int later_by) {
     for (int index = begin; index < end; ++index) {
-      int const micro_batch = plan.instructions[index].micro_batch + round;
+      int const micro_batch = plan.instructions[index].micro_batch + later_by;
       if (stopwatch) stopwatch->before();
       execute(index, step, micro_batch);
       if (stopwatch) stopwatch->after(index, micro_batch, bound[index].ticket);
@@ -181,7 +186,7 @@ void Scheduler::run(StepInfo const& step) { run(step, 0, static_cast<int>(state_
 void Scheduler::run(StepInfo const& step, int begin, int end) {
   State& state = *state_;
   auto const size = static_cast<int>(state.bound.size());
-  Loop const loop = state.plan.loop;
+  Loop const& loop = state.plan.loop;
   bool const loops = loop.begin < loop.end && begin < loop.end && loop.begin < end;
   if (begin < 0 || begin > end || end > size || (loops && (begin > loop.begin || end < loop.end))) {
     throw std::logic_error(
@@ -189,7 +194,10 @@ void Scheduler::run(StepInfo const& step, int begin, int end) {
   }
   if (loops) {
     state.walk(begin, loop.begin, step, 0);
-    for (int round = 0; round < loop.count; ++round) state.walk(loop.begin, loop.end, step, round);
+    for (int round = 0; round < loop.count; ++round) {
+      if (round > 0) state.carry_tickets();
+      state.walk(loop.begin, loop.end, step, round * loop.stride);
+    }
     state.walk(loop.end, end, step, 0);
   } else {
     state.walk(begin, end, step, 0);

@@ -8,6 +8,8 @@
 #include "device/device.hpp"
 #include "device/host.hpp"
 #include "plan/report/summary.hpp"
+#include "plan/verify/representatives.hpp"
+#include "plan/verify/verify.hpp"
 #include "run/experiment/agreement.hpp"
 #include "run/experiment/model_source.hpp"
 #include "run/messages.hpp"
@@ -113,8 +115,11 @@ Program checked_program(Compiler const& compiler, World const& world) {
   Program program;
   world.together([&] { program = compiler.program(world.rank()); });
   require_memory(program, compiler.job(), world);
+  auto const representatives = representatives_of(world.all_gather(fingerprint(program)));
   world.together([&] {
-    if (world.rank() == 0) compiler.verify();
+    if (world.rank() > 0) return;
+    verify_communication(representatives, compiler.job().mesh,
+                         [&](int rank) { return compiler.program(rank); });
   });
   return program;
 }

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "base/text_file.hpp"
@@ -111,36 +112,45 @@ std::string pipeline_chart(Timetable const& timetable) {
   auto const stages = static_cast<double>(timetable.size());
   auto const shown = std::max<std::size_t>(most_segments / timetable.size(), 1);
   html::Axis rows{0, stages};
-  int ticks = 0;
+  double step = 0;
+  double drawn = 0;
+  std::vector<std::string> passes;
   int chunks = 0;
   bool cut = false;
   for (std::size_t stage = 0; stage < timetable.size(); ++stage) {
     auto const& segments = timetable[stage];
     rows.ticks.emplace_back(stages - static_cast<double>(stage) - 0.5,
                             fmt::format("stage {}", stage));
-    if (!segments.empty())
-      ticks = std::max(ticks, segments[std::min(shown, segments.size()) - 1].finish);
-    for (auto const& timed : segments)
+    if (segments.empty()) continue;
+    step = std::max(step, segments.back().finish);
+    drawn = std::max(drawn, segments[std::min(shown, segments.size()) - 1].finish);
+    for (auto const& timed : segments) {
       chunks = std::max(chunks, timed.segment.chunk / static_cast<int>(timetable.size()) + 1);
+      if (std::ranges::count(passes, pass_name(timed.segment)) == 0)
+        passes.push_back(pass_name(timed.segment));
+    }
     cut = cut || segments.size() > shown;
   }
-  Chart chart(html::count_axis(0, ticks), rows, "time, if forward takes 1 and backward 2",
+  auto const percent = [&](double time) { return step > 0 ? 100 * time / step : 0; };
+  Chart chart(html::count_axis(0, std::ceil(percent(drawn))), rows, "% of the step, by FLOPs",
               chart_width, 48 + 26 * stages);
   for (std::size_t stage = 0; stage < timetable.size(); ++stage) {
     double const bottom = stages - static_cast<double>(stage) - 0.92;
     for (auto const& [segment, start, finish] : timetable[stage]) {
-      if (finish > ticks) break;
-      chart.box({static_cast<double>(start), bottom}, {static_cast<double>(finish), bottom + 0.84},
-                2 * (segment.chunk / timetable.size()) + (segment.backward ? 1 : 0),
-                std::to_string(segment.micro_batch),
-                fmt::format("micro-batch {}, chunk {}, {}", segment.micro_batch, segment.chunk,
-                            segment.backward ? "backward" : "forward"));
+      if (finish > drawn) break;
+      auto const pass = pass_name(segment);
+      auto const color = passes.size() * (segment.chunk / timetable.size()) +
+                         (std::ranges::find(passes, pass) - passes.begin());
+      chart.box(
+          {percent(start), bottom}, {percent(finish), bottom + 0.84}, color,
+          std::to_string(segment.micro_batch),
+          fmt::format("micro-batch {}, chunk {}, {}", segment.micro_batch, segment.chunk, pass));
     }
   }
   std::vector<std::string> names;
   for (int chunk = 0; chunk < chunks; ++chunk) {
     auto const which = chunks > 1 ? fmt::format(", a stage's chunk {}", chunk) : "";
-    names.insert(names.end(), {"forward" + which, "backward" + which});
+    for (auto const& pass : passes) names.push_back(pass + which);
   }
   return html::heading("Pipeline") +
          html::card(

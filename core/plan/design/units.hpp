@@ -1,0 +1,18 @@
+#pragma once
+
+#include <vector>
+
+#include "plan/design/policy.hpp"
+
+namespace keel {
+
+/// The runs of nodes between which a pipeline may be cut.
+struct Units {
+  std::vector<LayoutUnit> list;
+  std::vector<int> of_node;
+};
+
+/// `inside_layers` is LayoutDef::cuts_inside_layers.
+Units make_units(Job const& job, std::vector<ParameterPolicy> const& policies, bool inside_layers);
+
+}  // namespace keel

@@ -1,0 +1,5 @@
+core_sources += files(
+  'player.cpp',
+  'script.cpp',
+  'step_timer.cpp',
+)

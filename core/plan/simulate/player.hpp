@@ -1,0 +1,61 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "plan/mesh.hpp"
+#include "plan/plan.hpp"
+
+namespace keel {
+
+/// How long instructions take. By default none takes any time.
+struct Pace {
+  std::function<double(Plan const&, Instruction const&)> seconds = {};
+  /// If not, a collective takes its time from the compute stream, as where the host moves the data.
+  bool collectives_overlap = true;
+};
+
+/// A time in which the compute stream stands still.
+struct Stall {
+  double begin = 0;
+  double end = 0;
+  int stream = -1;  // whose traffic it waits for, or -1 if it waits for other ranks' work
+};
+
+/// One rank's step, in seconds. The parts add up to `end`.
+struct RankTime {
+  double end = 0;
+  double compute = 0;
+  double replays = 0;
+  std::vector<double> exposed;  // for each mesh axis, and then for the copy stream
+  double idle = 0;
+  std::vector<Stall> stalls;  // the first few thousand
+};
+
+/// Plays ranks' streams against each other, with no message buffered. It keeps only a script of
+/// each plan: when it starts and waits for asynchronous work.
+class Player {
+ public:
+  /// The mesh must outlive it.
+  explicit Player(Mesh const& mesh, Pace pace = {});
+  ~Player();
+  Player(Player const&) = delete;
+  Player& operator=(Player const&) = delete;
+
+  /// Returns the script's number.
+  int add(Plan const& plan);
+
+  /// Throws if the ranks, of which each follows one script, disagree on a collective or deadlock.
+  void prove(std::vector<int> const& script_of_rank) const;
+
+  /// Times one rank for each coordinate of `axis`, or a single one if that is -1. Their peers on
+  /// the other axes are taken to keep pace with them.
+  std::vector<RankTime> time(int axis, std::vector<int> const& scripts) const;
+
+ private:
+  struct Scripts;
+  std::unique_ptr<Scripts> scripts_;
+};
+
+}  // namespace keel

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <set>
+#include <vector>
+
+#include "plan/simulate/player.hpp"
+
+namespace keel {
+
+/// Keeps one of each collective, without its spans, since many ranks' plans have the same.
+class CollectivePool {
+ public:
+  Collective const* intern(Collective const& collective, int degree);
+
+ private:
+  struct Order {
+    bool operator()(Collective const& a, Collective const& b) const;
+  };
+  std::set<Collective, Order> collectives_;
+};
+
+struct Event {
+  enum class Kind { start, wait, mark };
+  Kind kind = Kind::mark;
+  int stream = 0;                          // a mesh axis, or their number for the copy stream
+  Collective const* collective = nullptr;  // null for a copy
+  int ticket = 0;                          // of a start: how many precede it on its stream
+  int awaited = -1;                        // of a wait: the event that it waits for
+  int carried = -1;                        // or, after the first round, this one of the last
+  double seconds = 0;                      // of a start: how long the stream is busy
+  double compute = 0;                      // the seconds of work since the event before
+  double replays = 0;
+};
+
+/// All of a plan that other ranks, or its time, depend on. It ends with a mark.
+struct Script {
+  std::vector<Event> events;
+  Loop loop;                          // in events
+  std::vector<int> starts_per_round;  // for each stream
+};
+
+Script make_script(Plan const& plan, Mesh const& mesh, Pace const& pace, CollectivePool& pool);
+
+inline bool is_point_to_point(Collective const& collective) {
+  return collective.kind == Collective::Kind::send || collective.kind == Collective::Kind::receive;
+}
+
+}  // namespace keel
