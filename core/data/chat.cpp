@@ -4,19 +4,132 @@
 
 #include <algorithm>
 #include <array>
+#include <ctime>
+#include <set>
 
-#include "data/jinja/template.hpp"
+#include "data/chat/answers.hpp"
+#include "data/tokenizer/settings.hpp"
+#include "data/unicode.hpp"
+#include "spec/json.hpp"
 
 namespace keel {
+namespace {
 
-struct ChatFormat::Markers {
+constexpr auto default_date = "2024-07-26";
+
+/// What data.chat_format gives a tokenizer whose own template does not open turns that way.
+struct PlainTemplate {
   std::string_view name;
-  std::string_view start_of_turn;
-  std::string_view assistant_header;
-  std::string_view end_of_turn;
-  std::string_view plain_template;
+  std::string_view opener;
+  std::string_view source;
+};
 
-  bool used_by(std::string_view source) const { return source.find(start_of_turn) != source.npos; }
+constexpr std::array<PlainTemplate, 2> plain_templates = {{
+    {"chatml", "<|im_start|>",
+     R"({% for m in messages %}{{ '<|im_start|>' + m.role + '\n' + m.content + '<|im_end|>\n' }})"
+     R"({% endfor %}{% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %})"},
+    {"llama3", "<|start_header_id|>",
+     R"(<|begin_of_text|>{% for m in messages %}{{ '<|start_header_id|>' + m.role )"
+     R"(+ '<|end_header_id|>\n\n' + m.content | trim + '<|eot_id|>' }}{% endfor %})"
+     R"({% if add_generation_prompt %}{{ '<|start_header_id|>assistant<|end_header_id|>\n\n' }})"
+     R"({% endif %})"},
+}};
+
+std::tm midnight_of(Value const& date) {
+  auto const text = date.is_null() ? default_date : date.text();
+  std::tm day = {};
+  auto const* const end = strptime(text.c_str(), "%Y-%m-%d", &day);
+  auto checked = day;
+  timegm(&checked);  // moves a day that the month does not have, and works out the weekday
+  if (end == nullptr || *end != 0 || text.find('-') != 4 || checked.tm_mday != day.tm_mday) {
+    throw InputError(date.position(),
+                     fmt::format("data.date is '{:.40}'. Write a day as {}.", text, default_date));
+  }
+  return checked;
+}
+
+/// Short conversations that show how a template ends a turn.
+Conversation sample_exchanges(bool content_in_parts) {
+  Conversation sample;
+  for (auto const* role : {"user", "assistant", "user", "assistant"}) {
+    auto const parts = Value::list({Value::map({{"type", "text"}, {"text", "a"}})});
+    sample.messages.push_back(
+        Value::map({{"role", role}, {"content", content_in_parts ? parts : "a"}}));
+  }
+  return sample;
+}
+
+Conversation sample_tool_call() {
+  return conversation_in(parse_json(R"({"messages": [{"role": "user", "content": "a"},
+      {"role": "assistant", "content": "", "tool_calls": [{"id": "aaaaaaaaa", "type": "function",
+       "function": {"name": "a", "arguments": {"a": "a"}}}]},
+      {"role": "tool", "tool_call_id": "aaaaaaaaa", "name": "a", "content": "a"}]})",
+                                    "a sample"));
+}
+
+}  // namespace
+
+/// One template, with what it gets besides a conversation.
+struct ChatFormat::Layout {
+  Layout(std::string_view text, Tokenizer const& tokenizer, std::tm const& date)
+      : source(text), parsed(text), today(date) {
+    Value::Map all = {{"tools", {}}, {"documents", {}}};
+    auto const& tokens = tokenizer.settings().named_tokens;
+    all.insert(all.end(), tokens.begin(), tokens.end());
+    variables = Value::map(std::move(all));
+    for (bool const in_parts : {false, true}) {
+      try {
+        style = learn_turn_style(script(sample_exchanges(in_parts)), tokenizer);
+      } catch (jinja::Fault const&) {
+        continue;  // a real conversation will say why, if the template refuses that too
+      }
+      if (style.closer.empty()) continue;
+      content_in_parts = in_parts;
+      break;
+    }
+  }
+
+  Script script(Conversation const& conversation) const {
+    return {conversation, parsed, variables, today};
+  }
+
+  /// What follows the last field of the sample's last answer; empty if the template refuses.
+  std::string last_closer(Conversation const& sample, Tokenizer const& tokenizer) const {
+    try {
+      auto const played = script(sample);
+      auto const whole = played.render(played.size(), false);
+      auto const spans = answers_in(whole, played, style, tokenizer);
+      if (spans.empty()) return {};
+      auto begin = spans.back().begin;
+      for (auto const& quote : whole.quotes) {
+        if (quote.end <= spans.back().end) begin = std::max(begin, quote.end);
+      }
+      return std::string(whole.text.view().substr(begin, spans.back().end - begin));
+    } catch (jinja::Fault const&) {
+      return {};
+    }
+  }
+
+  void check_roles(Conversation const& conversation) const {
+    std::set<std::string> known = {"system", "developer", "user", "assistant", "tool", "ipython"};
+    for (std::size_t i = 0; i < conversation.messages.size(); ++i) {
+      auto const& role = conversation.messages[i]["role"].text();
+      if (!known.insert(role).second) continue;
+      auto const names = [&](char quote) {
+        return source.find(quote + role + quote) != source.npos;
+      };
+      if (!role.empty() && (names('\'') || names('"'))) continue;
+      throw InputError(fmt::format(
+          "message {} has the role '{:.40}'. Use system, user, assistant or tool.", i + 1, role));
+    }
+  }
+
+  std::string source;
+  jinja::Template parsed;
+  std::tm today;
+  Value variables;
+  TurnStyle style;
+  bool content_in_parts = false;
 };
 
 Tokens start_of_text(Tokenizer const& tokenizer, Tokens const& ids) {
@@ -28,112 +141,133 @@ Tokens start_of_text(Tokenizer const& tokenizer, Tokens const& ids) {
   return start;
 }
 
-ChatFormat::ChatFormat(Tokenizer tokenizer, Value const& name, Value const& /*date*/)
+ChatFormat::ChatFormat(Tokenizer tokenizer, Value const& name, Value const& date)
     : tokenizer_(std::move(tokenizer)) {
-  static constexpr std::array<Markers, 2> formats = {{
-      {"chatml", "<|im_start|>", "<|im_start|>assistant\n", "<|im_end|>",
-       R"({% for m in messages %}{{ '<|im_start|>' + m.role + '\n' + m.content + '<|im_end|>\n' }})"
-       R"({% endfor %}{% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %})"},
-      {"llama3", "<|start_header_id|>", "<|start_header_id|>assistant<|end_header_id|>\n\n",
-       "<|eot_id|>",
-       R"(<|begin_of_text|>{% for m in messages %}{{ '<|start_header_id|>' + m.role )"
-       R"(+ '<|end_header_id|>\n\n' + m.content | trim + '<|eot_id|>' }}{% endfor %})"
-       R"({% if add_generation_prompt %}{{ '<|start_header_id|>assistant<|end_header_id|>\n\n' }})"
-       R"({% endif %})"},
-  }};
-  auto const& own = tokenizer_.chat_template();
+  auto const& settings = tokenizer_.settings();
+  if (flag_of(settings.config, "sanitize_control_tokens", false)) {
+    throw InputError(
+        "the tokenizer's settings ask for \"sanitize_control_tokens\", which Keel does not do. "
+        "Remove the key from tokenizer_config.json.");
+  }
+  std::string_view source = tokenizer_.chat_template();
+  for (auto const& plain : plain_templates) {
+    if (name.is_null() || name.text() != plain.name) continue;
+    is_plain_ = source.find(plain.opener) == std::string_view::npos;
+    if (is_plain_) source = plain.source;
+  }
+  if (source.empty()) {
+    throw InputError(
+        "the tokenizer has no chat template. Set data.chat_format to chatml or llama3.");
+  }
+  auto const today = midnight_of(date);
+  usual_ = with_tools_ = std::make_shared<Layout>(source, tokenizer_, today);
+  if (!is_plain_ && settings.chat_templates.contains("tool_use")) {
+    with_tools_ =
+        std::make_shared<Layout>(settings.chat_templates.at("tool_use"), tokenizer_, today);
+  }
+  learn_turn_ends();
+}
 
-  for (auto const& format : formats) {
-    if (name.is_null() ? format.used_by(own) : name.text() == format.name) markers_ = &format;
-  }
-  if (markers_ == nullptr) {
-    throw InputError(fmt::format("{}. Set data.chat_format to chatml or llama3.",
-                                 own.empty()
-                                     ? "the tokenizer has no chat template"
-                                     : "the tokenizer's chat template is of an unknown format"));
-  }
-  template_ = std::make_shared<Template>(source());
-  for (std::string const role : {"bos", "eos", "pad"}) {
-    if (auto const id = tokenizer_.special(role)) {
-      variables_ = variables_.with(role + "_token", tokenizer_.decode(Tokens{*id}));
+void ChatFormat::learn_turn_ends() {
+  auto const& style = usual_->style;
+  // The last answer may have a closer of its own, which is then the one to stop at.
+  auto const last = usual_->last_closer(sample_exchanges(usual_->content_in_parts), tokenizer_);
+  end_of_turn_ = style.open_ended || last.ends_with(style.closer) ? style.closer : last;
+
+  auto const add_last_token = [&](std::string_view text, bool only_special) {
+    for (std::size_t at = 0; at < text.size(); ++at) {
+      if (tokenizer_.added_token_length(text.substr(at)) != text.size() - at) continue;
+      auto const id = tokenizer_.find(text.substr(at));
+      bool const known = id && std::count(turn_ends_.begin(), turn_ends_.end(), *id) > 0;
+      if (id && !known && (!only_special || tokenizer_.is_special(*id))) turn_ends_.push_back(*id);
+      return;
     }
-  }
-}
-
-std::string ChatFormat::render(std::vector<Message> const& messages, bool open_answer) const {
-  Value::List turns;
-  for (auto const& [role, content] : messages) {
-    turns.push_back(Value::map({{"role", role}, {"content", content}}));
-  }
-  return template_->render(variables_.with("messages", Value::list(std::move(turns)))
-                               .with("add_generation_prompt", open_answer)
-                               .with("tools", {})
-                               .with("documents", {}));
-}
-
-LabelledTokens ChatFormat::encode(std::vector<Message> const& messages) const {
-  auto const rendered = render(messages, false);
-  std::string_view const text = rendered;
-  LabelledTokens tokens;
-  tokens.append(tokenizer_.encode(text), false);
-  // A token that straddles a boundary, as two newlines may, belongs to what follows it.
-  auto const tokens_before = [&](std::size_t offset) {
-    auto const start = tokenizer_.encode(text.substr(0, offset));
-    return std::mismatch(start.begin(), start.end(), tokens.ids.begin(), tokens.ids.end()).first -
-           start.begin();
   };
-  auto const& header = markers_->assistant_header;
-  if (text.find(header) == std::string_view::npos) {
-    throw InputError(fmt::format(
-        "the chat template does not start the assistant's turn as {} does.", markers_->name));
-  }
-  for (auto at = text.find(header); at != std::string_view::npos; at = text.find(header, at)) {
-    auto const first = tokens_before(at + header.size());
-    at = std::min(text.find(end_of_turn(), at), text.size());
-    auto const last = std::max(first, tokens_before(at + end_of_turn().size()));
-    std::fill(tokens.counted.begin() + first, tokens.counted.begin() + last, true);
-  }
-  return tokens;
+  add_last_token(end_of_turn_, false);
+  if (!is_plain_) add_last_token(with_tools_->last_closer(sample_tool_call(), tokenizer_), true);
 }
 
-Conversation conversation_in(Value const& row) {
-  if (!row["messages"].is_null()) return {row["messages"].items()};
-  Conversation conversation{row["prompt"].items(), {}, row["prompt"].items().size()};
-  for (auto const& message : row["completion"].items()) conversation.messages.push_back(message);
-  return conversation;
+ChatFormat::Layout const& ChatFormat::layout_for(Conversation const& conversation) const {
+  auto const& layout = conversation.variables["tools"].is_null() ? *usual_ : *with_tools_;
+  layout.check_roles(conversation);
+  for (std::size_t i = 0; is_plain_ && i < conversation.messages.size(); ++i) {
+    auto const& calls = conversation.messages[i]["tool_calls"];
+    if (calls.is_null() || calls == Value::list({})) continue;
+    throw InputError(
+        fmt::format("message {} has tool calls, which data.chat_format cannot show. "
+                    "Put a chat_template.jinja beside the tokenizer.json.",
+                    i + 1));
+  }
+  return layout;
 }
 
 LabelledTokens ChatFormat::encode(Conversation const& conversation) const {
-  std::vector<Message> messages;
-  for (auto const& message : conversation.messages) {
-    messages.push_back({message["role"].text(), message["content"].text()});
+  jinja::Allowance const allowance;
+  auto const& layout = layout_for(conversation);
+  auto const& messages = conversation.messages;
+  if (!conversation.prompt_messages &&
+      std::none_of(messages.begin(), messages.end(),
+                   [](Value const& message) { return message["role"] == "assistant"; })) {
+    throw InputError("\"messages\" has no turn of the assistant, and so nothing to learn.");
   }
-  auto tokens = encode(messages);
-  if (!conversation.prompt_messages) return tokens;
-  messages.resize(*conversation.prompt_messages);
-  auto const start = prompt(messages);
+  auto const script = layout.script(conversation);
+  auto const whole = script.render(script.size(), false);
+  auto const spans = layout.parsed.has_generation_blocks()
+                         ? generation_blocks_in(whole, script)
+                         : answers_in(whole, script, layout.style, tokenizer_);
+  if (spans.empty() && !conversation.prompt_messages) {
+    throw InputError(
+        "the chat template shows nothing of the assistant's turns. It may want each \"content\" as "
+        R"(a list, [{"type": "text", "text": "..."}], or else as a string.)");
+  }
+  std::vector<std::size_t> edges;
+  for (auto const& span : spans) edges.insert(edges.end(), {span.begin, span.end});
+  auto placed = tokenizer_.encode_with_places(whole.text.view(), std::move(edges));
+
+  LabelledTokens tokens;
+  tokens.append(placed.ids, false);
+  // A token that straddles an edge, as two newlines may, counts with the answer.
+  auto const mark = [&](bool has_weight) {
+    for (std::size_t i = 0; i < spans.size(); ++i) {
+      if (spans[i].has_weight != has_weight) continue;
+      std::fill(tokens.counted.begin() + placed.places[2 * i].ended,
+                tokens.counted.begin() + placed.places[2 * i + 1].begun, has_weight);
+    }
+  };
+  if (!conversation.prompt_messages) {
+    mark(true);
+    return tokens;
+  }
+  auto const prompt =
+      tokenizer_.encode(script.render(*conversation.prompt_messages, true).text.view());
   auto const shared =
-      std::mismatch(start.begin(), start.end(), tokens.ids.begin(), tokens.ids.end()).first -
-      start.begin();
-  tokens.counted.assign(shared, false);
-  tokens.counted.resize(tokens.ids.size(), true);
+      std::mismatch(prompt.begin(), prompt.end(), tokens.ids.begin(), tokens.ids.end()).first -
+      prompt.begin();
+  std::fill(tokens.counted.begin() + shared, tokens.counted.end(), true);
+  mark(false);
   return tokens;
 }
 
-Tokens ChatFormat::turn_ends() const {
-  auto const id = tokenizer_.find(end_of_turn());
-  return id ? Tokens{*id} : Tokens();
+LabelledTokens ChatFormat::encode(std::vector<Message> const& messages) const {
+  Conversation conversation;
+  for (auto const& [role, text] : messages) {
+    conversation.messages.push_back(Value::map({{"role", role}, {"content", text}}));
+  }
+  return encode(conversation);
 }
 
 Tokens ChatFormat::prompt(std::vector<Message> const& messages) const {
-  return tokenizer_.encode(render(messages, true));
+  Conversation conversation;
+  for (auto const& [role, text] : messages) {
+    if (find_invalid_utf8(text) != std::string::npos)
+      throw InputError("the prompt is not valid UTF-8.");
+    auto const parts = Value::list({Value::map({{"type", "text"}, {"text", text}})});
+    conversation.messages.push_back(
+        Value::map({{"role", role}, {"content", usual_->content_in_parts ? parts : text}}));
+  }
+  return tokenizer_.encode(usual_->script(conversation).render(messages.size(), true).text.view());
 }
 
-std::string_view ChatFormat::source() const {
-  std::string_view const own = tokenizer_.chat_template();
-  return markers_->used_by(own) ? own : markers_->plain_template;
-}
-
-std::string_view ChatFormat::end_of_turn() const { return markers_->end_of_turn; }
+std::string_view ChatFormat::source() const { return usual_->source; }
 
 }  // namespace keel

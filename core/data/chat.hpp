@@ -10,8 +10,6 @@
 
 namespace keel {
 
-class Template;
-
 struct Message {
   std::string role;
   std::string content;
@@ -43,21 +41,25 @@ struct LabelledTokens {
 /// start with that already.
 Tokens start_of_text(Tokenizer const& tokenizer, Tokens const& ids);
 
-/// Lays a conversation out by the tokenizer's own template, or else by the format's plain one.
+/// Lays conversations out by the tokenizer's own template, as Transformers does. Threads may share
+/// one.
 class ChatFormat {
  public:
-  /// `name` is "chatml", "llama3", or null to recognise the format from the template.
-  /// `date` is data.date, or null for its default.
+  /// `name` is data.chat_format: null, or the plain template for a tokenizer whose own is not of
+  /// that format. `date` is data.date, or null for its default.
   ChatFormat(Tokenizer tokenizer, Value const& name, Value const& date = {});
 
-  /// What counts is each of the assistant's turns, with the token that ends it.
+  /// What counts is the completion; else the template's `generation` blocks; else each of the
+  /// assistant's turns, with the token that ends it. A turn of weight 0 never does.
   LabelledTokens encode(Conversation const& conversation) const;
   LabelledTokens encode(std::vector<Message> const& messages) const;
   /// The conversation, and the header after which the assistant answers.
   Tokens prompt(std::vector<Message> const& messages) const;
-  std::string_view end_of_turn() const;
-  /// The ids at which generation has to stop. Empty if no single token ends a turn.
-  Tokens turn_ends() const;
+  /// Empty if the template puts nothing after an answer.
+  std::string_view end_of_turn() const { return end_of_turn_; }
+  /// The ids at which generation has to stop: after an answer, and after a tool call. Empty if no
+  /// single token ends a turn.
+  Tokens turn_ends() const { return turn_ends_; }
   /// The template in use.
   std::string_view source() const;
 
@@ -65,13 +67,16 @@ class ChatFormat {
   static constexpr char const* own_characters = "<|im_start|>begin_of_text header_id assistant\n";
 
  private:
-  struct Markers;
-  std::string render(std::vector<Message> const& messages, bool open_answer) const;
+  struct Layout;
+  Layout const& layout_for(Conversation const& conversation) const;
+  void learn_turn_ends();
 
   Tokenizer tokenizer_;
-  Markers const* markers_ = nullptr;
-  std::shared_ptr<Template const> template_;
-  Value variables_;
+  std::shared_ptr<Layout const> usual_;
+  std::shared_ptr<Layout const> with_tools_;
+  bool is_plain_ = false;
+  std::string end_of_turn_;
+  Tokens turn_ends_;
 };
 
 }  // namespace keel

@@ -1,6 +1,8 @@
 test_sources += files(
+  'chat_test.cpp',
   'commands_test.cpp',
   'dataset_test.cpp',
+  'jinja_test.cpp',
   'parsers_test.cpp',
   'tokenizer_settings_test.cpp',
   'tokenizer_test.cpp',

@@ -6,11 +6,13 @@
 #include <vector>
 
 #include "../support/temp_dir.hpp"
+#include "data/chat.hpp"
 #include "data/files/array_file.hpp"
 #include "data/files/json_row.hpp"
 #include "data/files/row_reader.hpp"
-#include "data/jinja/template.hpp"
 #include "data/tokenizer/tokenizer.hpp"
+#include "data/unicode.hpp"
+#include "spec/json.hpp"
 #include "store/safetensors.hpp"
 
 // What must hold for any bytes at all: they are refused with an InputError, or what is read from
@@ -100,15 +102,23 @@ inline bool check_rows(TempDir const& dir, std::string const& bytes) {
 }
 
 inline bool check_chat_template(std::string const& bytes) {
-  auto const turn = [](char const* role) {
-    return Value::map({{"role", role}, {"content", " é|x "}});
-  };
-  auto const variables = Value::map({{"messages", Value::list({turn("user"), turn("assistant")})},
-                                     {"add_generation_prompt", true},
-                                     {"tools", {}}});
+  static auto const conversation = conversation_in(parse_json(R"({
+      "tools": [{"function": {"name": "f", "parameters": {"x": {"enum": [1, 2.5, null]}}}}],
+      "messages": [{"role": "user", "content": " é|x "},
+        {"role": "assistant", "content": "", "thinking": "y", "weight": 0,
+         "tool_calls": [{"function": {"name": "f", "arguments": {"x": true}}}]},
+        {"role": "user", "content": "7"}, {"role": "assistant", "content": "a|b"}]})",
+                                                              "row"));
+  static auto const plain = Tokenizer::bytes();
+  auto files = plain.files();
+  files["chat_template.jinja"] = bytes;
   return is_read([&] {
-    Template const parsed(bytes);
-    must_hold(parsed.render(variables) == parsed.render(variables), "rendering leaves a trace");
+    ChatFormat const format(Tokenizer::from_files(files, "tokenizer.json"), {});
+    auto const tokens = format.encode(conversation);
+    must_hold(tokens.counted.size() == tokens.ids.size(), "the mask and the ids differ in length");
+    must_hold(find_invalid_utf8(plain.decode(tokens.ids)) == std::string::npos,
+              "a character is cut");
+    must_hold(format.encode(conversation).ids == tokens.ids, "rendering leaves a trace");
   });
 }
 

@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "../support/refusal.hpp"
-#include "data/chat.hpp"
 #include "run/sample/sampling.hpp"
 #include "samples.hpp"
 
@@ -13,24 +12,6 @@ namespace {
 Tokenizer changed_bpe(std::string const& from, std::string const& to) {
   return Tokenizer::from_files({{"tokenizer.json", replaced(seed_file("bpe.json"), from, to)}},
                                "tokenizer.json");
-}
-
-Tokenizer bytes_with_template(std::string const& source) {
-  auto files = Tokenizer::bytes().files();
-  files["chat_template.jinja"] = source;
-  return Tokenizer::from_files(files, "tokenizer.json");
-}
-
-/// The text, with brackets around what counts.
-std::string marked(ChatFormat const& format, std::vector<Message> const& messages) {
-  auto const tokens = format.encode(messages);
-  std::string text;
-  for (std::size_t i = 0; i < tokens.ids.size(); ++i) {
-    if (tokens.counted[i] && !tokens.counted[i - 1]) text += '[';
-    text += static_cast<char>(tokens.ids[i]);
-    if (tokens.counted[i] && (i + 1 == tokens.ids.size() || !tokens.counted[i + 1])) text += ']';
-  }
-  return text;
 }
 
 }  // namespace
@@ -147,38 +128,6 @@ TEST_SUITE("data.tokenizer") {
     check_refused([] { changed_bpe("\"b c\"", "\"b z\""); }, "merge 0 needs 'z'");
     check_refused([] { changed_bpe("\"a\": 0", "\"a\": 99999999999"); }, "the id of 'a'");
     check_refused([] { changed_bpe("\"decoder\":", "decoder:"); }, "tokenizer.json:12:");
-  }
-}
-
-TEST_SUITE("data.chat") {
-  TEST_CASE("only the assistant's turns count, each with its end") {
-    std::vector<Message> const messages = {
-        {"user", "a"}, {"assistant", " b"}, {"user", "c"}, {"assistant", "d"}};
-    CHECK(marked({Tokenizer::bytes(), "chatml"}, messages) ==
-          "<|im_start|>user\na<|im_end|>\n<|im_start|>assistant\n[ b<|im_end|>]\n"
-          "<|im_start|>user\nc<|im_end|>\n<|im_start|>assistant\n[d<|im_end|>]\n");
-    CHECK(marked({Tokenizer::bytes(), "llama3"}, {messages[0], messages[1]}) ==
-          "<|begin_of_text|><|start_header_id|>user<|end_header_id|>\n\na<|eot_id|>"
-          "<|start_header_id|>assistant<|end_header_id|>\n\n[b<|eot_id|>]");
-  }
-
-  TEST_CASE("the folder's template decides, default system prompt included") {
-    auto const tokenizer = bytes_with_template(seed_file("chat.jinja"));
-    ChatFormat const format(tokenizer, {});
-    CHECK(marked(format, {{"user", "a"}, {"assistant", "thought| b "}}) ==
-          "<|im_start|>system\nBe kind.<|im_end|>\n<|im_start|>user\na<|im_end|>\n"
-          "<|im_start|>assistant\n[b<|im_end|>]\n");
-    CHECK(
-        tokenizer.decode(format.prompt({{"system", " s "}, {"user", "a"}})) ==
-        "<|im_start|>system\ns<|im_end|>\n<|im_start|>user\na<|im_end|>\n<|im_start|>assistant\n");
-    check_refused([&] { format.encode(std::vector<Message>{{"assistant", "a"}}); }, "Take turns.");
-  }
-
-  TEST_CASE("an unknown format or construct is an error") {
-    check_refused([] { ChatFormat(Tokenizer::bytes(), {}); }, "data.chat_format");
-    check_refused([] { ChatFormat(bytes_with_template("[INST]"), {}); }, "unknown format");
-    check_refused([] { ChatFormat(bytes_with_template("<|im_start|>{% macro x() %}"), {}); },
-                  "'macro'");
   }
 }
 

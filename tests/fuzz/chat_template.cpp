@@ -1,6 +1,7 @@
-// Sources: core/data/jinja/*.cpp core/data/unicode.cpp
-// Libraries: libutf8proc
-// Seeds: tests/fuzz/seeds/chat.jinja
+// Sources: core/data/jinja/*.cpp core/data/chat.cpp core/data/chat/*.cpp core/data/unicode.cpp
+// Sources: core/data/tokenizer/*.cpp core/data/files/json_walk.cpp core/spec/json.cpp
+// Libraries: nlohmann_json libpcre2-8 libutf8proc
+// Seeds: tests/fuzz/seeds/*.jinja
 
 #include "../data/parser_checks.hpp"
 

@@ -2,239 +2,373 @@
 
 #include <algorithm>
 #include <charconv>
-#include <utility>
 
-#include "data/jinja/lexer.hpp"
-#include "data/jinja/values.hpp"
+#include "data/jinja/filters.hpp"
+#include "data/jinja/operators.hpp"
 
 namespace keel::jinja {
 namespace {
 
 using Kind = Lexeme::Kind;
+using Words = std::initializer_list<std::string_view>;
 
-constexpr std::int64_t max_turns = 1'000'000;
+constexpr int max_depth = 40;
 
-struct Argument {
-  std::string name;  // empty if positional
-  Expression value;
+Expression constant(Object const& value) {
+  return [value](Scope&) { return value; };
+}
+
+/// Each evaluation makes a list of its own, so that threads share none.
+Expression list_of(std::vector<Expression> parts, List::Kind kind) {
+  return [parts = std::move(parts), kind](Scope& scope) {
+    Object::Items items;
+    for (auto const& part : parts) items.push_back(part(scope));
+    return make_list(std::move(items), kind);
+  };
+}
+
+struct ArgumentList {
+  std::vector<Expression> positional = {};
+  std::vector<std::pair<std::string, Expression>> named = {};
+  Expression more_positional = {};  // after *
+  Expression more_named = {};       // after **
+
+  Arguments operator()(Scope& scope) const {
+    spend(step_cost * (1 + positional.size() + named.size()));
+    Arguments arguments;
+    for (auto const& value : positional) arguments.positional.push_back(value(scope));
+    for (auto const& [name, value] : named) arguments.named.emplace_back(name, value(scope));
+    if (more_positional) {
+      for (auto& item : items_of(more_positional(scope)))
+        arguments.positional.push_back(std::move(item));
+    }
+    if (more_named) {
+      auto const map = more_named(scope);
+      if (map.dict() == nullptr) fail("needs a map after **, but has " + describe(map));
+      for (auto const& [name, value] : map.dict()->entries) {
+        spend(step_cost + name.text().size());
+        arguments.named.emplace_back(name.text().view(), value);
+      }
+    }
+    return arguments;
+  }
 };
-using Arguments = std::vector<Argument>;
 
-Expression constant(Value const& value) {
-  return [value](Scope const&) { return value; };
-}
-
-Value::List values_of(Arguments const& arguments, Scope const& scope) {
-  Value::List values;
-  for (auto const& argument : arguments) values.push_back(argument.value(scope));
-  return values;
-}
-
-/// Containers hold nothing deeper than a message, so that a loop cannot nest them without end.
-Value flat(Value value) {
-  auto const is_container = [](Value const& each) {
-    return each.kind() >= Value::Kind::list && !is_undefined(each);
-  };
-  auto const is_deep = [&](Value const& each) {
-    if (each.kind() == Value::Kind::list) return true;
-    return is_container(each) &&
-           std::any_of(each.entries().begin(), each.entries().end(),
-                       [&](auto const& entry) { return is_container(entry.second); });
-  };
-  if (value.kind() == Value::Kind::list
-          ? std::any_of(value.items().begin(), value.items().end(), is_deep)
-          : is_deep(value)) {
-    fail("nests lists or namespaces");
-  }
-  return value;
-}
-
-Value call(std::string const& name, Arguments const& arguments, Scope const& scope) {
-  if (name == "raise_exception" && arguments.size() == 1) {
-    throw InputError("the chat template refuses this conversation: " +
-                     to_text(arguments[0].value(scope)));
-  }
-  if (name != "namespace") fail("calls '" + name + "', which Keel does not have");
-  Value::Map members;
-  for (auto const& argument : arguments)
-    members.emplace_back(argument.name, flat(argument.value(scope)));
-  return Value::map(std::move(members));
-}
-
-/// One method for each level of precedence, loosest first.
+/// One function for each level of Jinja's precedence, loosest first.
 class Parser {
  public:
-  explicit Parser(Lexemes& lexemes) : in_(lexemes) {}
+  explicit Parser(Lexemes& in) : in_(in) {}
+
+  Expression tuple(bool with_condition) {
+    std::vector<Expression> parts = {with_condition ? conditional() : either()};
+    if (!in_.at(",")) return std::move(parts[0]);
+    while (in_.accept(",") && !in_.at(")") && in_.peek().kind != Kind::close) {
+      parts.push_back(with_condition ? conditional() : either());
+    }
+    return list_of(std::move(parts), List::Kind::tuple);
+  }
 
   Expression conditional() {
-    auto value = logical("or");
-    if (!in_.accept("if")) return value;
-    auto condition = logical("or");
-    auto otherwise = in_.accept("else") ? conditional() : constant(undefined());
-    return [=](Scope const& scope) {
-      return is_truthy(condition(scope)) ? value(scope) : otherwise(scope);
+    if (++depth_ > max_depth) fail("is nested too deeply");
+    auto result = either();
+    while (in_.accept("if")) {
+      auto condition = either();
+      auto otherwise = in_.accept("else") ? conditional() : constant({});
+      result = [then = std::move(result), test = std::move(condition),
+                other = std::move(otherwise)](Scope& scope) {
+        return is_true(test(scope)) ? then(scope) : other(scope);
+      };
+    }
+    --depth_;
+    return result;
+  }
+
+  FilterChain filter() {
+    auto const& name = in_.expect(Kind::name);
+    return [name, arguments = in_.at("(") ? argument_list() : ArgumentList()](
+               Scope& scope, Object const& subject) {
+      return apply_filter(name, subject, arguments(scope));
     };
   }
 
  private:
-  Expression logical(std::string_view word) {
-    bool const either = word == "or";
-    auto left = either ? logical("and") : negation();
-    if (!in_.accept(word)) return left;
-    return [left, right = logical(word), either](Scope const& scope) {
-      auto const first = left(scope);
-      return is_truthy(first) == either ? first : right(scope);
-    };
-  }
+  using Level = Expression (Parser::*)();
 
-  Expression negation() { return in_.accept("not") ? negated(negation()) : binary(0); }
-
-  static Expression negated(Expression operand) {
-    return [inner = std::move(operand)](Scope const& scope) {
-      return Value(!is_truthy(inner(scope)));
-    };
-  }
-
-  Expression binary(std::size_t level) {
-    static std::vector<std::vector<std::string>> const levels = {
-        {"==", "!=", "<", ">", "<=", ">=", "in"}, {"+", "-"}, {"~"}, {"*", "%"}};
-    if (level == levels.size()) return postfix();
-    auto left = binary(level + 1);
-    for (auto const& symbols = levels[level];;) {
-      bool const not_in = level == 0 && in_.at("in", 1) && in_.accept("not");
-      auto const symbol = std::find_if(symbols.begin(), symbols.end(),
-                                       [&](auto const& each) { return in_.at(each); });
-      if (symbol == symbols.end()) return left;
-      in_.take();
-      left = [first = std::move(left), second = binary(level + 1), symbol](Scope const& scope) {
-        return apply_operator(*symbol, first(scope), second(scope));
+  Expression logic(std::string_view word, bool decisive, Level next) {
+    auto result = (this->*next)();
+    while (in_.accept(word)) {
+      result = [left = std::move(result), right = (this->*next)(), decisive](Scope& scope) {
+        spend(step_cost);
+        auto value = left(scope);
+        return is_true(value) == decisive ? value : right(scope);
       };
-      if (not_in) left = negated(std::move(left));
+    }
+    return result;
+  }
+
+  Expression either() { return logic("or", true, &Parser::both); }
+  Expression both() { return logic("and", false, &Parser::negation); }
+
+  Expression negation() {
+    if (!in_.accept("not")) return comparison();
+    return [operand = negation()](Scope& scope) {
+      spend(step_cost);
+      return !is_true(operand(scope));
+    };
+  }
+
+  /// Takes the next lexeme if it is one of these; else returns nothing.
+  std::string_view accept_any(Words words) {
+    auto const* const found =
+        std::find_if(words.begin(), words.end(), [&](auto word) { return in_.accept(word); });
+    return found != words.end() ? *found : "";
+  }
+
+  std::string_view comparator() {
+    if (!in_.at("not") || !in_.at("in", 1)) {
+      return accept_any({"==", "!=", "<", "<=", ">", ">=", "in"});
+    }
+    in_.take();
+    in_.take();
+    return "not in";
+  }
+
+  Expression comparison() {
+    auto first = sum();
+    std::vector<std::pair<std::string_view, Expression>> chain;
+    for (auto symbol = comparator(); !symbol.empty(); symbol = comparator()) {
+      chain.emplace_back(symbol, sum());
+    }
+    if (chain.empty()) return first;
+    return [start = std::move(first), rest = std::move(chain)](Scope& scope) {
+      auto left = start(scope);
+      for (auto const& [symbol, operand] : rest) {
+        auto right = operand(scope);
+        if (!compare(symbol, left, right)) return false;
+        left = std::move(right);
+      }
+      return true;
+    };
+  }
+
+  Expression binary(Words symbols, Level next) {
+    auto result = (this->*next)();
+    for (auto symbol = accept_any(symbols); !symbol.empty(); symbol = accept_any(symbols)) {
+      result = [left = std::move(result), right = (this->*next)(), symbol](Scope& scope) {
+        spend(step_cost);
+        auto const first = left(scope);
+        return arithmetic(symbol, first, right(scope));
+      };
+    }
+    return result;
+  }
+
+  Expression sum() { return binary({"+", "-"}, &Parser::joining); }
+  Expression joining() { return binary({"~"}, &Parser::product); }
+  Expression product() { return binary({"*", "/", "//", "%"}, &Parser::power); }
+  Expression power() { return binary({"**"}, &Parser::filtered); }
+
+  Expression filtered() {
+    for (auto result = signed_value();;) {
+      if (in_.accept("|")) {
+        result = [subject = std::move(result), apply = filter()](Scope& scope) {
+          return apply(scope, subject(scope));
+        };
+      } else if (in_.accept("is")) {
+        result = test(std::move(result));
+      } else {
+        return result;
+      }
     }
   }
 
-  Expression postfix() {
-    for (auto value = primary();;) {
-      if (in_.accept("[")) {
-        value = subscript(value);
-      } else if (in_.at("|") || (in_.at(".") && in_.at("(", 2))) {
-        in_.take();
-        auto const& name = in_.expect(Kind::name);
-        value = [subject = std::move(value), name,
-                 given = in_.accept("(") ? arguments(")") : Arguments()](Scope const& scope) {
-          return apply_filter(name, subject(scope), values_of(given, scope));
-        };
-      } else if (in_.accept(".")) {
-        value = [subject = std::move(value), key = Value(in_.expect(Kind::name))](
-                    Scope const& scope) { return item_of(subject(scope), key); };
-      } else if (in_.accept("is")) {
-        bool const wanted = !in_.accept("not");
-        value = [subject = std::move(value), name = in_.expect(Kind::name),
-                 wanted](Scope const& scope) {
-          return Value(apply_test(name, subject(scope)) == wanted);
+  Expression test(Expression subject) {
+    bool const wanted = !in_.accept("not");
+    auto const& name = in_.expect(Kind::name);
+    auto const next = in_.peek().kind;
+    bool const has_bare_argument = next == Kind::symbol ? in_.at("[") || in_.at("{")
+                                                        : next != Kind::close && !in_.at("else") &&
+                                                              !in_.at("or") && !in_.at("and");
+    ArgumentList arguments;
+    if (in_.at("(")) {
+      arguments = argument_list();
+    } else if (has_bare_argument) {
+      arguments.positional.push_back(with_suffixes(primary()));
+    }
+    return [tested = std::move(subject), name, given = std::move(arguments), wanted](Scope& scope) {
+      auto const value = tested(scope);
+      return apply_test(name, value, given(scope)) == wanted;
+    };
+  }
+
+  Expression signed_value() {
+    auto const sign = accept_any({"-", "+"});
+    if (sign.empty()) return with_suffixes(primary());
+    return [factor = std::int64_t{sign == "-" ? -1 : 1}, operand = signed_value()](Scope& scope) {
+      spend(step_cost);
+      auto const value = operand(scope);
+      return value.is_integer() ? arithmetic("*", factor, value)
+                                : Object(static_cast<double>(factor) * value.number());
+    };
+  }
+
+  Expression with_suffixes(Expression result) {
+    for (;;) {
+      if (in_.accept(".")) {
+        result = attribute(std::move(result));
+      } else if (in_.accept("[")) {
+        result = subscript(std::move(result));
+        in_.expect("]");
+      } else if (in_.at("(")) {
+        result = [callee = std::move(result), arguments = argument_list()](Scope& scope) {
+          auto const value = callee(scope);
+          auto const* const function = value.get<std::shared_ptr<Function const>>();
+          if (function == nullptr) fail("calls " + describe(value));
+          return (*function)->call(arguments(scope));
         };
       } else {
-        return value;
+        return result;
       }
     }
   }
 
-  Expression subscript(Expression const& subject) {
-    auto const bound = [&] { return in_.at(":") || in_.at("]") ? constant({}) : conditional(); };
-    auto begin = bound();
-    if (in_.accept("]"))
-      return [=](Scope const& scope) { return item_of(subject(scope), begin(scope)); };
-    in_.expect(":");
-    auto end = bound();
-    auto step = in_.accept(":") ? bound() : constant({});
-    in_.expect("]");
-    return [=](Scope const& scope) {
-      return slice_of(subject(scope), begin(scope), end(scope), step(scope));
+  static Expression item(Expression subject, Expression key) {
+    return [whole = std::move(subject), part = std::move(key)](Scope& scope) {
+      spend(step_cost);
+      auto const value = whole(scope);
+      return item_of(value, part(scope));
     };
   }
 
-  Arguments arguments(std::string_view closer) {
-    Arguments all;
-    while (!in_.accept(closer)) {
-      auto& argument = all.emplace_back();
-      if (in_.at("=", 1)) {
-        argument.name = in_.expect(Kind::name);
+  Expression attribute(Expression subject) {
+    if (in_.peek().kind == Kind::integer) return item(std::move(subject), primary());
+    return
+        [whole = std::move(subject), name = Text::constant(in_.expect(Kind::name))](Scope& scope) {
+          spend(step_cost);
+          return attribute_of(whole(scope), name);
+        };
+  }
+
+  Expression subscript(Expression subject) {
+    auto const bound = [&] {
+      return in_.at(":") || in_.at("]") ? constant(None()) : conditional();
+    };
+    if (in_.at("]")) in_.unexpected();
+    std::vector<Expression> bounds = {bound()};
+    if (!in_.accept(":")) return item(std::move(subject), std::move(bounds[0]));
+    bounds.push_back(bound());
+    bounds.push_back(in_.accept(":") ? bound() : constant(None()));
+    return [whole = std::move(subject), parts = std::move(bounds)](Scope& scope) {
+      auto const value = whole(scope);
+      return slice_of(value, parts[0](scope), parts[1](scope), parts[2](scope));
+    };
+  }
+
+  /// Reads parts with commas between them, and then `closer`.
+  template <class Read>
+  void until(std::string_view closer, Read const& read) {
+    while (!in_.at(closer)) {
+      read();
+      if (!in_.accept(",")) break;
+    }
+    in_.expect(closer);
+  }
+
+  ArgumentList argument_list() {
+    ArgumentList list;
+    in_.expect("(");
+    until(")", [&] {
+      if (in_.accept("*")) {
+        list.more_positional = conditional();
+      } else if (in_.accept("**")) {
+        list.more_named = conditional();
+      } else if (in_.at("=", 1)) {
+        auto const& name = in_.expect(Kind::name);
         in_.take();
+        list.named.emplace_back(name, conditional());
+      } else {
+        list.positional.push_back(conditional());
       }
-      argument.value = conditional();
-      if (!in_.at(closer)) in_.expect(",");
+    });
+    return list;
+  }
+
+  template <class Number>
+  Expression number() {
+    auto const& digits = in_.peek().text;
+    Number value = 0;
+    if (std::from_chars(digits.data(), digits.data() + digits.size(), value).ec != std::errc()) {
+      in_.unexpected();
     }
-    return all;
+    in_.take();
+    return constant(value);
   }
 
-  static Expression list_of(Arguments given) {
-    return [items = std::move(given)](Scope const& scope) {
-      return flat(Value::list(values_of(items, scope)));
+  Expression name() {
+    auto const& word = in_.take().text;
+    if (word == "true" || word == "True") return constant(true);
+    if (word == "false" || word == "False") return constant(false);
+    if (word == "none" || word == "None") return constant(None());
+    return [variable = Text::constant(word)](Scope& scope) { return scope.get(variable); };
+  }
+
+  Expression dict() {
+    std::vector<std::pair<Expression, Expression>> pairs;
+    until("}", [&] {
+      auto key = conditional();
+      in_.expect(":");
+      pairs.emplace_back(std::move(key), conditional());
+    });
+    return [all = std::move(pairs)](Scope& scope) {
+      Object::Entries entries;
+      for (auto const& [key, value] : all) set_entry(entries, key(scope), value(scope));
+      return make_dict(std::move(entries));
     };
-  }
-
-  Expression integer(int sign) {
-    auto const& digits = in_.expect(Kind::integer);
-    int number = 0;
-    auto const parsed = std::from_chars(digits.data(), digits.data() + digits.size(), number);
-    if (parsed.ec != std::errc() || *parsed.ptr != '\0') fail("has the number " + digits);
-    return constant(sign * number);
   }
 
   Expression primary() {
-    if (in_.accept("-")) return integer(-1);
-    if (in_.peek().kind == Kind::integer) return integer(1);
-    if (in_.peek().kind == Kind::string) {
+    auto const kind = in_.peek().kind;
+    if (kind == Kind::name) return name();
+    if (kind == Kind::integer) return number<std::int64_t>();
+    if (kind == Kind::real) return number<double>();
+    if (kind == Kind::string) {
       std::string text;
       while (in_.peek().kind == Kind::string) text += in_.take().text;
-      return constant(text);
+      return constant(Text::constant(text));
     }
-    if (in_.accept("[")) return list_of(arguments("]"));
-    if (in_.accept("(")) {
-      auto items = arguments(")");
-      return items.size() == 1 ? items[0].value : list_of(items);
+    if (in_.accept("{")) return dict();
+    if (in_.accept("[")) {
+      std::vector<Expression> items;
+      until("]", [&] { items.push_back(conditional()); });
+      return list_of(std::move(items), List::Kind::list);
     }
-    auto const& name = in_.expect(Kind::name);
-    if (name == "true" || name == "True") return constant(true);
-    if (name == "false" || name == "False") return constant(false);
-    if (name == "none" || name == "None") return constant({});
-    if (!in_.accept("(")) return [name](Scope const& scope) { return scope.get(name); };
-    return [name, given = arguments(")")](Scope const& scope) { return call(name, given, scope); };
+    in_.expect("(");
+    auto inner = in_.at(")") ? list_of({}, List::Kind::tuple) : tuple(true);
+    in_.expect(")");
+    return inner;
   }
 
   Lexemes& in_;
+  int depth_ = 0;
 };
 
 }  // namespace
 
-Scope::Scope(Value const& globals) {
-  levels_.emplace_back(globals.entries().begin(), globals.entries().end());
-}
-
-Value Scope::get(std::string const& name) const {
-  for (auto level = levels_.rbegin(); level != levels_.rend(); ++level) {
-    if (auto const found = level->find(name); found != level->end()) return found->second;
-  }
-  return undefined();
-}
-
-void Scope::set(std::string const& name, Value value) { levels_.back()[name] = std::move(value); }
-
-void Scope::set_member(std::string const& name, std::string const& member, Value value) {
-  for (auto level = levels_.rbegin(); level != levels_.rend(); ++level) {
-    auto const found = level->find(name);
-    if (found == level->end()) continue;
-    found->second = found->second.with(member, flat(std::move(value)));
-    return;
-  }
-  fail("sets a member of '" + name + "', which is not defined");
-}
-
-void Scope::enter() {
-  if (++turns_ > max_turns) fail("loops more than a million times");
-  levels_.emplace_back();
-}
-
 Expression parse_expression(Lexemes& lexemes) { return Parser(lexemes).conditional(); }
+
+Expression parse_tuple(Lexemes& lexemes, bool conditional) {
+  return Parser(lexemes).tuple(conditional);
+}
+
+FilterChain parse_filters(Lexemes& lexemes) {
+  std::vector<FilterChain> filters;
+  do {
+    filters.push_back(Parser(lexemes).filter());
+  } while (lexemes.accept("|"));
+  return [all = std::move(filters)](Scope& scope, Object value) {
+    for (auto const& filter : all) value = filter(scope, value);
+    return value;
+  };
+}
 
 }  // namespace keel::jinja

@@ -7,9 +7,10 @@
 namespace keel::jinja {
 
 struct Lexeme {
-  enum class Kind { text, output, statement, close, name, string, integer, symbol, end };
+  enum class Kind { text, output, statement, close, name, string, integer, real, symbol, end };
   Kind kind = Kind::end;
   std::string text = {};
+  int line = 0;
 };
 
 /// A template's text and tags as one sequence, with white space already stripped.
@@ -27,12 +28,8 @@ class Lexemes {
   [[noreturn]] void unexpected() const;
 
  private:
-  std::size_t read_tag(std::string_view source, std::size_t at, std::string_view closer);
-
   std::vector<Lexeme> all_;
   std::size_t next_ = 0;
 };
-
-[[noreturn]] void fail(std::string const& what);
 
 }  // namespace keel::jinja

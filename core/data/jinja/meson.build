@@ -1,6 +1,15 @@
 io_sources += files(
   'expression.cpp',
+  'filters.cpp',
   'lexer.cpp',
+  'limits.cpp',
+  'object.cpp',
+  'operators.cpp',
+  'predicates.cpp',
+  'printing.cpp',
+  'scope.cpp',
+  'strings.cpp',
   'template.cpp',
-  'values.cpp',
+  'text.cpp',
 )
+io_sources += files('../chat/answers.cpp', '../chat/conversation.cpp', '../chat/script.cpp')

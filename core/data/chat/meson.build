@@ -1,0 +1,5 @@
+io_sources += files(
+  'answers.cpp',
+  'conversation.cpp',
+  'script.cpp',
+)
