@@ -46,6 +46,17 @@ TEST_SUITE("command.check") {
            2, 0, "passed:");
   }
 
+  TEST_CASE("gradients whose terms cancel do not fail a sound layout in bf16") {
+    for (auto const* seed : {"train.seed=4", "train.seed=5"}) {
+      expect("starter",
+             {"model={from: bert, with: {layers: 2, hidden: 64, heads: 4, vocab: 256, head: "
+              "classifier}}",
+              "data={train: {random: 100}, seq_len: 32}", "optimizer={name: adamw}",
+              "train.precision=bf16", "parallel.tensor.degree=2", seed},
+             2, 0, "once more in fp32");
+    }
+  }
+
   TEST_CASE("an op whose gradient is 5% too large") {
     expect(
         "refined-bert", encoder_with("linear_with_wrong_gradient"), 0, 1,
@@ -67,6 +78,9 @@ TEST_SUITE("command.check") {
     expect("sharded-state",
            {load_fixture("hasty_layout"), "parallel={hasty: {degree: 2}}", "train.precision=fp32"},
            2, 1, "failed: step 1: the loss differs");
+    expect("sharded-state",
+           {load_fixture("hasty_layout"), "parallel={hasty: {degree: 2}}", "train.precision=bf16"},
+           2, 1, "failed: step 1: ");
   }
 }
 

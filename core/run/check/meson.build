@@ -1,4 +1,5 @@
 core_sources += files(
+  'exact_rank.cpp',
   'op_gradients.cpp',
   'plain_rank.cpp',
 )

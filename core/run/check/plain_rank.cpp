@@ -7,6 +7,7 @@
 
 #include "graph/queries.hpp"
 #include "run/check/check.hpp"
+#include "run/check/exact_rank.hpp"
 #include "run/engine/engine.hpp"
 #include "run/experiment/preflight.hpp"
 
@@ -22,6 +23,11 @@ constexpr double half_tolerance = 5e-2;
 /// A key bias's gradient is nothing but rounding, so each tensor's norm counts as larger by this
 /// share of the whole gradient's.
 constexpr double share_of_whole = 1e-4;
+/// Where a gradient's terms cancel, 16-bit rounding alone can pass the tolerance. Two sound runs
+/// then differ by about √2 times the error of one.
+constexpr double times_the_rounding = 3;
+/// The error of fewer elements is a single draw, which may be small by chance.
+constexpr std::size_t enough_to_measure = 32;
 
 double squares(Floats const& values) {
   double sum = 0;
@@ -59,9 +65,12 @@ class Tally {
  public:
   explicit Tally(double tolerance, double floor = 0) : tolerance_(tolerance), floor_(floor) {}
 
-  void add(std::string const& what, Gap gap) {
+  bool allows(Gap gap) const { return gap.difference <= tolerance_ * gap.reference + floor_; }
+
+  /// `rounding` is a difference that is allowed whatever the tolerance.
+  void add(std::string const& what, Gap gap, double rounding = 0) {
     ++tensors_;
-    double const allowed = tolerance_ * gap.reference + floor_;
+    double const allowed = std::max(tolerance_ * gap.reference + floor_, rounding);
     if (gap.difference <= allowed) {
       if (gap.difference > 0) worst_ = std::max(worst_, gap.difference / allowed);
     } else if (faults_++ == 0) {
@@ -108,8 +117,9 @@ std::string scratch_folder(Experiment const& experiment) {
   return folder.string();
 }
 
-Job plain_job(Experiment const& experiment, Job const& job) {
+Job plain_job(Experiment const& experiment, Job const& job, DType precision) {
   auto spec = plain_spec(experiment);
+  spec.train.precision = precision;
   // The whole batch at once might not fit on one rank.
   spec.train.micro_batch = job.batching.per_rank;
   return experiment.job(spec, 1, job.target);
@@ -128,7 +138,8 @@ class SideBySide {
     engine_.emplace(*compiler_, std::move(program), world, scratch_folder(experiment));
     world.together([&] { experiment.set_first_weights(*engine_); });
     on_first_rank([&] {
-      plain_compiler_.emplace(plain_job(experiment, compiler_->job()));
+      plain_compiler_.emplace(
+          plain_job(experiment, compiler_->job(), experiment.spec().train.precision));
       plain_.emplace(*plain_compiler_, World::self());
       experiment.set_first_weights(*plain_);
     });
@@ -157,6 +168,9 @@ class SideBySide {
     }
     return {};
   }
+
+  /// On rank 0: whether a gradient passed only for what rounding does to it.
+  bool allowed_for_rounding() const { return allowed_for_rounding_; }
 
  private:
   Graph const& graph() const { return engine_->graph(); }
@@ -220,30 +234,87 @@ class SideBySide {
     return false;
   }
 
-  /// Leaves the plain rank with the spec's gradients in place of its own.
-  Tally compare_gradients(double tolerance, std::int64_t examples) {
-    Tally tally(tolerance, tolerance * share_of_whole * std::sqrt(plain_squares_) * state_.unscale);
-    auto const add = [&](std::string const& tensor, Floats const& actual, Floats const& plain) {
+  /// The gradient of a parameter or of an input.
+  struct Compared {
+    std::string name;
+    Gap gap;
+    int parameter = -1;
+    int input = -1;
+  };
+
+  /// For each, how far rounding alone may set a sound layout apart from the plain rank.
+  std::vector<double> rounding_of(std::vector<Compared> const& tensors, std::int64_t step) {
+    auto const info = experiment_.step_info(step);
+    ExactRank const exact(plain_job(experiment_, compiler_->job(), DType::f32), experiment_,
+                          *plain_, step);
+    std::vector<double> errors;
+    std::vector<std::size_t> sizes;
+    double whole = 0;
+    for (auto const& tensor : tensors) {
+      bool const is_input = tensor.input >= 0;
+      auto const plain = is_input ? plain_->gather_input_gradient(tensor.input, info.examples)
+                                  : plain_->gather_gradient(tensor.parameter);
+      auto const truth = is_input ? exact.input_gradient(tensor.input, info.examples)
+                                  : exact.gradient(tensor.parameter);
+      errors.push_back(gap_between(plain, truth).difference * state_.unscale);
+      sizes.push_back(plain.size());
+      whole = std::hypot(whole, errors.back());
+    }
+    for (std::size_t i = 0; i < errors.size(); ++i) {
+      errors[i] =
+          std::max(times_the_rounding * errors[i], sizes[i] < enough_to_measure ? whole : 0);
+      if (!std::isfinite(errors[i])) errors[i] = 0;
+    }
+    return errors;
+  }
+
+  Tally compare_gradients(double tolerance, std::int64_t step) {
+    auto const examples = experiment_.step_info(step).examples;
+    std::vector<Compared> tensors;
+    auto const add = [&](Compared tensor, Floats const& actual, Floats const& plain) {
       if (actual.empty() && plain.empty()) return;
       auto const gap = gap_between(actual, plain);
-      tally.add("the gradient of " + tensor,
-                {gap.difference * state_.unscale, gap.reference * state_.unscale});
+      tensor.gap = {gap.difference * state_.unscale, gap.reference * state_.unscale};
+      tensors.push_back(std::move(tensor));
     };
     for_each_parameter([&](int i) { return engine_->gather_gradient(i); },
                        [&](int i, Floats const& gradient) {
-                         add(name(i), gradient, plain_->gather_gradient(i));
-                         if (gradient.empty()) return;
-                         overwrite(*plain_, plain_->program().gradients, i, {}, gradient);
+                         add({.name = name(i), .parameter = i}, gradient,
+                             plain_->gather_gradient(i));
                        });
     for (int i = 0; i < static_cast<int>(graph().inputs.size()); ++i) {
       if (!graph().inputs[i].wants_gradient) continue;
       auto const gradient = engine_->gather_input_gradient(i, examples);
       on_first_rank([&] {
-        add(graph().tensors[graph().inputs[i].tensor].name, gradient,
+        add({.name = graph().tensors[graph().inputs[i].tensor].name, .input = i}, gradient,
             plain_->gather_input_gradient(i, examples));
       });
     }
+
+    Tally tally(tolerance, tolerance * share_of_whole * std::sqrt(plain_squares_) * state_.unscale);
+    on_first_rank([&] {
+      bool const all_allowed = std::all_of(tensors.begin(), tensors.end(), [&](auto const& tensor) {
+        return tally.allows(tensor.gap);
+      });
+      std::vector<double> rounding(tensors.size());
+      if (!all_allowed && experiment_.spec().train.precision != DType::f32) {
+        rounding = rounding_of(tensors, step);
+        allowed_for_rounding_ = true;
+      }
+      for (std::size_t i = 0; i < tensors.size(); ++i) {
+        tally.add("the gradient of " + tensors[i].name, tensors[i].gap, rounding[i]);
+      }
+    });
     return tally;
+  }
+
+  /// So that the two updates can be compared closely.
+  void adopt_gradients() {
+    for_each_parameter([&](int i) { return engine_->gather_gradient(i); },
+                       [&](int i, Floats const& gradient) {
+                         if (gradient.empty()) return;
+                         overwrite(*plain_, plain_->program().gradients, i, {}, gradient);
+                       });
   }
 
   std::string compare(std::int64_t step) {
@@ -254,7 +325,8 @@ class SideBySide {
     auto const info = experiment_.step_info(step);
     double const tolerance =
         experiment_.spec().train.precision == DType::f32 ? fp32_tolerance : half_tolerance;
-    auto const gradients = compare_gradients(tolerance, info.examples);
+    auto const gradients = compare_gradients(tolerance, step);
+    adopt_gradients();
 
     Tally loss(tolerance);
     Tally norm(fp32_tolerance);
@@ -297,6 +369,7 @@ class SideBySide {
   std::optional<Engine> engine_;
   std::optional<Compiler> plain_compiler_;
   std::optional<Engine> plain_;
+  bool allowed_for_rounding_ = false;
   StepState state_;           // after the spec's last step
   double plain_squares_ = 0;  // of the plain rank's own stored gradients
 };
@@ -315,7 +388,30 @@ Spec plain_spec(Experiment const& experiment) {
 
 std::string check_against_plain_rank(Experiment const& experiment, World const& world,
                                      std::int64_t steps, CheckLog const& log) {
-  return SideBySide(experiment, world, log).run(steps);
+  {
+    SideBySide runs(experiment, world, log);
+    auto fault = runs.run(steps);
+    bool const is_settled = world.all_gather(runs.allowed_for_rounding() ? 0 : 1).front() != 0;
+    if (!fault.empty() || is_settled) return fault;
+  }
+  // Rounding that large could hide a fault, which fp32 will show.
+  if (world.rank() == 0) log("16-bit rounding is large for some gradients, so once more in fp32:");
+  auto const& resolved = experiment.spec().resolved;
+  std::optional<Experiment> in_fp32;
+  std::optional<SideBySide> runs;
+  try {
+    world.together([&] {
+      in_fp32.emplace(
+          SpecDocument{resolved.with("train", resolved["train"].with("precision", "fp32"))});
+      in_fp32->data();
+    });
+    runs.emplace(*in_fp32, world, log);
+  } catch (InputError const& error) {
+    if (world.rank() == 0) log(fmt::format("that cannot be run: {}", error.what()));
+    return {};
+  }
+  auto const fault = runs->run(steps);
+  return fault.empty() ? fault : "in fp32, " + fault;
 }
 
 }  // namespace keel

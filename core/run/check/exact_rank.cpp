@@ -1,0 +1,42 @@
+#include "run/check/exact_rank.hpp"
+
+#include <algorithm>
+
+#include "comm/world.hpp"
+#include "store/elements.hpp"
+
+namespace keel {
+
+ExactRank::ExactRank(Job job, Experiment const& experiment, Engine const& plain, std::int64_t step)
+    : compiler_(std::move(job)),
+      engine_(compiler_, World::self()),
+      loss_scale_(plain.step_state().loss_scale) {
+  auto const precision = plain.program().precision;
+  for (auto const& piece : engine_.program().state) {
+    if (!piece.slot.empty()) continue;
+    auto weights = plain.gather(piece.parameter);
+    std::vector<std::byte> rounded(weights.size() * size_of(precision));
+    from_floats(precision, weights, rounded.data());
+    to_floats(precision, rounded.data(), weights);
+    engine_.fill(piece, [&](std::int64_t global, std::span<float> values) {
+      std::copy_n(weights.begin() + global, values.size(), values.begin());
+    });
+  }
+  experiment.feed(engine_, step);
+  engine_.compute_gradients(experiment.step_info(step));
+}
+
+std::vector<float> ExactRank::scaled(std::vector<float> values) const {
+  for (float& value : values) value *= loss_scale_;
+  return values;
+}
+
+std::vector<float> ExactRank::gradient(int parameter) const {
+  return scaled(engine_.gather_gradient(parameter));
+}
+
+std::vector<float> ExactRank::input_gradient(int input, std::int64_t examples) const {
+  return scaled(engine_.gather_input_gradient(input, examples));
+}
+
+}  // namespace keel
