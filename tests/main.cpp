@@ -18,7 +18,7 @@ namespace {
 struct Outcomes {
   std::string ran;
   std::string failed;
-  std::string skipped;      // with the reasons
+  std::string skipped;      // each with a tab and the reason
   std::string skip_reason;  // of the running case, if it has given up
 };
 
@@ -43,12 +43,13 @@ class RankReporter : public doctest::ConsoleReporter {
   void test_case_end(doctest::CurrentTestCaseStats const& stats) override {
     ConsoleReporter::test_case_end(stats);
     auto const name = fmt::format("{}:{}: {}\n", tc->m_file.c_str(), tc->m_line, tc->m_name);
-    if (auto const reason = std::exchange(outcomes.skip_reason, {});
-        !reason.empty() && stats.testCaseSuccess) {
-      outcomes.skipped +=
-          fmt::format("{}:{}: {} ({})\n", tc->m_file.c_str(), tc->m_line, tc->m_name, reason);
-    } else {
+    auto reason = std::exchange(outcomes.skip_reason, {});
+    // As when a case is meant for another number of ranks.
+    if (reason.empty() && stats.numAssertsCurrentTest == 0) reason = "it asserted nothing";
+    if (reason.empty() || !stats.testCaseSuccess) {
       outcomes.ran += name;
+    } else {
+      outcomes.skipped += fmt::format("{}\t{}\n", name.substr(0, name.size() - 1), reason);
     }
     if (!stats.testCaseSuccess) outcomes.failed += name;
     flush(!stats.testCaseSuccess);
@@ -108,7 +109,8 @@ int run_tests(keel::Process& process, int argc, char** argv) {
   auto const world = process.world();
   auto const ran = lines_of_all_ranks(world, outcomes.ran);
   auto const failed = lines_of_all_ranks(world, outcomes.failed);
-  auto const skipped = lines_of_all_ranks(world, outcomes.skipped);
+  auto skipped = lines_of_all_ranks(world, outcomes.skipped);
+  std::erase_if(skipped, [&](auto const& line) { return ran.contains(line.substr(0, line.find('\t'))); });
   if (world.rank() == 0) {
     for (auto const& name : skipped) fmt::print("SKIPPED {}\n", name);
     for (auto const& name : failed) fmt::print("FAILED {}\n", name);

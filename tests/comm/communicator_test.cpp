@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "../support/skip.hpp"
 #include "collective_cases.hpp"
 #include "comm/group.hpp"
 #include "device/host.hpp"
@@ -71,10 +72,7 @@ TEST_SUITE("mpi.comm") {
     constexpr std::int64_t bytes = (std::int64_t{1} << 31) + 4096;
     constexpr std::int64_t staging = collective_staging_bytes;
     auto const free = world.all_gather(available_device_memory());
-    if (std::min(free[0], free[1]) < 3 * bytes) {
-      MESSAGE("skipped: it needs 6 GiB of free memory");
-      return;
-    }
+    if (std::min(free[0], free[1]) < 3 * bytes) return test::skip("it needs 6 GiB of free memory");
     auto const device = make_device({.device_bytes = bytes + staging});
     auto const communicator =
         make_communicator(world, *device, {{2}, {{Space::device, bytes, staging}}});

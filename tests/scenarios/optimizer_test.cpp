@@ -114,7 +114,7 @@ TEST_SUITE("scenarios") {
     }
   }
 
-  TEST_CASE("G: updates too small for bf16 add up in the master") {
+  TEST_CASE("updates too small for bf16 add up in the master") {
     TrainerSetup setup{.spec = R"(
         train: {batch: 1, precision: bf16}
         optimizer: {name: adamw, lr: 1e-4, weight_decay: 0}
@@ -199,7 +199,7 @@ TEST_SUITE("scenarios") {
 }
 
 TEST_SUITE("mpi.scenarios") {
-  TEST_CASE("E: sharded state matches one rank; overlap and offload change no bit") {
+  TEST_CASE("sharded state matches one rank; overlap and offload change no bit") {
     auto const world = World::all();
     for (std::string const optimizer : {"momentum", "adamw"}) {
       for (auto const precision : {DType::f32, DType::bf16, DType::f16}) {
@@ -231,7 +231,7 @@ TEST_SUITE("mpi.scenarios") {
     }
   }
 
-  TEST_CASE("E: each rank holds its share of the state, and colours share no bucket") {
+  TEST_CASE("each rank holds its share of the state, and colours share no bucket") {
     auto const world = World::all();
     // Shares end on cache lines, which would be coarse at a width of 10.
     auto const setup =

@@ -64,7 +64,7 @@ TrainerSetup small_encoder(std::string const& name) {
 }  // namespace
 
 TEST_SUITE("scenarios") {
-  TEST_CASE("A: an encoder's gradients are bit-equal under none, full and refined") {
+  TEST_CASE("an encoder's gradients are bit-equal under none, full and refined") {
     for (std::string const precision : {"fp32", "fp16"}) {
       for (std::string const dropout : {"0", "0.25"}) {
         INFO(precision, ", dropout ", dropout);
@@ -86,7 +86,7 @@ TEST_SUITE("scenarios") {
     }
   }
 
-  TEST_CASE("A: the plugin op's gradient is counted once, and the padding row gets none") {
+  TEST_CASE("the plugin op's gradient is counted once, and the padding row gets none") {
     auto setup =
         small_encoder("refined-bert").with({full, "train.micro_batch=1", "train.precision=fp32"});
     setup.examples = [](std::int64_t, std::int64_t) {
@@ -101,7 +101,7 @@ TEST_SUITE("scenarios") {
     CHECK_FALSE(all_zero(words.subspan(24, 24)));
   }
 
-  TEST_CASE("B: one layer applied four times") {
+  TEST_CASE("one layer applied four times") {
     for (std::string const precision : {"fp32", "fp16", "bf16"}) {
       INFO(precision);
       auto const refined = small_encoder("refined-shared").with({"train.precision=" + precision});
@@ -112,7 +112,7 @@ TEST_SUITE("scenarios") {
     }
   }
 
-  TEST_CASE("C: Paddle's string spares the named ops of the named layers, and no others") {
+  TEST_CASE("Paddle's string spares the named ops of the named layers, and no others") {
     struct Family {
       std::string name;
       std::string layers;
@@ -186,7 +186,7 @@ TEST_SUITE("scenarios") {
 }
 
 TEST_SUITE("mpi.scenarios") {
-  TEST_CASE("D: awkward blocks, with offload and partition, at sizes that do not divide") {
+  TEST_CASE("awkward blocks, with offload and partition, at sizes that do not divide") {
     auto const world = World::all();
     for (std::string const precision : {"fp32", "bf16", "fp16"}) {
       auto const setup =

@@ -3,6 +3,7 @@
 #include <sstream>
 
 #include "../../support/command.hpp"
+#include "../../support/skip.hpp"
 #include "spec/json.hpp"
 
 namespace keel {
@@ -37,10 +38,7 @@ TEST_SUITE("command.two_hosts") {
     auto command = test::keel_command({"train", "run.yaml", "output.dir=two"});
     command.insert(command.begin(), {test::source_dir() / "tests/comm/two_hosts.sh", "2"});
     auto const two = test::RunningCommand(command, {.working_dir = folder.path()}).wait();
-    if (two.status == 77) {
-      MESSAGE("skipped: cannot make network namespaces here. ", two.err);
-      return;
-    }
+    if (two.status == 77) return test::skip("it cannot make network namespaces here");
     REQUIRE_MESSAGE(two.status == 0, two.err);
     auto const one = test::run_keel(
         {"train", "run.yaml", "output.dir=one"},
