@@ -24,11 +24,17 @@ Value like_default(std::string const& name, Value const& value, Value const& fal
   return is_number(fallback) && value.kind() != Kind::integer ? checked(OptionType::number) : value;
 }
 
+constexpr std::size_t most_parameters = 4096;
+
 class Binder {
  public:
   Binder(Value const& defaults, Value const& given, Names const* given_among, Names const& outer,
          std::string const& where)
       : given_among_(given_among), outer_(outer), where_(where) {
+    if (auto const count = entries_of(defaults, "with").size(); count > most_parameters) {
+      throw InputError(defaults.key_position(), fmt::format("`with` has {} keys; the limit is {}.",
+                                                            count, most_parameters));
+    }
     for (auto const& [name, value] : entries_of(defaults, "with")) {
       check_name(name, value.key_position(), "parameter");
       if (name == "batch" || name == "seq" || name == "index" ||
