@@ -64,6 +64,32 @@ Chosen<OptimizerDef> rule_for(ParameterInfo const& info, Chosen<OptimizerDef> co
   return {&fallback->second, resolve(fallback->second.options, Value::map(common), "optimizer")};
 }
 
+void check_state(ParameterPolicy const& policy) {
+  auto const& def = *policy.optimizer;
+  auto const refuse = [&](std::string const& fault) {
+    throw InputError(fmt::format("optimizer '{}' {}", def.name, fault));
+  };
+  for (auto const& slot : policy.slots) {
+    if (!slot.shape.empty() && !policy.whole_matrix()) {
+      refuse(fmt::format("gives its slot '{}' a shape, which needs `whole_matrices`.", slot.name));
+    }
+    if (slot.name == "scalars" && def.scalars > 0) refuse("has scalars, and a slot of that name.");
+  }
+  if (def.scalars > 0 && !def.advance) refuse("has scalars, but no `advance` kernel.");
+  if (def.scalars > 0 && policy.whole_matrix()) {
+    refuse("asks for both whole matrices and scalars; give it a slot of that shape instead.");
+  }
+  if (def.evaluated_slot.empty()) return;
+  if (policy.whole_matrix()) refuse("asks for both whole matrices and a slot to evaluate.");
+  auto const can_be_evaluated = [&](Slot const& slot) {
+    return slot.name == def.evaluated_slot && slot.dtype == DType::f32;
+  };
+  if (std::none_of(policy.slots.begin(), policy.slots.end(), can_be_evaluated)) {
+    refuse(fmt::format("would have '{}' evaluated, but has no fp32 slot of that name.",
+                       def.evaluated_slot));
+  }
+}
+
 /// Whether each tensor is read only by ops that touch some of its rows.
 std::vector<bool> sparsely_read(Graph const& graph) {
   std::vector<bool> sparse(graph.tensors.size(), true);
@@ -115,13 +141,7 @@ std::vector<ParameterPolicy> make_policies(Job const& job) {
                        .with("weight_decay", decays(parameter.role) ? decay : 0.0)
                        .with("sparse", static_cast<bool>(sparse[parameter.tensor]));
     if (chosen.def->slots) policy.slots = chosen.def->slots(policy.info, chosen.options);
-    for (auto const& slot : policy.slots) {
-      if (slot.shape.empty() || policy.whole_matrix()) continue;
-      throw InputError(
-          fmt::format("optimizer '{}' gives its slot '{}' a shape, which needs "
-                      "`whole_matrices`.",
-                      chosen.def->name, slot.name));
-    }
+    check_state(policy);
   }
   if (std::all_of(policies.begin(), policies.end(), [](auto const& p) { return p.frozen; })) {
     throw InputError(

@@ -76,6 +76,10 @@ class BucketBuilder {
       master_ = flat("masters", bucket_.state_space, Part::optimizer_state, DType::f32, count);
     }
     if (!bucket_.is_updated_at(storage_.seat)) return;
+    if (auto const scalars = policy_.optimizer->scalars; scalars > 0) {
+      scalars_ = flat("scalars", Space::device, Part::optimizer_state, DType::f64,
+                      scalars * std::ssize(bucket_.parameters));
+    }
     for (auto const& slot : policy_.slots) {
       slots_.push_back(flat(slot.name, bucket_.state_space, Part::optimizer_state, slot.dtype,
                             slot_elements(policy_, slot, count)));
@@ -98,6 +102,10 @@ class BucketBuilder {
     if (!bucket_.frozen) {
       slice.gradient = cut(memory_.gradient_range, DType::f32);
       if (precision_ != DType::f32) slice.rounded = cut(memory_.weight_range, precision_);
+      if (std::int64_t const scalars = policy_.optimizer->scalars; scalars > 0) {
+        slice.scalars =
+            subspan(scalars_, DType::f64, scalars * static_cast<std::int64_t>(member), scalars);
+      }
       for (std::size_t slot = 0; slot < slots_.size(); ++slot) {
         slice.slots.push_back(
             policy_.whole_matrix() ? slots_[slot] : cut(slots_[slot], policy_.slots[slot].dtype));
@@ -105,6 +113,21 @@ class BucketBuilder {
     }
     publish(slice);
     memory_.slices.push_back(std::move(slice));
+  }
+
+  /// Every rank with a part of the parameter keeps them, and that with its first element owns them.
+  void publish_scalars(Slice const& slice) {
+    auto const& offset = slice.window.offset;
+    bool const is_first = slice.begin == 0 && std::ranges::count(offset, 0) == std::ssize(offset);
+    Shape const shape = {policy_.optimizer->scalars};
+    storage_.program.state.push_back({.parameter = slice.parameter,
+                                      .slot = policy_.optimizer->name + ".scalars",
+                                      .whole = shape,
+                                      .window = {{0}, shape},
+                                      .count = shape[0],
+                                      .dtype = DType::f64,
+                                      .span = slice.scalars,
+                                      .owner = memory_.owner && is_first});
   }
 
   void publish(Slice const& slice) {
@@ -116,13 +139,16 @@ class BucketBuilder {
     auto& program = storage_.program;
     program.state.push_back(piece(bucket_.frozen ? precision_ : DType::f32, slice.weight));
     program.state.back().rounded = slice.rounded;
+    program.state.back().frozen = bucket_.frozen;
     if (bucket_.frozen) return;
 
     program.gradients.push_back(piece(DType::f32, slice.gradient));
+    if (slice.scalars.bytes > 0) publish_scalars(slice);
     for (std::size_t index = 0; index < slice.slots.size(); ++index) {
       auto const& slot = policy_.slots[index];
       auto& state = program.state.emplace_back(piece(slot.dtype, slice.slots[index]));
       state.slot = policy_.optimizer->name + "." + slot.name;
+      state.evaluated = slot.name == policy_.optimizer->evaluated_slot;
       if (!policy_.whole_matrix()) continue;
       // The rank that updates the matrix keeps all of its state.
       if (!slot.shape.empty()) state.whole = slot.shape;
@@ -138,6 +164,7 @@ class BucketBuilder {
   DType precision_;
   BucketMemory memory_;
   Span master_;
+  Span scalars_;
   std::vector<Span> slots_;
 };
 
@@ -194,6 +221,24 @@ void reserve_fixtures(Design const& design, Storage& storage) {
       reserve(storage, "transfer staging", Space::host, Part::buffers, transfer_staging_bytes);
 }
 
+/// Frozen weights are saved once, and need no place in it. Padding is counted, so that the ranks
+/// that share a bucket stay alike.
+void reserve_snapshot(Design const& design, Storage& storage) {
+  std::int64_t bytes = 0;
+  for (auto const& memory : storage.buckets) {
+    auto const& bucket = design.buckets.list[memory.bucket];
+    if (!memory.owner || bucket.frozen) continue;
+    auto const& policy = design.policies[bucket.parameters[0]];
+    bytes += memory.layout.count * size_of(DType::f32);
+    bytes += std::ssize(bucket.parameters) * policy.optimizer->scalars * size_of(DType::f64);
+    for (auto const& slot : policy.slots) {
+      bytes += slot_elements(policy, slot, memory.layout.count) * size_of(slot.dtype);
+    }
+  }
+  storage.program.snapshot =
+      reserve(storage, "checkpoint snapshot", Space::host, Part::buffers, bytes);
+}
+
 }  // namespace
 
 Span subspan(Span span, DType dtype, std::int64_t first, std::int64_t count) {
@@ -210,6 +255,7 @@ Storage make_storage(Design const& design, Seat const& seat) {
     storage.position_of.push_back(held ? static_cast<int>(storage.buckets.size()) : -1);
     if (held) storage.buckets.push_back(BucketBuilder(design, storage, index).build());
   }
+  if (design.job.snapshot) reserve_snapshot(design, storage);
   return storage;
 }
 

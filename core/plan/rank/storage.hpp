@@ -20,6 +20,7 @@ struct Slice {
   Span weight;  // fp32, unless the parameter is frozen
   std::optional<Span> rounded;
   std::vector<Span> slots;
+  Span scalars;  // the optimizer's, for the whole parameter
 };
 
 struct BucketMemory {
