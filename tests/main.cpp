@@ -110,7 +110,8 @@ int run_tests(keel::Process& process, int argc, char** argv) {
   auto const ran = lines_of_all_ranks(world, outcomes.ran);
   auto const failed = lines_of_all_ranks(world, outcomes.failed);
   auto skipped = lines_of_all_ranks(world, outcomes.skipped);
-  std::erase_if(skipped, [&](auto const& line) { return ran.contains(line.substr(0, line.find('\t'))); });
+  std::erase_if(skipped,
+                [&](auto const& line) { return ran.contains(line.substr(0, line.find('\t'))); });
   if (world.rank() == 0) {
     for (auto const& name : skipped) fmt::print("SKIPPED {}\n", name);
     for (auto const& name : failed) fmt::print("FAILED {}\n", name);

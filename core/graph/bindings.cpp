@@ -32,8 +32,8 @@ class Binder {
          std::string const& where)
       : given_among_(given_among), outer_(outer), where_(where) {
     if (auto const count = entries_of(defaults, "with").size(); count > most_parameters) {
-      throw InputError(defaults.key_position(), fmt::format("`with` has {} keys; the limit is {}.",
-                                                            count, most_parameters));
+      throw InputError(defaults.key_position(),
+                       fmt::format("`with` has {} keys; the limit is {}.", count, most_parameters));
     }
     for (auto const& [name, value] : entries_of(defaults, "with")) {
       check_name(name, value.key_position(), "parameter");
