@@ -2,27 +2,25 @@
 
 #include "kernels/families.hpp"
 #include "kernels/loops.hpp"
+#include "ops/rotation.hpp"
 
 namespace keel::kernels {
 namespace {
 
 constexpr double full_turn = 6.283185307179586;
 
-/// Each pair of features' frequency, in turns for each position.
-void write_frequencies(Launch const& launch, double* frequencies, Index pairs) {
-  auto const& attrs = launch.attrs;
-  double const theta = attrs["theta"].number();
-  double const factor = attrs["scaling_factor"].number();
-  double const low = attrs["low_freq_factor"].number();
-  double const high = attrs["high_freq_factor"].number();
-  double const length = attrs["original_length"].number();
-  for_each(
-      launch, "rope.frequencies", pairs, KOKKOS_LAMBDA(Index i) {
-        double const plain =
-            pow(theta, -static_cast<double>(i) / static_cast<double>(pairs)) / full_turn;
-        double const kept = fmin(fmax((length * plain - low) / (high - low), 0.0), 1.0);
-        frequencies[i] = kept * plain + (1 - kept) * plain / factor;
-      });
+/// They travel as a kernel's arguments, so that the host waits for no copy.
+void write_frequencies(Launch const& launch, std::vector<double> const& values,
+                       double* frequencies) {
+  constexpr Index most = 128;
+  for (Index first = 0; first < std::ssize(values); first += most) {
+    Kokkos::Array<double, most> some{};
+    Index const size = std::min(most, std::ssize(values) - first);
+    std::copy_n(values.begin() + first, size, some.data());
+    for_each(
+        launch, "rope.frequencies", size,
+        KOKKOS_LAMBDA(Index i) { frequencies[first + i] = some[i]; });
+  }
 }
 
 /// sin(2π turns) for turns in [-0.5, 0.5].
@@ -67,7 +65,7 @@ class Positions {
 /// A row of cosines and a row of sines for each position. Whole turns are dropped in fp64, so that
 /// late positions are as exact as early ones.
 void write_angles(Launch const& launch, Positions const& positions, double const* frequencies,
-                  float* table, Index pairs, float direction) {
+                  float* table, Index pairs, float direction, float magnitude) {
   for_each_row(
       launch, "rope.angles", positions.entries(), 4 * pairs, KOKKOS_LAMBDA(Row const& row) {
         auto const position = static_cast<double>(positions.position(row.index));
@@ -75,8 +73,8 @@ void write_angles(Launch const& launch, Positions const& positions, double const
         row.each(pairs, [&](Index i) {
           double const turns = position * frequencies[i];
           auto const part = static_cast<float>(turns - rint(turns));
-          angles[i] = sine(0.25F - fabsf(part));
-          angles[pairs + i] = direction * sine(part);
+          angles[i] = magnitude * sine(0.25F - fabsf(part));
+          angles[pairs + i] = direction * magnitude * sine(part);
         });
       });
 }
@@ -85,30 +83,35 @@ template <class T>
 void rotate(Launch const& launch, float direction) {
   auto const& in = launch.inputs[0];
   Positions const positions(launch);
-  Index const pairs = last_dim(in) / 2;
+  Index const width = last_dim(in);
+  auto const rotation =
+      ops::rotation_of(launch.attrs, width, padded_length(launch.attrs, in.whole[1]));
+  Index const pairs = std::ssize(rotation.frequencies);
   Index const heads = extent(in, 2, in.type.shape.size() - 1);
   auto* const frequencies =
       scratch_of<double>(launch, scratch::rope_bytes(positions.entries(), 2 * pairs));
   auto* const table =
       reinterpret_cast<float*>(launch.scratch.data() + scratch::rope_bytes(0, 2 * pairs));
-  write_frequencies(launch, frequencies, pairs);
-  write_angles(launch, positions, frequencies, table, pairs, direction);
+  write_frequencies(launch, rotation.frequencies, frequencies);
+  write_angles(launch, positions, frequencies, table, pairs, direction,
+               static_cast<float>(rotation.magnitude));
 
   auto const* input = data<T>(in);
   auto* output = data<T>(launch.outputs[0]);
   for_each_row(
-      launch, "rope", extent(in, 0, 2), heads * 2 * pairs, KOKKOS_LAMBDA(Row const& row) {
+      launch, "rope", extent(in, 0, 2), heads * width, KOKKOS_LAMBDA(Row const& row) {
         float const* const cosines = table + positions.entry(row.index) * 2 * pairs;
         float const* const sines = cosines + pairs;
         for (Index head = 0; head < heads; ++head) {
-          auto const* x = input + (row.index * heads + head) * 2 * pairs;
-          auto* y = output + (row.index * heads + head) * 2 * pairs;
+          auto const* x = input + (row.index * heads + head) * width;
+          auto* y = output + (row.index * heads + head) * width;
           row.each(pairs, [&](Index i) {
             float const first = x[i];
             float const second = x[pairs + i];
             y[i] = first * cosines[i] - second * sines[i];
             y[pairs + i] = second * cosines[i] + first * sines[i];
           });
+          row.each(width - 2 * pairs, [&](Index i) { y[2 * pairs + i] = float{x[2 * pairs + i]}; });
         }
       });
 }

@@ -34,11 +34,14 @@ void add_builtin_ops(Registry& into) {
   ops::add_broadcast_ops(registry);
   ops::add_elementwise_ops(registry);
   ops::add_embedding_ops(registry);
+  ops::add_grouped_linear_op(registry);
   ops::add_linear_ops(registry);
   ops::add_loss_ops(registry);
   ops::add_matmul_op(registry);
   ops::add_norm_ops(registry);
+  ops::add_position_ids_op(registry);
   ops::add_rope_op(registry);
+  ops::add_routing_ops(registry);
   ops::add_shape_ops(registry);
   ops::add_softmax_ops(registry);
   ops::add_source_ops(registry);

@@ -2,6 +2,7 @@
 
 #include <keel/places.hpp>
 
+#include "ops/rotation.hpp"
 #include "ops/rules.hpp"
 #include "ops/scratch.hpp"
 
@@ -17,9 +18,7 @@ Types infer_rope(OpSite const& site) {
                     "head_dim, but is {}.",
                     to_string(x.shape)));
   }
-  if (site.attrs["high_freq_factor"].number() <= site.attrs["low_freq_factor"].number()) {
-    throw InputError("high_freq_factor must be greater than low_freq_factor.");
-  }
+  rotation_of(site.attrs, x.shape.back(), padded_length(site.attrs, x.shape[1]));
   return {x};
 }
 
@@ -31,24 +30,13 @@ std::int64_t rope_scratch(OpSite const& site, Target const& /*target*/) {
   return scratch::rope_bytes(positions, shape.back());
 }
 
-Option number(char const* name, double fallback, double min, char const* help) {
-  return {.name = name, .type = OptionType::number, .fallback = fallback, .help = help, .min = min};
-}
-
 }  // namespace
 
 void add_rope_op(Registry& registry) {
   registry.add(OpDef{
       .name = "rope",
       .summary = "Rotary positions: turns features i and i + head_dim / 2 by the token's position.",
-      .options = {number("theta", 10000, 1, "The base of the wavelengths."),
-                  number("scaling_factor", 1, 1,
-                         "Llama 3 scaling: how much the slow rotations are slowed."),
-                  number("low_freq_factor", 1, 0,
-                         "Rotations with fewer turns in original_length are slowed in full."),
-                  number("high_freq_factor", 4, 0,
-                         "Rotations with more turns in original_length are left alone."),
-                  number("original_length", 8192, 1, "The context length before scaling.")},
+      .options = rotation_options(),
       .infer = infer_rope,
       .splits =
           [](OpSite const& site, int degree) {

@@ -32,6 +32,8 @@ int axis_of(TensorType const& type, std::int64_t axis);
 /// `what` names the operand in the message, as in "the input".
 void require_float(TensorType const& type, std::string const& what);
 void require_int(TensorType const& type, std::string const& what);
+/// As `route` gives them: a few experts' numbers for each token.
+void require_choices(TensorType const& choices);
 void require_same_dtype(TensorType const& first, TensorType const& second);
 void require_shape(TensorType const& type, Shape const& shape, std::string const& what);
 
@@ -69,11 +71,14 @@ void add_attention_op(Registry& registry);
 void add_broadcast_ops(Registry& registry);
 void add_elementwise_ops(Registry& registry);
 void add_embedding_ops(Registry& registry);
+void add_grouped_linear_op(Registry& registry);
 void add_linear_ops(Registry& registry);
 void add_loss_ops(Registry& registry);
 void add_matmul_op(Registry& registry);
 void add_norm_ops(Registry& registry);
+void add_position_ids_op(Registry& registry);
 void add_rope_op(Registry& registry);
+void add_routing_ops(Registry& registry);
 void add_shape_ops(Registry& registry);
 void add_softmax_ops(Registry& registry);
 void add_source_ops(Registry& registry);

@@ -9,6 +9,12 @@ using namespace keel::test;
 
 namespace {
 
+Array choices(Shape const& shape, std::vector<int> const& experts) {
+  auto array = ints(shape, experts);
+  --array.type.leading;
+  return array;
+}
+
 /// Two examples leave a third rank with nothing, and odd sizes leave every loop a remainder.
 std::vector<OpCase> small_cases() {
   auto const x = floats({2, 5, 19}, 2);
@@ -18,6 +24,9 @@ std::vector<OpCase> small_cases() {
   auto const labels = ints({2, 5}, {18, -100, 0, 7, 11, 6, -100});
   // The second example's first causal query has no keys.
   auto const mask = ints({2, 5}, {1, 1, 0, 1, 0, 0, 1, 1, 0, 1});
+  // Nobody chooses expert 2, and one token names expert 3 twice.
+  auto const chosen = choices({2, 5, 3}, {0, 1, 3, 3, 3, 0, 4});
+  auto const gates = floats({2, 5, 3}, 2);
   std::vector<OpCase> cases = {
       {"linear", "{features: 7}", {x}},
       {"linear", "{features: [3, 2, 5], bias: true}", {x}},
@@ -35,6 +44,10 @@ std::vector<OpCase> small_cases() {
       {"layer_norm", "{bias: false, eps: 0.1}", {heads}},
       {"rms_norm", "{}", {x}},
       {"rms_norm", "{eps: 0.1}", {heads}},
+      {"rms_norm", "{dims: 2, plus_one: true}", {heads}},
+      {"layer_norm", "{dims: 2}", {heads}},
+      {"position_ids", "{padding_id: 3}", {ids}},
+      {"rope", "{share: 0.7}", {heads}},
       {"rope", "{}", {heads}},
       {"rope", "{theta: 100, scaling_factor: 8, original_length: 64}", {floats({2, 5, 2, 22}, 2)}},
       {"attention", "{causal: true}", {heads, heads, heads}},
@@ -46,6 +59,18 @@ std::vector<OpCase> small_cases() {
        {floats({2, 3, 4, 6}, 2), floats({2, 5, 2, 6}, 2), floats({2, 5, 2, 6}, 2), mask}},
       {"attention", "{causal: true}", {floats({2, 5, 3, 2, 7}, 2)}},
       {"attention", "{dropout: 0.5}", {floats({2, 5, 3, 3, 4}, 2), mask}},
+      {"route", "{active: 3}", {x}},
+      {"route", "{experts: 5, active: 2, normalise: false, scale: 2.5}", {x}},
+      {"route", "{active: 4, score: sigmoid}", {x}},
+      {"route", "{active: 1, score: sigmoid, normalise: false}", {floats({4, 3}, 1)}},
+      {"dispatch", "{}", {x, chosen}},
+      {"combine", "{}", {heads, gates}},
+      {"grouped_linear", "{experts: 5, features: 7}", {x, chosen}},
+      {"grouped_linear", "{experts: 5, features: 7}", {heads, chosen}},
+      {"grouped_linear", "{experts: 5, features: 7}", {x, chosen, gates}},
+      {"grouped_linear", "{experts: 5, features: 7}", {heads, chosen, gates}},
+      {"imbalance", "{}", {x, chosen, mask}},
+      {"imbalance", "{score: sigmoid}", {x, chosen, mask}},
       {"swiglu", "{}", {x, x}},
       {"scale", "{factor: -1.1}", {x}},
       {"dropout", "{rate: 0.4}", {x}},
@@ -94,6 +119,9 @@ std::vector<OpCase> large_cases() {
   auto const x = floats({2, 67, 65}, 2);
   auto const kv = floats({1, 201, 1, 5}, 2);
   return {{"linear", "{features: 35, bias: true}", {x}},
+          {"grouped_linear",
+           "{experts: 3, features: 5}",
+           {x, choices({2, 67, 5}, {0, 2, 0, 1, 0, 0, 2})}},
           {"layer_norm", "{}", {x}},
           {"rms_norm", "{}", {x}},
           {"gelu", "{}", {x}},

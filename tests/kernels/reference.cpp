@@ -6,6 +6,8 @@
 #include <map>
 #include <numbers>
 
+#include "expert_references.hpp"
+
 namespace keel::test {
 namespace {
 
@@ -135,7 +137,8 @@ void select(Value const& attrs, Arrays const& in, Arrays& out) {
 
 Reference normalise(bool centred) {
   return [centred](Value const& attrs, Arrays const& in, Arrays& out) {
-    Index const width = in[0].dim(-1);
+    Index const width = in[1].size();
+    double const offset = attrs["plus_one"] == true ? 1 : 0;
     auto const count = static_cast<double>(width);
     for (Index row = 0; row < in[0].size() / width; ++row) {
       double const* x = &in[0].values[row * width];
@@ -144,8 +147,9 @@ Reference normalise(bool centred) {
       for (Index j = 0; centred && j < width; ++j) mean += x[j] / count;
       for (Index j = 0; j < width; ++j) variance += (x[j] - mean) * (x[j] - mean) / count;
       for (Index j = 0; j < width; ++j) {
-        out[0].values[row * width + j] = (x[j] - mean) / std::sqrt(variance) * in[1].values[j] +
-                                         (in.size() > 2 ? in[2].values[j] : 0);
+        out[0].values[row * width + j] =
+            (x[j] - mean) / std::sqrt(variance) * (offset + in[1].values[j]) +
+            (in.size() > 2 ? in[2].values[j] : 0);
       }
       out[1].values[row * out[1].dim(-1)] = 1 / std::sqrt(variance);
       if (centred) out[1].values[2 * row + 1] = mean;
@@ -164,14 +168,27 @@ Reference look_up(bool by_position) {
   };
 }
 
+void position_ids(Value const& attrs, Arrays const& in, Arrays& out) {
+  double const padding = attrs["padding_id"].number();
+  double last = padding;
+  for (Index i = 0; i < in[0].size(); ++i) {
+    if (i % in[0].dim(1) == 0) last = padding;
+    out[0].values[i] = in[0].values[i] == padding ? padding : ++last;
+  }
+}
+
+/// Knows Llama 3's scaling only. tests/ops/rotation_test.cpp has the others.
 void rope(Value const& attrs, Arrays const& in, Arrays& out) {
-  Index const half = in[0].dim(-1) / 2;
+  auto const half =
+      static_cast<Index>(static_cast<double>(in[0].dim(-1)) * attrs["share"].number() / 2);
   double const length = attrs["original_length"].number();
   double const low = attrs["low_freq_factor"].number();
   double const high = attrs["high_freq_factor"].number();
   double const factor = attrs["scaling_factor"].number();
   for (Index i = 0; i < in[0].size(); ++i) {
     auto const at = coordinates(i, in[0].type.shape);
+    out[0].values[i] = in[0].values[i];
+    if (at.back() >= 2 * half) continue;
     double frequency = std::pow(attrs["theta"].number(),
                                 -static_cast<double>(at.back() % half) / static_cast<double>(half));
     double const wavelength = 2 * std::numbers::pi / frequency;
@@ -289,7 +306,13 @@ std::map<std::string, Reference> const& references() {
       {"rms_norm", normalise(false)},
       {"embedding", look_up(false)},
       {"position_embedding", look_up(true)},
+      {"position_ids", position_ids},
       {"rope", rope},
+      {"route", experts::route},
+      {"dispatch", experts::dispatch},
+      {"combine", experts::combine},
+      {"grouped_linear", experts::grouped_linear},
+      {"imbalance", experts::imbalance},
       {"attention", attention},
       {"softmax_terms", softmax_terms},
       {"cross_entropy", cross_entropy},

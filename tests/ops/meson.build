@@ -1,1 +1,1 @@
-test_sources += files('rules_test.cpp')
+test_sources += files('rotation_test.cpp', 'rules_test.cpp')

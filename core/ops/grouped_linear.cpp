@@ -1,0 +1,132 @@
+#include <fmt/core.h>
+
+#include <keel/gemm.hpp>
+
+#include "ops/expert_scratch.hpp"
+#include "ops/rules.hpp"
+
+// Rows stay in the order of their tokens, as [batch, seq, active, features], and only the kernels
+// sort them by expert. So no shape depends on the routing, and any op or layout may take them.
+// The operands are the input, the weight, the choices and perhaps the gates.
+namespace keel::ops {
+namespace {
+
+bool has_gates(OpSite const& site) { return site.inputs.size() == 4; }
+
+Ids build(NodeBuilder& node) {
+  auto const& attrs = node.attrs();
+  auto inputs = node.inputs();
+  inputs[0] = cast_to(node, inputs[0], node.precision());
+  if (inputs.size() == 3) inputs[2] = cast_to(node, inputs[2], DType::f32);
+  auto const experts = attrs["experts"].integer();
+  auto const matrices = weight(
+      node, {.name = "weight",
+             .shape = {experts, attrs["features"].integer(), node.type(inputs[0]).shape.back()},
+             .split_hints = {{"column", 1}, {"row", 2}},
+             .experts = experts,
+             .active_experts = node.type(inputs[1]).shape.back()});
+  inputs.insert(inputs.begin() + 1, matrices);
+  return node.emit("grouped_linear", inputs, Value::map({}));
+}
+
+Types infer(OpSite const& site) {
+  auto const& x = site.inputs[0];
+  auto const& w = site.inputs[1];
+  auto const& choices = site.inputs[2];
+  require_same_dtype(x, w);
+  require_choices(choices);
+  if (has_gates(site)) require_shape(site.inputs[3], choices.shape, "the gates");
+  auto const rows = slice(x.shape, 0, rank(x) - 1);
+  if (x.leading != choices.leading || (rows != choices.shape && rows != leading_of(choices))) {
+    throw InputError(fmt::format(
+        "the input is {}, but must have a row of features for each token or each choice of {}.",
+        to_string(x.shape), to_string(choices.shape)));
+  }
+  return {{x.dtype, joined(has_gates(site) ? leading_of(choices) : choices.shape, {w.shape[1]}),
+           x.leading}};
+}
+
+std::vector<Split> splits(OpSite const& site, int /*degree*/) {
+  auto const whole = Placement::replicated();
+  auto const on = Placement::split;
+  std::vector<Split> all;
+  for (int dim = 0; dim < site.inputs[0].leading; ++dim)
+    all.push_back({{on(dim), whole, on(dim), on(dim)}, {on(dim)}});
+  all.push_back({{whole, on(1), whole, whole}, {on(rank(site.outputs[0]) - 1)}});
+  all.push_back({{on(rank(site.inputs[0]) - 1), on(2), whole, whole}, {Placement::partial()}});
+  for (auto& split : all) split.inputs.resize(site.inputs.size());
+  return all;
+}
+
+double flops(OpSite const& site) {
+  auto const& w = site.inputs[1].shape;
+  return 2.0 * static_cast<double>(elements(site.inputs[2].shape)) *
+         static_cast<double>(w[1] * w[2]);
+}
+
+enum class Product { forward, input_gradient, weight_gradient };
+
+ScratchRule scratch_for(Product product) {
+  return [product](OpSite const& site, Target const& target) {
+    auto const& w = site.inputs[1].shape;
+    auto const& choices = site.inputs[2];
+    bool const forward = product == Product::forward;
+    auto const read = w[forward ? 2 : 1];
+    auto const written = w[forward ? 1 : 2];
+    auto const& result = forward ? site.outputs[0] : site.inputs[0];
+    bool const needs_sums = product != Product::weight_gradient && result.dtype != DType::f32 &&
+                            rank(result) == rank(choices);
+    scratch::ExpertScratch const room(
+        {elements(leading_of(choices)), choices.shape.back(), w[0], read, written, needs_sums});
+    return room.product + (product == Product::weight_gradient
+                               ? gemm_scratch_bytes(read, written, room.band, target)
+                               : gemm_scratch_bytes(room.band, written, read, target));
+  };
+}
+
+std::vector<Gradient> gradients(OpSite const& site) {
+  Gradient of_weight{.kernel = "grouped_linear.weight_gradient",
+                     .of = {1},
+                     .saved_inputs = {0, 2},
+                     .fp32 = true,
+                     .accumulates = true,
+                     .flops = flops,
+                     .scratch = scratch_for(Product::weight_gradient)};
+  Gradient of_input{.kernel = "grouped_linear.input_gradient",
+                    .of = {0},
+                    .saved_inputs = {1, 2},
+                    .accumulates = !has_gates(site),
+                    .flops = flops,
+                    .scratch = scratch_for(Product::input_gradient)};
+  if (has_gates(site)) {
+    of_weight.saved_inputs = {0, 2, 3};
+    of_input.saved_inputs = {1, 2, 3, 0};
+    of_input.of = {0, 3};
+  }
+  return {of_weight, of_input};
+}
+
+}  // namespace
+
+void add_grouped_linear_op(Registry& registry) {
+  auto const size = [](char const* name, char const* help) {
+    return Option{
+        .name = name, .type = OptionType::integer, .help = help, .required = true, .min = 1};
+  };
+  registry.add(OpDef{
+      .name = "grouped_linear",
+      .summary = "A linear with the weight of each choice's expert. Given gates too, it combines.",
+      .options = {size("experts", "How many there are."),
+                  size("features", "The width of an expert's output.")},
+      .min_inputs = 2,
+      .max_inputs = 3,
+      .build = build,
+      .infer = infer,
+      .splits = splits,
+      .gradients = gradients,
+      .flops = flops,
+      .scratch = scratch_for(Product::forward),
+      .index_limit = [](OpSite const& site) { return site.inputs[1].shape[0]; }});
+}
+
+}  // namespace keel::ops
