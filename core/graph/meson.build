@@ -4,6 +4,7 @@ core_sources += files(
   'expression.cpp',
   'heads.cpp',
   'inheritance.cpp',
+  'key_value_cache.cpp',
   'lora.cpp',
   'measures.cpp',
   'model_file.cpp',

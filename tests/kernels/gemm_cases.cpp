@@ -38,7 +38,7 @@ void check_products(std::function<void(Launch const&, Gemm const&)> const& multi
   std::vector<Gemm> const sizes = {{1, 1, 1},     {.m = 7, .n = 33, .k = 9, .batch = 3},
                                    {101, 47, 61}, {1201, 5, 3},
                                    {5, 1061, 7},  {14, 19, 531},
-                                   {9, 35, 2100}};
+                                   {9, 35, 2100}, {1, 203, 75}};
   for (auto product : sizes) {
     for (int form = 0; form < 4; ++form) {
       INFO(product.m, " x ", product.n, " x ", product.k, ", form ", form, ", ",

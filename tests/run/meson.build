@@ -3,6 +3,7 @@ test_sources += files(
   'engine_test.cpp',
   'pages_test.cpp',
   'plugin_loader_test.cpp',
+  'predictor_test.cpp',
   'training_parts_test.cpp',
 )
 

@@ -6,7 +6,9 @@
 #include "command.hpp"
 #include "data/chat.hpp"
 #include "data/unicode.hpp"
+#include "graph/key_value_cache.hpp"
 #include "run/experiment/model_source.hpp"
+#include "run/messages.hpp"
 #include "run/sample/predictor.hpp"
 #include "run/sample/sampling.hpp"
 #include "spec/json.hpp"
@@ -17,6 +19,9 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::int64_t shortest_window = 32;
+/// Few texts get as long as a generous --max-tokens allows, so the cache starts with room for
+/// these.
+constexpr std::int64_t first_new_tokens = 1024;
 
 Value settings_in(fs::path const& file) { return fs::exists(file) ? read_json(file) : Value(); }
 
@@ -74,6 +79,10 @@ class Sample : public ParallelCommand {
          .variable = &sampling_.top_k,
          .help = "Draw among the K likeliest tokens; 0 for all",
          .value_name = "K"},
+        {.name = "--top-p",
+         .variable = &sampling_.top_p,
+         .help = "Of those, keep the fewest likeliest whose chances add up to P",
+         .value_name = "P"},
         {"--seed", &seed_, "The same seed gives the same text", false, {}, "N"},
         {.name = "--context",
          .variable = &context_,
@@ -94,6 +103,8 @@ class Sample : public ParallelCommand {
   void check_arguments() const {
     if (!(sampling_.temperature >= 0)) throw InputError("--temperature has to be 0 or more.");
     if (sampling_.top_k < 0) throw InputError("--top-k has to be 0 or more.");
+    if (!(sampling_.top_p > 0 && sampling_.top_p <= 1))
+      throw InputError("--top-p has to be above 0, and at most 1.");
     if (max_tokens_ < 1) throw InputError("--max-tokens has to be 1 or more.");
     if (context_ && *context_ < 1) throw InputError("--context has to be 1 or more.");
     if (system_ && !chat_) throw InputError("--system needs --chat.");
@@ -140,15 +151,24 @@ class Sample : public ParallelCommand {
     auto const& tokenizer = experiment.tokenizer();
     auto const context = context_.value_or(own_context(experiment.model().folder));
     auto const hidden = ids.size() - (chat_ ? 0 : tokenizer.encode(prompt_).size());
+    auto const obstacle =
+        obstacle_to_caching(build_model(experiment.model(), 1, std::min(context, shortest_window),
+                                        DType::f32, experiment.catalog()),
+                            experiment.catalog());
+    if (!obstacle.empty())
+      warn(World::self(), "each token runs the whole text again, since " + obstacle + ".");
     std::optional<Predictor> predictor;
     Printer printer;
     std::string text;
     for (std::int64_t index = 0; index < max_tokens_; ++index) {
       auto const seen = std::span(ids).last(std::min(std::ssize(ids), context));
-      // Each token reruns the whole window, so the window grows only as the text does.
       if (!predictor || predictor->length() < std::ssize(seen)) {
-        predictor.emplace(experiment,
-                          std::min(context, std::max(shortest_window, std::ssize(seen) * 3 / 2)));
+        auto const length = std::ssize(seen);
+        // Without a cache the whole length is computed, so it grows only as the text does.
+        auto const wanted = obstacle.empty() ? length + std::min(max_tokens_ - index,
+                                                                 std::max(first_new_tokens, length))
+                                             : std::max(shortest_window, length * 3 / 2);
+        predictor.emplace(experiment, std::min(context, wanted));
       }
       auto logits = predictor->next(seen);
       logits.resize(std::min(std::ssize(logits), tokenizer.vocab_size()));

@@ -1,7 +1,12 @@
 #include "run/sample/predictor.hpp"
 
+#include <algorithm>
+#include <cstring>
+#include <keel/places.hpp>
+
 #include "comm/world.hpp"
 #include "device/runtime.hpp"
+#include "graph/key_value_cache.hpp"
 
 namespace keel {
 namespace {
@@ -12,19 +17,28 @@ Job job_for(Experiment const& experiment, std::int64_t length) {
   return experiment.job(spec, 1, this_target(), Purpose::predict);
 }
 
+Job with_cache(Job job, std::int64_t part) {
+  job.pack = part > 1;
+  if (part > 0) job.graph = with_key_value_cache(job.graph, part, *job.catalog);
+  return job;
+}
+
 }  // namespace
 
-Predictor::Predictor(Experiment const& experiment, std::int64_t length)
-    : compiler_(job_for(experiment, length)),
-      engine_(compiler_, World::self()),
-      inputs_(engine_.graph()),
+Predictor::Predictor(Experiment const& experiment, std::int64_t length, std::int64_t part)
+    : Predictor(experiment, job_for(experiment, length), length, part) {}
+
+Predictor::Predictor(Experiment const& experiment, Job job, std::int64_t length, std::int64_t part)
+    : length_(length),
+      part_(obstacle_to_caching(job.graph, *job.catalog).empty() ? std::min(part, length) : 0),
+      inputs_(job.graph),
       collator_(inputs_, experiment.tokenizer()),
-      length_(length) {
+      compiler_(with_cache(std::move(job), part_)),
+      engine_(compiler_, World::self()) {
   experiment.set_first_weights(engine_);
 }
 
-std::vector<float> Predictor::next(std::span<Token const> ids) {
-  auto const& graph = engine_.graph();
+std::vector<Words> Predictor::padded_rows(std::span<Token const> ids) const {
   auto const index = inputs_.find(ModelInput::Use::ids);
   for (Token const id : ids) {
     if (inputs_.all[index].accepts(id)) continue;
@@ -32,16 +46,50 @@ std::vector<float> Predictor::next(std::span<Token const> ids) {
   }
   Example example(inputs_.all.size());
   example[index].emplace(ids.begin(), ids.end());
-  engine_.feed(1, [&](std::int64_t, auto rows) {
-    std::vector<void*> places;
-    for (auto const row : rows) places.push_back(row.data());
-    return collator_.write(example, RandomStream(0, 0, 0), places);
+  std::vector<Words> rows;
+  std::vector<void*> starts;
+  for (auto const& input : inputs_.all)
+    starts.push_back(rows.emplace_back(elements(input.shape)).data());
+  collator_.write(example, RandomStream(0, 0, 0), starts);
+  return rows;
+}
+
+void Predictor::run(std::vector<Words> const& rows, std::int64_t first, std::int64_t count) {
+  engine_.feed(1, [&](std::int64_t /*example*/, auto fed) {
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+      auto words = std::span(rows[i]);
+      if (auto const& input = inputs_.all[i]; input.sequence)
+        words = words.subspan(first * input.width(), count * input.width());
+      std::memcpy(fed[i].data(), words.data(), words.size_bytes());
+    }
+    if (part_ == 0) return count;
+    std::vector<Place> places(part_);
+    for (std::int32_t i = 0; i < count; ++i) {
+      auto const position = static_cast<std::int32_t>(first + i);
+      places[i] = {0, position, position, position, static_cast<std::int32_t>(count - 1 - i)};
+    }
+    std::memcpy(fed.back().data(), places.data(), fed.back().size());
+    return count;
   });
   engine_.predict({.examples = 1});
-  auto const& rows = engine_.program().logits;
-  if (!rows) throw std::logic_error("the plan for predicting has no logits");
+}
+
+std::vector<float> Predictor::next(std::span<Token const> ids) {
+  auto const rows = padded_rows(ids);
+  auto const count = std::ssize(ids);
+  if (part_ == 0) {
+    run(rows, 0, length_);
+  } else {
+    auto const differs = std::mismatch(ids.begin(), ids.end() - 1, cached_.begin(), cached_.end());
+    for (auto first = differs.first - ids.begin(); first < count; first += part_)
+      run(rows, first, std::min(part_, count - first));
+    cached_.assign(ids.begin(), ids.end());
+  }
+  auto const& written = engine_.program().logits;
+  if (!written) throw std::logic_error("the plan for predicting has no logits");
+  auto const& graph = engine_.graph();
   std::vector<float> logits(graph.tensors[graph.logits].type.shape.back());
-  engine_.read(*rows, (std::ssize(ids) - 1) * std::ssize(logits), logits);
+  engine_.read(*written, part_ == 0 ? (count - 1) * std::ssize(logits) : 0, logits);
   return logits;
 }
 

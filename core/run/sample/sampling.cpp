@@ -13,6 +13,8 @@ Token draw_token(std::span<float const> logits, Sampling const& sampling, std::i
                    [](float logit) { return std::isfinite(logit); })) {
     throw std::runtime_error("the model's logits are not finite; its training may have diverged");
   }
+  if (sampling.temperature == 0)
+    return static_cast<Token>(std::max_element(logits.begin(), logits.end()) - logits.begin());
   auto const all = std::ssize(logits);
   auto const kept = sampling.top_k > 0 ? std::min(sampling.top_k, all) : all;
   Tokens ids(all);
@@ -20,7 +22,6 @@ Token draw_token(std::span<float const> logits, Sampling const& sampling, std::i
   std::partial_sort(ids.begin(), ids.begin() + kept, ids.end(), [&](Token a, Token b) {
     return logits[a] != logits[b] ? logits[a] > logits[b] : a < b;
   });
-  if (sampling.temperature == 0) return ids[0];
 
   std::vector<double> bounds;
   double total = 0;
@@ -28,6 +29,7 @@ Token draw_token(std::span<float const> logits, Sampling const& sampling, std::i
     total += std::exp((logits[id] - logits[ids[0]]) / sampling.temperature);
     bounds.push_back(total);
   }
+  total = *std::lower_bound(bounds.begin(), bounds.end(), sampling.top_p * total);
   auto const bits = RandomStream(sampling.seed, 0, name_key("sample")).bits(index);
   auto const point = static_cast<double>(bits >> 11) * 0x1p-53 * total;
   return ids[std::lower_bound(bounds.begin(), bounds.end(), point) - bounds.begin()];
