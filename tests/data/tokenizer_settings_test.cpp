@@ -60,10 +60,10 @@ TEST_SUITE("data.tokenizer_settings") {
           Tokens{0, 1});
   }
 
-  TEST_CASE("further templates travel with the tokenizer") {
+  TEST_CASE("further templates travel with the tokenizer, without a byte-order mark") {
     TempDir const dir;
     dir.write("tokenizer.json", seed_file("bpe.json"));
-    dir.write("chat_template.jinja", "plain");
+    dir.write("chat_template.jinja", "\uFEFFplain");
     std::filesystem::create_directory(dir.path() / "additional_chat_templates");
     dir.write("additional_chat_templates/tool_use.jinja", "tools");
     auto const kept = Tokenizer::from_files(Tokenizer::load(dir.path()).files(), "tokenizer.json");

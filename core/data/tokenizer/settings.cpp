@@ -33,6 +33,14 @@ bool has_key(Value const& map, std::string const& key) {
                      [&](auto const& entry) { return entry.first == key; });
 }
 
+/// Without a byte-order mark, which a template would write into every conversation.
+std::string read_settings_file(fs::path const& file) {
+  constexpr std::string_view mark = "\xEF\xBB\xBF";
+  auto text = read_whole_file(file, max_settings_bytes);
+  if (text.starts_with(mark)) text.erase(0, mark.size());
+  return text;
+}
+
 std::string template_text(std::string const& bytes, fs::path const& file) {
   if (find_invalid_utf8(bytes) == std::string_view::npos) return bytes;
   throw InputError({file.string()}, "is not valid UTF-8. Save it in that encoding.");
@@ -190,7 +198,7 @@ Value with_further_templates(Value const& config, fs::path const& folder, FileSe
   if (files.erase(template_file) > 0) paths.try_emplace("default", folder / template_file);
   Value::List templates;
   for (auto const& [name, path] : paths) {
-    auto const source = template_text(read_whole_file(path, max_settings_bytes), path);
+    auto const source = template_text(read_settings_file(path), path);
     templates.push_back(Value::map({{"name", name}, {"template", source}}));
   }
   return config.with("chat_template", Value::list(std::move(templates)));
@@ -214,7 +222,7 @@ FileSet settings_files_in(fs::path const& folder) {
   FileSet files;
   for (auto const* name :
        {config_file, "special_tokens_map.json", "added_tokens.json", template_file}) {
-    if (fs::exists(folder / name)) files[name] = read_whole_file(folder / name, max_settings_bytes);
+    if (fs::exists(folder / name)) files[name] = read_settings_file(folder / name);
   }
   auto const written = map_in(files, folder, config_file);
   auto const config = with_class_of_model(with_further_templates(written, folder, files), folder);
