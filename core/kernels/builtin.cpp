@@ -6,6 +6,7 @@ namespace keel {
 
 void add_builtin_kernels(Registry& registry) {
   kernels::add_arithmetic_kernels(registry);
+  kernels::add_adapter_kernels(registry);
   kernels::add_attention_kernels(registry);
   kernels::add_broadcast_kernels(registry);
   kernels::add_elementwise_kernels(registry);

@@ -5,6 +5,7 @@
 namespace keel::kernels {
 
 void add_arithmetic_kernels(Registry& registry);
+void add_adapter_kernels(Registry& registry);
 void add_attention_kernels(Registry& registry);
 void add_broadcast_kernels(Registry& registry);
 void add_elementwise_kernels(Registry& registry);

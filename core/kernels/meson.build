@@ -1,6 +1,7 @@
 backend_sources += files('builtin.cpp')
 
 kokkos_sources += files(
+  'adapter.cpp',
   'attention.cpp',
   'broadcast.cpp',
   'dropout.cpp',

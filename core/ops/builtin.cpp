@@ -30,6 +30,7 @@ class PositionFree : public Registry {
 void add_builtin_ops(Registry& into) {
   PositionFree registry(into);
   ops::add_arithmetic_ops(registry);
+  ops::add_adapter_ops(registry);
   ops::add_attention_op(registry);
   ops::add_broadcast_ops(registry);
   ops::add_elementwise_ops(registry);

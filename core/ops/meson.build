@@ -1,4 +1,5 @@
 core_sources += files(
+  'adapter.cpp',
   'arithmetic.cpp',
   'attention.cpp',
   'broadcast.cpp',

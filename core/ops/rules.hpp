@@ -67,6 +67,7 @@ double no_flops(OpSite const& site);
 FlopRule flops_per_element(double flops);
 
 void add_arithmetic_ops(Registry& registry);
+void add_adapter_ops(Registry& registry);
 void add_attention_op(Registry& registry);
 void add_broadcast_ops(Registry& registry);
 void add_elementwise_ops(Registry& registry);
