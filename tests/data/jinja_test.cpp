@@ -135,6 +135,7 @@ TEST_SUITE("data.jinja") {
                ") %}{% for i in range(200) %}{% set n.x = " + step + " %}{% endfor %}");
     };
     check_refused([&] { repeat("'ab'", "n.x + n.x"); }, "16 MiB");
+    check_refused([&] { repeat("[1]", "n.x + n.x"); }, "500000 items");
     check_refused([&] { repeat("[]", "[n.x]"); }, "too deeply");
     check_refused([&] { repeat("''", "'a' * 4000 * 4000"); }, "too much time or memory");
     check_refused([] { rendered("{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}"); },

@@ -132,13 +132,13 @@ class Sample : public ParallelCommand {
     Tokens ids;
     std::string end_of_turn;
     if (chat_) {
-      ChatFormat const format(tokenizer,
-                              settings_in(folder / checkpoint_files::spec)["data"]["chat_format"]);
+      auto const data = settings_in(folder / checkpoint_files::spec)["data"];
+      ChatFormat const format(tokenizer, data["chat_format"], data["date"]);
       std::vector<Message> messages = {{"user", prompt_}};
       if (system_) messages.insert(messages.begin(), {"system", *system_});
       ids = format.prompt(messages);
       end_of_turn = format.end_of_turn();
-      if (auto const id = tokenizer.find(end_of_turn)) ends.insert(*id);
+      for (Token const id : format.turn_ends()) ends.insert(id);
     } else {
       ids = plain_start(tokenizer, prompt_);
     }
@@ -176,7 +176,7 @@ class Sample : public ParallelCommand {
       bool const ended = ends.contains(token);
       if (!ended) ids.push_back(token);
       text = tokenizer.decode(std::span(ids).subspan(hidden));
-      if (ended || (chat_ && text.ends_with(end_of_turn))) break;
+      if (ended || (!end_of_turn.empty() && text.ends_with(end_of_turn))) break;
       // A tokenizer may spell the end of a turn in several tokens; hold back what could be them.
       printer.update(std::string_view(text).substr(
           0, text.size() - std::min(text.size(), end_of_turn.size())));

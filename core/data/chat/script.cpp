@@ -34,6 +34,7 @@ std::string_view Transcript::before(std::size_t index) const {
 Script::Script(Conversation const& conversation, jinja::Template const& layout,
                Value const& variables, std::tm const& today)
     : layout_(layout), today_(today) {
+  jinja::check_count(conversation.messages.size());
   for (auto const* group : {&variables, &conversation.variables}) {
     for (auto const& [name, value] : group->entries()) {
       variables_.emplace_back(Text(name), jinja::from_value(value));

@@ -42,4 +42,11 @@ void check_length(std::size_t bytes) {
       "template.");
 }
 
+void check_count(std::size_t items) {
+  if (items <= max_list_items) return;
+  throw InputError(
+      "the chat template needs a list of more than 500000 items. Split the conversation, or mend "
+      "the template.");
+}
+
 }  // namespace keel::jinja

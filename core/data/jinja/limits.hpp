@@ -8,6 +8,7 @@
 namespace keel::jinja {
 
 constexpr std::size_t max_text_bytes = std::size_t{16} << 20;
+constexpr std::size_t max_list_items = 500'000;
 
 /// The template is wrong, or refuses its variables.
 struct Fault : InputError {
@@ -33,5 +34,6 @@ void spend(std::size_t bytes);
 constexpr std::size_t step_cost = 8;
 
 void check_length(std::size_t bytes);
+void check_count(std::size_t items);
 
 }  // namespace keel::jinja

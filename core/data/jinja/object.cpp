@@ -119,6 +119,7 @@ Object Loop::attribute(Text const& name) {
 }
 
 Object make_list(Object::Items items, List::Kind kind) {
+  check_count(items.size());
   spend(sizeof(List) + items.size() * sizeof(Object));
   int depth = 1;
   for (auto const& item : items) depth = std::max(depth, depth_around(item));
@@ -249,6 +250,7 @@ Object::Items items_of(Object const& object) {
   } else if (auto const* const dict = object.dict()) {
     for (auto const& entry : dict->entries) items.push_back(entry.first);
   } else if (auto const* const text = object.get<Text>()) {
+    check_count(text->size() / 4);
     spend(text->size() * sizeof(Object));
     for (std::size_t at = 0; at < text->size();) {
       auto const start = at;

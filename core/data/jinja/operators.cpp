@@ -87,7 +87,8 @@ Object repeated(Object const& part, std::int64_t count) {
       text += part.text();
       continue;
     }
-    spend(2 * part.list()->items.size() * sizeof(Object));
+    check_count(items.size());
+    spend(part.list()->items.size() * sizeof(Object));
     items.insert(items.end(), part.list()->items.begin(), part.list()->items.end());
   }
   return part.is<Text>() ? text : make_list(std::move(items), part.list()->kind);

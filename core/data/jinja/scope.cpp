@@ -71,7 +71,7 @@ std::shared_ptr<Scope> Scope::outermost(Rendering& rendering) {
 }
 
 std::shared_ptr<Scope> Scope::inner() {
-  spend(2 * step_cost);
+  spend(8 * step_cost);
   return std::make_shared<Scope>(rendering_, this);
 }
 

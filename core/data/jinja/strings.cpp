@@ -131,6 +131,7 @@ Object::Items parts_between(Text const& text, std::vector<Range> cuts, std::int6
     cuts.erase(backwards ? cuts.begin() : cuts.begin() + most,
                backwards ? cuts.end() - most : cuts.end());
   }
+  check_count(cuts.size());
   Object::Items parts;
   std::size_t at = 0;
   for (auto const& [begin, end] : cuts) {
@@ -177,6 +178,7 @@ Object split_lines(Text const& text, Arguments const& arguments) {
     auto const end = at;
     if (line_ends.find(next_character(bytes, at)) == npos) continue;
     if (bytes.substr(end).starts_with("\r\n")) ++at;
+    check_count(lines.size());
     spend(sizeof(Object));
     lines.emplace_back(text.part(start, keeps_ends ? at : end));
     start = at;
