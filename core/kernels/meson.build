@@ -2,6 +2,7 @@ backend_sources += files('builtin.cpp')
 
 kokkos_sources += files(
   'adapter.cpp',
+  'arithmetic.cpp',
   'attention.cpp',
   'broadcast.cpp',
   'dropout.cpp',
@@ -17,7 +18,9 @@ kokkos_sources += files(
   'rope.cpp',
   'routing.cpp',
   'shape.cpp',
+  'softmax.cpp',
   'stamp.cpp',
+  'take_tokens.cpp',
 )
 
 subdir('step')

@@ -93,6 +93,20 @@ std::vector<OpCase> small_cases() {
       {"cross_entropy", "{}", {x, labels}},
       {"cross_entropy", "{}", {floats({4, 2}, 1), ints({4}, {1, 0, -100})}},
       {"correct", "{}", {floats({2, 15, 3}, 2), ints({2, 15}, {0, 1, 2, -100})}},
+      {"exp", "{}", {x}},
+      {"log", "{}", {x}, true},
+      {"square", "{}", {x}},
+      {"soft_cap", "{cap: 1.5}", {x}},
+      {"stop_gradient", "{}", {x}},
+      {"subtract", "{}", {x, floats({19}, 0)}},
+      {"divide", "{}", {x, floats({2, 5, 1}, 2)}, true},
+      {"softmax", "{}", {x}},
+      {"softmax", "{axis: 2}", {heads}},
+      {"logsumexp", "{}", {x}},
+      {"logsumexp", "{axis: 1}", {heads}},
+      {"logsumexp", "{axis: -2, keep_dims: true}", {heads}},
+      {"take_tokens", "{}", {heads, ints({2, 3}, {4, 0, -1, 1, 2, 3})}},
+      {"take_tokens", "{}", {x, ints({2}, {3, 0})}},
       {"mse", "{}", {x, x}}};
   for (auto const* op :
        {"relu", "relu2", "gelu", "gelu_tanh", "quick_gelu", "silu", "tanh", "sigmoid"}) {

@@ -247,6 +247,35 @@ void attention(Value const& attrs, Arrays const& in, Arrays& out) {
   }
 }
 
+void soft_cap(Value const& attrs, Arrays const& in, Arrays& out) {
+  double const cap = attrs["cap"].number();
+  for (Index i = 0; i < out[0].size(); ++i)
+    out[0].values[i] = cap * std::tanh(in[0].values[i] / cap);
+}
+
+Reference over_exponentials(bool normalises) {
+  return [normalises](Value const& attrs, Arrays const& in, Arrays& out) {
+    auto kept = in[0].type.shape;
+    kept[axis_of(attrs, in[0])] = 1;
+    auto const line = [&](Index i) { return flat_index(coordinates(i, in[0].type.shape), kept); };
+    std::vector<double> sums(elements(kept));
+    for (Index i = 0; i < in[0].size(); ++i) sums[line(i)] += std::exp(in[0].values[i]);
+    for (Index i = 0; i < out[0].size(); ++i) {
+      out[0].values[i] = normalises ? std::exp(in[0].values[i]) / sums[line(i)] : std::log(sums[i]);
+    }
+  };
+}
+
+void take_tokens(Value const& /*attrs*/, Arrays const& in, Arrays& out) {
+  Index const width = out[0].size() / in[1].size();
+  for (Index i = 0; i < out[0].size(); ++i) {
+    auto const token = static_cast<Index>(in[1].values[i / width]);
+    Index const row = i / (out[0].size() / in[0].dim(0));
+    if (token >= 0)
+      out[0].values[i] = in[0].values[(row * in[0].dim(1) + token) * width + i % width];
+  }
+}
+
 void softmax_terms(Value const& /*attrs*/, Arrays const& in, Arrays& out) {
   Index const width = in[0].dim(-1);
   for (Index row = 0; row < in[1].size(); ++row) {
@@ -292,6 +321,15 @@ std::map<std::string, Reference> const& references() {
       {"multiply", binary([](double a, double b) { return a * b; })},
       {"swiglu", binary([](double gate, double up) { return gate * sigmoid(gate) * up; })},
       {"mse", binary([](double a, double b) { return (a - b) * (a - b); })},
+      {"exp", unary([](double x) { return std::exp(x); })},
+      {"log", unary([](double x) { return std::log(x); })},
+      {"square", unary([](double x) { return x * x; })},
+      {"reciprocal", unary([](double x) { return 1 / x; })},
+      {"stop_gradient", unary([](double x) { return x; })},
+      {"soft_cap", soft_cap},
+      {"softmax", over_exponentials(true)},
+      {"logsumexp", over_exponentials(false)},
+      {"take_tokens", take_tokens},
       {"scale", scale},
       {"dropout", dropout},
       {"constant", constant},

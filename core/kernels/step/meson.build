@@ -1,2 +1,1 @@
 update_sources += files('step.cpp')
-kokkos_sources += files('../arithmetic.cpp', '../softmax.cpp', '../take_tokens.cpp')
