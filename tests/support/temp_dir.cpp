@@ -38,7 +38,7 @@ std::string read_file(fs::path const& file) {
 
 // The compiler is given this file's path relative to the build folder.
 fs::path source_dir() {
-  return fs::canonical(build_dir() / __FILE__).parent_path().parent_path().parent_path();
+  return fs::weakly_canonical(build_dir() / __FILE__).parent_path().parent_path().parent_path();
 }
 
 fs::path build_dir() { return fs::canonical("/proc/self/exe").parent_path().parent_path(); }

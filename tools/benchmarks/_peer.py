@@ -13,7 +13,6 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-import yaml
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
@@ -98,6 +97,8 @@ def from_launcher(fallback: int, *names: str) -> int:
 
 
 def main() -> None:
+    import yaml  # here, since a machine that runs a GPU bundle may have PyTorch alone
+
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("spec", type=Path)
     parser.add_argument("folder", type=Path, help="for metrics.jsonl")

@@ -10,34 +10,74 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-import yaml
 from _peer import LanguageModel
-from _race import MIB, ROOT, spec
+from _race import MIB, ROOT, spec, verdict
 
 WARM_UP_STEPS = 5
+H100_BF16_FLOPS = 989e12
 
 
-def run_keel(keel: Path, workload: str, device: str, steps: int) -> tuple[list[float], float]:
-    """Each step's seconds, and the bytes that were planned for the device."""
-    settings = [spec(workload), f"train.steps={steps}", "train.precision=bf16"]
+@dataclass
+class Workload:
+    keel: Path
+    device: str
+    steps: int
+    batch: int
+    sizes: dict[str, Any]
+
+    def settings(self) -> list[str]:
+        return [
+            spec("gpt2-124m"),
+            *(f"model.with.{name}={json.dumps(value)}" for name, value in self.sizes.items()),
+            f"data.seq_len={self.sizes['positions']}",
+            f"train.batch={self.batch}",
+            f"train.steps={self.steps}",
+        ]
+
+    def plan(self, *more: str) -> Any:
+        command = [str(self.keel), "plan", *self.settings(), *more, "--device", self.device]
+        return json.loads(subprocess.check_output([*command, "--json"]))
+
+    def used_bytes(self) -> float:
+        """By all processes on the GPU."""
+        if self.device != "cuda":
+            return 0
+        free, total = torch.cuda.mem_get_info()
+        return float(total - free)
+
+
+@dataclass
+class Result:
+    seconds: float  # of the median step
+    peak_bytes: float
+
+    @staticmethod
+    def of(seconds: list[float], peak_bytes: float) -> "Result":
+        return Result(statistics.median(seconds[WARM_UP_STEPS:]), peak_bytes)
+
+
+def run_keel(work: Workload, *more: str) -> Result:
+    before = peak = work.used_bytes()
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.run([keel, "train", *settings, f"output.dir={folder}"], check=True)
+        command = [str(work.keel), "train", *work.settings(), *more, f"output.dir={folder}"]
+        with subprocess.Popen(command) as process:
+            while process.poll() is None:
+                peak = max(peak, work.used_bytes())
+                time.sleep(0.1)
+        if process.returncode != 0:
+            sys.exit(f"keel train ended with status {process.returncode}.")
         lines = Path(folder, "metrics.jsonl").read_text().splitlines()
-    plan = subprocess.check_output([keel, "plan", *settings, "--device", device, "--json"])
-    seconds = [json.loads(line)["seconds"] for line in lines]
-    return seconds, json.loads(plan)["ranks"][0]["device_bytes"]
+    return Result.of([json.loads(line)["seconds"] for line in lines], peak - before)
 
 
-def run_pytorch(
-    settings: Any, device: str, steps: int, compiled: bool
-) -> tuple[list[float], float]:
-    """Each step's seconds, and the most bytes that were allocated on the GPU."""
-    sizes, length = settings["model"]["with"], settings["data"]["seq_len"]
-    model: Any = LanguageModel("gpt2", sizes, length, recompute=False).to(device)
+def run_pytorch(work: Workload, compiled: bool) -> Result:
+    device, length = work.device, work.sizes["positions"]
+    model: Any = LanguageModel("gpt2", work.sizes, length, recompute=False).to(device)
     parameters = list(model.parameters())
     optimizer = torch.optim.AdamW(parameters, lr=1e-3, weight_decay=0.1, fused=True)
     if compiled:
@@ -45,9 +85,10 @@ def run_pytorch(
     if device == "cuda":
         torch.cuda.reset_peak_memory_stats()
     seconds = []
-    for _ in range(steps):
+    for _ in range(work.steps):
+        tokens = torch.randint(work.sizes["vocab"], (work.batch, length + 1))
         began = time.perf_counter()
-        tokens = torch.randint(sizes["vocab"], (settings["train"]["batch"], length + 1)).to(device)
+        tokens = tokens.to(device)
         with torch.autocast(device, torch.bfloat16):
             loss = model(tokens[:, :-1].contiguous(), tokens[:, 1:].contiguous())
         loss.backward()
@@ -56,35 +97,62 @@ def run_pytorch(
         optimizer.zero_grad()
         loss.item()  # waits for the GPU, as Keel's step does
         seconds.append(time.perf_counter() - began)
-    return seconds, torch.cuda.max_memory_allocated() if device == "cuda" else float("nan")
+    return Result.of(seconds, torch.cuda.max_memory_allocated() if device == "cuda" else 0)
+
+
+def report(work: Workload, results: dict[str, Result]) -> bool:
+    """Prints the figures, and returns whether they meet their targets."""
+    hardware = torch.cuda.get_device_name() if work.device == "cuda" else "the CPU"
+    length = work.sizes["positions"]
+    print(f"{work.batch} x {length} tokens in bf16 on {hardware}")
+    print(f"{'':20}   ms a step  tokens/s  device MiB")
+    for name, result in results.items():
+        rate = work.batch * length / result.seconds
+        print(f"  {name:18}{result.seconds * 1e3:12.1f}{rate:10,.0f}{result.peak_bytes / MIB:12,.0f}")
+    if work.device != "cuda":
+        return True
+    met = []
+    for attention in ("exact", "fast"):
+        plan, result = work.plan(f"train.attention={attention}"), results[f"Keel, {attention}"]
+        planned = plan["ranks"][0]["device_bytes"] + sum(plan["assumed_bytes"].values())
+        met.append(verdict(f"{attention}, memory over the plan's", result.peak_bytes / planned, most=1))
+        if "H100" in hardware:
+            share = plan["flops"] / result.seconds / H100_BF16_FLOPS
+            print(f"  {attention}, share of an H100 SXM's bf16 peak: {share:.0%}")
+    if compiled := results.get("PyTorch, compiled"):
+        ratio = compiled.seconds / results["Keel, fast"].seconds
+        met.append(verdict("fast, speed over compiled PyTorch's", ratio, least=1))
+    return all(met)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=30, help="that are timed")
-    parser.add_argument("--eager-only", action="store_true")
+    parser.add_argument("--batch", type=int, default=32, help="examples of 1,024 tokens")
+    only = parser.add_mutually_exclusive_group()
+    only.add_argument("--eager-only", action="store_true")
+    only.add_argument("--compiled-only", action="store_true")
     parser.add_argument("--rehearse", action="store_true", help="a tiny model, on the CPU build")
+    parser.add_argument("--keel", type=Path, help="default: that of the build")
     options = parser.parse_args()
-    device, folder, workload = (
-        ("cpu", "build", "gpt-char") if options.rehearse else ("cuda", "build-cuda", "gpt2-124m")
-    )
-    if device == "cuda" and not torch.cuda.is_available():
-        sys.exit("This PyTorch sees no GPU. Set KEEL_PYTHON to a Python whose PyTorch does.")
-    settings = yaml.safe_load(Path(spec(workload)).read_text())
     steps = WARM_UP_STEPS + max(options.steps, 1)
+    if options.rehearse:
+        sizes = {"vocab": 65, "hidden": 32, "layers": 2, "heads": 2, "positions": 16, "bias": True}
+        work = Workload(options.keel or ROOT / "build/keel", "cpu", steps, 2, sizes)
+    elif torch.cuda.is_available():
+        sizes = {"vocab": 50304, "hidden": 768, "layers": 12, "heads": 12, "positions": 1024}
+        keel = options.keel or ROOT / "build-cuda/keel"
+        work = Workload(keel, "cuda", steps, options.batch, {**sizes, "bias": True})
+    else:
+        sys.exit("This PyTorch sees no GPU. Set KEEL_PYTHON to a Python whose PyTorch does.")
 
-    results = {"Keel": run_keel(ROOT / folder / "keel", workload, device, steps)}
-    results["PyTorch, eager"] = run_pytorch(settings, device, steps, compiled=False)
+    results = {f"Keel, {how}": run_keel(work, f"train.attention={how}") for how in ("exact", "fast")}
+    run_keel(work, "train.attention=fast", f"train.steps={WARM_UP_STEPS + 1}", "--profile")
+    if not options.compiled_only:
+        results["PyTorch, eager"] = run_pytorch(work, compiled=False)
     if not options.eager_only:
-        results["PyTorch, compiled"] = run_pytorch(settings, device, steps, compiled=True)
-
-    hardware = torch.cuda.get_device_name() if device == "cuda" else "the CPU"
-    tokens = settings["train"]["batch"] * settings["data"]["seq_len"]
-    print(f"{workload} in bf16 on {hardware}\n{'':20}  tokens/s  device MiB")
-    for name, (seconds, peak) in results.items():
-        rate = tokens / statistics.median(seconds[WARM_UP_STEPS:])
-        print(f"  {name:18}{rate:10,.0f}{peak / MIB:12,.0f}")
-    return 0
+        results["PyTorch, compiled"] = run_pytorch(work, compiled=True)
+    return 0 if report(work, results) else 1
 
 
 if __name__ == "__main__":
