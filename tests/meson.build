@@ -20,6 +20,12 @@ subdir('spec')
 subdir('store')
 subdir('support')
 subdir('tools')
+if cuda
+  subdir('cuda')
+endif
+if emulate_gpu
+  subdir('emulator')
+endif
 
 test_plugins = []
 foreach name : plain_fixtures + kokkos_fixtures
@@ -77,7 +83,16 @@ runs = [
   {'name': '4 ranks', 'ranks': 4, 'args': many_ranks},
   {'name': 'commands', 'args': '--test-suite=command.*'},
 ]
-if not cuda
+if emulate_gpu
+  # Only what has kernels, since a fiber for each thread is slow. See tests/emulator/gpu.
+  kernel_suites = 'kernels.*,step_kernels,optimizers,cuda*'
+  runs = [
+    {'name': 'kernels', 'args': '--test-suite=device,' + kernel_suites, 'order': 'shuffled'},
+    {'name': 'kernels, forward', 'args': '--test-suite=cuda.blocks,kernels.edges,step_kernels', 'order': 'forward'},
+    {'name': 'kernels, backward', 'args': '--test-suite=cuda.blocks,kernels.edges,step_kernels', 'order': 'backward'},
+    {'name': 'scenarios', 'args': '--test-suite=scenarios,mpi.scenarios', 'order': 'backward'},
+  ]
+elif not cuda
   # Strict mode makes the CPU as unforgiving as a GPU, which matters only to what runs a plan.
   not_training = '--source-file-exclude=*/base/*,*/spec/*,*/graph/*,*/data/*,*/kernels/*'
   runs += [
@@ -97,6 +112,7 @@ foreach run : runs
       # There may be more ranks than cores.
       'OMPI_MCA_mpi_yield_when_idle': '1',
       'OMP_WAIT_POLICY': 'passive',
+      'KEEL_EMULATE_ORDER': run.get('order', 'shuffled'),
       # Open MPI never frees what it allocates at start-up.
       'ASAN_OPTIONS': 'detect_leaks=0',
       'UBSAN_OPTIONS': 'print_stacktrace=1',

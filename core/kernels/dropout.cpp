@@ -35,10 +35,10 @@ void drop_by_coordinates(Launch const& launch) {
         Index const at = row.index * width;
         Index const example = first_example + at / per_example;
         Index const first = origin + start(row.index);
-        row.each(width, [&](Index j) {
-          y[at + j] =
-              x[at + j] * mask(example + (j & -example_step), first + (j & (example_step - 1)));
-        });
+        auto const write = [&](Index j, T value, T& kept) {
+          kept = value * mask(example + (j & -example_step), first + (j & (example_step - 1)));
+        };
+        each_element(row, width, write, x + at, y + at);
       });
 }
 
@@ -67,7 +67,10 @@ void drop_by_places(Launch const& launch) {
         Place const place = places[row.index / token_lines];
         Index const at = row.index * width;
         Index const first = place.index * token_stride + origin + start(row.index % token_lines);
-        row.each(width, [&](Index j) { y[at + j] = x[at + j] * mask(place.example, first + j); });
+        auto const write = [&](Index j, T value, T& kept) {
+          kept = value * mask(place.example, first + j);
+        };
+        each_element(row, width, write, x + at, y + at);
       });
 }
 

@@ -64,21 +64,19 @@ template <class Function>
 struct Activation {
   template <class T>
   static void forward(Launch const& launch) {
-    auto const* x = data<T>(launch.inputs[0]);
-    auto* y = data<T>(launch.outputs[0]);
-    for_each(
+    for_each_element(
         launch, "activation", count(launch.outputs[0]),
-        KOKKOS_LAMBDA(Index i) { y[i] = Function::value(x[i]); });
+        KOKKOS_LAMBDA(Index, T x, T & y) { y = Function::value(x); },
+        data<T const>(launch.inputs[0]), data<T>(launch.outputs[0]));
   }
 
   template <class T>
   static void gradient(Launch const& launch) {
-    auto const* dy = data<T>(launch.inputs[0]);
-    auto const* saved = data<T>(launch.inputs[1]);
-    auto* dx = data<T>(launch.outputs[0]);
-    for_each(
+    for_each_element(
         launch, "activation.gradient", count(launch.outputs[0]),
-        KOKKOS_LAMBDA(Index i) { dx[i] = dy[i] * Function::slope(saved[i]); });
+        KOKKOS_LAMBDA(Index, T dy, T saved, T & dx) { dx = dy * Function::slope(saved); },
+        data<T const>(launch.inputs[0]), data<T const>(launch.inputs[1]),
+        data<T>(launch.outputs[0]));
   }
 
   static void add(Registry& registry, std::string const& name) {
@@ -89,40 +87,37 @@ struct Activation {
 
 template <class T>
 void swiglu(Launch const& launch) {
-  auto const* gate = data<T>(launch.inputs[0]);
-  auto const* up = data<T>(launch.inputs[1]);
-  auto* y = data<T>(launch.outputs[0]);
-  for_each(
-      launch, "swiglu", count(launch.outputs[0]), KOKKOS_LAMBDA(Index i) {
-        float const g = math::nonzero(gate[i]);
-        y[i] = g * math::sigmoid(g) * up[i];
-      });
+  for_each_element(
+      launch, "swiglu", count(launch.outputs[0]),
+      KOKKOS_LAMBDA(Index, T gate, T up, T & y) {
+        float const g = math::nonzero(gate);
+        y = g * math::sigmoid(g) * up;
+      },
+      data<T const>(launch.inputs[0]), data<T const>(launch.inputs[1]), data<T>(launch.outputs[0]));
 }
 
+/// `saved` is the output, or in fp16 `up`.
 template <class T>
 void swiglu_gradient(Launch const& launch) {
-  auto const* dy = data<T>(launch.inputs[0]);
-  auto const* gate = data<T>(launch.inputs[1]);
-  auto const* saved = data<T>(launch.inputs[2]);  // the output, or in fp16 `up`
-  auto* d_gate = data<T>(launch.outputs[0]);
-  auto* d_up = data<T>(launch.outputs[1]);
-  for_each(
-      launch, "swiglu.gradient", count(launch.outputs[0]), KOKKOS_LAMBDA(Index i) {
-        float const g = math::nonzero(gate[i]);
+  for_each_element(
+      launch, "swiglu.gradient", count(launch.outputs[0]),
+      KOKKOS_LAMBDA(Index, T dy, T gate, T saved, T & d_gate, T & d_up) {
+        float const g = math::nonzero(gate);
         float const s = math::sigmoid(g);
-        float const incoming = dy[i];
-        float const gated_up = has_fp32_range<T> ? saved[i] / g : saved[i] * s;
-        d_gate[i] = incoming * gated_up * (1 + g * (1 - s));
-        d_up[i] = incoming * g * s;
-      });
+        float const gated_up = has_fp32_range<T> ? saved / g : saved * s;
+        d_gate = dy * gated_up * (1 + g * (1 - s));
+        d_up = dy * g * s;
+      },
+      data<T const>(launch.inputs[0]), data<T const>(launch.inputs[1]),
+      data<T const>(launch.inputs[2]), data<T>(launch.outputs[0]), data<T>(launch.outputs[1]));
 }
 
 template <class From, class To>
 void scale_into(Launch const& launch, float factor) {
-  auto const* x = data<From>(launch.inputs[0]);
-  auto* y = data<To>(launch.outputs[0]);
-  for_each(
-      launch, "scale", count(launch.outputs[0]), KOKKOS_LAMBDA(Index i) { y[i] = x[i] * factor; });
+  for_each_element(
+      launch, "scale", count(launch.outputs[0]),
+      KOKKOS_LAMBDA(Index, From x, To & y) { y = x * factor; }, data<From const>(launch.inputs[0]),
+      data<To>(launch.outputs[0]));
 }
 
 void scale_by(Launch const& launch, float factor) {

@@ -1,5 +1,6 @@
 #include <keel/places.hpp>
 
+#include "kernels/add_rows.hpp"
 #include "kernels/families.hpp"
 #include "kernels/loops.hpp"
 
@@ -53,9 +54,11 @@ void look_up(Launch const& launch, std::int32_t const* ids) {
         Index const id = lookups.id(row.index);
         auto* y = output + row.index * table.width;
         if (table.has(id)) {
-          row.each(table.width, [&](Index j) { y[j] = float{weights[table.at(id) + j]}; });
+          auto const copy = [](Index, T weight, T& feature) { feature = float{weight}; };
+          each_element(row, table.width, copy, weights + table.at(id), y);
         } else {
-          row.each(table.width, [&](Index j) { y[j] = 0.0F; });
+          each_element(
+              row, table.width, [](Index, T& feature) { feature = 0.0F; }, y);
         }
       });
 }
@@ -74,9 +77,9 @@ void position_embedding(Launch const& launch) {
 void start_gradient(Launch const& launch) {
   if (launch.outputs[0].accumulate) return;
   auto* gradient = data<float>(launch.outputs[0]);
-  for_each(
+  for_each_element(
       launch, "embedding.clear", count(launch.outputs[0]),
-      KOKKOS_LAMBDA(Index i) { gradient[i] = -0.0F; });
+      KOKKOS_LAMBDA(Index, float& value) { value = -0.0F; }, gradient);
 }
 
 /// The tokens of this rank that are not in padding examples, which come last. With places,
@@ -88,34 +91,28 @@ Index real_tokens(Launch const& launch) {
   return std::clamp<Index>(real, 0, dy.type.shape[0]) * extent(dy, 1, dy.type.shape.size() - 1);
 }
 
-/// Adding +0.0 first turns an incoming -0.0 into a mark that the row was touched.
-template <class T>
-KEEL_INLINE void touch(Row const& row, float* gradient, T const* dy, Index width) {
-  row.each(width, [&](Index j) { gradient[j] += 0.0F + dy[j]; });
-}
+/// Which of this rank's rows a token adds to, or -1.
+struct GradientRow {
+  Table table;
+  Lookups lookups;
+  Index padding;
 
-/// Each worker owns some rows and takes their tokens in order, so no two write one place.
+  KEEL_INLINE Index operator()(Index token) const {
+    Index const id = lookups.id(token);
+    return id == padding || !table.has(id) || lookups.is_filler(token) ? -1 : id - table.first;
+  }
+};
+
 template <class T>
 void add_to_rows(Launch const& launch, std::int32_t const* ids) {
   start_gradient(launch);
   Table const table(launch.outputs[0]);
-  auto const* dy = data<T>(launch.inputs[0]);
-  Lookups const lookups(launch, launch.inputs[0], ids);
-  auto* gradient = data<float>(launch.outputs[0]);
-  Index const tokens = real_tokens(launch);
   auto const& padding_row = launch.attrs["padding_row"];
-  Index const padding = padding_row.is_null() ? -1 : padding_row.integer();
-  constexpr Index owners = Row::workers == 1 ? 16 : 2048;
-  for_each_row(
-      launch, "embedding.gradient", owners, tokens * table.width / owners,
-      KOKKOS_LAMBDA(Row const& row) {
-        for (Index token = 0; token < tokens; ++token) {
-          Index const id = lookups.id(token);
-          if (id % owners != row.index || id == padding || !table.has(id)) continue;
-          if (lookups.is_filler(token)) continue;
-          touch(row, gradient + table.at(id), dy + token * table.width, table.width);
-        }
-      });
+  GradientRow const row_of{table, Lookups(launch, launch.inputs[0], ids),
+                           padding_row.is_null() ? -1 : padding_row.integer()};
+  add_rows(launch,
+           RowAdditions<T, GradientRow>{data<T>(launch.inputs[0]), real_tokens(launch), table.width,
+                                        row_of, data<float>(launch.outputs[0])});
 }
 
 template <class T>
@@ -134,13 +131,16 @@ void position_embedding_gradient(Launch const& launch) {
   Index const tokens = real_tokens(launch);
   Index const seq = incoming.type.shape[1];
   Index const first_position = incoming.offset[1];
+  Tiles const tiles(table.width);
   for_each_row(
-      launch, "position_embedding.gradient", seq, incoming.type.shape[0] * table.width,
-      KOKKOS_LAMBDA(Row const& row) {
-        Index const id = first_position + row.index;
+      launch, "position_embedding.gradient", seq * tiles.per_row,
+      incoming.type.shape[0] * std::min(table.width, Tiles::size), KOKKOS_LAMBDA(Row const& row) {
+        Index const id = first_position + tiles.row(row.index);
+        Index const first = tiles.first(row.index);
         if (!table.has(id)) return;
-        for (Index token = row.index; token < tokens; token += seq) {
-          touch(row, gradient + table.at(id), dy + token * table.width, table.width);
+        for (Index token = tiles.row(row.index); token < tokens; token += seq) {
+          touch(row, gradient + table.at(id) + first, dy + token * table.width + first,
+                tiles.length(row.index));
         }
       });
 }

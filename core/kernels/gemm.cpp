@@ -55,6 +55,12 @@ void gemm_with_bias(Launch const& launch, Gemm product, void const* bias,
 #endif
 }
 
+void start_vendor_libraries() {
+#ifdef KOKKOS_ENABLE_CUDA
+  cuda::start_libraries();
+#endif
+}
+
 void gemm(Launch const& launch, Gemm const& product, std::span<std::byte> scratch) {
   gemm_with_bias(launch, product, nullptr, scratch);
 }

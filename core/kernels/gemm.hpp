@@ -8,4 +8,7 @@ namespace keel {
 void gemm_with_bias(Launch const& launch, Gemm product, void const* bias,
                     std::span<std::byte> scratch);
 
+/// Makes a GPU's libraries take the memory that they keep for themselves. It needs a Runtime.
+void start_vendor_libraries();
+
 }  // namespace keel

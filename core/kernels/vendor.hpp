@@ -7,6 +7,8 @@
 /// What a CUDA build takes from NVIDIA's libraries. Sizes are never 0 here.
 namespace keel::cuda {
 
+void start_libraries();
+
 /// `scratch` is the library's workspace, of at least gemm_scratch_bytes.
 void gemm(Launch const& launch, Gemm const& product, std::span<std::byte> scratch);
 
@@ -15,7 +17,6 @@ bool gemm_with_bias(Launch const& launch, Gemm const& product, void const* bias,
                     std::span<std::byte> scratch);
 
 /// These return false, having written nothing, where the portable kernels must run instead.
-/// Launch::scratch has scratch::attention_bytes.
 bool attention_forward(Launch const& launch, Attention const& problem);
 bool attention_backward(Launch const& launch, Attention const& problem);
 

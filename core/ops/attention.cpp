@@ -3,6 +3,7 @@
 #include <keel/places.hpp>
 #include <numeric>
 
+#include "ops/fused_attention.hpp"
 #include "ops/rules.hpp"
 #include "ops/scratch.hpp"
 
@@ -110,9 +111,42 @@ double attention_flops(OpSite const& site) {
          static_cast<double>(elements(site.outputs[0].shape));
 }
 
+fused::Problem problem_of(OpSite const& site, Target const& target, bool backward) {
+  auto const sizes = sizes_of(site);
+  auto const& stripes = site.attrs["stripes"];
+  return {.dtype = site.inputs[0].dtype,
+          .batch = sizes.batch,
+          .queries = sizes.queries,
+          .keys = sizes.keys,
+          .heads = sizes.heads,
+          .kv_heads = sizes.kv_heads,
+          .head_dim = sizes.head_dim,
+          .longest_document = sizes.longest,
+          .causal = site.attrs["causal"].boolean(),
+          .windowed = window_of(site) > 0,
+          .masked = mask_of(site).has_value(),
+          .striped = !stripes.is_null() && stripes.integer() > 1,
+          .cached = find_operand(site.attrs, site.inputs.size(), "key_cache").has_value(),
+          .dropout = site.attrs["dropout"].number(),
+          .backward = backward,
+          .repeatable = !target.fast_attention};
+}
+
+ChoiceRule choose_kernel(bool backward) {
+  return [backward](OpSite const& site, Target const& target) {
+    if (target.kind == Target::Kind::cpu) return KernelChoice{};
+    return fused::choose(problem_of(site, target, backward));
+  };
+}
+
 ScratchRule attention_scratch(bool backward) {
   return [backward](OpSite const& site, Target const& target) {
-    return scratch::attention_bytes(sizes_of(site), site.inputs[0].dtype, backward, target);
+    auto const own = scratch::attention_bytes(sizes_of(site), backward, target);
+    auto const variant = choose_kernel(backward)(site, target).variant;
+    if (variant.empty() || variant == fused::portable) return own;
+    // The portable kernel still runs if this GPU's cuDNN turns out to refuse.
+    auto const problem = problem_of(site, target, backward);
+    return std::max(own, fused::ScratchLayout(problem, fused::tiling_of(problem)).bytes);
   };
 }
 
@@ -124,7 +158,8 @@ std::vector<Gradient> attention_gradients(OpSite const& site) {
            .saved_inputs = inputs,
            .saved_outputs = {0, 1},
            .flops = [](OpSite const& local) { return 2 * attention_flops(local); },
-           .scratch = attention_scratch(true)}};
+           .scratch = attention_scratch(true),
+           .choose = choose_kernel(true)}};
 }
 
 }  // namespace
@@ -158,7 +193,8 @@ void add_attention_op(Registry& registry) {
       .flops = attention_flops,
       .scratch = attention_scratch(false),
       .optional_inputs = {{"mask"}},
-      .takes_places = true});
+      .takes_places = true,
+      .choose = choose_kernel(false)});
 }
 
 }  // namespace keel::ops

@@ -3,6 +3,7 @@
 #include <keel/places.hpp>
 
 #include "ops/rules.hpp"
+#include "ops/scratch.hpp"
 
 namespace keel::ops {
 namespace {
@@ -68,14 +69,18 @@ std::vector<Split> split_lookup(OpSite const& site, int /*degree*/) {
 }
 
 std::vector<Gradient> table_gradient(std::string const& kernel, std::vector<int> const& saved) {
-  return {{.kernel = kernel,
-           .of = {1},
-           .saved_inputs = saved,
-           .fp32 = true,
-           .accumulates = true,
-           .flops = [](OpSite const& site) {
-             return static_cast<double>(elements(site.outputs[0].shape));
-           }}};
+  return {
+      {.kernel = kernel,
+       .of = {1},
+       .saved_inputs = saved,
+       .fp32 = true,
+       .accumulates = true,
+       .flops =
+           [](OpSite const& site) { return static_cast<double>(elements(site.outputs[0].shape)); },
+       .scratch = [](OpSite const& site, Target const& target) -> std::int64_t {
+         if (target.kind == Target::Kind::cpu) return 0;
+         return scratch::sort_bytes(elements(site.inputs[0].shape), site.inputs[1].shape[1]);
+       }}};
 }
 
 Options table_options(char const* rows_help) {

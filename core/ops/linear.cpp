@@ -160,7 +160,8 @@ void add_linear_ops(Registry& registry) {
             auto const sizes = sizes_of(site);
             return gemm_scratch_bytes(sizes.rows, sizes.out, sizes.in, target);
           },
-      .fused_kernels = {{"add_bias", "linear+bias"}}});
+      .fused_kernels = {{"add_bias", "linear+bias"}},
+      .padded_rows = true});
 
   registry.add(OpDef{.name = "add_bias",
                      .min_inputs = 2,

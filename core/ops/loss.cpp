@@ -58,7 +58,8 @@ OpDef softmax_terms() {
               },
           .flops = flops_per_element(4),
           .chunked = true,
-          .index_limit = classes};
+          .index_limit = classes,
+          .padded_rows = true};
 }
 
 OpDef cross_entropy() {
@@ -127,7 +128,8 @@ void add_loss_ops(Registry& registry) {
                      .splits = split_items,
                      .flops = flops_per_element(1),
                      .labels_input = 1,
-                     .index_limit = classes});
+                     .index_limit = classes,
+                     .padded_rows = true});
 }
 
 }  // namespace keel::ops

@@ -6,6 +6,7 @@ core_sources += files(
   'builtin.cpp',
   'elementwise.cpp',
   'embedding.cpp',
+  'fused_attention.cpp',
   'grouped_linear.cpp',
   'linear.cpp',
   'loss.cpp',

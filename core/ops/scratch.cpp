@@ -30,8 +30,7 @@ std::int64_t attention_thread_floats(AttentionSizes const& sizes) {
                   64);
 }
 
-std::int64_t attention_bytes(AttentionSizes const& sizes, DType dtype, bool backward,
-                             Target const& target) {
+std::int64_t attention_bytes(AttentionSizes const& sizes, bool backward, Target const& target) {
   auto const all_heads = sizes.batch * sizes.heads;
   // The portable backward pass keeps one float for each query.
   auto const row_bytes = backward ? round_up(all_heads * sizes.queries * 4, 256) : 0;
@@ -41,12 +40,7 @@ std::int64_t attention_bytes(AttentionSizes const& sizes, DType dtype, bool back
     return std::max(row_bytes, target.threads * attention_thread_floats(sizes) * 4 +
                                    (sizes.heads == sizes.kv_heads ? 0 : apart_bytes));
   }
-  if (dtype == DType::f32) return row_bytes;
-  // cuDNN also sums the queries' gradient in fp32.
-  constexpr std::int64_t cudnn_bytes = 4 << 20;
-  auto const score_bytes = 2 * all_heads * round_up(sizes.queries, 128) * round_up(sizes.keys, 128);
-  return cudnn_bytes + row_bytes * (1 + sizes.head_dim) + apart_bytes +
-         (backward ? std::min(score_bytes, most_score_bytes) : 0);
+  return row_bytes;
 }
 
 }  // namespace scratch

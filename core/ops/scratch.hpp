@@ -39,6 +39,16 @@ constexpr std::int64_t row_sum_bytes(std::int64_t rows, std::int64_t width) {
   return row_groups(rows, width) * width * 4;
 }
 
+/// A GPU sorts an embedding's tokens by their rows, so many at a time, and sums them in stretches.
+constexpr std::int64_t most_sorted_tokens = 32768;
+constexpr std::int64_t sorted_stretch = 32;
+
+/// Three numbers for each token, then a row of floats for each stretch.
+constexpr std::int64_t sort_bytes(std::int64_t tokens, std::int64_t width) {
+  return ceil_div(std::min(tokens, most_sorted_tokens), sorted_stretch) *
+         (3 * sorted_stretch + width) * 4;
+}
+
 /// The frequencies as doubles, then a cosine and a sine for each position and frequency.
 constexpr std::int64_t rope_bytes(std::int64_t positions, std::int64_t head_dim) {
   return round_up(head_dim * 4, 256) + positions * head_dim * 4;
@@ -52,13 +62,10 @@ struct AttentionSizes {
 constexpr std::int64_t query_tile = 48;
 constexpr std::int64_t key_tile = 192;
 
-/// To repeat its bits cuDNN holds the scores' gradient, so it gets as few heads at a time as fit.
-constexpr std::int64_t most_score_bytes = std::int64_t{512} << 20;
-
 /// What one host thread holds of one head, in either direction.
 std::int64_t attention_thread_floats(AttentionSizes const& sizes);
 
-std::int64_t attention_bytes(AttentionSizes const& sizes, DType dtype, bool backward,
-                             Target const& target);
+/// For Keel's own kernels. ops/fused_attention.hpp has cuDNN's.
+std::int64_t attention_bytes(AttentionSizes const& sizes, bool backward, Target const& target);
 
 }  // namespace keel::scratch

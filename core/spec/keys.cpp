@@ -115,6 +115,9 @@ Options train_keys() {
             "Examples in one forward pass on one rank. Default: its whole share.", most_examples),
       choice("precision", {"fp32", "bf16", "fp16"}, "How weights and activations are stored."),
       {"tf32", Type::boolean, false, "Let a GPU round the operands of fp32 products to TF32."},
+      choice(
+          "attention", {"exact", "fast"},
+          "fast lets a GPU use kernels with their own dropout masks, or whose bits do not repeat."),
       {"seed",
        Type::integer,
        0,

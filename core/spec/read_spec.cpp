@@ -250,6 +250,7 @@ Value read_train(Value const& given, TrainSpec& train) {
   train.micro_batch = maybe_integer(resolved["micro_batch"]);
   train.precision = dtype_named(resolved["precision"].text());
   train.tf32 = resolved["tf32"].boolean();
+  train.fast_attention = resolved["attention"].text() == "fast";
   train.seed = static_cast<std::uint64_t>(resolved["seed"].integer());
   train.stop_at = maybe_integer(resolved["stop_at"]);
   train.time_limit = maybe_number(resolved["time_limit"]);

@@ -30,6 +30,7 @@ struct NcclControls {
   int communicators = 0;  // alive
   int aborted = 0;
   bool network_down = false;
+  std::function<void()> on_joining;
 };
 NcclControls& nccl();
 

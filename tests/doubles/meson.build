@@ -6,7 +6,6 @@ under_test = files(
   '../../core/device/cuda/gpu_device.cpp',
   '../../core/device/cuda/handles.cpp',
   '../../core/kernels/cuda/cublas_gemm.cpp',
-  '../../core/kernels/cuda/fused_attention.cpp',
   '../../core/kernels/cuda/gemm.cpp',
   '../../core/kernels/cuda/portable_gemm.cpp',
   '../../core/kernels/cuda/trial.cpp',

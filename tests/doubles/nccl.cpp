@@ -232,6 +232,7 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
 /// Members tell the id's creator who they are, and it tells them all.
 ncclResult_t ncclCommInitRank(ncclComm_t* comm, int ranks, ncclUniqueId id, int rank) {
   if (group_depth > 0) return refuse("a communicator is made inside a group");
+  if (keel::doubles::nccl().on_joining) keel::doubles::nccl().on_joining();
   int self = 0;
   int everyone = 0;
   MPI_Comm_rank(MPI_COMM_WORLD, &self);

@@ -1,7 +1,10 @@
 #include <doctest/doctest.h>
 
+#include <future>
+
 #include "../comm/collective_cases.hpp"
 #include "comm/cuda/nccl_communicator.hpp"
+#include "comm/cuda/nccl_teams.hpp"
 #include "device/cuda/gpu_device.hpp"
 #include "doubles.hpp"
 
@@ -43,6 +46,21 @@ TEST_SUITE("mpi.doubles") {
     }
     CHECK(doubles::nccl().communicators == 0);
     CHECK(doubles::nccl().aborted == aborted);
+  }
+
+  TEST_CASE("the watchdog reports a rank that is stuck joining NCCL") {
+    auto const world = World::all().split(0);
+    if (world.size() == 1) return;
+    world.barrier();
+    world.set_watchdog(2);
+    std::promise<std::string> report;
+    auto const reported = report.get_future().share();
+    doubles::nccl().on_joining = [&] { reported.wait_for(std::chrono::seconds(30)); };
+    cuda::NcclTeams const teams(world, axes_through(world.rank(), world.size(), {world.size()}), {},
+                                [&](std::string const& text) { report.set_value(text); });
+    doubles::nccl().on_joining = {};
+    REQUIRE((reported.wait_for(std::chrono::seconds(0)) == std::future_status::ready));
+    CHECK(reported.get().find("join NCCL") != std::string::npos);
   }
 
   TEST_CASE("events order an axis's stream both ways, and the host waits for neither") {

@@ -1,8 +1,8 @@
 #include <doctest/doctest.h>
 
+#include "device/cuda/architecture.hpp"
 #include "device/runtime.hpp"
 #include "doubles.hpp"
-#include "kernels/cuda/fused_attention.hpp"
 #include "kernels/cuda/products.hpp"
 #include "kernels/cuda/trial.hpp"
 #include "kernels/vendor.hpp"
@@ -41,53 +41,6 @@ std::vector<float> expected_product(Gemm const& p, std::vector<float> const& a,
   }
   return c;
 }
-
-/// Stands in for cuDNN with the portable kernels, and can be told to err.
-struct Library {
-  std::string operator()(Attention problem, bool backward, std::span<std::byte> workspace) {
-    Launch const launch{.scratch = workspace, .space = execution_space(false)};
-    if (backward) backward_heads.push_back(problem.batch * problem.heads);
-    if (backward && wrong_gradients) problem.scale *= 1.5F;
-    (backward ? portable::attention_backward : portable::attention_forward)(launch, problem);
-    return "";
-  }
-
-  bool wrong_gradients = false;
-  std::vector<std::int64_t> backward_heads;
-};
-
-/// Four examples, with four heads that share two, packed as [q, k, v] along the features.
-struct Packed {
-  static constexpr std::int64_t tokens = 4 * 9;
-  TrialTensor qkv{DType::bf16, tokens * 64, 1};
-  TrialTensor d_qkv{DType::bf16, tokens * 64, 2};
-  TrialTensor out{DType::bf16, tokens * 32, 3};
-  TrialTensor d_out{DType::bf16, tokens * 32, 4};
-  TrialTensor log_sum{DType::f32, tokens * 4, 5};
-
-  Attention problem() const {
-    auto const part = [](TrialTensor const& packed, int first) {
-      return HeadsRef{static_cast<std::uint16_t*>(packed.data()) + first, 64};
-    };
-    return {.dtype = DType::bf16,
-            .batch = 4,
-            .queries = 9,
-            .keys = 9,
-            .heads = 4,
-            .kv_heads = 2,
-            .head_dim = 8,
-            .visibility = {.causal = true},
-            .q = part(qkv, 0),
-            .k = part(qkv, 32),
-            .v = part(qkv, 48),
-            .out = {out.data(), 32},
-            .log_sum = {log_sum.data(), 4},
-            .d_out = {d_out.data(), 32},
-            .d_q = part(d_qkv, 0),
-            .d_k = part(d_qkv, 32),
-            .d_v = part(d_qkv, 48)};
-  }
-};
 
 }  // namespace
 
@@ -156,44 +109,14 @@ TEST_SUITE("doubles.kernels") {
     CHECK(right);
   }
 
-  TEST_CASE("fused attention's backward pass takes as many heads at a time as fit") {
-    Bench const bench;
-    Packed const whole;
-    portable::attention_forward(bench.launch, whole.problem());
-    portable::attention_backward(bench.launch, whole.problem());
-    constexpr std::int64_t head_bytes = 2 * 128 * 128;
-    for (auto const& [room, heads] : {std::pair{3, 2}, {13, 8}, {99, 16}}) {
-      Library library;
-      FusedAttention fused(std::ref(library), room * head_bytes);
-      Packed const sliced;
-      CHECK(fused.run(bench.launch, sliced.problem(), false));
-      library.backward_heads.clear();
-      CHECK(fused.run(bench.launch, sliced.problem(), true));
-      bool const evenly = library.backward_heads == std::vector<std::int64_t>(16 / heads, heads);
-      CHECK(evenly);
-      bool const same = sliced.d_qkv.read() == whole.d_qkv.read();
-      CHECK(same);
-    }
-  }
-
-  TEST_CASE("fused attention leaves to the portable kernels what it cannot do, or does wrong") {
-    Bench const bench;
-    Packed const packed;
-    Attention problem = packed.problem();
-    Library library;
-    std::int64_t room = 1 << 20;
-    std::int32_t const mask = 1;
-    SUBCASE("dropout") { problem.dropout = 0.1F; }
-    SUBCASE("a mask") { problem.mask = &mask; }
-    SUBCASE("a window") { problem.visibility.window = 3; }
-    SUBCASE("fp32") { problem.dtype = DType::f32; }
-    SUBCASE("an odd stride") { problem.k.token_stride = 60; }
-    SUBCASE("too long a sequence") { room = 1; }
-    SUBCASE("a wrong result") { library.wrong_gradients = true; }
-    auto const before = packed.out.read();
-    CHECK_FALSE(FusedAttention(std::ref(library), room).run(bench.launch, problem, false));
-    bool const untouched = packed.out.read() == before;
-    CHECK(untouched);
+  TEST_CASE("a build for another GPU says so, and how to mend it") {
+    cudaDeviceProp const h100{"NVIDIA H100", 9, 0};
+    CHECK_NOTHROW(require_architecture(h100, 90));
+    CHECK_NOTHROW(require_architecture({"NVIDIA L4", 8, 9}, 80));
+    CHECK_THROWS_WITH(require_architecture(h100, 80),
+                      "this build is for sm_80, but the NVIDIA H100 is sm_90: build with "
+                      "tools/build --cuda --gpu sm_90.");
+    CHECK_THROWS(require_architecture({"NVIDIA A100", 8, 0}, 86));
   }
 }
 

@@ -4,8 +4,6 @@
 
 #include <algorithm>
 #include <condition_variable>
-#include <cstdio>
-#include <cstdlib>
 #include <deque>
 #include <mutex>
 #include <stdexcept>
@@ -177,8 +175,7 @@ class NcclCommunicator : public Communicator {
         troubled = 0;
       } catch (std::exception const& error) {
         if (++troubled < grace_seconds) continue;
-        fmt::print(stderr, "rank {}: {}\n", world_.rank(), error.what());
-        std::_Exit(1);
+        exit_with_report(fmt::format("rank {}: {}", world_.rank(), error.what()));
       }
     }
   }

@@ -3,11 +3,14 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <stdexcept>
 
+#include "comm/cuda/deadline.hpp"
 #include "comm/cuda/nccl_calls.hpp"
+#include "comm/patience.hpp"
 #include "device/cuda/handles.hpp"
 
 namespace keel::cuda {
@@ -38,8 +41,14 @@ int first_of(std::vector<int> const& members) { return members.empty() ? 0 : mem
 
 }  // namespace
 
+void exit_with_report(std::string const& report) {
+  fmt::print(stderr, "{}\n", report);
+  std::_Exit(1);
+}
+
 NcclTeams::NcclTeams(World const& world, std::vector<Axis> const& axes,
-                     std::vector<Subgroup> const& subgroups)
+                     std::vector<Subgroup> const& subgroups,
+                     std::function<void(std::string const&)> const& give_up)
     : teams_(axes.size()) {
   // Without this, operations of two axes that are in flight together can deadlock.
   setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", 0);
@@ -66,6 +75,9 @@ NcclTeams::NcclTeams(World const& world, std::vector<Axis> const& axes,
   });
   auto const invitations = world.all_gather(mine);
 
+  Deadline const deadline(world.watchdog(), [&] {
+    give_up(hang_report(world, "the other ranks to join NCCL's communicators"));
+  });
   // Joining blocks, so all ranks must go through their teams in one order: that of the maps.
   for (std::size_t axis = 0; axis < axes.size(); ++axis) {
     Axis const& line = axes[axis];

@@ -2,6 +2,7 @@
 
 #include <nccl.h>
 
+#include <functional>
 #include <map>
 #include <vector>
 
@@ -10,12 +11,17 @@
 
 namespace keel::cuda {
 
+/// Prints the watchdog's report and ends the process, for a rank that is stuck inside a library.
+[[noreturn]] void exit_with_report(std::string const& report);
+
 /// One NCCL communicator for each axis of several ranks, and one for each of this rank's subgroups.
 class NcclTeams {
  public:
-  /// All ranks of the world must call it.
+  /// All ranks of the world must call it. `give_up` gets a report, on another thread, if joining
+  /// takes longer than the world's watchdog allows.
   NcclTeams(World const& world, std::vector<Axis> const& axes,
-            std::vector<Subgroup> const& subgroups);
+            std::vector<Subgroup> const& subgroups,
+            std::function<void(std::string const&)> const& give_up = exit_with_report);
   ~NcclTeams();
   NcclTeams(NcclTeams const&) = delete;
   NcclTeams& operator=(NcclTeams const&) = delete;

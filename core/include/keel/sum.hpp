@@ -106,7 +106,7 @@ template <int N, class Terms>
 void add_sums(Launch const& launch, char const* label, Index total, Terms const& terms,
               double* sums) {
   constexpr Index most_parts = sum_scratch_bytes / sizeof(double) / N;
-  Index const grain = Row::workers == 1 || launch.on_host ? 4096 : 2048;
+  Index const grain = Row::workers == 1 || launch.on_host ? 4096 : 512;
   static_assert(N > 0 && most_parts > 0);
   if (total == 0) return;
   if (launch.scratch.size() < sum_scratch_bytes) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <keel/elements.hpp>
 #include <keel/kernel.hpp>
 #include <keel/optimizer.hpp>
 #include <keel/sum.hpp>
@@ -179,18 +180,56 @@ struct RuleKernels<Rule, std::index_sequence<I...>, Storage...> {
     Rounded* rounded;
     void* slots[slot_count + 1];
 
-    KEEL_INLINE void operator()(Prepared<Rule> const& ready, Index i) const {
+    /// Returns the weight.
+    KEEL_INLINE static float apply(Prepared<Rule> const& ready, float stored_gradient,
+                                   float& master, Storage&... stored) {
       constexpr std::uint32_t minus_zero = 0x80000000U;
-      float value = weight[i];
-      if (!Lazy || bits_of(gradient[i]) != minus_zero) {
-        [[maybe_unused]] float state[slot_count + 1] = {static_cast<Storage*>(slots[I])[i]...};
-        ready.rule.update(ready.step, value, true_gradient(gradient[i], ready.state), state[I]...);
-        ((static_cast<Storage*>(slots[I])[i] = state[I]), ...);
-        weight[i] = value;
+      float value = master;
+      if (!Lazy || bits_of(stored_gradient) != minus_zero) {
+        [[maybe_unused]] float state[slot_count + 1] = {stored...};
+        ready.rule.update(ready.step, value, true_gradient(stored_gradient, ready.state),
+                          state[I]...);
+        ((stored = state[I]), ...);
+        master = value;
       }
+      return value;
+    }
+
+    KEEL_INLINE void operator()(Prepared<Rule> const& ready, Index i) const {
+      [[maybe_unused]] float const value =
+          apply(ready, gradient[i], weight[i], static_cast<Storage*>(slots[I])[i]...);
       if constexpr (!std::is_same_v<Rounded, float>) rounded[i] = value;
     }
   };
+
+#ifdef KOKKOS_ENABLE_CUDA
+  /// An Update, 16 bytes at a time.
+  template <class Rounded, bool Lazy>
+  struct UpdatePacks {
+    using Each = Update<Rounded, Lazy>;
+    Each each;
+    Index total;
+
+    Index packs() const { return pack_count<Rounded*, Storage*...>(total); }
+
+    KEEL_INLINE void operator()(Prepared<Rule> const& ready, Index pack) const {
+      if constexpr (std::is_same_v<Rounded, float>) {
+        auto const body = [&](Index, float gradient, float& weight, Storage&... stored) {
+          Each::apply(ready, gradient, weight, stored...);
+        };
+        run_pack(pack, total, body, each.gradient, updated(each.weight),
+                 updated(static_cast<Storage*>(each.slots[I]))...);
+      } else {
+        auto const body = [&](Index, Rounded& rounded, float gradient, float& weight,
+                              Storage&... stored) {
+          rounded = Each::apply(ready, gradient, weight, stored...);
+        };
+        run_pack(pack, total, body, each.rounded, each.gradient, updated(each.weight),
+                 updated(static_cast<Storage*>(each.slots[I]))...);
+      }
+    }
+  };
+#endif
 
   struct Measure {
     float const* gradient;
@@ -215,8 +254,16 @@ struct RuleKernels<Rule, std::index_sequence<I...>, Storage...> {
                                        data<float>(out[0]),
                                        data<Rounded>(out.back()),
                                        {out[I + 1].data...}};
+#ifdef KOKKOS_ENABLE_CUDA
+      if (!launch.on_host) {
+        UpdatePacks<Rounded, Lazy> const packed{work, count(out[0])};
+        return run_rule<Rule>(launch, sums, packed, [&](auto const& body) {
+          for_each_on_device(launch, "optimizer.update", packed.packs(), body);
+        });
+      }
+#endif
       run_rule<Rule>(launch, sums, work, [&](auto const& body) {
-        for_each(launch, "optimizer.update", count(out[0]), body);
+        for_each_on_host(launch, "optimizer.update", count(out[0]), body);
       });
     });
   }
@@ -256,6 +303,7 @@ OptimizerDef with_update_rule(OptimizerDef optimizer, SlotOf<Storage> const&... 
   };
   optimizer.update = Kernels::update;
   optimizer.sums = detail::sums_of<Rule>();
+  optimizer.elementwise = optimizer.sums == 0;
   if constexpr (detail::sums_of<Rule>() > 0) optimizer.measure = Kernels::measure;
   optimizer.scratch = [](ParameterInfo const&, std::int64_t, Target const& target) {
     std::int64_t const rule = sizeof(detail::Prepared<Rule>);

@@ -1,4 +1,4 @@
-#include "kernels/cuda/fused_attention.hpp"
+#include "kernels/cuda/attention_library.hpp"
 
 #if __has_include(<cudnn_frontend.h>)
 
@@ -6,7 +6,7 @@
 #define CUDNN_FRONTEND_SKIP_JSON_LIB
 #include <cudnn_frontend.h>
 
-#include <array>
+#include <map>
 #include <stdexcept>
 #include <unordered_map>
 
@@ -16,144 +16,219 @@ namespace keel::cuda {
 namespace {
 
 namespace frontend = cudnn_frontend;
+using frontend::DataType_t;
 using frontend::graph::Graph;
 using frontend::graph::Tensor_attributes;
+using Name = FusedOperand::Name;
 
-enum Operand : std::int64_t { q = 1, k, v, out, log_sum, d_out, d_q, d_k, d_v };
-
-/// It lives as long as the process, like the stream that it is tied to. Null if cuDNN cannot start.
-cudnnHandle_t handle() {
-  static auto* const made = []() -> cudnnHandle_t {
-    cudnnHandle_t fresh = nullptr;
-    bool const ready = cudnnCreate(&fresh) == CUDNN_STATUS_SUCCESS &&
-                       cudnnSetStream(fresh, kernel_stream()) == CUDNN_STATUS_SUCCESS;
-    return ready ? fresh : nullptr;
-  }();
-  return made;
-}
-
-/// cuDNN orders dimensions [batch, heads, tokens, head_dim], whatever their strides.
-Tensor_attributes& lay_out(Tensor_attributes& tensor, Attention const& p, Operand operand,
-                           HeadsRef const& heads) {
-  bool const of_keys = operand == k || operand == v || operand == d_k || operand == d_v;
-  auto const tokens = of_keys ? p.keys : p.queries;
-  return tensor.set_uid(operand)
-      .set_dim({p.batch, of_keys ? p.kv_heads : p.heads, tokens, p.head_dim})
-      .set_stride({tokens * heads.token_stride, p.head_dim, heads.token_stride, 1});
-}
-
-Tensor_attributes& lay_out_log_sum(Tensor_attributes& tensor, Attention const& p) {
-  return tensor.set_uid(log_sum)
-      .set_dim({p.batch, p.heads, p.queries, 1})
-      .set_stride({p.queries * p.log_sum.token_stride, 1, p.log_sum.token_stride, 1})
-      .set_data_type(frontend::DataType_t::FLOAT);
-}
-
-void describe(Graph& graph, Attention const& p, bool backward) {
-  graph
-      .set_io_data_type(p.dtype == DType::bf16 ? frontend::DataType_t::BFLOAT16
-                                               : frontend::DataType_t::HALF)
-      .set_intermediate_data_type(frontend::DataType_t::FLOAT)
-      .set_compute_data_type(frontend::DataType_t::FLOAT);
-  auto const input = [&](Operand operand, HeadsRef const& heads) {
-    Tensor_attributes tensor;
-    return graph.tensor(lay_out(tensor, p, operand, heads));
-  };
-  if (!backward) {
-    auto const results = graph.sdpa(input(q, p.q), input(k, p.k), input(v, p.v),
-                                    frontend::graph::SDPA_attributes()
-                                        .set_generate_stats(true)
-                                        .set_attn_scale(p.scale)
-                                        .set_causal_mask(p.visibility.causal));
-    lay_out(*results[0], p, out, p.out).set_output(true);
-    lay_out_log_sum(*results[1], p).set_output(true);
-    return;
+/// Writes a FusedShape as one of cuDNN's graphs.
+class GraphWriter {
+ public:
+  GraphWriter(Graph& graph, FusedShape const& shape) : graph_(graph), shape_(shape) {
+    graph.set_io_data_type(shape.dtype == DType::bf16 ? DataType_t::BFLOAT16 : DataType_t::HALF)
+        .set_intermediate_data_type(DataType_t::FLOAT)
+        .set_compute_data_type(DataType_t::FLOAT);
   }
-  Tensor_attributes statistics;
-  auto const results =
-      graph.sdpa_backward(input(q, p.q), input(k, p.k), input(v, p.v), input(out, p.out),
-                          input(d_out, p.d_out), graph.tensor(lay_out_log_sum(statistics, p)),
-                          frontend::graph::SDPA_backward_attributes()
-                              .set_deterministic_algorithm(true)
-                              .set_attn_scale(p.scale)
-                              .set_causal_mask(p.visibility.causal));
-  lay_out(*results[0], p, d_q, p.d_q).set_output(true);
-  lay_out(*results[1], p, d_k, p.d_k).set_output(true);
-  lay_out(*results[2], p, d_v, p.d_v).set_output(true);
-}
+
+  /// Returns the operands that the graph has.
+  std::vector<Name> write() && {
+    if (shape_.backward) {
+      write_backward();
+    } else {
+      write_forward();
+    }
+    return std::move(used_);
+  }
+
+ private:
+  void write_forward() {
+    auto options = common<frontend::graph::SDPA_attributes>().set_generate_stats(true);
+    if (takes_mask()) options.set_dropout(input(Name::kept), number(1 / (1 - shape_.dropout)));
+    auto const results = graph_.sdpa(input(Name::q), input(Name::k), input(Name::v), options);
+    lay_out(*results[0], Name::out).set_output(true);
+    lay_out(*results[1], Name::log_sum).set_output(true);
+  }
+
+  void write_backward() {
+    auto options = common<frontend::graph::SDPA_backward_attributes>();
+    options.set_deterministic_algorithm(shape_.repeatable);
+    if (takes_mask()) {
+      options.set_dropout(input(Name::kept), number(1 / (1 - shape_.dropout)),
+                          number(1 - shape_.dropout));
+    }
+    auto const results =
+        graph_.sdpa_backward(input(Name::q), input(Name::k), input(Name::v), input(Name::out),
+                             input(Name::d_out), input(Name::log_sum), options);
+    lay_out(*results[0], Name::d_q).set_output(true);
+    lay_out(*results[1], Name::d_k).set_output(true);
+    lay_out(*results[2], Name::d_v).set_output(true);
+  }
+
+  bool takes_mask() const { return shape_.dropout > 0 && shape_.repeatable; }
+
+  template <class Options>
+  Options common() {
+    Options options;
+    options.set_attn_scale(shape_.scale);
+    if (shape_.causal) {
+      options.set_diagonal_band_right_bound(0);
+      if (shape_.queries != shape_.keys)
+        options.set_diagonal_alignment(frontend::DiagonalAlignment_t::BOTTOM_RIGHT);
+    }
+    if (shape_.window > 0) {
+      options.set_diagonal_band_left_bound(shape_.window);
+      if (!shape_.causal) options.set_diagonal_band_right_bound(shape_.window - 1);
+    }
+    if (shape_.has_lengths) {
+      options.set_padding_mask(true)
+          .set_seq_len_q(input(Name::query_lengths))
+          .set_seq_len_kv(input(Name::key_lengths));
+    }
+    if (shape_.dropout > 0 && !takes_mask())
+      options.set_dropout(shape_.dropout, input(Name::seed), input(Name::offset));
+    return options;
+  }
+
+  static std::shared_ptr<Tensor_attributes> number(float value) {
+    return std::make_shared<Tensor_attributes>(value);
+  }
+
+  std::shared_ptr<Tensor_attributes> input(Name name) {
+    Tensor_attributes tensor;
+    return graph_.tensor(lay_out(tensor, name));
+  }
+
+  /// cuDNN orders dimensions [batch, heads, tokens, head_dim], whatever their strides.
+  Tensor_attributes& lay_out(Tensor_attributes& tensor, Name name) {
+    auto const& s = shape_;
+    used_.push_back(name);
+    tensor.set_uid(name + 1);
+    auto const dense = [&](std::vector<std::int64_t> const& dims) -> Tensor_attributes& {
+      return tensor.set_dim(dims).set_stride(
+          {dims[1] * dims[2] * dims[3], dims[2] * dims[3], dims[3], 1});
+    };
+    switch (name) {
+      case Name::log_sum:
+        dense({s.batch, s.heads, s.queries, 1}).set_data_type(DataType_t::FLOAT);
+        if (!s.backward) tensor.set_stride({s.strides[name].sequence, 1, s.strides[name].token, 1});
+        return tensor;
+      case Name::query_lengths:
+      case Name::key_lengths: return dense({s.batch, 1, 1, 1}).set_data_type(DataType_t::INT32);
+      case Name::seed:
+      case Name::offset: return dense({1, 1, 1, 1}).set_data_type(DataType_t::INT64);
+      case Name::kept: return dense({s.batch, s.heads, s.queries, s.keys});
+      default: break;
+    }
+    bool const of_keys = FusedOperand::has_keys(name);
+    return tensor
+        .set_dim(
+            {s.batch, of_keys ? s.kv_heads : s.heads, of_keys ? s.keys : s.queries, s.head_dim})
+        .set_stride({s.strides[name].sequence, s.head_dim, s.strides[name].token, 1});
+  }
+
+  Graph& graph_;
+  FusedShape const& shape_;
+  std::vector<Name> used_;
+};
 
 /// A graph with the first plan that cuDNN's heuristics offer. Timing the plans would make the
 /// choice, and so the bits, differ between runs.
 struct Built {
   Graph graph;
-  std::string refusal;
-  std::int64_t workspace_bytes = 0;
-  std::unordered_map<std::int64_t, void*> addresses;
+  std::vector<Name> operands;
+  FusedSupport support;
 
-  Built(Attention const& problem, bool backward) {
-    describe(graph, problem, backward);
+  /// Without a handle, the graph needs device properties.
+  void build(FusedShape const& shape, cudnnHandle_t handle) {
+    operands = GraphWriter(graph, shape).write();
     auto status = graph.validate();
-    if (status.is_good()) status = graph.build_operation_graph(handle());
+    if (status.is_good()) status = graph.build_operation_graph(handle);
     if (status.is_good()) status = graph.create_execution_plans({frontend::HeurMode_t::A});
     if (status.is_good()) {
-      graph.deselect_numeric_notes({frontend::NumericalNote_t::NONDETERMINISTIC});
+      if (shape.repeatable)
+        graph.deselect_numeric_notes({frontend::NumericalNote_t::NONDETERMINISTIC});
       status = graph.check_support();
     }
     if (status.is_good()) status = graph.build_plans();
-    if (status.is_good()) status = graph.get_workspace_size(workspace_bytes);
-    if (status.is_bad())
-      refusal = "it has no repeatable kernel for this problem (" + status.get_message() + ")";
+    if (status.is_good()) status = graph.get_workspace_size(support.workspace_bytes);
+    if (status.is_bad()) support.refusal = "it has no such kernel (" + status.get_message() + ")";
   }
 };
 
-Built& built_for(Attention const& p, bool backward) {
-  using Key = std::tuple<bool, DType, bool, float, std::array<std::int64_t, 15>>;
-  // Never destroyed: cuDNN may have shut down by the time that statics are.
-  static auto& known = *new std::map<Key, Built>;
-  Key const key{
-      backward,
-      p.dtype,
-      p.visibility.causal,
-      p.scale,
-      {p.batch, p.queries, p.keys, p.heads, p.kv_heads, p.head_dim, p.q.token_stride,
-       p.k.token_stride, p.v.token_stride, p.out.token_stride, p.d_out.token_stride,
-       p.d_q.token_stride, p.d_k.token_stride, p.d_v.token_stride, p.log_sum.token_stride}};
-  return known.try_emplace(key, p, backward).first->second;
-}
+class Cudnn : public AttentionLibrary {
+ public:
+  Cudnn() {
+    bool const ready = cudnnCreate(&handle_) == CUDNN_STATUS_SUCCESS &&
+                       cudnnSetStream(handle_, kernel_stream()) == CUDNN_STATUS_SUCCESS;
+    if (!ready) handle_ = nullptr;
+  }
+
+  FusedSupport support(FusedShape const& shape) override {
+    if (handle_ == nullptr) return {"the library does not start"};
+    auto const [entry, is_new] = known_.try_emplace(shape);
+    if (is_new) entry->second.build(shape, handle_);
+    return entry->second.support;
+  }
+
+  void run(FusedShape const& shape, FusedAddresses const& at,
+           std::span<std::byte> workspace) override {
+    Built& built = known_.at(shape);
+    std::unordered_map<std::int64_t, void*> addresses;
+    for (Name const name : built.operands) addresses[name + 1] = at[name];
+    auto status = built.graph.execute(handle_, addresses, workspace.data());
+    if (status.is_bad()) throw std::runtime_error("cuDNN failed: " + status.get_message());
+  }
+
+ private:
+  cudnnHandle_t handle_ = nullptr;
+  std::map<FusedShape, Built> known_;
+};
 
 }  // namespace
 
-std::string cudnn_attention(Attention const& problem, bool backward,
-                            std::span<std::byte> workspace) {
-  if (handle() == nullptr) return "the library does not start";
-  Built& built = built_for(problem, backward);
-  if (!built.refusal.empty()) return built.refusal;
-  if (built.workspace_bytes > std::ssize(workspace))
-    return "it wants more workspace than was planned";
-  auto& at = built.addresses;
-  at[q] = problem.q.data;
-  at[k] = problem.k.data;
-  at[v] = problem.v.data;
-  at[out] = problem.out.data;
-  at[log_sum] = problem.log_sum.data;
-  if (backward) {
-    at[d_out] = problem.d_out.data;
-    at[d_q] = problem.d_q.data;
-    at[d_k] = problem.d_k.data;
-    at[d_v] = problem.d_v.data;
-  }
-  auto status = built.graph.execute(handle(), at, workspace.data());
-  if (status.is_bad()) throw std::runtime_error("cuDNN failed: " + status.get_message());
-  return "";
+AttentionLibrary& cudnn() {
+  // Never destroyed: cuDNN may have shut down by the time that statics are.
+  static auto& library = *new Cudnn;
+  return library;
+}
+
+FusedSupport cudnn_support(FusedShape const& shape, std::string const& device, int architecture) {
+  auto const properties = std::make_shared<frontend::DeviceProperties>();
+  if (auto status = properties->deserialize({device.begin(), device.end()}); status.is_bad())
+    throw std::runtime_error("cuDNN cannot read the device's properties: " + status.get_message());
+  Built built;
+  built.graph.set_device_properties(properties).set_sm_version(architecture);
+  built.build(shape, nullptr);
+  return built.support;
 }
 
 }  // namespace keel::cuda
 
 #else
 
-std::string keel::cuda::cudnn_attention(Attention const& /*problem*/, bool /*backward*/,
-                                        std::span<std::byte> /*workspace*/) {
-  return "this build did not find cudnn_frontend.h";
+namespace keel::cuda {
+namespace {
+
+struct Absent : AttentionLibrary {
+  FusedSupport support(FusedShape const& /*shape*/) override {
+    return {"this build did not find cudnn_frontend.h"};
+  }
+  void run(FusedShape const& /*shape*/, FusedAddresses const& /*at*/,
+           std::span<std::byte> /*workspace*/) override {}
+};
+
+}  // namespace
+
+AttentionLibrary& cudnn() {
+  static Absent library;
+  return library;
 }
+
+FusedSupport cudnn_support(FusedShape const& shape, std::string const& /*device*/,
+                           int /*architecture*/) {
+  return cudnn().support(shape);
+}
+
+}  // namespace keel::cuda
 
 #endif

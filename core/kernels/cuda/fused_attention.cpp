@@ -2,53 +2,100 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <utility>
+#include <stdexcept>
 
-#include "base/arithmetic.hpp"
+#include "kernels/cuda/attention_tiles.hpp"
 #include "kernels/cuda/trial.hpp"
 
 namespace keel::cuda {
 namespace {
 
-constexpr char const* subject = "cuDNN's attention";
+using Index = std::int64_t;
+using Name = FusedOperand;
 
-bool aligned(HeadsRef const& heads) {
+std::array<HeadsRef, Name::log_sum> operands_of(Attention const& p) {
+  return {p.q, p.k, p.v, p.out, p.d_out, p.d_q, p.d_k, p.d_v};
+}
+
+bool is_aligned(HeadsRef const& heads) {
   return reinterpret_cast<std::uintptr_t>(heads.data) % 16 == 0 && heads.token_stride % 8 == 0;
 }
 
-/// The library's dropout masks would depend on the layout, and its rows with no keys would be NaN.
-bool suits(Attention const& p) {
-  auto const operands = {p.q, p.k, p.v, p.out, p.d_out, p.d_q, p.d_k, p.d_v};
-  bool const sees_whole_rows =
-      p.mask == nullptr && p.visibility.places == nullptr && p.visibility.window == 0;
-  return p.dtype != DType::f32 && p.dropout == 0 && sees_whole_rows && p.queries > 1 &&
-         p.keys > 1 && p.head_dim % 8 == 0 &&
-         std::all_of(operands.begin(), operands.end(), aligned);
+FusedAddresses addresses_of(AttentionTile const& tile, FusedShape const& shape) {
+  auto const& p = tile.problem;
+  FusedAddresses at{};
+  for (int name = 0; name < (shape.backward ? Name::log_sum : Name::d_out); ++name) {
+    auto const& strides = shape.strides[name];
+    bool const is_key = Name::has_keys(name);
+    at[name] = tile.tiling.staged
+                   ? tile.staged[name] + (is_key ? 0 : tile.first_query * strides.token)
+                   : static_cast<std::uint16_t*>(tile.stored[name].data) +
+                         tile.first_sequence * strides.sequence +
+                         (is_key ? tile.first_kv_head : tile.first_head()) * p.head_dim;
+  }
+  if (shape.backward) {
+    at[Name::log_sum] = tile.log_sum;
+  } else if (tile.tiling.staged) {
+    at[Name::log_sum] = tile.log_sum + tile.first_query * shape.heads;
+  } else {
+    at[Name::log_sum] = &log_sum_of(p, tile.first_sequence, tile.first_head(), 0);
+  }
+  at[Name::query_lengths] = tile.query_lengths;
+  at[Name::key_lengths] = tile.key_lengths;
+  at[Name::seed] = tile.seed;
+  at[Name::offset] = tile.seed + 2;
+  at[Name::kept] = tile.kept;
+  return at;
 }
 
-/// Some examples from `example` on, and of each some key heads from `kv_head` on.
-Attention slice(Attention p, std::int64_t example, std::int64_t examples, std::int64_t kv_head,
-                std::int64_t kv_heads) {
-  auto const group = p.heads / p.kv_heads;
-  auto const shift = [&](HeadsRef& heads, std::int64_t tokens, std::int64_t head) {
-    auto const elements = example * tokens * heads.token_stride + head * p.head_dim;
-    heads.data = static_cast<std::byte*>(heads.data) + elements * size_of(p.dtype);
-  };
-  for (HeadsRef* heads : {&p.q, &p.out, &p.d_out, &p.d_q})
-    shift(*heads, p.queries, kv_head * group);
-  for (HeadsRef* heads : {&p.k, &p.v, &p.d_k, &p.d_v}) shift(*heads, p.keys, kv_head);
-  p.log_sum.data = &log_sum_of(p, example, kv_head * group, 0);
-  p.batch = examples;
-  p.kv_heads = kv_heads;
-  p.heads = kv_heads * group;
+/// An upper bound, since the host does not read the places.
+Index sequence_count(Launch const& launch, Attention const& p) {
+  if (p.visibility.places == nullptr) return p.batch;
+  auto const tokens = p.batch * p.queries;
+  return launch.step.documents > 0 ? std::min(launch.step.documents, tokens) : tokens;
+}
+
+/// A small shape that takes the same features of the library. `queries` is a band of `keys`.
+FusedShape kind_of(FusedShape const& shape, bool has_bands) {
+  return {.dtype = shape.dtype,
+          .repeatable = shape.repeatable,
+          .batch = 2,
+          .queries = has_bands ? 64 : 128,
+          .keys = 128,
+          .heads = 4,
+          .kv_heads = shape.heads == shape.kv_heads ? 4 : 2,
+          .head_dim = shape.head_dim,
+          .scale = 0.25F,
+          .causal = shape.causal,
+          .window = shape.window > 0 ? 24 : 0,
+          .has_lengths = shape.has_lengths,
+          // The library's own masks have nothing to be compared with.
+          .dropout = shape.repeatable && shape.dropout > 0 ? 0.5F : 0};
+}
+
+/// Without its data.
+Attention trial_problem(FusedShape const& kind) {
+  constexpr Index tokens = 72;
+  Attention p{.dtype = kind.dtype,
+              .batch = kind.batch,
+              .queries = tokens,
+              .keys = tokens,
+              .heads = kind.heads,
+              .kv_heads = kind.kv_heads,
+              .head_dim = kind.head_dim,
+              .scale = kind.scale,
+              .visibility = {.causal = kind.causal, .window = kind.window},
+              .log_sum = {nullptr, kind.heads},
+              .dropout = kind.dropout};
+  p.q = p.out = p.d_out = p.d_q = {nullptr, p.heads * p.head_dim};
+  p.k = p.v = p.d_k = p.d_v = {nullptr, p.kv_heads * p.head_dim};
   return p;
 }
 
-/// Slices of one size need one plan, so the library takes either all of them or none.
-std::int64_t largest_divisor(std::int64_t whole, std::int64_t most) {
-  auto divisor = std::min(whole, most);
-  while (whole % divisor != 0) --divisor;
-  return divisor;
+fused::Tiling trial_tiling(FusedShape const& kind) {
+  auto const p = trial_problem(kind);
+  if (!kind.has_lengths) return {false, p.batch, p.heads, p.kv_heads, p.queries, p.keys, p.queries};
+  return {true, p.batch, p.heads, p.kv_heads, kind.keys, kind.keys, kind.queries};
 }
 
 struct Results {
@@ -60,11 +107,11 @@ struct Results {
         d_v(p.dtype, p.batch * p.keys * p.kv_heads * p.head_dim, 9) {}
 
   Attention into(Attention p) const {
-    p.out = {out.data(), p.q.token_stride};
-    p.log_sum = {log_sum.data(), p.heads};
-    p.d_q = {d_q.data(), p.q.token_stride};
-    p.d_k = {d_k.data(), p.k.token_stride};
-    p.d_v = {d_v.data(), p.k.token_stride};
+    p.out.data = out.data();
+    p.log_sum.data = log_sum.data();
+    p.d_q.data = d_q.data();
+    p.d_k.data = d_k.data();
+    p.d_v.data = d_v.data();
     return p;
   }
 
@@ -73,58 +120,123 @@ struct Results {
 
 }  // namespace
 
-std::string FusedAttention::run_in_slices(Attention const& problem, bool backward,
-                                          std::span<std::byte> workspace) const {
-  if (!backward) return library_(problem, false, workspace);
+fused::Problem planned_problem(Launch const& launch, Attention const& p, bool backward) {
+  auto const& sees = p.visibility;
+  // A plan makes room for dropout whether or not it trains.
+  auto const& rate = launch.attrs["dropout"];
+  return {.dtype = p.dtype,
+          .batch = p.batch,
+          .queries = p.queries,
+          .keys = p.keys,
+          .heads = p.heads,
+          .kv_heads = p.kv_heads,
+          .head_dim = p.head_dim,
+          .longest_document = sees.places == nullptr ? 0 : p.padded_length,
+          .causal = sees.causal,
+          .windowed = sees.window > 0,
+          .masked = p.mask != nullptr,
+          .striped = sees.stripes > 1,
+          .cached = sees.cached,
+          .dropout = rate.is_null() ? p.dropout : rate.number(),
+          .backward = backward,
+          .repeatable = launch.variant != fused::fast};
+}
 
-  auto const group_bytes = 2 * (problem.heads / problem.kv_heads) * round_up(problem.queries, 128) *
-                           round_up(problem.keys, 128);
-  auto const groups = score_bytes_ / group_bytes;
-  if (groups == 0) return "its repeatable backward pass needs too much memory at this length";
-  auto const kv_heads = largest_divisor(problem.kv_heads, groups);
-  auto const examples =
-      kv_heads < problem.kv_heads ? 1 : largest_divisor(problem.batch, groups / kv_heads);
-  for (std::int64_t example = 0; example < problem.batch; example += examples) {
-    for (std::int64_t head = 0; head < problem.kv_heads; head += kv_heads) {
-      auto refusal = library_(slice(problem, example, examples, head, kv_heads), true, workspace);
-      if (!refusal.empty()) return refusal;
+FusedShape shape_of(Attention const& p, fused::Problem const& planned,
+                    fused::Tiling const& tiling) {
+  FusedShape shape{.dtype = p.dtype,
+                   .backward = planned.backward,
+                   .repeatable = planned.repeatable,
+                   .batch = tiling.sequences,
+                   .queries = tiling.band,
+                   .keys = tiling.keys,
+                   .heads = tiling.heads,
+                   .kv_heads = tiling.kv_heads,
+                   .head_dim = p.head_dim,
+                   .scale = p.scale,
+                   .causal = p.visibility.causal,
+                   .window = p.visibility.window < tiling.keys ? p.visibility.window : 0,
+                   .has_lengths = tiling.staged,
+                   .dropout = p.dropout};
+  auto const operands = operands_of(p);
+  for (int name = 0; name < (shape.backward ? Name::log_sum : Name::d_out); ++name) {
+    bool const is_key = Name::has_keys(name);
+    auto const dense = (is_key ? tiling.kv_heads : tiling.heads) * p.head_dim;
+    auto const token = tiling.staged ? dense : operands[name].token_stride;
+    shape.strides[name] = {(is_key ? tiling.keys : tiling.queries) * token, token};
+  }
+  if (!shape.backward) {
+    auto const token = tiling.staged ? tiling.heads : p.log_sum.token_stride;
+    shape.strides[Name::log_sum] = {tiling.queries * token, token};
+  }
+  return shape;
+}
+
+FusedShape trial_shape(FusedShape const& shape, fused::Tiling const& tiling) {
+  auto const kind = kind_of(shape, tiling.has_bands());
+  return shape_of(trial_problem(kind), {.backward = shape.backward, .repeatable = shape.repeatable},
+                  trial_tiling(kind));
+}
+
+std::string FusedAttention::run_in_tiles(Launch const& launch, Attention const& problem,
+                                         fused::Problem const& planned,
+                                         fused::Tiling const& tiling) const {
+  fused::ScratchLayout const layout(planned, tiling);
+  auto const shape = shape_of(problem, planned, tiling);
+  auto const support = library_.support(shape);
+  if (!support.refusal.empty()) return support.refusal;
+  if (layout.workspace + support.workspace_bytes > std::ssize(launch.scratch))
+    return "it wants more workspace than was planned";
+  auto const operands = operands_of(problem);
+  if (!tiling.staged && !std::all_of(operands.begin(), operands.end(), is_aligned))
+    return "an operand is not aligned to 16 bytes";
+
+  AttentionTile tile(problem, tiling, layout, launch.scratch.data(), planned.backward);
+  bool const takes_mask = shape.dropout > 0 && shape.repeatable;
+  bool const takes_seed = shape.dropout > 0 && !shape.repeatable;
+  auto const run_band = [&] {
+    if (tiling.staged || shape.backward || takes_seed) describe_band(launch, tile);
+    if (takes_mask) write_dropout_mask(launch, tile);
+    library_.run(shape, addresses_of(tile, shape), launch.scratch.subspan(layout.workspace));
+    if (shape.backward && tiling.has_bands()) add_key_gradients(launch, tile);
+  };
+  auto const sequences = sequence_count(launch, problem);
+  find_sequences(launch, tile, sequences);
+  for (; tile.first_sequence < sequences; tile.first_sequence += tiling.sequences) {
+    for (tile.first_kv_head = 0; tile.first_kv_head < problem.kv_heads;
+         tile.first_kv_head += tiling.kv_heads) {
+      if (tiling.staged) stage_inputs(launch, tile);
+      for (tile.first_query = 0; tile.first_query < tiling.queries; tile.first_query += tiling.band)
+        run_band();
+      if (tiling.staged) unstage_results(launch, tile);
     }
   }
   return "";
 }
 
-std::string FusedAttention::try_out(Launch const& launch, Attention const& like) const {
-  Attention p{.dtype = like.dtype,
-              .batch = 2,
-              .queries = 72,
-              .keys = like.visibility.causal ? 72 : 40,
-              .heads = 4,
-              .kv_heads = like.heads == like.kv_heads ? 4 : 2,
-              .head_dim = like.head_dim,
-              .scale = 0.25F,
-              .visibility = like.visibility};
-  auto const query_width = p.heads * p.head_dim;
-  auto const key_width = p.kv_heads * p.head_dim;
-  TrialTensor const q(p.dtype, p.batch * p.queries * query_width, 1);
-  TrialTensor const k(p.dtype, p.batch * p.keys * key_width, 2);
-  TrialTensor const v(p.dtype, p.batch * p.keys * key_width, 3);
-  TrialTensor const d_out(p.dtype, p.batch * p.queries * query_width, 4);
-  p.q = {q.data(), query_width};
-  p.k = {k.data(), key_width};
-  p.v = {v.data(), key_width};
-  p.d_out = {d_out.data(), query_width};
+std::string FusedAttention::try_out(Launch const& launch, FusedShape const& kind) const {
+  auto p = trial_problem(kind);
+  auto const tiling = trial_tiling(kind);
+  TrialTensor const q(p.dtype, p.batch * p.queries * p.q.token_stride, 1);
+  TrialTensor const k(p.dtype, p.batch * p.keys * p.k.token_stride, 2);
+  TrialTensor const v(p.dtype, p.batch * p.keys * p.k.token_stride, 3);
+  TrialTensor const d_out(p.dtype, p.batch * p.queries * p.q.token_stride, 4);
+  p.q.data = q.data();
+  p.k.data = k.data();
+  p.v.data = v.data();
+  p.d_out.data = d_out.data();
 
-  constexpr std::int64_t workspace_bytes = 16 << 20;
-  DeviceMemory const workspace(workspace_bytes, kernel_stream());
-  Launch trial = launch;
-  trial.scratch = {workspace.data(), workspace_bytes};
+  constexpr std::int64_t scratch_bytes = 16 << 20;
+  DeviceMemory const scratch(scratch_bytes, kernel_stream());
+  Launch const trial{.scratch = {scratch.data(), scratch_bytes},
+                     .space = launch.space,
+                     .variant = kind.repeatable ? fused::exact : fused::fast};
   Results const expected(p);
   Results const seen(p);
-  synchronize(kernel_stream());
   portable::attention_forward(trial, expected.into(p));
   portable::attention_backward(trial, expected.into(p));
   for (bool const backward : {false, true}) {
-    auto refusal = run_in_slices(seen.into(p), backward, trial.scratch);
+    auto refusal = run_in_tiles(trial, seen.into(p), planned_problem(trial, p, backward), tiling);
     if (!refusal.empty()) return refusal;
   }
   for (auto const result :
@@ -136,18 +248,23 @@ std::string FusedAttention::try_out(Launch const& launch, Attention const& like)
 }
 
 bool FusedAttention::run(Launch const& launch, Attention const& problem, bool backward) {
-  if (!suits(problem)) return false;
-  auto const [verdict, untried] =
-      trusted_.try_emplace({problem.dtype, problem.head_dim, problem.visibility.causal,
-                            problem.heads != problem.kv_heads});
-  std::string refusal;
-  if (untried) {
-    refusal = try_out(launch, problem);
-    verdict->second = refusal.empty();
+  auto const planned = planned_problem(launch, problem, backward);
+  if (launch.variant == fused::portable || fused::choose(planned).variant == fused::portable)
+    return false;
+  auto const tiling = fused::tiling_of(planned, budget_);
+  auto const kind = kind_of(shape_of(problem, planned, tiling), tiling.has_bands());
+  if (!refusals_.contains(kind)) refusals_[kind] = try_out(launch, kind);
+  auto refusal = refusals_[kind];
+  if (refusal.empty()) refusal = run_in_tiles(launch, problem, planned, tiling);
+  if (refusal.empty()) return true;
+  bool const has_own_masks = !planned.repeatable && problem.dropout > 0;
+  if (has_own_masks && refusals_[kind].empty()) {
+    throw std::runtime_error("cuDNN cannot run, because " + refusal +
+                             ", and no other kernel has its dropout masks. Set train.attention: "
+                             "exact.");
   }
-  if (verdict->second) refusal = run_in_slices(problem, backward, launch.scratch);
-  if (!refusal.empty() && !std::exchange(warned_, true)) warn_dropped(subject, refusal);
-  return verdict->second && refusal.empty();
+  if (warnings_.insert(refusal).second) warn_dropped("cuDNN's attention", refusal);
+  return false;
 }
 
 }  // namespace keel::cuda

@@ -1,45 +1,45 @@
 #pragma once
 
-#include <functional>
 #include <map>
+#include <set>
 #include <string>
-#include <tuple>
 
 #include "kernels/attention.hpp"
+#include "kernels/cuda/attention_library.hpp"
+#include "ops/fused_attention.hpp"
 
 namespace keel::cuda {
 
-/// A library's attention, in either direction. It returns why it cannot run this problem, having
-/// written nothing, or else an empty text.
-using AttentionLibrary = std::function<std::string(Attention const& problem, bool backward,
-                                                   std::span<std::byte> workspace)>;
+/// What the plan saw of a launch.
+fused::Problem planned_problem(Launch const& launch, Attention const& problem, bool backward);
 
-std::string cudnn_attention(Attention const& problem, bool backward,
-                            std::span<std::byte> workspace);
+/// What the library is asked for, for each of its tiles.
+FusedShape shape_of(Attention const& problem, fused::Problem const& planned,
+                    fused::Tiling const& tiling);
 
-/// Hands attention to a library where that keeps Keel's promises, and once it has agreed with the
-/// portable kernels on a small problem of the same kind.
+/// The small one on which the library is tried before it gets that.
+FusedShape trial_shape(FusedShape const& shape, fused::Tiling const& tiling);
+
+/// Hands attention to a library as the plan chose, once the library has agreed with the portable
+/// kernels on a small problem of the same kind.
 class FusedAttention {
  public:
-  /// A repeatable backward pass stores a 16-bit score for each query and key, so it takes only as
-  /// many heads at a time as fit in `score_bytes`.
-  FusedAttention(AttentionLibrary library, std::int64_t score_bytes)
-      : library_(std::move(library)), score_bytes_(score_bytes) {}
+  explicit FusedAttention(AttentionLibrary& library, fused::Budget budget = {})
+      : library_(library), budget_(budget) {}
 
   /// False if the portable kernel has to run instead.
   bool run(Launch const& launch, Attention const& problem, bool backward);
 
  private:
-  using Kind = std::tuple<DType, std::int64_t, bool, bool>;  // head size, causal, grouped heads
+  /// These return why the library cannot be used, or else an empty text.
+  std::string run_in_tiles(Launch const& launch, Attention const& problem,
+                           fused::Problem const& planned, fused::Tiling const& tiling) const;
+  std::string try_out(Launch const& launch, FusedShape const& kind) const;
 
-  std::string try_out(Launch const& launch, Attention const& like) const;
-  std::string run_in_slices(Attention const& problem, bool backward,
-                            std::span<std::byte> workspace) const;
-
-  AttentionLibrary library_;
-  std::int64_t score_bytes_;
-  std::map<Kind, bool> trusted_;
-  bool warned_ = false;
+  AttentionLibrary& library_;
+  fused::Budget budget_;
+  std::map<FusedShape, std::string> refusals_;  // by the shape of the trial
+  std::set<std::string> warnings_;
 };
 
 }  // namespace keel::cuda

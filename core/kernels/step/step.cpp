@@ -1,7 +1,7 @@
 #include "kernels/step/step.hpp"
 
 #include <algorithm>
-#include <keel/kernel.hpp>
+#include <keel/elements.hpp>
 #include <keel/sum.hpp>
 
 #include "plan/step_kernels.hpp"
@@ -25,9 +25,9 @@ template <class Bits>
 void clear_as(Launch const& launch) {
   auto* const y = data<Bits>(launch.outputs[0]);
   constexpr auto sign = static_cast<Bits>(Bits{1} << (8 * sizeof(Bits) - 1));
-  for_each(
+  for_each_element(
       launch, step_kernels::clear, count(launch.outputs[0]),
-      KOKKOS_LAMBDA(Index i) { y[i] = sign; });
+      KOKKOS_LAMBDA(Index, Bits & value) { value = sign; }, y);
 }
 
 void clear(Launch const& launch) {
@@ -41,13 +41,13 @@ void convert_as(Launch const& launch) {
   auto* const y = data<To>(launch.outputs[0]);
   Index const size = count(launch.outputs[0]);
   if (launch.outputs[0].accumulate) {
-    for_each(
+    for_each_element(
         launch, step_kernels::convert, size,
-        KOKKOS_LAMBDA(Index i) { y[i] = static_cast<float>(y[i]) + static_cast<float>(x[i]); });
+        KOKKOS_LAMBDA(Index, From from, To & to) { to = float{to} + float{from}; }, x, updated(y));
   } else {
-    for_each(
+    for_each_element(
         launch, step_kernels::convert, size,
-        KOKKOS_LAMBDA(Index i) { y[i] = static_cast<float>(x[i]); });
+        KOKKOS_LAMBDA(Index, From from, To & to) { to = float{from}; }, x, y);
   }
 }
 
@@ -63,9 +63,9 @@ void add_as(Launch const& launch) {
   auto const* const a = data<T>(launch.inputs[0]);
   auto const* const b = data<T>(launch.inputs[1]);
   auto* const y = data<T>(launch.outputs[0]);
-  for_each(
+  for_each_element(
       launch, step_kernels::add, count(launch.outputs[0]),
-      KOKKOS_LAMBDA(Index i) { y[i] = static_cast<float>(a[i]) + static_cast<float>(b[i]); });
+      KOKKOS_LAMBDA(Index, T one, T other, T & sum) { sum = float{one} + float{other}; }, a, b, y);
 }
 
 void add(Launch const& launch) {
@@ -132,7 +132,8 @@ void copy_window_as(Launch const& launch) {
           to += run % shared.sizes[dim] * shared.to_strides[dim];
         }
         Index const rest = shared.length - first;
-        row.each(rest < piece ? rest : piece, [&](Index j) { to[j] = from[j]; });
+        auto const copy = [](Index, Bits value, Bits& target) { target = value; };
+        each_element(row, rest < piece ? rest : piece, copy, from, to);
       });
 }
 
@@ -244,18 +245,30 @@ void seed(Launch const& launch) {
                   [&](auto type) { seed_as<decltype(type)>(launch); });
 }
 
-struct Square {
+/// Each term is an element's square or, on a GPU, those of 16 bytes.
+struct Squares {
   float const* x;
+  Index size;
 
+#ifdef KOKKOS_ENABLE_CUDA
+  Index term_count() const { return detail::pack_count<float const*>(size); }
+  KEEL_INLINE void operator()(Index pack, double* terms) const {
+    auto const add = [&](Index, double wide) { terms[0] += wide * wide; };
+    detail::run_pack(pack, size, add, x);
+  }
+#else
+  Index term_count() const { return size; }
   KEEL_INLINE void operator()(Index i, double* terms) const {
     double const wide = x[i];
     terms[0] = wide * wide;
   }
+#endif
 };
 
 void squares(Launch const& launch) {
-  add_sums<1>(launch, step_kernels::squares, count(launch.inputs[0]),
-              Square{data<float>(launch.inputs[0])}, data<double>(launch.outputs[0]));
+  Squares const terms{data<float>(launch.inputs[0]), count(launch.inputs[0])};
+  add_sums<1>(launch, step_kernels::squares, terms.term_count(), terms,
+              data<double>(launch.outputs[0]));
 }
 
 KEEL_INLINE void adapt_loss_scale(StepState& state, bool finite) {

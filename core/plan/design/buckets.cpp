@@ -187,6 +187,18 @@ void place_state(std::vector<Bucket>& buckets, Job const& job,
   }
 }
 
+/// Puts parameters with the same rate and decay side by side, so that one launch can update them.
+void gather_alike(std::vector<Bucket>& buckets, std::vector<ParameterPolicy> const& policies) {
+  for (auto& bucket : buckets) {
+    auto& members = bucket.parameters;
+    for (auto rest = members.begin(); rest != members.end();) {
+      auto const& attrs = policies[*rest].attrs;
+      rest = std::stable_partition(rest + 1, members.end(),
+                                   [&](int other) { return policies[other].attrs == attrs; });
+    }
+  }
+}
+
 }  // namespace
 
 bool Bucket::is_updated_at(Seat const& seat) const {
@@ -229,6 +241,7 @@ Buckets make_buckets(Job const& job, std::vector<ParameterPolicy> const& policie
     result.bucket_of[parameter] = current.bucket;
   }
 
+  if (job.target.kind == Target::Kind::cuda) gather_alike(result.list, policies);
   choose_updaters(result.list, policies, seat.degrees);
   if (job.optimizer.offload != Space::device) {
     place_state(result.list, job, policies, arrangement, sharding);

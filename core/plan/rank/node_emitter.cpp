@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <keel/random.hpp>
 
+#include "plan/rank/padded_rows.hpp"
 #include "plan/rank/reshard.hpp"
+#include "plan/step/choice.hpp"
 #include "plan/step/passes.hpp"
 
 namespace keel {
@@ -37,6 +39,7 @@ NodeEmitter::NodeEmitter(Design const& design, StepGraph const& step, Storage co
     refs_.push_back(
         part_of(tensor.type, window_of(tensor.type.shape, tensor.placements, storage.seat)));
   }
+  if (design.job.target.kind == Target::Kind::cuda) pad_rows(step, refs_);
 }
 
 void NodeEmitter::begin_segment(int micro_batch) {
@@ -127,7 +130,7 @@ Operand NodeEmitter::write(TensorId tensor) {
     return {narrowed(temporary(tensor, micro_batch_)).span, std::move(ref)};
   auto const [entry, is_new] = round_frame_.try_emplace(tensor);
   if (is_new)
-    entry->second = builder_.temporary(described.name, Part::activations, bytes(ref.type));
+    entry->second = builder_.temporary(described.name, Part::activations, stored_bytes(ref));
   return {entry->second, std::move(ref)};
 }
 
@@ -138,6 +141,7 @@ bool NodeEmitter::can_reuse(TensorId output, TensorId input, int node) const {
   bool const is_last_use = step_.is_temporary(input) && last_readers_[input] == node &&
                            std::count(inputs.begin(), inputs.end(), input) == 1;
   bool const fits = from.dtype == to.dtype && elements(from.shape) == elements(to.shape) &&
+                    refs_[input].row_stride == refs_[output].row_stride &&
                     step_.tensors[input].length == step_.tensors[output].length;
   bool const outlives_the_round = round_ && !stays_in_round(output);
   return is_last_use && fits && step_.is_temporary(output) && !outlives_the_round;
@@ -189,16 +193,18 @@ void NodeEmitter::emit_kernel(int index) {
 
   auto& cached = calls_[{index, round_ ? round_->number : 0}];
   if (!cached.signature) {
-    auto const cost = cost_of(node, design_, storage_.seat, [&](TensorType& type) {
+    auto const narrow = [&](TensorType& type) {
       if (round_) std::copy_n(round_->window.shape.begin(), type.leading, type.shape.begin());
-    });
+    };
+    auto const cost = cost_of(node, design_, storage_.seat, narrow);
     cached.scratch_bytes = cost.scratch_bytes;
     cached.signature = make_signature({.label = node.label,
                                        .kernel = node.kernel,
                                        .attrs = node.attrs,
                                        .node_key = name_key(node.origin->name),
                                        .flops = cost.flops,
-                                       .replay = node.replay},
+                                       .replay = node.replay,
+                                       .choice = choice_of(node, design_, storage_.seat, narrow)},
                                       inputs, outputs);
   }
   builder_.call(cached.signature, inputs, outputs, cached.scratch_bytes);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/measures.hpp"
+#include "plan/rank/joined_slices.hpp"
 #include "plan/rank/matrix_updates.hpp"
 #include "plan/rank/staged_calls.hpp"
 #include "plan/step/passes.hpp"
@@ -63,8 +64,7 @@ class UpdateWriter {
     auto const totals = storage_.program.totals;
     auto squares = flat(gradient_squares(storage_.program), DType::f64);
     squares.ref.accumulate = true;
-    for (auto const& piece : storage_.program.gradients) {
-      if (!piece.owner) continue;
+    for (auto const& piece : gradients_to_measure(storage_.program, design_.job.target)) {
       builder_.call(step_kernels::squares, design_.policies[piece.parameter].info.name + ":norm",
                     {flat(piece.span, DType::f32)}, {squares},
                     step_kernels::reduction_scratch_bytes);
@@ -161,7 +161,7 @@ class UpdateWriter {
   void add_updates(BucketMemory const& memory, Batch& batch) const {
     auto const space = design_.buckets.list[memory.bucket].state_space;
     auto const precision = design_.job.precision;
-    for (auto const& slice : memory.slices) {
+    for (auto const& slice : slices_to_update(memory, design_)) {
       auto const step = space == Space::device ? slice.count : state_chunk;
       for (std::int64_t first = 0; first < slice.count; first += step) {
         auto const length = std::min(step, slice.count - first);

@@ -103,6 +103,7 @@ std::string plan_as_text(Compiler const& compiler, PlanSummary const& summary,
     for (auto const& [name, bytes] : assumed)
       text += fmt::format("  {:>11}  {}\n", format_bytes(bytes), name);
   }
+  text += to_string(summary.kernels);
   if (!details.placements) return text;
 
   auto const row = [&](auto const& cell, std::string const& last) {
@@ -136,6 +137,7 @@ Value plan_as_value(Compiler const& compiler, PlanSummary const& summary, PlanDe
                      {"micro_batches", job.batching.micro_batches},
                      {"pipeline_bubble", summary.pipeline_bubble},
                      {"assumed_bytes", map_of(assumptions_for(job))},
+                     {"kernels", as_value(summary.kernels)},
                      {"ranks", Value::list(std::move(ranks))}};
   if (details.placements) {
     Value::Map tensors;

@@ -129,6 +129,7 @@ PlanSummary summarize(Compiler const& compiler) {
   StepTimer timer(compiler, flops_pace());
   compiler.verify([&](int rank, Program const& program) {
     timer.add(rank, program);
+    add_kernel_choices(program, summary.kernels);
     auto made = summarize(program, job.mesh);
     auto const [entry, is_new] = entry_with.try_emplace(figures_of(made), summary.ranks.size());
     if (is_new) summary.ranks.push_back(std::move(made));

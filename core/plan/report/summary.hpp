@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "plan/compile.hpp"
+#include "plan/report/kernel_choices.hpp"
 
 namespace keel {
 
@@ -49,6 +50,7 @@ struct PlanSummary {
   double recompute_flops = 0;
   double pipeline_bubble = 0;
   Timetable timetable;
+  std::vector<ChosenKernel> kernels = {};
 };
 
 RankSummary summarize(Program const& program, Mesh const& mesh);

@@ -1,8 +1,35 @@
 #include "graph/queries.hpp"
+#include "plan/step/choice.hpp"
 #include "plan/step/passes.hpp"
 #include "plan/step_kernels.hpp"
 
 namespace keel {
+namespace {
+
+OpSite local_site(work::Op const& op, Seat const& seat,
+                  std::function<void(TensorType&)> const& narrow) {
+  auto const& placed = op.use->placed;
+  auto site = op.use->site;
+  auto const localise = [&](std::vector<TensorType>& types, std::vector<Placements> const& all) {
+    for (std::size_t i = 0; i < types.size(); ++i) {
+      types[i].shape = window_of(types[i].shape, all[i], seat).shape;
+      narrow(types[i]);
+    }
+  };
+  localise(site.inputs, placed.inputs);
+  localise(site.outputs, placed.outputs);
+  return site;
+}
+
+}  // namespace
+
+KernelChoice choice_of(StepNode const& node, Design const& design, Seat const& seat,
+                       std::function<void(TensorType&)> const& narrow) {
+  auto const* const op = node.as<work::Op>();
+  if (op == nullptr) return {};
+  auto const& choose = op->gradient ? op->gradient->choose : op->use->def->choose;
+  return choose ? choose(local_site(*op, seat, narrow), design.job.target) : KernelChoice{};
+}
 
 Cost cost_of(StepNode const& node, Design const& design, Seat const& seat) {
   return cost_of(node, design, seat, [](TensorType&) {});
@@ -14,17 +41,7 @@ Cost cost_of(StepNode const& node, Design const& design, Seat const& seat,
   auto const* const op = node.as<work::Op>();
   if (op == nullptr) return {};
 
-  auto const& placed = op->use->placed;
-  auto site = op->use->site;
-  auto const localise = [&](std::vector<TensorType>& types, std::vector<Placements> const& all) {
-    for (std::size_t i = 0; i < types.size(); ++i) {
-      types[i].shape = window_of(types[i].shape, all[i], seat).shape;
-      narrow(types[i]);
-    }
-  };
-  localise(site.inputs, placed.inputs);
-  localise(site.outputs, placed.outputs);
-
+  auto const site = local_site(*op, seat, narrow);
   auto const* const gradient = node.gradient();
   auto written = gradient != nullptr ? std::vector<TensorType>{} : site.outputs;
   if (gradient != nullptr) {

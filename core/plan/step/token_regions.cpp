@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <bit>
 
 #include "graph/heads.hpp"
 #include "plan/step/passes.hpp"
@@ -11,7 +12,9 @@ namespace {
 /// Enough tokens for a product to run at full rate, and more while the logits stay small.
 std::int64_t tokens_per_round(Target const& target, std::int64_t features) {
   bool const on_gpu = target.kind == Target::Kind::cuda;
-  return std::max<std::int64_t>(on_gpu ? 2048 : 256, (on_gpu ? 1 << 26 : 1 << 21) / features);
+  if (!on_gpu) return std::max<std::int64_t>(256, (1 << 21) / features);
+  // A power of two divides the usual batches evenly: 8,192 for GPT-2, and 4,096 for Llama 3.
+  return std::max<std::int64_t>(2048, std::bit_floor<std::uint64_t>((1 << 29) / features));
 }
 
 std::int64_t features_of(TensorType const& type) {

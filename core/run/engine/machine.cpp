@@ -2,7 +2,10 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <stdexcept>
+
+#include "kernels/gemm.hpp"
 
 namespace keel {
 namespace {
@@ -23,7 +26,31 @@ void add_subgroups(Plan const& plan, std::vector<Subgroup>& subgroups) {
   }
 }
 
+CommunicatorOptions communicator_options(Program const& program, std::vector<int> const& degrees) {
+  CommunicatorOptions options{.degrees = degrees};
+  for (Span const span : program.collective_staging)
+    options.staging.push_back(locate(any_plan(program), span));
+  for (auto const* plan : {&program.train, &program.evaluate, &program.predict}) {
+    if (*plan) add_subgroups(**plan, options.subgroups);
+  }
+  return options;
+}
+
 }  // namespace
+
+std::int64_t gpu_memory_for(Program const& program, World const& world,
+                            std::vector<int> const& degrees) {
+  // The libraries load each kernel at its first use, and Keel then tries it on a small problem.
+  constexpr std::int64_t loaded_later = std::int64_t{256} << 20;
+  std::unique_ptr<Device> empty;
+  world.together([&] {
+    start_vendor_libraries();
+    empty = make_device({});
+  });
+  auto const communicator =
+      make_communicator(world, *empty, communicator_options(program, degrees));
+  return std::max<std::int64_t>(available_device_memory() - loaded_later, 0);
+}
 
 Region locate(Plan const& plan, Span span) {
   if (span.buffer < 0) return {};
@@ -45,12 +72,7 @@ Machine::Machine(Program const& program, World const& world, std::vector<int> co
                            .scratch = scratch,
                            .staging = locate(plan_, program.transfer_staging)});
   });
-  CommunicatorOptions options{.degrees = degrees};
-  for (Span const span : program.collective_staging) options.staging.push_back(locate(plan_, span));
-  for (auto const* plan : {&program.train, &program.evaluate, &program.predict}) {
-    if (*plan) add_subgroups(**plan, options.subgroups);
-  }
-  communicator_ = make_communicator(world, *device_, options);
+  communicator_ = make_communicator(world, *device_, communicator_options(program, degrees));
 }
 
 void Machine::read(Span from, void* to) const { device_->read(locate(plan_, from), to); }

@@ -14,6 +14,11 @@ namespace keel {
 /// Where a span of a plan lies. Throws if it leaves its buffer. An unset span is an empty region.
 Region locate(Plan const& plan, Span span);
 
+/// The GPU memory that is left for a program's arena once the libraries have taken their own. All
+/// ranks of `world` must call it.
+std::int64_t gpu_memory_for(Program const& program, World const& world,
+                            std::vector<int> const& degrees);
+
 /// The arenas and streams that one rank's program runs on.
 class Machine {
  public:

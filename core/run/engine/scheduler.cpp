@@ -59,8 +59,10 @@ struct Scheduler::State {
       }
       kernel = &found->second;
     }
-    Launch launch{
-        .attrs = signature.attrs, .node_key = signature.node_key, .on_host = signature.on_host};
+    Launch launch{.attrs = signature.attrs,
+                  .node_key = signature.node_key,
+                  .on_host = signature.on_host,
+                  .variant = signature.choice.variant};
     kernels.push_back({&signature, kernel, signature.inputs, signature.outputs, std::move(launch)});
   }
 

@@ -70,8 +70,8 @@ Value experiment_identity(Experiment const& experiment, World const& world) {
   return Value::map({
       {"model", model_identity(experiment, world)},
       {"data", data},
-      {"train", without(resolved["train"],
-                        {"steps", "epochs", "micro_batch", "stop_at", "time_limit", "watchdog"})},
+      {"train", without(resolved["train"], {"steps", "epochs", "micro_batch", "stop_at",
+                                            "time_limit", "watchdog", "attention"})},
       {"optimizer", without(resolved["optimizer"], {"offload", "resident"})},
   });
 }

@@ -2,6 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <set>
+#include <sstream>
+
 #include "base/file.hpp"
 #include "base/units.hpp"
 #include "data/dataset.hpp"
@@ -10,6 +13,7 @@
 #include "plan/report/summary.hpp"
 #include "plan/verify/representatives.hpp"
 #include "plan/verify/verify.hpp"
+#include "run/engine/machine.hpp"
 #include "run/experiment/agreement.hpp"
 #include "run/experiment/model_source.hpp"
 #include "run/messages.hpp"
@@ -35,6 +39,7 @@ void require_memory(Program const& program, Job const& job, World const& world) 
   auto const neighbours = world.same_host().all_gather(arenas.host + (on_gpu ? 0 : arenas.device));
   std::int64_t needed = 0;
   for (auto const bytes : neighbours) needed += bytes;
+  auto const free_on_gpu = on_gpu ? gpu_memory_for(program, world, job.mesh.degrees()) : 0;
 
   world.together([&] {
     if (auto const available = available_host_memory(); needed > available) {
@@ -45,10 +50,9 @@ void require_memory(Program const& program, Job const& job, World const& world) 
                          format_bytes(needed), format_bytes(available)),
              program, job, world.rank());
     }
-    if (!on_gpu) return;
-    if (auto const available = available_device_memory(); arenas.device > available) {
+    if (on_gpu && arenas.device > free_on_gpu) {
       refuse(fmt::format("it needs {} on the GPU, which has {} free", format_bytes(arenas.device),
-                         format_bytes(available)),
+                         format_bytes(free_on_gpu)),
              program, job, world.rank());
     }
   });
@@ -79,6 +83,21 @@ void warn_of_looking_ahead(Graph const& graph, World const& world) {
                             "node `causal: true`, or the model file another `task`.",
                             node.name));
     return;
+  }
+}
+
+void warn_of_kernels(Program const& program, World const& world) {
+  std::vector<ChosenKernel> chosen;
+  add_kernel_choices(program, chosen);
+  std::string lines;
+  for (auto const& warning : kernel_warnings(chosen)) lines += warning + "\n";
+  // Each stage of a pipeline has nodes of its own.
+  std::set<std::string> said;
+  for (auto const& of_rank : world.gather(lines)) {
+    std::istringstream stream(of_rank);
+    for (std::string line; std::getline(stream, line);) {
+      if (said.insert(line).second) warn(world, line);
+    }
   }
 }
 
@@ -115,6 +134,7 @@ Program checked_program(Compiler const& compiler, World const& world) {
   Program program;
   world.together([&] { program = compiler.program(world.rank()); });
   require_memory(program, compiler.job(), world);
+  warn_of_kernels(program, world);
   auto const representatives = representatives_of(world.all_gather(fingerprint(program)));
   world.together([&] {
     if (world.rank() > 0) return;

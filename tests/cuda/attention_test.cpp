@@ -1,0 +1,223 @@
+#include <doctest/doctest.h>
+
+#include <keel/places.hpp>
+
+#include "../kernels/harness.hpp"
+#include "kernels/cuda/fused_attention.hpp"
+
+namespace keel::test {
+namespace {
+
+constexpr Index scratch_bytes = 12 << 20;
+
+/// Passes calls on to cuDNN, and can be told to err.
+struct Watched : cuda::AttentionLibrary {
+  cuda::FusedShape spoilt(cuda::FusedShape shape) const {
+    if (wrong_gradients && shape.backward) shape.scale *= 1.5F;
+    return shape;
+  }
+  cuda::FusedSupport support(cuda::FusedShape const& shape) override {
+    if (refused_heads == shape.heads) return {"it was told to"};
+    return cuda::cudnn().support(spoilt(shape));
+  }
+  void run(cuda::FusedShape const& shape, cuda::FusedAddresses const& at,
+           std::span<std::byte> workspace) override {
+    ++calls;
+    cuda::cudnn().run(spoilt(shape), at, workspace);
+  }
+
+  bool wrong_gradients = false;
+  Index refused_heads = 0;
+  int calls = 0;
+};
+
+struct Outcome {
+  Arrays outputs, gradients;
+  Array d_out;
+};
+
+/// One node's two passes, by cuDNN or by the portable kernels.
+struct Trial {
+  explicit Trial(OpCase const& one, DType precision = DType::bf16)
+      : node(build(one, precision)[0]) {}
+
+  /// One row of documents of these lengths; a negative one is so much filler.
+  void pack(std::vector<int> const& lengths, int padded_length) {
+    Array places({DType::i32, {1, node.inputs[0].dim(1), place_fields}, 2});
+    places.values.clear();
+    int example = test_step.first_example + static_cast<int>(lengths.size());
+    for (int const length : lengths) {
+      --example;
+      step.documents += length > 0 ? 1 : 0;
+      for (int i = 0; i < std::abs(length); ++i) {
+        auto const place = length > 0 ? Place{example, i + 2, i, i, length - 1 - i} : Place{};
+        for (int const field :
+             {place.example, place.index, place.position, place.before, place.after})
+          places.values.push_back(field);
+      }
+    }
+    REQUIRE(places.size() == elements(places.type.shape));
+    node.inputs.push_back(places);
+    node.site.inputs.push_back(places.type);
+    node.site.attrs = with_operand(node.site.attrs, "places").with("padded_length", padded_length);
+  }
+
+  Outcome both_passes(
+      std::function<void(Launch const&, Attention const&, bool)> const& pass) const {
+    auto const with = [&](KernelCall call, bool backward) {
+      call.scratch_bytes = scratch_bytes;
+      call.step = step;
+      call.kernel = [&, backward](Launch launch) {
+        launch.variant = variant;
+        pass(launch, backward ? attention_gradient_of(launch) : attention_of(launch), backward);
+      };
+      return run(call);
+    };
+    Outcome outcome{with(forward_call(node), false), {}, random_array(node.site.outputs[0], 9)};
+    auto const gradient = node.op->gradients(node.site)[0];
+    outcome.gradients = with(gradient_call(node, gradient, outcome.outputs, {outcome.d_out}), true);
+    return outcome;
+  }
+
+  Outcome fused(cuda::FusedAttention& attention) const {
+    return both_passes([&](Launch const& launch, Attention const& problem, bool backward) {
+      CHECK(attention.run(launch, problem, backward));
+    });
+  }
+
+  /// Returns how many calls cuDNN got.
+  int compare(fused::Budget const& budget = {}) const {
+    auto const expected = both_passes([](Launch const& launch, Attention const& p, bool backward) {
+      (backward ? portable::attention_backward : portable::attention_forward)(launch, p);
+    });
+    Watched library;
+    cuda::FusedAttention attention(library, budget);
+    auto const seen = fused(attention);
+    double const share = tolerance(node.site.outputs[0].dtype);
+    for (int const i : {0, 1}) check_close(seen.outputs[i], expected.outputs[i], share);
+    // Backward starts from each one's own rounded output.
+    for (std::size_t i = 0; i < seen.gradients.size(); ++i)
+      check_close(seen.gradients[i], expected.gradients[i], 2 * share);
+    library.calls = 0;
+    auto const again = fused(attention);
+    if (variant == fused::exact) CHECK(same_bits(again.gradients[0], seen.gradients[0]));
+    return library.calls;
+  }
+
+  Primitive node;
+  StepInfo step = test_step;
+  std::string_view variant = fused::exact;
+};
+
+Arrays heads(Index batch, Index tokens, Index of_queries, Index of_keys) {
+  auto const kv = floats({batch, tokens, of_keys, 8}, 2);
+  return {floats({batch, tokens, of_queries, 8}, 2), kv, kv};
+}
+
+/// The scores of so many heads, at lengths up to 128.
+fused::Budget room_for(Index heads) { return {.score_bytes = heads * 2 * 128 * 128}; }
+
+double dot(Array const& a, Array const& b) {
+  double sum = 0;
+  for (Index i = 0; i < a.size(); ++i) sum += a.values[i] * b.values[i];
+  return sum;
+}
+
+}  // namespace
+
+TEST_SUITE("cuda.attention") {
+  TEST_CASE("cuDNN agrees with the portable kernels on whole rows") {
+    CHECK(Trial({"attention", "{causal: true}", {floats({2, 21, 3, 2, 16}, 2)}}).compare() == 2);
+    Trial({"attention", "{causal: true, window: 7}", heads(1, 21, 4, 2)}, DType::f16).compare();
+    Trial({"attention", "{window: 5}", heads(1, 21, 2, 2)}).compare();
+    auto crossed = heads(2, 13, 2, 2);
+    crossed[0] = floats({2, 6, 2, 8}, 2);
+    Trial({"attention", "{scale: 0.2}", crossed}).compare();
+  }
+
+  TEST_CASE("its backward pass takes as many heads at a time as fit") {
+    Trial const trial({"attention", "{causal: true}", heads(4, 9, 4, 2)});
+    CHECK(trial.compare(room_for(3)) == 1 + 8);
+    CHECK(trial.compare(room_for(13)) == 1 + 2);
+  }
+
+  TEST_CASE("rows too long for that go in bands of queries") {
+    for (auto const* options : {"{causal: true}", "{causal: true, window: 20}", "{}"}) {
+      INFO(options);
+      CHECK(Trial({"attention", options, heads(1, 135, 2, 1)}).compare(room_for(2)) == 1 + 3);
+    }
+  }
+
+  TEST_CASE("it takes any key mask, even one that hides a whole row") {
+    auto inputs = heads(4, 5, 2, 2);
+    inputs.push_back(ints({4, 5}, {1, 1, 1, 0, 0, 0, 0, 1, 1, 1, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0}));
+    Trial({"attention", "{}", inputs}).compare();
+    Trial({"attention", "{dropout: 0.3}", inputs}).compare(room_for(4));
+  }
+
+  TEST_CASE("it draws Keel's dropout masks, in any tiles") {
+    Trial const trial({"attention", "{causal: true, dropout: 0.3}", heads(2, 24, 2, 2)});
+    CHECK(trial.compare() == 2);
+    CHECK(trial.compare(room_for(2)) == 2 + 4);
+  }
+
+  TEST_CASE("packed documents go as sequences of uneven lengths") {
+    for (auto const* options : {"{causal: true, dropout: 0.2}", "{causal: true, window: 4}"}) {
+      INFO(options);
+      Trial trial({"attention", options, heads(1, 40, 4, 2)});
+      trial.pack({11, -2, 1, 19, 4, 2, -1}, 24);
+      CHECK(trial.compare({.staged_bytes = 2 * 2 * 4 * 3 * 64 * 8 * 2}) == 2 * 3);
+    }
+    auto inputs = heads(1, 20, 2, 2);
+    inputs.push_back(ints({1, 20}, {1, 1, 0, 1, 1, 1, 0}));
+    Trial masked({"attention", "{dropout: 0.2}", inputs});
+    masked.pack({9, 8, -3}, 16);
+    masked.compare(room_for(16));
+    Trial banded({"attention", "{causal: true}", heads(1, 145, 1, 1)});
+    banded.pack({10, 135}, 140);
+    banded.compare(room_for(1));
+  }
+
+  TEST_CASE("`fast` agrees without dropout, and with it has one mask for both passes") {
+    Trial trial({"attention", "{causal: true, dropout: 0.5}", heads(2, 24, 2, 2)});
+    trial.variant = fused::fast;
+    cuda::FusedAttention attention(cuda::cudnn());
+    auto const seen = trial.fused(attention);
+    // The output is linear in the values, so these are equal only if the masks are.
+    double const through_outputs = dot(seen.outputs[0], seen.d_out);
+    double const through_values = dot(trial.node.inputs[2], seen.gradients[2]);
+    CHECK(std::abs(through_outputs - through_values) <
+          tolerance(DType::bf16) * norm(seen.outputs[0]));
+    ++trial.step.step;
+    CHECK(distance(trial.fused(attention).outputs[0], seen.outputs[0]) > norm(seen.outputs[0]) / 2);
+    trial.step.training = false;
+    CHECK(trial.compare(room_for(1)) == 2);
+  }
+}
+
+// These make the library fail, which tools/gpu-bundle's check would take for a real fall back.
+TEST_SUITE("cuda_fallbacks") {
+  TEST_CASE("the portable kernels get what cuDNN cannot do, or does wrong") {
+    Trial trial({"attention", "{causal: true}", heads(1, 9, 2, 2)});
+    Watched library;
+    SUBCASE("fp32") { trial = Trial({"attention", "{}", heads(1, 9, 2, 2)}, DType::f32); }
+    SUBCASE("the plan's choice") { trial.variant = fused::portable; }
+    SUBCASE("a refusal") { library.refused_heads = 2; }
+    SUBCASE("a wrong result") { library.wrong_gradients = true; }
+    cuda::FusedAttention attention(library);
+    trial.both_passes([&](Launch const& launch, Attention const& problem, bool backward) {
+      CHECK_FALSE(attention.run(launch, problem, backward));
+    });
+  }
+
+  TEST_CASE("no other kernel stands in for one that has its own dropout masks") {
+    Trial trial({"attention", "{dropout: 0.1}", heads(1, 9, 2, 2)});
+    trial.variant = fused::fast;
+    Watched library;
+    library.refused_heads = 2;
+    cuda::FusedAttention attention(library);
+    CHECK_THROWS_AS(trial.fused(attention), std::runtime_error);
+  }
+}
+
+}  // namespace keel::test
