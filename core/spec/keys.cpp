@@ -93,6 +93,7 @@ Options data_keys() {
       {"columns", Type::any, {}, "For a field of Keel's, the file's name: {text: sentence}."},
       count("seq_len", {}, "Tokens in one example. Sequence models need it.", most_examples),
       {"shuffle", Type::boolean, true, "If false, examples come in file order."},
+      {"pack", Type::boolean, {}, "Spend no work on padding. Default: yes, where examples differ in length."},
       {"cache", Type::text, {}, "Where tokenized corpora are kept. Default: ~/.cache/keel."},
   };
 }

@@ -230,7 +230,8 @@ Value read_data(Value const& given, DataSpec& data) {
           resolved["shuffle"].boolean(),
           resolved["cache"].text(),
           resolved["columns"],
-          resolved["date"]};
+          resolved["date"],
+          resolved["pack"] != Value(false)};
   return resolved;
 }
 

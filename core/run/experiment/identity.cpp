@@ -64,7 +64,7 @@ Value fingerprint(std::uint64_t sum) { return fmt::format("checksum {:016x}", su
 Value experiment_identity(Experiment const& experiment, World const& world) {
   auto const& resolved = experiment.spec().resolved;
   auto const& files = experiment.tokenizer().files();
-  auto const data = without(resolved["data"], {"train", "valid", "tokenizer", "cache"})
+  auto const data = without(resolved["data"], {"train", "valid", "tokenizer", "cache", "pack"})
                         .with("train", "checksum " + experiment.data().fingerprint)
                         .with("tokenizer", fingerprint(checksum(files.at("tokenizer.json"))));
   return Value::map({
