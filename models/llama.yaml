@@ -13,11 +13,21 @@ with:
   attention_bias: false
   mlp_bias: false
   attention_dropout: 0
+  window: 0                    # how many tokens one sees, itself included; 0 for all
+  sliding: null                # for each layer, whether the window applies; null for all
   rope_theta: 10000
-  rope_factor: 1               # above 1: Llama 3's scaling, with the next three
+  rope_share: 1                # of each head's features that turn
+  rope_type: llama3            # or linear, dynamic, yarn, longrope; see `keel plugins` for the rest
+  rope_factor: 1
+  rope_original_length: 8192
   rope_low_freq_factor: 1
   rope_high_freq_factor: 4
-  rope_original_length: 8192
+  rope_beta_fast: null
+  rope_beta_slow: null
+  rope_truncate: null
+  rope_short_factor: null
+  rope_long_factor: null
+  rope_magnitude: null
   init_std: 0.02
 require:
   - heads > 0 and (head_dim != hidden / heads or hidden % heads == 0)
@@ -42,12 +52,26 @@ blocks:
         op: rope
         in: q_proj
         theta: rope_theta
+        share: rope_share
+        scaling: rope_type
         scaling_factor: rope_factor
+        original_length: rope_original_length
         low_freq_factor: rope_low_freq_factor
         high_freq_factor: rope_high_freq_factor
-        original_length: rope_original_length
+        beta_fast: rope_beta_fast
+        beta_slow: rope_beta_slow
+        truncate: rope_truncate
+        short_factor: rope_short_factor
+        long_factor: rope_long_factor
+        magnitude: rope_magnitude
       k: {<<: *rope, in: k_proj}
-      attend: {op: attention, in: [q, k, v_proj], causal: true, dropout: attention_dropout, tag: [flash_attn, core_attn]}
+      attend:
+        op: attention
+        in: [q, k, v_proj]
+        causal: true
+        window: window if sliding == null or sliding[index] else 0
+        dropout: attention_dropout
+        tag: [flash_attn, core_attn]
       o_proj: {op: linear, in: attend, features: hidden, bias: attention_bias, split: row, tag: attention_row_ln}
     out: o_proj
   mlp:
@@ -103,31 +127,57 @@ huggingface:
   let:
     rope: rope_scaling or rope_parameters  # as Transformers 4 and 5 write it
     rope_kind: rope.rope_type or rope.type or 'default'
-    rope_unknown: rope_kind not in ['default', 'llama3'] or (rope.partial_rotary_factor or 1) != 1
+    rope_unknown:
+      rope_kind not in ['default', 'llama3', 'linear', 'dynamic', 'yarn', 'longrope'] or (rope.partial_rotary_factor or 1) != 1
+    rope_length:
+      max_position_embeddings if rope_kind == 'dynamic' else
+      original_max_position_embeddings or rope.original_max_position_embeddings or max_position_embeddings
+    rope_stretch:
+      rope.factor or (max_position_embeddings / rope_length if rope_kind in ['yarn', 'longrope'] else 1)
   refuse:
     rope_scaling: rope_scaling and rope_unknown
     rope_parameters: rope_unknown
-    partial_rotary_factor: (partial_rotary_factor or 1) != 1
+    partial_rotary_factor: (partial_rotary_factor or 1) != 1  # which Transformers ignores here
     rope_interleaved: rope_interleaved
   read:
     rope_theta: rope.rope_theta or rope_theta
-    rope_factor: rope.factor if rope_kind == 'llama3' else 1
+    rope_type: rope_kind if rope_kind != 'default' else null
+    rope_factor: rope_stretch if rope_kind != 'default' else 1
+    rope_original_length: rope_length if rope_kind not in ['default', 'linear'] else null
     rope_low_freq_factor: rope.low_freq_factor
     rope_high_freq_factor: rope.high_freq_factor
-    rope_original_length: rope.original_max_position_embeddings or max_position_embeddings if rope_kind == 'llama3' else null
+    rope_beta_fast: rope.beta_fast or null if rope_kind == 'yarn' else null
+    rope_beta_slow: rope.beta_slow or null if rope_kind == 'yarn' else null
+    rope_truncate: rope.truncate if rope_kind == 'yarn' else null
+    rope_short_factor: rope.short_factor if rope_kind == 'longrope' else null
+    rope_long_factor: rope.long_factor if rope_kind == 'longrope' else null
+    rope_magnitude:
+      null if rope_kind not in ['yarn', 'longrope'] else rope.attention_factor or
+      ((10 + rope.mscale * log(rope_stretch)) / (10 + rope.mscale_all_dim * log(rope_stretch))
+      if rope_kind == 'yarn' and rope.mscale and rope.mscale_all_dim else null)
   write:
     architectures: ["'LlamaForCausalLM'"]
     max_position_embeddings:
-      max(seq, config.max_position_embeddings or (0 if rope_factor == 1 else ceil(rope_original_length * rope_factor)))
+      rope_original_length if rope_type == 'dynamic' else max(seq, config.max_position_embeddings or
+      (0 if rope_factor == 1 or rope_type == 'linear' else ceil(rope_original_length * rope_factor)))
+    original_max_position_embeddings:  # which wins over the one in rope_scaling
+      rope_original_length if rope_type == 'longrope' or rope_factor != 1 and config.original_max_position_embeddings
+      else config.original_max_position_embeddings
     rope_theta: rope_theta
     rope_parameters: null
     rope_scaling:
-      if: rope_factor != 1
-      rope_type: "'llama3'"
+      if: rope_factor != 1 if rope_type == 'llama3' else rope_type != 'none'
+      rope_type: rope_type
       factor: rope_factor * 1.0
-      low_freq_factor: rope_low_freq_factor * 1.0
-      high_freq_factor: rope_high_freq_factor * 1.0
-      original_max_position_embeddings: rope_original_length
+      original_max_position_embeddings: null if rope_type in ['linear', 'dynamic'] else rope_original_length
+      low_freq_factor: rope_low_freq_factor * 1.0 if rope_type == 'llama3' else null
+      high_freq_factor: rope_high_freq_factor * 1.0 if rope_type == 'llama3' else null
+      beta_fast: rope_beta_fast
+      beta_slow: rope_beta_slow
+      truncate: rope_truncate
+      short_factor: rope_short_factor
+      long_factor: rope_long_factor
+      attention_factor: rope_magnitude
   names:
     lm_head.*: lm_head.*
     "*": [model.*, "*"]

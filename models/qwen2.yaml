@@ -1,108 +1,20 @@
 # Qwen2 and Qwen2.5: a Llama whose query, key and value projections have biases.
+extends: [llama, parts/layer_types]
 with:
-  vocab: 256
-  hidden: 256
-  layers: 4
-  heads: 4
-  kv_heads: heads
-  head_dim: hidden / heads
-  ffn: 64 * ceil(hidden / 24)  # 8/3 of the width, rounded up to a multiple of 64
-  activation: silu
-  eps: 1e-6
-  tied: false                  # the head reuses the embedding
-  attention_dropout: 0
-  rope_theta: 10000
-  init_std: 0.02
-require:
-  - heads > 0 and (head_dim != hidden / heads or hidden % heads == 0)
-  - kv_heads > 0 and heads % kv_heads == 0
-  - head_dim % 2 == 0
-task: causal_lm
-init: {normal: init_std}
-inputs:
-  input_ids: {dtype: int32, shape: [batch, seq]}
-  labels: {dtype: int32, shape: [batch, seq]}
-
+  tied: false
+  attention_bias: true
 blocks:
   attention:
-    in: [x]
-    tag: full_attn
     nodes:
-      q_proj: &projection
-        {op: linear, in: x, features: [heads, head_dim], bias: true, split: column, tag: attention_column_ln}
-      k_proj: {<<: *projection, features: [kv_heads, head_dim]}
-      v_proj: {<<: *projection, features: [kv_heads, head_dim]}
-      q: {op: rope, in: q_proj, theta: rope_theta}
-      k: {op: rope, in: k_proj, theta: rope_theta}
-      attend: {op: attention, in: [q, k, v_proj], causal: true, dropout: attention_dropout, tag: [flash_attn, core_attn]}
-      o_proj: {op: linear, in: attend, features: hidden, split: row, tag: attention_row_ln}
-    out: o_proj
-  mlp:
-    in: [x]
-    nodes:
-      gate_proj: {op: linear, in: x, features: ffn, split: column, tag: mlp_column_ln}
-      up_proj: {op: linear, in: x, features: ffn, split: column, tag: mlp_column_ln}
-      gate: {op: activation, in: gate_proj, if: activation != 'silu'}  # swiglu has its own SiLU
-      act: {op: swiglu if activation == 'silu' else multiply, in: [gate, up_proj]}
-      down_proj: {op: linear, in: act, features: hidden, split: row, tag: mlp_row_ln}
-    out: down_proj
-  decoder:
-    in: [x]
-    nodes:
-      input_layernorm: {op: rms_norm, in: x, eps: eps}
-      self_attn: {block: attention, in: input_layernorm}
-      mixed: {op: add, in: [x, self_attn]}
-      post_attention_layernorm: {op: rms_norm, in: mixed, eps: eps}
-      mlp: {block: mlp, in: post_attention_layernorm}
-      y: {op: add, in: [mixed, mlp]}
-    out: y
-
-nodes:
-  embed_tokens: {op: embedding, in: input_ids, rows: vocab, features: hidden, split: vocab}
-  layers: {block: decoder, in: embed_tokens, repeat: layers}
-  norm: {op: rms_norm, in: layers, eps: eps}
-  lm_head: {op: linear, in: norm, features: vocab, weight: embed_tokens.weight if tied else null, split: vocab}
-  loss: {op: cross_entropy, in: [lm_head, labels]}
-loss: loss
-logits: lm_head
+      o_proj: {bias: false}
 
 huggingface:
   model_type: qwen2
   keys:
-    vocab_size: vocab
-    hidden_size: hidden
-    num_hidden_layers: layers
-    num_attention_heads: heads
-    num_key_value_heads: {with: kv_heads, default: "min(32, num_attention_heads)"}
-    head_dim: {with: head_dim, default: hidden_size // num_attention_heads}
-    intermediate_size: ffn
-    rms_norm_eps: {with: eps, default: 1e-6}
-    tie_word_embeddings: {with: tied, default: false}
-    attention_dropout: {with: attention_dropout, default: 0}
-    initializer_range: {with: init_std, default: 0.02}
-    hidden_act:
-      with: activation
-      default: "'silu'"
-      values: {gelu: gelu, gelu_python: gelu, gelu_new: gelu_tanh, gelu_fast: gelu_tanh, gelu_pytorch_tanh: gelu_tanh,
-               quick_gelu: quick_gelu, relu: relu, relu2: relu2, silu: silu, swish: silu, tanh: tanh, sigmoid: sigmoid}
+    num_key_value_heads: {default: "min(32, num_attention_heads)"}
+    attention_bias: null
+    mlp_bias: null
   let:
-    rope: rope_scaling or rope_parameters  # as Transformers 4 and 5 write it
-    rope_unknown: (rope.rope_type or rope.type or 'default') != 'default' or (rope.partial_rotary_factor or 1) != 1
-  refuse:
-    rope_scaling: rope_scaling and rope_unknown
-    rope_parameters: rope_unknown
-    partial_rotary_factor: (partial_rotary_factor or 1) != 1
-    use_sliding_window: use_sliding_window
-    layer_types: layer_types and 'sliding_attention' in layer_types
-  read:
-    rope_theta: rope.rope_theta or rope_theta
+    slides: "windowed and [layer >= (28 if max_window_layers == null else max_window_layers) for layer in range(num_hidden_layers)]"
   write:
     architectures: ["'Qwen2ForCausalLM'"]
-    max_position_embeddings: max(seq, config.max_position_embeddings or 0)
-    rope_theta: rope_theta
-    rope_parameters: null
-  names:
-    lm_head.*: lm_head.*
-    "*": [model.*, "*"]
-  copies: {embed_tokens.weight: lm_head.weight}
-  optional: ["*.rotary_emb.inv_freq"]

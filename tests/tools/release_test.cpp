@@ -129,6 +129,18 @@ TEST_SUITE("command.release") {
     }
   }
 
+  TEST_CASE("a model file that is rewritten is a change only if its graph is") {
+    Release const release;
+    release.dir.write("mine.yaml", "{extends: qwen2, with: {spare: 1}, nodes: {norm: {tag: last}}}");
+    release.dir.write("other.yaml", "{extends: qwen2, nodes: {norm: {eps: 0.5}}}");
+    for (auto const* change : {"model.from=other.yaml", "model.with.window=3", "model.with.rope_theta=5"}) {
+      auto const changed = release.run({"train", "qwen2-completions.yaml", change});
+      CHECK_MESSAGE(contains(changed.err, "another experiment"), change, changed.err);
+    }
+    auto const same = release.must_run({"train", "qwen2-completions.yaml", "model.from=mine.yaml"});
+    CHECK_MESSAGE(contains(same.err, "resuming from"), same.err);
+  }
+
   TEST_CASE("a key that a checkpoint lacks is a change only if it is not at its default") {
     Release const release;
     release.must_run({"train", "llama.yaml", "train.stop_at=4"});

@@ -2,7 +2,13 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
+#include "base/values.hpp"
+#include "graph/model_file.hpp"
+#include "graph/same_model.hpp"
 #include "run/experiment/identity.hpp"
+#include "run/experiment/model_source.hpp"
 #include "store/checkpoint.hpp"
 
 namespace keel {
@@ -37,6 +43,34 @@ bool has_its_default(std::string const& key, Experiment const& experiment) {
   }
 }
 
+/// Compares graphs, so that a model file may be rewritten or gain parameters. What a later release
+/// reads from the very same config.json is a correction, and no change either.
+bool has_its_model(Checkpoint const& checkpoint, Experiment const& experiment) {
+  auto const saved = saved_model(checkpoint);
+  auto const& model = experiment.model();
+  auto const& spec = experiment.spec();
+  auto with = model.with;
+  for (auto const& entry : model.with.entries()) {
+    bool const is_newly_read = !has_key(saved.definition["with"], entry.first) &&
+                               spec.model.with[entry.first].is_null() && model.hub &&
+                               model.hub_files == saved.hub_files;
+    if (is_newly_read) with = without(with, {entry.first});
+  }
+  auto const built = [&](Value const& definition, Value const& parameters) {
+    return build_graph(definition, {parameters, 1, spec.data.seq_len}, experiment.catalog());
+  };
+  try {
+    return same_model(built(saved.definition, saved.with), built(model.definition, with));
+  } catch (InputError const&) {
+    return false;  // the saved one needs another plugin, or another length
+  }
+}
+
+bool is_in_model_file(Difference const& change) {
+  return change.key.starts_with("model.with") ||
+         (change.key.starts_with("model.from.") && change.key != "model.from.weights");
+}
+
 }  // namespace
 
 Value saved_identity(Checkpoint const& checkpoint) {
@@ -49,6 +83,10 @@ std::vector<Difference> changes_since(Checkpoint const& checkpoint, Experiment c
   std::erase_if(changes, [&](Difference const& change) {
     return change.before.is_null() && has_its_default(change.key, experiment);
   });
+  if (std::any_of(changes.begin(), changes.end(), is_in_model_file) &&
+      has_its_model(checkpoint, experiment)) {
+    std::erase_if(changes, is_in_model_file);
+  }
   return changes;
 }
 

@@ -1,0 +1,25 @@
+# SmolLM3: a Llama with no positions in every fourth layer.
+extends: [llama, parts/layer_types]
+with:
+  rope_theta: 2000000
+  rotary: "[(layer + 1) % 4 != 0 for layer in range(layers)]"  # for each layer, whether it has RoPE
+blocks:
+  attention:
+    nodes:
+      q: {if: "rotary[index]"}
+      k: {if: "rotary[index]"}
+
+huggingface:
+  model_type: smollm3
+  keys:
+    num_key_value_heads: {default: 4}
+    tie_word_embeddings: {default: true}
+  let:
+    has_rope:  # for all its name, 1 in no_rope_layers means that RoPE is on
+      "[on != 0 for on in no_rope_layers or [(layer + 1) % (no_rope_layer_interval or 4) for layer in range(num_hidden_layers)]]"
+    slides: "[not on for on in has_rope]"
+  read:
+    rotary: has_rope
+  write:
+    architectures: ["'SmolLM3ForCausalLM'"]
+    no_rope_layers: "[1 if rotary[layer] else 0 for layer in range(layers)]"
