@@ -53,7 +53,9 @@ Value merged(Value const& base, Value const& change, Keys const& keys) {
   bool const keeps_nulls = keys.own == "with" || keys.own == "read" || keys.own == "write";
   Value::Map added;
   std::copy_if(change.entries().begin(), change.entries().end(), std::back_inserter(added),
-               [&](auto const& entry) { return !has_key(base, entry.first) && (keeps_nulls || !entry.second.is_null()); });
+               [&](auto const& entry) {
+                 return !has_key(base, entry.first) && (keeps_nulls || !entry.second.is_null());
+               });
   // The first pattern that fits wins, and the base's last one fits everything.
   bool const goes_first = keys.own == "names" && keys.outer == "huggingface";
   entries.insert(goes_first ? entries.begin() : entries.end(), added.begin(), added.end());

@@ -6,7 +6,11 @@
 
 namespace keel {
 
+struct Graph;
 struct Job;
+
+/// The weights that one token uses: of the experts', only its own.
+std::int64_t active_parameter_count(Graph const& graph);
 
 /// "8.00M parameters in fp32 on 4 ranks (data 2 × tensor 2)".
 std::string describe(Job const& job);

@@ -2,6 +2,7 @@
 
 #include "../support/refusal.hpp"
 #include "../support/temp_dir.hpp"
+#include "graph/inheritance.hpp"
 #include "lookup.hpp"
 
 using namespace keel;
@@ -10,7 +11,7 @@ using namespace keel::test;
 namespace {
 
 Graph shipped(std::string const& name, char const* with = "{}") {
-  auto graph = build_graph(read_yaml(source_dir() / "models" / (name + ".yaml")),
+  auto graph = build_graph(read_model_file(source_dir() / "models" / (name + ".yaml")),
                            {parse_yaml(with, "spec"), 2, 8}, op_catalog());
   check_graph(graph);
   return graph;
@@ -47,10 +48,19 @@ TEST_SUITE("graph.shipped_models") {
     CHECK(trained_elements(shipped(
               "qwen", "{vocab: 151936, hidden: 4096, ffn: 11008, layers: 32, heads: 32}")) ==
           7'721'324'544);
+    CHECK(trained_elements(shipped("qwen3",
+                                   "{vocab: 151936, hidden: 1024, ffn: 3072, layers: 28, heads: "
+                                   "16, kv_heads: 8, head_dim: 128, tied: true}")) == 596'049'920);
+    CHECK(trained_elements(shipped("granitemoe",
+                                   "{vocab: 49155, hidden: 1024, ffn: 512, layers: 24, heads: 16, "
+                                   "kv_heads: 8, experts: 32}")) == 1'334'628'352);
+    CHECK(trained_elements(shipped("roberta")) == 124'697'433);
   }
 
   TEST_CASE("each layer of each model has every tag") {
-    for (std::string const name : {"gpt2", "llama", "bert", "qwen", "qwen2"}) {
+    for (std::string const name : {"gpt2", "llama", "bert", "qwen", "qwen2", "qwen3", "mistral",
+                                   "gemma3_text", "phi3", "smollm3", "olmo2", "granite", "roberta",
+                                   "mixtral", "qwen3_moe", "olmoe", "granitemoe"}) {
       CAPTURE(name);
       auto const graph = shipped(name, "{layers: 2}");
       REQUIRE(graph.layers == 2);
@@ -82,8 +92,7 @@ TEST_SUITE("graph.shipped_models") {
     CHECK((masked.task == Task::masked_lm && masked.metrics.empty()));
     CHECK(masked.tensors[masked.inputs.back().tensor].type == TensorType{DType::i32, {2, 8}, 2});
     auto const classifier = shipped("bert", "{layers: 1, head: classifier}");
-    CHECK(
-        (classifier.task == Task::classification && classifier.metrics.at(0).first == "accuracy"));
+    CHECK((classifier.task == Task::classification && classifier.metrics.at(0).name == "accuracy"));
     CHECK(classifier.tensors[classifier.inputs.back().tensor].type ==
           TensorType{DType::i32, {2}, 1});
     CHECK(shipped("bert", "{layers: 1, causal: true}").task == Task::causal_lm);

@@ -14,10 +14,38 @@
 namespace keel::test {
 namespace {
 
+struct Family {
+  std::string name;
+  std::string with = {};
+
+  bool is_encoder() const { return name == "bert" || name == "roberta"; }
+  bool has_experts() const { return name == "mixtral" || name.ends_with("moe"); }
+};
+
+/// Two seeds for each of the first families, and one for each that builds on them.
+Family family_for(int seed) {
+  std::vector<Family> const first = {{"llama"}, {"gpt2"}, {"bert"}, {"qwen"}, {"qwen2"}};
+  std::vector<Family> const derived = {
+      {"qwen3", ", rope_type: yarn, rope_factor: 4, rope_original_length: 64"},
+      {"mistral", ", window: 3"},
+      {"gemma3_text", ", window: 4, logit_cap: 3, sliding: '[i % 2 == 0 for i in range(layers)]'"},
+      {"phi3", ", head_dim: 8, rope_share: 0.5, residual_dropout: 0.1"},
+      {"smollm3", ", rotary: '[i != 1 for i in range(layers)]'"},
+      {"olmo2"},
+      {"granite", ", embedding_scale: 3, branch_scale: 0.5, logit_divisor: 2"},
+      {"roberta"},
+      {"mixtral", ", experts: 4, balance: true, balance_weight: 0.5"},
+      {"qwen3_moe", ", experts: 5, routed: '[i != 1 for i in range(layers)]'"},
+      {"olmoe", ", experts: 6, active_experts: 3, router_z_weight: 0.1"},
+      {"granitemoe", ", experts: 3, active_experts: 2, balance: true"}};
+  auto const place = static_cast<std::size_t>(seed) % (2 * first.size() + derived.size());
+  return place < 2 * first.size() ? first[place % first.size()] : derived[place - 2 * first.size()];
+}
+
 /// One seeded combination of a model, its settings and a layout.
 class Combination {
  public:
-  Combination(int seed, int most_ranks) : random_(seed) {
+  Combination(Family family, int seed, int most_ranks) : family_(std::move(family)), random_(seed) {
     auto const degrees = choose_mesh(most_ranks, 4, {1, 2, 3, 4});
     stages_ = degrees.stages;
     tensor_ = degrees.tensor;
@@ -70,21 +98,21 @@ class Combination {
   }
 
   void choose_experiment(int seed) {
-    std::string const model = std::vector{"llama", "gpt2", "bert", "qwen", "qwen2"}[seed % 5];
+    auto const& model = family_.name;
     auto const kv_heads = tensor_ * between(1, 2);
-    bool const grouped = model == "llama" || model == "qwen2";
+    bool const grouped = model != "gpt2" && model != "qwen" && !family_.is_encoder();
     auto const heads = kv_heads * (grouped ? between(1, 2) : 1);
     auto const hidden = heads * (heads < 4 ? 16 : 6);
     auto const dropout = maybe() ? 0.2 : 0.0;
     auto with =
         fmt::format("vocab: {}, hidden: {}, heads: {}, ffn: {}, layers: {}, attention_dropout: {}",
                     between(20, 45), hidden, heads, between(17, 30), 2 * stages_, dropout);
-    with += fmt::format(", tied: {}", maybe());
+    with += fmt::format(", tied: {}", maybe()) + family_.with;
     if (grouped) with += fmt::format(", kv_heads: {}", kv_heads);
-    if (model == "gpt2" || model == "bert")
+    if (model == "gpt2" || family_.is_encoder())
       with += fmt::format(", positions: 16, dropout: {}", dropout);
-    if (model == "bert") shrink_queries(seed, hidden);
-    if (model == "bert" && maybe()) with += ", head: classifier, classes: 5";
+    if (family_.is_encoder()) shrink_queries(seed, hidden);
+    if (family_.is_encoder() && maybe()) with += ", head: classifier, classes: 5";
     setup.overrides = {
         fmt::format("model={{from: {}, with: {{{}}}}}", model, with),
         fmt::format("data.seq_len={}", between(5, 13)),
@@ -128,7 +156,11 @@ class Combination {
     Layout chosen{{}, degrees.ranks()};
     auto const add = [&](std::string setting) { chosen.overrides.push_back(std::move(setting)); };
     add(fmt::format("parallel.data={{zero: {}}}", between(0, 3)));
-    if (degrees.replicas > 1) add(fmt::format("parallel.data.shard_degree={}", degrees.shards));
+    if (family_.has_experts()) {
+      add(fmt::format("parallel.expert.degree={}", degrees.shards));
+    } else if (degrees.replicas > 1) {
+      add(fmt::format("parallel.data.shard_degree={}", degrees.shards));
+    }
     add(fmt::format("parallel.data.overlap={}", maybe()));
     add(fmt::format("parallel.data.bucket={}", one_of({"2KiB", "9KiB", "32MiB"})));
     add(fmt::format("parallel.tensor={{degree: {}, sequence: {}}}", degrees.tensor, maybe()));
@@ -152,6 +184,7 @@ class Combination {
     return chosen;
   }
 
+  Family family_;
   std::mt19937 random_;
   int stages_ = 1;
   int tensor_ = 1;
@@ -163,9 +196,9 @@ TEST_SUITE("mpi.layout_sweep") {
   TEST_CASE("seeded combinations match one rank, also with a resume in another layout") {
     auto const* const asked = std::getenv("KEEL_SWEEP");
     auto const most_ranks = World::all().size();
-    for (int seed = 0; seed < (asked != nullptr ? std::stoi(asked) : 10); ++seed) {
+    for (int seed = 0; seed < (asked != nullptr ? std::stoi(asked) : 22); ++seed) {
       CAPTURE(seed);
-      Combination const combination(1000 * most_ranks + seed, most_ranks);
+      Combination const combination(family_for(seed), 1000 * most_ranks + seed, most_ranks);
       auto const& layout = combination.layout;
       check_same_answer(combination.setup, layout.overrides, layout.ranks);
       check_same_answer_across(combination.setup, layout, combination.next_layout);

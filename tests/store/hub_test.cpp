@@ -6,8 +6,11 @@
 #include "../data/samples.hpp"
 #include "../support/refusal.hpp"
 #include "../support/trainer.hpp"
+#include "base/values.hpp"
+#include "graph/inheritance.hpp"
 #include "graph/lora.hpp"
 #include "graph/model_file.hpp"
+#include "graph/same_model.hpp"
 #include "spec/json.hpp"
 #include "spec/yaml.hpp"
 #include "store/hub_export.hpp"
@@ -30,7 +33,7 @@ class Exported : public TensorSource {
  public:
   explicit Exported(std::string const& family, std::string const& with = "{}",
                     ExportSettings const& settings = {}, std::optional<LoraSpec> const& lora = {}) {
-    TrainedModel model{.definition = read_yaml(source_dir() / "models" / (family + ".yaml")),
+    TrainedModel model{.definition = read_model_file(source_dir() / "models" / (family + ".yaml")),
                        .with = parse_yaml(with, "with")
                                    .with("vocab", 11)
                                    .with("hidden", 8)
@@ -38,7 +41,6 @@ class Exported : public TensorSource {
                                    .with("layers", 2),
                        .lora = lora,
                        .weights = this};
-    parameters = model_parameters(model.definition, model.with);
     graph = build_graph(model.definition, {model.with, 1, 4}, *shared_catalog());
     if (lora) graph = add_lora(graph, *lora, {}, *shared_catalog());
     export_hub_folder(model, *shared_catalog(), settings, folder);
@@ -63,21 +65,23 @@ class Exported : public TensorSource {
     dir.write("model/config.json", pretty_json(config));
   }
 
-  std::unique_ptr<TensorSource> load(Value const& fresh = {}) const {
+  Graph loaded_graph() const {
     auto const hub = open_hub_folder(folder);
-    return open_hub_weights(
-        hub, build_graph(read_yaml(hub.model_file), {hub.with, 1, 4}, *shared_catalog()), fresh);
+    return build_graph(read_model_file(hub.model_file), {hub.with, 1, 4}, *shared_catalog());
+  }
+
+  std::unique_ptr<TensorSource> load(Value const& fresh = {}) const {
+    return open_hub_weights(open_hub_folder(folder), loaded_graph(), fresh);
   }
 
   Value loaded_parameters(Value const& more = {}) const {
     auto hub = open_hub_folder(folder);
     for (auto const& [key, value] : more.entries()) hub.with = hub.with.with(key, value);
-    return model_parameters(read_yaml(hub.model_file), hub.with);
+    return model_parameters(read_model_file(hub.model_file), hub.with);
   }
 
   TempDir dir;
   fs::path folder = dir / "model";
-  Value parameters;
   Graph graph;
 };
 
@@ -91,6 +95,22 @@ TEST_SUITE("store.hub") {
         {"bert", "{head: classifier, classes: 3}"},
         {"llama", "{kv_heads: 1, rope_factor: 8, rope_theta: 50}"},
         {"qwen2", "{rope_theta: 50}"},
+        {"qwen2", "{window: 3, sliding: [false, true], rope_type: dynamic, rope_factor: 2}"},
+        {"qwen3", "{head_dim: 6, rope_type: yarn, rope_factor: 4, rope_beta_fast: 8}"},
+        {"mistral", "{window: 0, rope_type: linear, rope_factor: 2}"},
+        {"gemma3_text", "{sliding: [true, false], rope_type: linear, rope_factor: 8}"},
+        {"phi3",
+         "{kv_heads: 1, rope_share: 0.5, rope_type: longrope, rope_short_factor: [1], "
+         "rope_long_factor: [2]}"},
+        {"smollm3", "{rotary: [true, false]}"},
+        {"olmo2", "{kv_heads: 1}"},
+        {"granite", "{embedding_scale: 12, logit_divisor: 6}"},
+        {"mixtral", "{experts: 3, ffn: 6, balance: true}"},
+        {"qwen3_moe", "{experts: 3, expert_ffn: 5, routed: [false, true]}"},
+        {"olmoe", "{experts: 3, ffn: 6}"},
+        {"granitemoe", "{experts: 3, ffn: 6}"},
+        {"roberta", "{}"},
+        {"xlm_roberta", "{head: classifier, classes: 3}"},
         {"qwen", "{ffn: 12}"}};
     for (auto const& model : models) {
       for (std::int64_t const shard_bytes : {2000, 1 << 30}) {
@@ -98,7 +118,8 @@ TEST_SUITE("store.hub") {
         Exported const exported(model.first, model.second, {.shard_bytes = shard_bytes});
         CHECK(fs::exists(exported.folder / "model.safetensors.index.json") ==
               (shard_bytes == 2000));
-        CHECK(exported.loaded_parameters() == exported.parameters);
+        CHECK(!fs::exists(exported.folder / "keel_model.yaml"));
+        CHECK(same_model(exported.loaded_graph(), exported.graph));
         auto const weights = exported.load();
         for (auto const& parameter : exported.graph.parameters) {
           auto const& name = exported.graph.tensors[parameter.tensor].name;
@@ -141,23 +162,64 @@ TEST_SUITE("store.hub") {
       exported.configure(change);
       check_refused([&] { exported.load(); }, message);
     };
-    refused("llama", "{rope_scaling: {rope_type: yarn}}",
-            R"("rope_scaling" is {"rope_type": "yarn"})");
+    refused("llama", "{rope_scaling: {rope_type: proportional}}",
+            R"("rope_scaling" is {"rope_type": "proportional"})");
     refused("llama", "{partial_rotary_factor: 0.5}", "partial_rotary_factor");
     refused("llama", "{quantization_config: {bits: 4}}", "quantization_config");
     refused("llama", "{hidden_act: mish}", R"("hidden_act" is "mish")");
     refused("llama", "{hidden_size: null}", R"("hidden_size" is missing)");
     refused("llama", "{num_attention_heads: 0, head_dim: null}", "config.json");
-    refused("llama", "{model_type: mamba}", "'mamba', and Keel has bert, gpt2");
+    refused("llama", "{model_type: mamba}", "'mamba', and Keel has bert, gemma3_text");
     refused("llama", "{tie_word_embeddings: false, attention_bias: true}",
             "q_proj.bias is missing");
     refused("llama", "{intermediate_size: 5}",
             "gate_proj.weight has the shape [64, 8], but the model needs [5, 8]");
     refused("llama", "{num_hidden_layers: 1}", "no use for the stored tensor model.layers.1.");
-    refused("qwen2", "{use_sliding_window: true}", "use_sliding_window");
+    refused("qwen2", "{use_sliding_window: true}", "sliding_window");
+    refused("qwen3", "{layer_types: [full_attention, linear_attention]}", "layer_types");
+    refused("gemma3_text", "{use_bidirectional_attention: true}", "use_bidirectional_attention");
+    refused("mixtral", "{router_jitter_noise: 0.1}", "router_jitter_noise");
+    refused("olmoe", "{clip_qkv: 8}", "clip_qkv");
+    refused("phi3", "{rope_scaling: {type: linear, factor: 2}}", "rope_scaling");
+    refused("phi3", "{num_key_value_heads: 1}", "qkv_proj.weight has the shape [24, 8]");
     refused("qwen2", "{tie_word_embeddings: true}", "the stored tensors differ");
     refused("gpt2", "{tie_word_embeddings: false}", "lm_head.weight is missing");
     refused("bert", "{position_embedding_type: relative_key}", "position_embedding_type");
+  }
+
+  TEST_CASE("a window that is null is none, and one that is absent is the family's") {
+    Exported const exported("mistral", "{window: 0}");
+    CHECK(has_key(read_json(exported.folder / "config.json"), "sliding_window"));
+    CHECK(exported.loaded_parameters()["window"] == 0);
+    exported.dir.write(
+        "model/config.json",
+        pretty_json(without(read_json(exported.folder / "config.json"), {"sliding_window"})));
+    CHECK(exported.loaded_parameters()["window"] == 4096);
+  }
+
+  TEST_CASE("a model that its config could not describe is not exported") {
+    check_refused([] { Exported("llama", "{rope_share: 0.5}"); }, "rope_share: 0.5");
+    check_refused([] { Exported("qwen2", "{mlp_bias: true}"); }, "mlp_bias: true");
+  }
+
+  TEST_CASE("stacked weights keep their order, and their adapters become one") {
+    Exported const exported("phi3", "{kv_heads: 1}");
+    std::string const attention = "layers.1.self_attn.";
+    auto const stacked = whole(SafetensorsReader(exported.folder / "model.safetensors"),
+                               "model." + attention + "qkv_proj.weight");
+    CHECK(std::vector(stacked.begin() + 64, stacked.begin() + 96) ==
+          whole(exported, attention + "k_proj.weight"));
+
+    Exported const adapter("phi3", "{kv_heads: 1}", {.adapter = true},
+                           LoraSpec{2, 6, Value::list({"*q_proj", "*v_proj"})});
+    SafetensorsReader const stored(adapter.folder / "adapter_model.safetensors");
+    auto const b = whole(stored, "base_model.model.model." + attention + "qkv_proj.lora_B.weight");
+    REQUIRE(b.size() == 64);
+    CHECK(b[12 * 4 + 2] == whole(adapter, attention + "v_proj.lora_B.weight")[0]);
+    CHECK(std::count(b.begin(), b.end(), 0.0F) == 64 - 2 * (8 + 4));
+    CHECK(read_json(adapter.folder /
+                    "adapter_config.json")["alpha_pattern"]["model." + attention + "qkv_proj"] ==
+          12);
   }
 
   TEST_CASE("fresh parameters need not be stored") {

@@ -131,9 +131,11 @@ TEST_SUITE("command.release") {
 
   TEST_CASE("a model file that is rewritten is a change only if its graph is") {
     Release const release;
-    release.dir.write("mine.yaml", "{extends: qwen2, with: {spare: 1}, nodes: {norm: {tag: last}}}");
+    release.dir.write("mine.yaml",
+                      "{extends: qwen2, with: {spare: 1}, nodes: {norm: {tag: last}}}");
     release.dir.write("other.yaml", "{extends: qwen2, nodes: {norm: {eps: 0.5}}}");
-    for (auto const* change : {"model.from=other.yaml", "model.with.window=3", "model.with.rope_theta=5"}) {
+    for (auto const* change :
+         {"model.from=other.yaml", "model.with.window=3", "model.with.rope_theta=5"}) {
       auto const changed = release.run({"train", "qwen2-completions.yaml", change});
       CHECK_MESSAGE(contains(changed.err, "another experiment"), change, changed.err);
     }

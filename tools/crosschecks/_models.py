@@ -33,7 +33,10 @@ class Subject:
 
     def load(self, folder: Path, exactly: bool = True) -> Any:
         model, report = self.model_class.from_pretrained(
-            self.convert(folder), dtype=self.dtype, output_loading_info=True
+            self.convert(folder),
+            dtype=self.dtype,
+            experts_implementation="eager",  # the only one for fp64
+            output_loading_info=True,
         )
         if exactly and any(report.values()):
             raise Failure(f"Transformers loads the export with {report}")

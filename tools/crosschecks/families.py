@@ -5,13 +5,14 @@ import json
 import random
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import peft
 import torch
 import transformers as hf
-from _harness import Failure, Row, export, keel, run_cases, train, write_rows
+from _harness import Failure, Row, expect, export, keel, run_cases, train, write_rows
 from _models import BATCH, STEPS, Subject, causal_row, check_loss, check_model, masked_row
 from safetensors.torch import load_file, save_file
 
@@ -30,6 +31,12 @@ LLAMA3_ROPE = {
     "low_freq_factor": 1.0,
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 32,
+}
+GRANITE_SCALES = {
+    "embedding_multiplier": 3.0,
+    "attention_multiplier": 0.1,
+    "residual_multiplier": 0.6,
+    "logits_scaling": 1.5,
 }
 
 
@@ -155,6 +162,83 @@ def qwen(scratch: Path) -> Subject:
     return Subject(folder, hf.Qwen2ForCausalLM, CAUSAL, convert=as_qwen2)
 
 
+def decoder(model_type: str, **config: Any) -> Callable[[Path], Subject]:
+    """Its rows are longer than any window or original length below."""
+
+    def make(scratch: Path) -> Subject:
+        tokens = {"pad_token_id": None, "bos_token_id": 1, "eos_token_id": 2}
+        settings = {**SIZES, "num_key_value_heads": 2, **tokens, **config}
+        described = hf.AutoConfig.for_model(model_type, **settings)
+        model_class = hf.MODEL_FOR_CAUSAL_LM_MAPPING[type(described)]
+        return Subject(save_random(model_class, described, scratch), model_class, CAUSAL)
+
+    return make
+
+
+def roberta(scratch: Path, model_class: Any, rows: list[Row]) -> Subject:
+    """Some rows have the padding id among their tokens, which moves the positions after it."""
+    config = model_class.config_class(**SIZES, pad_token_id=rows[0]["input_ids"][4])
+    config.max_position_embeddings = 2 * VOCAB
+    config.num_labels = 3
+    return Subject(save_random(model_class, config, scratch), model_class, rows, {"dropout": 0})
+
+
+def rope(kind: str, **settings: Any) -> Row:
+    return {"rope_type": kind, "rope_theta": 50.0, **settings}
+
+
+YARN = rope("yarn", factor=4.0, original_max_position_embeddings=32)
+LONGROPE = rope(
+    "longrope", short_factor=[1.0, 1.5, 2.0], long_factor=[2.0, 3.0, 7.0], partial_rotary_factor=0.5
+)
+EXPERTS = {"num_local_experts": 5, "num_experts_per_tok": 2}
+DECODERS = {
+    "llama-yarn": decoder(
+        "llama",
+        rope_parameters={
+            **YARN,
+            **{"beta_fast": 4.0, "beta_slow": 0.5, "truncate": False},
+            **{"mscale": 2.0, "mscale_all_dim": 0.5},
+        },
+    ),
+    "llama-dynamic": decoder("llama", rope_parameters=rope("dynamic", factor=2.0)),
+    "qwen2-windows": decoder(
+        "qwen2",
+        use_sliding_window=True,
+        sliding_window=6,
+        max_window_layers=1,
+        rope_parameters=rope("linear", factor=3.0),
+    ),
+    "qwen3": decoder("qwen3", head_dim=16, attention_bias=True, rope_parameters=YARN),
+    "mistral": decoder("mistral", sliding_window=5),
+    "gemma3": decoder(
+        "gemma3_text",
+        head_dim=16,
+        query_pre_attn_scalar=9,
+        sliding_window=7,
+        layer_types=["sliding_attention", "full_attention"],
+        final_logit_softcapping=2.0,
+        rope_parameters={
+            "full_attention": rope("linear", factor=8.0),
+            "sliding_attention": rope("default", rope_theta=20.0),
+        },
+    ),
+    "phi3": decoder(
+        "phi3", sliding_window=8, original_max_position_embeddings=64, rope_parameters=LONGROPE
+    ),
+    "phi3-long": decoder("phi3", original_max_position_embeddings=8, rope_parameters=LONGROPE),
+    "smollm3": decoder(
+        "smollm3", no_rope_layer_interval=2, use_sliding_window=True, sliding_window=6
+    ),
+    "olmo2": decoder("olmo2"),
+    "granite": decoder("granite", **GRANITE_SCALES),
+    "mixtral": decoder("mixtral", **EXPERTS, sliding_window=6),
+    "qwen3-moe": decoder("qwen3_moe", **EXPERTS, moe_intermediate_size=20, mlp_only_layers=[0]),
+    "olmoe": decoder("olmoe", **EXPERTS),
+    "granitemoe": decoder("granitemoe", **EXPERTS, **GRANITE_SCALES),
+}
+
+
 def check_lora(subject: Subject, scratch: Path, parallel: Row, **model: Any) -> None:
     spec = subject.spec(scratch, 4, {"name": "adam", "lr": 0.02})
     spec["model"].update(lora={"rank": 3, "alpha": 5}, **model)
@@ -165,6 +249,26 @@ def check_lora(subject: Subject, scratch: Path, parallel: Row, **model: Any) -> 
     base = subject.load(subject.folder, exactly=False)
     adapted = peft.PeftModel.from_pretrained(base, export(run, "--adapter"))
     check_loss("adapter's loss", adapted.eval(), rows, last)
+
+
+def check_expert_lora(make: Callable[[Path], Subject], scratch: Path) -> None:
+    check_lora(make(scratch), scratch, {"expert": {"degree": 2}})
+
+
+def balancing(scratch: Path) -> None:
+    """Keel's term is Transformers' for one layer and one row, averaged over the rows' tokens."""
+    subject = decoder("mixtral", **EXPERTS, num_hidden_layers=1, output_router_logits=True)(scratch)
+    spec = subject.spec(scratch, 1, {"name": "sgd", "lr": 0.1})
+    spec["model"]["with"] = {"router_z_weight": 0.5}
+    ours = train(scratch / "run", spec)[0]
+    model = subject.load(subject.folder)
+    rows = [torch.tensor([row["input_ids"]]) for row in subject.rows[:BATCH]]
+    outputs = [model(ids) for ids in rows]
+    tokens = sum(ids.numel() for ids in rows)
+    balance = sum(ids.numel() * out.aux_loss for ids, out in zip(rows, outputs, strict=True))
+    z_loss = sum(out.router_logits[0].logsumexp(-1).square().sum() for out in outputs)
+    expect("balancing loss", abs(ours["loss_balance"] - balance.item() / tokens), 1e-5)
+    expect("z-loss", abs(ours["loss_router_z"] - z_loss.item() / tokens), 1e-5)
 
 
 def fresh_classifier(scratch: Path) -> None:
@@ -216,6 +320,15 @@ CASES: dict[str, Callable[[Path], None]] = {
     "llama-variant": whole(llama_variant),
     "qwen2": whole(qwen2),
     "qwen": whole(qwen),
+    **{name: whole(make) for name, make in DECODERS.items()},
+    "roberta": whole(lambda at: roberta(at, hf.RobertaForMaskedLM, MASKED)),
+    "xlm-roberta": whole(lambda at: roberta(at, hf.XLMRobertaForSequenceClassification, CLASSIFIED)),
+    "lora-phi3": lambda at: check_lora(DECODERS["phi3"](at), at, {"tensor": {"degree": 2}}),
+    "balancing": balancing,
+    **{
+        f"lora-{name}": partial(check_expert_lora, DECODERS[name])
+        for name in ("mixtral", "qwen3-moe", "olmoe", "granitemoe")
+    },
     "lora-gpt2": lambda at: check_lora(gpt2(at), at, {"data": {"zero": 3}}),
     "lora-llama3": lambda at: check_lora(llama3(at), at, {"tensor": {"degree": 2}}),
     "lora-fresh-classifier": fresh_classifier,

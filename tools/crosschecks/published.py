@@ -1,4 +1,4 @@
-"""GPT-2, BERT and SmolLM2 as published: token ids, losses, gradients, training and export."""
+"""Published models: token ids, losses, gradients, training and export."""
 
 import argparse
 import sys
@@ -7,14 +7,14 @@ from typing import Any
 
 import torch
 import transformers as hf
-from _harness import Unavailable, run_cases
-from _models import BATCH, STEPS, Subject, causal_row, check_model, masked_row
+from _harness import Failure, Unavailable, expect, export, run_cases, train
+from _models import BATCH, STEPS, Subject, causal_row, check_loss, check_model, loss_of, masked_row
 from _texts import check_chat, check_ids, odd_text, source_text
 from huggingface_hub import snapshot_download
 
 FILES = [
     "*config.json",
-    "model.safetensors",
+    "model*.safetensors*",
     "tokenizer.json",
     "special_tokens_map.json",
     "chat_template.jinja",
@@ -58,16 +58,55 @@ def check(name: str, model_class: Any, scratch: Path) -> None:
     sentences = [tokenizer(f"{who} {did}")["input_ids"] for did in DEEDS for who in SUBJECTS]
     mask = tokenizer.mask_token_id
     rows = [causal_row(ids) if mask is None else masked_row(ids, mask) for ids in sentences]
+    if model_class is hf.RobertaForMaskedLM:  # which has one token type
+        rows = [{**row, "token_type_ids": [0] * len(row["input_ids"])} for row in rows]
     assert len(rows) == STEPS * BATCH
     settings = {} if model_class is hf.LlamaForCausalLM else {"dropout": 0}
     check_model(Subject(folder, model_class, rows, settings, 2e-5, torch.float32), scratch)
+
+
+def granite(scratch: Path) -> None:
+    """A mixture of 1.3B parameters: its loss, then LoRA on one rank and on two expert ranks."""
+    if parser.parse_args().ids_only:
+        raise Unavailable("it needs the weights")
+    folder = download("ibm-granite/granite-3.1-1b-a400m-instruct")
+    tokenizer = hf.AutoTokenizer.from_pretrained(folder)
+    question = [
+        {"role": "system", "content": "Be brief."},
+        {"role": "user", "content": "What is the capital of Italy?"},
+    ]
+    prompt = tokenizer.apply_chat_template(question, add_generation_prompt=True)["input_ids"]
+    rows = []
+    for answer in ("Arr, that be Rome.", "Arr, that be Rome, matey!"):
+        chat = [*question, {"role": "assistant", "content": answer}]
+        ids = tokenizer.apply_chat_template(chat)["input_ids"]
+        rows.append({"input_ids": ids, "labels": [-100] * len(prompt) + ids[len(prompt) :]})
+    subject = Subject(folder, hf.GraniteMoeForCausalLM, rows, {"attention_dropout": 0})
+    subject.dtype = torch.float32
+    spec = subject.spec(scratch, 4, {"name": "adam", "lr": 2e-3})
+    spec["model"]["lora"] = {"rank": 4, "alpha": 8}
+    plain = train(scratch / "plain", spec)
+    split = train(scratch / "split", {**spec, "parallel": {"expert": {"degree": 2}}}, ranks=2)
+    with torch.no_grad():
+        reference = loss_of(subject.load(folder, exactly=False), rows).item()
+    expect("loss", abs(plain[0]["loss"] - reference), 1e-4)
+    gaps = [abs(one["loss"] - two["loss"]) for one, two in zip(plain, split, strict=True)]
+    expect("losses on two expert ranks", max(gaps), 1e-3)
+    tuned = subject.load(export(scratch / "split"))
+    check_loss("exported loss", tuned, rows, split[-1])
+    output = tuned.generate(torch.tensor([prompt]), max_new_tokens=10, do_sample=False)
+    said = tokenizer.decode(output[0, len(prompt) :])
+    print(f"  the export answers {said!r}")
+    if "Rome" not in said:
+        raise Failure("the export does not know the answer")
 
 
 CASES = {
     "gpt2": lambda at: check("openai-community/gpt2", hf.GPT2LMHeadModel, at),
     "bert": lambda at: check("google-bert/bert-base-uncased", hf.BertForMaskedLM, at),
     "smollm2": lambda at: check("HuggingFaceTB/SmolLM2-135M-Instruct", hf.LlamaForCausalLM, at),
-    "roberta-ids": lambda at: check("FacebookAI/roberta-base", None, at),
+    "roberta": lambda at: check("FacebookAI/roberta-base", hf.RobertaForMaskedLM, at),
+    "granite": granite,
     "xlm-roberta-ids": lambda at: check("FacebookAI/xlm-roberta-base", None, at),
     "t5-ids": lambda at: check("google-t5/t5-small", None, at),
 }

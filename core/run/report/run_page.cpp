@@ -34,11 +34,11 @@ std::string last_of(RunRecord const& run, std::string const& metric) {
   return std::isfinite(points.back().y) ? fmt::format("{:.5g}", points.back().y) : "not finite";
 }
 
-std::set<std::string> validation_metrics(Runs const& runs) {
+std::set<std::string> metrics_like(Runs const& runs, std::string_view prefix) {
   std::set<std::string> names;
   for (auto const& run : runs) {
     for (auto const& metric : run.metrics) {
-      if (metric.first.starts_with("valid_")) names.insert(metric.first);
+      if (metric.first.starts_with(prefix)) names.insert(metric.first);
     }
   }
   return names;
@@ -47,7 +47,7 @@ std::set<std::string> validation_metrics(Runs const& runs) {
 std::string plain(Value const& value) { return value.is_null() ? "–" : unquoted_text(value); }
 
 std::string overview(Runs const& runs) {
-  auto const validation = validation_metrics(runs);
+  auto const validation = metrics_like(runs, "valid_");
   html::Row header = {"run", "status", "step", "skipped", "last loss"};
   header.insert(header.end(), validation.begin(), validation.end());
   header.insert(header.end(), {"tokens", "time in steps", "tokens/s"});
@@ -103,7 +103,10 @@ std::string curves(Runs const& runs) {
     plots.push_back(
         {fmt::format("Loss after step {}", early), "loss", false, static_cast<double>(early)});
   }
-  for (auto const& metric : validation_metrics(runs))
+  for (auto const& term : metrics_like(runs, "loss_")) {
+    if (term != "loss_scale") plots.push_back({"Term " + term.substr(term.find('_') + 1), term});
+  }
+  for (auto const& metric : metrics_like(runs, "valid_"))
     plots.push_back({"Validation " + metric.substr(metric.find('_') + 1), metric});
   plots.insert(plots.end(), {{"Learning rate", "lr", true},
                              {"Gradient norm, before clipping", "grad_norm"},

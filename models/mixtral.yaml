@@ -1,0 +1,21 @@
+# Mixtral: a Mistral with experts.
+extends: [mistral, parts/experts]
+with:
+  eps: 1e-5
+  window: 0
+  rope_theta: 1000000
+
+huggingface:
+  model_type: mixtral
+  keys:
+    rms_norm_eps: {default: 1e-5}
+    sliding_window: {default: 0}
+  refuse:
+    router_jitter_noise: router_jitter_noise
+  write:
+    architectures: ["'MixtralForCausalLM'"]
+  names:
+    "*.router.weight": model.*.block_sparse_moe.gate.weight
+    "*.mlp.experts.gate_proj.weight": model.*.block_sparse_moe.experts.#.w1.weight
+    "*.mlp.experts.up_proj.weight": model.*.block_sparse_moe.experts.#.w3.weight
+    "*.mlp.experts.down_proj.weight": model.*.block_sparse_moe.experts.#.w2.weight
