@@ -21,3 +21,5 @@ dependencies:
   - pkg-config
   - xxhash
   - yaml-cpp
+  - zlib
+  - zstd

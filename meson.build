@@ -47,6 +47,7 @@ endif
 libraries = [
   fmt, dependency('yaml-cpp'), dependency('nlohmann_json'), dependency('threads'),
   dependency('libpcre2-8'), dependency('libutf8proc'), dependency('libxxhash'), dependency('dl'),
+  dependency('zlib'), dependency('libzstd'),
 ]
 
 if emulate_gpu
@@ -77,7 +78,7 @@ keel = executable('keel', command_sources,
   install: true,
   install_rpath: ':'.join(['$ORIGIN/..' / get_option('libdir')] + library_dirs),
 )
-alias_target('product', keel, plugins)
+alias_target('product', keel, plugins, modules)
 
 subdir('tools/meson/install')
 subdir('tests')

@@ -60,6 +60,20 @@ core = declare_dependency(
   link_with: libkeel,
   dependencies: libraries + [mpi],
 )
+
+# Apache Arrow is large, so only a module that Keel loads for a Parquet file links to it.
+modules = []
+parquet = dependency('parquet', version: '>=21', method: 'pkg-config', required: false)
+if parquet.found()
+  modules += shared_module('keel-parquet', 'data/files/parquet/module.cpp',
+    cpp_args: io_args,
+    dependencies: [core, parquet.as_system()],
+    gnu_symbol_visibility: 'hidden',
+    install: true,
+    install_rpath: ':'.join(['$ORIGIN', parquet.get_variable(pkgconfig: 'libdir')] + library_dirs),
+  )
+endif
+
 # All that a plugin may use.
 plugin_api = declare_dependency(
   include_directories: public_headers,

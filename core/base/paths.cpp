@@ -37,6 +37,8 @@ fs::path plugins_dir() {
   return fs::is_directory(installed) ? installed : library_dir.parent_path() / "plugins";
 }
 
+fs::path module_file(char const* name) { return library_dir / name; }
+
 fs::path models_dir() { return shared_dir("models"); }
 
 fs::path configs_dir() { return shared_dir("configs"); }

@@ -9,6 +9,9 @@ namespace keel {
 /// The plugins that come with Keel.
 std::filesystem::path plugins_dir();
 
+/// A part of Keel that is loaded on demand, and may not have been built.
+std::filesystem::path module_file(char const* name);
+
 /// The model files that `model.from` knows by name.
 std::filesystem::path models_dir();
 

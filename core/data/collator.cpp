@@ -34,7 +34,7 @@ Collator::Collator(ModelInputs inputs, Tokenizer tokenizer)
 }
 
 std::int64_t Collator::length_of(Example const& example) const {
-  for (std::size_t i = 0; i < example.size(); ++i) {
+  for (std::size_t i = 0; i < inputs_.all.size(); ++i) {
     auto const& input = inputs_.all[i];
     auto const& words = example[i];
     if (input.sequence && words) return std::min(std::ssize(*words) / input.width(), inputs_.seq);
@@ -67,26 +67,35 @@ Words Collator::hide_tokens(Words& ids, Words labels, RandomStream const& random
   return labels;
 }
 
-void Collator::set_labels(Example& example, RandomStream const& random) const {
-  int const index = inputs_.find(Use::labels);
+Example Collator::labelled(Example example, RandomStream const& random) const {
+  int const index = inputs_.derived_labels();
+  if (index < 0 || example[index]) return example;
   auto& ids = example[ids_];
-  if (index < 0 || !inputs_.all[index].sequence || !ids) return;
-  auto& labels = example[index];
-  if (!labels) {
-    labels = *ids;
-    if (attention_mask_ >= 0) {
-      auto const mask = example[attention_mask_].value_or(Words());
-      for (std::size_t i = 0; i < mask.size(); ++i) {
-        if (mask[i] == 0) (*labels)[i] = ignored_label;
-      }
+  if (!ids) return example;
+  auto labels = *ids;
+  if (attention_mask_ >= 0) {
+    auto const mask = example[attention_mask_].value_or(Words());
+    for (std::size_t i = 0; i < mask.size(); ++i) {
+      if (mask[i] == 0) labels[i] = ignored_label;
     }
-    if (inputs_.task == Task::masked_lm) labels = hide_tokens(*ids, std::move(*labels), random);
   }
-  if (inputs_.task == Task::causal_lm) labels->erase(labels->begin());
+  if (inputs_.task == Task::masked_lm) labels = hide_tokens(*ids, std::move(labels), random);
+  example[index] = std::move(labels);
+  return example;
+}
+
+std::vector<std::int64_t> Collator::documents(Example const& example) const {
+  std::vector<std::int64_t> lengths;
+  if (example.size() > inputs_.all.size()) {
+    for (auto const start : example.back().value_or(Words())) lengths.push_back(start);
+  }
+  lengths.push_back(length_of(example));
+  std::adjacent_difference(lengths.begin(), lengths.end(), lengths.begin());
+  return lengths;
 }
 
 void Collator::write_rows(Example const& example, std::int64_t length, Rows rows) const {
-  for (std::size_t i = 0; i < example.size(); ++i) {
+  for (std::size_t i = 0; i < inputs_.all.size(); ++i) {
     if (rows[i] == nullptr) continue;
     auto const& input = inputs_.all[i];
     auto words = example[i].value_or(Words());
@@ -105,7 +114,10 @@ void Collator::write_rows(Example const& example, std::int64_t length, Rows rows
 
 std::int64_t Collator::write(Example example, RandomStream const& random, Rows rows) const {
   auto const length = length_of(example);
-  if (inputs_.is_language_model()) set_labels(example, random);
+  example = labelled(std::move(example), random);
+  if (int const index = inputs_.derived_labels(); index >= 0 && inputs_.task == Task::causal_lm) {
+    if (auto& labels = example[index]) labels->erase(labels->begin());
+  }
   write_rows(example, length, rows);
   if (attention_mask_ < 0) return length;
   auto const& mask = example[attention_mask_];

@@ -15,11 +15,14 @@ class Collator {
 
   /// Returns the example's tokens. `random` decides what a masked model's example hides.
   std::int64_t write(Example example, RandomStream const& random, Rows rows) const;
+  /// The example with the labels that `write` would give it, but not yet shifted.
+  Example labelled(Example example, RandomStream const& random) const;
+  /// As Dataset::documents.
+  std::vector<std::int64_t> documents(Example const& example) const;
 
  private:
   std::int64_t length_of(Example const& example) const;
   Words hide_tokens(Words& ids, Words labels, RandomStream const& random) const;
-  void set_labels(Example& example, RandomStream const& random) const;
   void write_rows(Example const& example, std::int64_t length, Rows rows) const;
 
   ModelInputs inputs_;

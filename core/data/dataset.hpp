@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "data/data_options.hpp"
+#include "data/model_inputs.hpp"
 #include "data/tokenizer/tokenizer.hpp"
 #include "graph/graph.hpp"
 #include "spec/spec.hpp"
@@ -30,6 +32,13 @@ class Dataset {
   /// Writes the example at a global position, which may lie in any epoch, and returns its tokens
   /// without padding (1 if it is no sequence). A causal model's labels come shifted.
   virtual std::int64_t fill(std::int64_t position, Rows rows) const = 0;
+
+  /// The same example unpadded, with its labels aligned as in Hugging Face.
+  virtual Example example(std::int64_t position) const = 0;
+
+  /// The lengths of its documents, which lie end to end before the padding that `fill` adds. There
+  /// is one, unless the row came packed.
+  virtual std::vector<std::int64_t> documents(std::int64_t position) const = 0;
 };
 
 struct Datasets {
@@ -39,11 +48,20 @@ struct Datasets {
   std::string fingerprint;
   /// For the user, such as how many rows were truncated. The same on every rank.
   std::vector<std::string> notes;
+  std::vector<std::string> warnings = {};
+  std::vector<std::string> lengths = {};  // a line for each source that has tokens
+  std::int64_t longest_row = 0;           // of data.train, before truncation; 0 if not known
+  bool has_conversations = false;
+  bool has_documents = false;  // some example has more than one
+  Reading reading = Reading::current;
 };
+
+/// Whether data.train names rows, whose lengths may differ. Goes by the names alone.
+bool has_ragged_examples(DataSpec const& data);
 
 /// Reads and checks all data. Every rank calls it: a file lock lets one of them tokenize a large
 /// corpus into the cache while the others wait.
 Datasets open_datasets(DataSpec const& data, Tokenizer const& tokenizer, Graph const& graph,
-                       std::uint64_t seed);
+                       std::uint64_t seed, DataOptions const& options = {});
 
 }  // namespace keel

@@ -2,12 +2,15 @@ io_sources += files(
   'chat.cpp',
   'collator.cpp',
   'dataset.cpp',
+  'label_checks.cpp',
+  'lengths.cpp',
   'model_inputs.cpp',
-  'row_encoder.cpp',
+  'preview.cpp',
   'unicode.cpp',
 )
 
 subdir('files')
 subdir('jinja')
+subdir('rows')
 subdir('sources')
 subdir('tokenizer')

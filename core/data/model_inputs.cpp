@@ -6,7 +6,6 @@
 #include <bit>
 #include <cmath>
 #include <limits>
-#include <map>
 
 #include "graph/queries.hpp"
 
@@ -46,10 +45,6 @@ std::int32_t ModelInput::to_word(double value) const {
 }
 
 ModelInputs::ModelInputs(Graph const& graph) : task(graph.task) {
-  std::map<std::string, Use> const by_name = {{"input_ids", Use::ids},
-                                              {"attention_mask", Use::attention_mask},
-                                              {"token_type_ids", Use::token_types},
-                                              {"position_ids", Use::positions}};
   for (auto const& entry : graph.inputs) {
     auto const& [name, type] = graph.tensors[entry.tensor];
     ModelInput input{.name = name,
@@ -58,9 +53,7 @@ ModelInputs::ModelInputs(Graph const& graph) : task(graph.task) {
                      .shape = Shape(type.shape.begin() + 1, type.shape.end())};
     auto const use = integer_use(graph, entry.tensor);
     input.limit = use.limit;
-    if (use.labels || (input.integer && name == "labels")) input.use = Use::labels;
-    if (input.sequence && input.shape.size() == 1 && by_name.contains(name))
-      input.use = by_name.at(name);
+    input.use = entry.role == Use::other && use.labels ? Use::labels : entry.role;
     if (input.use == Use::attention_mask) input.limit = 2;
     if (input.sequence) seq = input.shape[0];
     all.push_back(std::move(input));
@@ -81,8 +74,28 @@ int ModelInputs::find(Use use) const {
   return found == all.end() ? -1 : static_cast<int>(found - all.begin());
 }
 
+int ModelInputs::derived_labels() const {
+  if (!is_language_model()) return -1;
+  int found = -1;
+  for (int i = 0; i < std::ssize(all); ++i) {
+    if (all[i].use != Use::labels || all[i].shape != Shape{seq}) continue;
+    if (found < 0 || all[i].name == "labels") found = i;
+  }
+  return found;
+}
+
+bool ModelInputs::takes_class() const {
+  return std::any_of(all.begin(), all.end(), [](auto const& input) { return input.shape.empty(); });
+}
+
+std::int64_t ModelInputs::counted_labels(ModelInput const& input, Words const& labels) const {
+  bool const shifted = task == Task::causal_lm && &input - all.data() == derived_labels();
+  return std::count_if(labels.begin() + (shifted && !labels.empty() ? 1 : 0), labels.end(),
+                       [](auto label) { return label != ignored_label; });
+}
+
 bool ModelInputs::required(ModelInput const& input) const {
-  if (input.use == Use::labels) return !is_language_model() || input.shape != Shape{seq};
+  if (input.use == Use::labels) return labelled && &input - all.data() != derived_labels();
   return input.use == Use::other || input.use == Use::ids;
 }
 
@@ -98,7 +111,7 @@ std::string ModelInputs::misfit(ModelInput const& input, Shape const& given) con
 }
 
 std::string ModelInputs::signature() const {
-  auto text = fmt::format("task {}", static_cast<int>(task));
+  auto text = fmt::format("task {} {}", static_cast<int>(task), labelled);
   for (auto const& input : all) {
     text +=
         fmt::format("; {} {} {} {} {} {}", input.name, static_cast<int>(input.use), input.integer,

@@ -13,7 +13,7 @@ using Words = std::vector<std::int32_t>;
 
 /// One input of a model, as data sees it.
 struct ModelInput {
-  enum class Use { other, ids, labels, attention_mask, token_types, positions };
+  using Use = InputRole;
   std::string name;
   Use use = Use::other;
   bool integer = false;
@@ -36,9 +36,16 @@ struct ModelInputs {
   Task task = Task::generic;
   std::vector<ModelInput> all;
   std::int64_t seq = 0;  // 0 if no input is a sequence
+  bool labelled = true;  // false for predicting, when no data has to give labels
 
   /// An index into `all`, or -1.
   int find(ModelInput::Use use) const;
+  /// The labels that follow from a language model's ids where data gives none, or -1.
+  int derived_labels() const;
+  /// Whether some input takes one class for each example.
+  bool takes_class() const;
+  /// How many of an example's labels count. A causal model predicts no first token.
+  std::int64_t counted_labels(ModelInput const& input, Words const& labels) const;
   /// Whether data has to give it, as opposed to its following from the ids.
   bool required(ModelInput const& input) const;
   bool is_language_model() const { return task == Task::causal_lm || task == Task::masked_lm; }
@@ -49,6 +56,7 @@ struct ModelInputs {
 };
 
 /// For each input its values, unpadded and with labels aligned; nothing where data gave none.
+/// A row of several documents has one more entry: where each but the first starts.
 using Example = std::vector<std::optional<Words>>;
 
 }  // namespace keel

@@ -13,121 +13,39 @@
 #include "graph/model_file.hpp"
 #include "graph/same_model.hpp"
 #include "spec/json.hpp"
-#include "store/elements.hpp"
 #include "store/export_folder.hpp"
 #include "store/hub_mapping.hpp"
 #include "store/peft_adapter.hpp"
-#include "store/safetensors.hpp"
 #include "store/stored_runs.hpp"
-#include "store/transposed_reader.hpp"
+#include "store/tensor_files.hpp"
 
 namespace keel {
 namespace {
 
 namespace fs = std::filesystem;
 
-/// "a.b" for "a.b.weight".
-std::string module_of(std::string const& tensor) { return tensor.substr(0, tensor.rfind('.')); }
-
-/// Consecutive elements of a parameter.
-struct Source {
-  std::string parameter;  // empty: zeros
-  std::int64_t first = 0;
-  std::int64_t count = 0;
-};
-
-struct Outgoing {
-  std::string name;
-  Shape shape;
-  std::map<std::int64_t, Source> sources;  // by where they begin in it
-  bool transposed = false;
-};
-
-/// Weights with LoRA's product added to those that have one.
-class MergedWeights : public TensorSource {
- public:
-  MergedWeights(TensorSource const& weights, LoraSpec const& lora)
-      : weights_(weights), rank_(lora.rank), scale_(lora.alpha / static_cast<double>(lora.rank)) {}
-
-  std::optional<Shape> shape(std::string const& name) const override {
-    return weights_.shape(name);
-  }
-
-  void read(std::string const& name, std::int64_t first, std::span<float> to) const override {
-    weights_.read(name, first, to);
-    if (name != loaded_) {
-      auto const linear = name.ends_with(".weight") ? module_of(name) : "";
-      a_ = whole(linear + ".lora_A.weight");
-      b_ = whole(linear + ".lora_B.weight");
-      shape_ = weights_.shape(name).value_or(Shape());
-      loaded_ = name;
-    }
-    if (a_.empty()) return;
-    auto const inputs = elements(shape_) * rank_ / std::ssize(b_);
-    // Each expert has an A of its own.
-    auto const rows_for_each_a = std::ssize(b_) * inputs / std::ssize(a_);
-    std::vector<double> product;
-    while (!to.empty()) {
-      auto const row = first / inputs;
-      auto const column = first % inputs;
-      auto const count = std::min(std::ssize(to), inputs - column);
-      auto const* a = &a_[row / rows_for_each_a * rank_ * inputs + column];
-      product.assign(count, 0);
-      for (std::int64_t k = 0; k < rank_; ++k) {
-        double const factor = scale_ * b_[row * rank_ + k];
-        for (std::int64_t i = 0; i < count; ++i) product[i] += factor * a[k * inputs + i];
-      }
-      for (std::int64_t i = 0; i < count; ++i) to[i] = static_cast<float>(to[i] + product[i]);
-      first += count;
-      to = to.subspan(count);
-    }
-  }
-
- private:
-  std::vector<float> whole(std::string const& name) const {
-    auto const stored = weights_.shape(name);
-    if (!stored) return {};
-    std::vector<float> values(elements(*stored));
-    weights_.read(name, 0, values);
-    return values;
-  }
-
-  TensorSource const& weights_;
-  std::int64_t rank_;
-  double scale_;
-  mutable std::string loaded_;
-  mutable Shape shape_;
-  mutable std::vector<float> a_;
-  mutable std::vector<float> b_;
-};
-
-void write_tensors(fs::path const& file, std::span<Outgoing const> tensors,
-                   TensorSource const& weights, DType dtype) {
-  std::vector<TensorEntry> entries;
-  for (auto const& tensor : tensors) entries.push_back({tensor.name, dtype, tensor.shape});
-  SafetensorsWriter writer(file, entries);
-  TransposedReader transposer;
-  std::vector<float> chunk;
-  for (auto const& tensor : tensors) {
-    for (auto const& entry : tensor.sources) {
-      auto const& source = entry.second;
-      for (std::int64_t done = 0; done < source.count; done += chunk_elements) {
-        chunk.assign(std::min(chunk_elements, source.count - done), 0);
-        if (!source.parameter.empty() && tensor.transposed) {
-          transposer.read(weights, source.parameter, tensor.shape[1], tensor.shape[0], done, chunk);
-        } else if (!source.parameter.empty()) {
-          weights.read(source.parameter, source.first + done, chunk);
-        }
-        require_finite(tensor.name, chunk, dtype);
-        writer.append(chunk, dtype);
-      }
-    }
-  }
-  writer.finish();
+/// Dropout and initial weights matter only in training, and whoever loads a classifier's adapter
+/// chooses the head.
+bool leaves_base_as_it_is(std::string const& parameter) {
+  return parameter.find("dropout") != std::string::npos || parameter.starts_with("init_") ||
+         parameter == "padding_row" || parameter == "head" || parameter == "classes";
 }
 
-void write_json(fs::path const& file, Value const& value) {
-  write_whole_file(file, pretty_json(value) + "\n");
+Value stored_json(FileSet const& files, char const* name) {
+  return files.contains(name) ? parse_json(files.at(name), name) : Value();
+}
+
+Value with_classes(Value const& config, std::vector<std::string> const& classes) {
+  if (config["num_labels"].is_null()) return config;
+  if (config["num_labels"].integer() != std::ssize(classes))
+    return without(config, {"id2label", "label2id"});
+  Value::Map names;
+  Value::Map ids;
+  for (auto const& name : classes) {
+    ids.emplace_back(name, std::ssize(names));
+    names.emplace_back(std::to_string(names.size()), name);
+  }
+  return config.with("id2label", Value::map(names)).with("label2id", Value::map(ids));
 }
 
 /// What a model file says of stored tensors, as opposed to config.json.
@@ -159,41 +77,78 @@ class Exporter {
   void write_model(fs::path const& folder) const {
     auto const tensors = outgoing(complete_, true);
     write_json(folder / "config.json", config());
-    if (auto const* name = "generation_config.json"; model_.hub_files.contains(name)) {
+    if (!is_shipped()) write_json(folder / own_model_file, own_model());
+    write_weights(folder, tensors, model_, complete_, settings_);
+  }
+
+  /// `generate` has to stop at every token that the model learnt to end with.
+  void write_generation_config(fs::path const& folder) const {
+    auto const* const name = "generation_config.json";
+    auto settings = stored_json(model_.hub_files, name);
+    bool const is_stored = !settings.is_null();
+    auto const model_config = config();
+    for (auto const* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
+      if (!is_stored && !model_config[key].is_null())
+        settings = settings.with(key, model_config[key]);
+    }
+    auto ends = items_of(settings["eos_token_id"]);
+    auto const known = ends.size();
+    for (auto const id : graph_.task == Task::causal_lm ? model_.ends : Tokens()) {
+      if (std::find(ends.begin(), ends.end(), Value(id)) == ends.end()) ends.emplace_back(id);
+    }
+    if (ends.size() > known) {
+      // Transformers would otherwise rebuild these settings from config.json.
+      write_json(folder / name,
+                 without(settings, {"_from_model_config"}).with("eos_token_id", Value::list(ends)));
+    } else if (is_stored) {
       write_whole_file(folder / name, model_.hub_files.at(name));
     }
-    if (!is_shipped()) write_json(folder / own_model_file, own_model());
-    if (!model_.lora) return write_shards(folder, tensors, *model_.weights);
-    check_mergeable();
-    write_shards(folder, tensors, MergedWeights(*model_.weights, *model_.lora));
+  }
+
+  void write_tokenizer(fs::path const& folder) const {
+    if (!model_.tokenizer) return;
+    for (auto const& [name, contents] :
+         model_.tokenizer->files_for_transformers(mapping_.model_type())) {
+      write_whole_file(folder / name, contents);
+    }
   }
 
   void write_adapter(fs::path const& folder, LoraSpec const& lora) const {
+    check_same_base();
     PeftAdapter const adapter(mapping_, graph_, lora, *model_.weights);
     std::set<std::string> saved;
+    std::vector<Outgoing> tied;
     for (auto const& parameter : graph_.parameters) {
       auto const& name = graph_.tensors[parameter.tensor].name;
-      if (parameter.frozen || lora_target(name)) continue;
+      if (lora_target(name) || (parameter.frozen && !is_thawed(name))) continue;
       if (parameter.experts > 0) {
         throw InputError(fmt::format(
-            "{} is fresh, and PEFT cannot hold whole experts. Export without --adapter.", name));
+            "{} was trained, and PEFT cannot hold whole experts. Export without --adapter.", name));
       }
       saved.insert(module_of(mapping_.stored_names(name)[0]));
+      // PEFT unties the copy that it saves, so each user of a tied weight needs its own.
+      for (auto const& copy :
+           is_tied(parameter) ? mapping_.copies(name) : std::vector<std::string>()) {
+        auto const shape = mapping_.stored_shape(graph_, parameter);
+        saved.insert(module_of(copy));
+        tied.push_back({copy, shape, {{0, {name, 0, elements(shape)}}}});
+      }
     }
     // PEFT replaces whole modules, so a trained bias takes its frozen weight along.
     auto tensors = outgoing(graph_, false);
     std::erase_if(tensors,
                   [&](Outgoing const& tensor) { return !saved.contains(module_of(tensor.name)); });
+    tensors.insert(tensors.end(), tied.begin(), tied.end());
     for (auto const& name : adapter.names()) {
       auto const shape = adapter.shape(name).value_or(Shape());
       tensors.push_back({name, shape, {{0, {name, 0, elements(shape)}}}});
     }
     for (auto const& module : saved) {
       if (!adapter.adapts(module)) continue;
-      throw InputError(
-          fmt::format("{} is both fresh and a target of LoRA, which PEFT cannot hold. Export "
-                      "without --adapter.",
-                      module));
+      throw InputError(fmt::format(
+          "{} is both trained in full and a target of LoRA, which PEFT cannot hold. Export "
+          "without --adapter.",
+          module));
     }
     for (auto& tensor : tensors) tensor.name = "base_model.model." + tensor.name;
     write_tensors(folder / "adapter_model.safetensors", tensors, adapter, settings_.dtype);
@@ -211,6 +166,35 @@ class Exporter {
   }
 
  private:
+  bool is_thawed(std::string const& parameter) const {
+    bool thawed = false;
+    for (auto const& group : items_of(model_.groups)) {
+      if (!group["frozen"].is_null() && matches_any(group["match"], parameter))
+        thawed = !group["frozen"].boolean();
+    }
+    return thawed;
+  }
+
+  bool is_tied(Parameter const& parameter) const {
+    return std::count_if(graph_.nodes.begin(), graph_.nodes.end(), [&](Node const& node) {
+             return std::count(node.inputs.begin(), node.inputs.end(), parameter.tensor) > 0;
+           }) > 1;
+  }
+
+  /// PEFT builds the model from its base's config.json, which an adapter cannot change.
+  void check_same_base() const {
+    auto const original = stored_json(model_.hub_files, "config.json");
+    if (original.is_null()) return;
+    auto changes = differences(model_parameters(model_.definition, mapping_.read_config(original)),
+                               model_parameters(model_.definition, model_.with));
+    std::erase_if(changes,
+                  [](Difference const& change) { return leaves_base_as_it_is(change.key); });
+    if (changes.empty()) return;
+    throw InputError("an adapter cannot carry what model.with changed:" +
+                     describe(changes, "in the base", "in the run") +
+                     "\nExport without --adapter.");
+  }
+
   /// The stored tensors of all parameters but LoRA's, and if asked the `repeated` ones' repeats.
   std::vector<Outgoing> outgoing(Graph const& graph, bool with_repeats) const {
     std::vector<Outgoing> tensors;
@@ -248,7 +232,7 @@ class Exporter {
                               : settings_.dtype == DType::bf16 ? "bfloat16"
                                                                : "float16";
     // Transformers 4 knows only the second spelling.
-    return mapping_.write_config(model_.with, model_.seq, original)
+    return with_classes(mapping_.write_config(model_.with, model_.seq, original), model_.classes)
         .with("dtype", dtype)
         .with("torch_dtype", dtype);
   }
@@ -278,11 +262,7 @@ class Exporter {
   /// The model file with this run's parameters as its defaults, since config.json may lack some.
   Value own_model() const {
     auto const with = mapping_.completed(model_.with);
-    auto definition = model_.definition;
-    for (auto const& [name, value] : with.entries()) {
-      if (!value.is_null())
-        definition = definition.with("with", definition["with"].with(name, value));
-    }
+    auto definition = with_defaults(model_.definition, with);
     if (is_read_back_by(definition)) return definition;
     auto const changes =
         differences(model_parameters(model_.definition, with),
@@ -290,55 +270,6 @@ class Exporter {
     throw InputError(
         "the model file's `huggingface:` section would read the export as another model:" +
         describe(changes, "in the run", "from config.json"));
-  }
-
-  /// Merging into a weight that another node uses too would change that node.
-  void check_mergeable() const {
-    for (auto const& name : trained_) {
-      auto const linear = lora_target(name);
-      if (!linear) continue;
-      auto const weight = *linear + ".weight";
-      std::set<std::string> users;
-      for (auto const& node : complete_.nodes) {
-        for (auto const input : node.inputs) {
-          if (complete_.tensors[input].name == weight)
-            users.insert(node.name.substr(node.name.rfind('.') + 1));
-        }
-      }
-      if (users.size() == 1) continue;
-      throw InputError(fmt::format(
-          "{} shares its weight, so its LoRA cannot be merged. Export with --adapter.", *linear));
-    }
-  }
-
-  void write_shards(fs::path const& folder, std::span<Outgoing const> tensors,
-                    TensorSource const& weights) const {
-    std::vector<std::size_t> starts;
-    std::int64_t total = 0;
-    std::int64_t room = 0;
-    for (std::size_t i = 0; i < tensors.size(); ++i) {
-      auto const size = elements(tensors[i].shape) * size_of(settings_.dtype);
-      if (size > room) {
-        starts.push_back(i);
-        room = settings_.shard_bytes;
-      }
-      room -= size;
-      total += size;
-    }
-    if (starts.size() <= 1)
-      return write_tensors(folder / "model.safetensors", tensors, weights, settings_.dtype);
-    auto const shards = starts.size();
-    starts.push_back(tensors.size());
-    Value::Map homes;
-    for (std::size_t i = 0; i < shards; ++i) {
-      auto const name = fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards);
-      auto const part = tensors.subspan(starts[i], starts[i + 1] - starts[i]);
-      write_tensors(folder / name, part, weights, settings_.dtype);
-      for (auto const& tensor : part) homes.emplace_back(tensor.name, name);
-    }
-    write_json(folder / "model.safetensors.index.json",
-               Value::map({{"metadata", Value::map({{"total_size", total}})},
-                           {"weight_map", Value::map(homes)}}));
   }
 
   TrainedModel const& model_;
@@ -357,6 +288,12 @@ void export_hub_folder(TrainedModel const& model, Catalog const& catalog,
   if (settings.adapter && !model.lora) {
     throw InputError("--adapter exports LoRA's matrices, but this run had no model.lora.");
   }
+  if (model.definition["huggingface"].is_null()) {
+    throw InputError(
+        "the model file has no `huggingface:` section, so Keel does not know how Transformers "
+        "names "
+        "its settings and tensors. Export with --plain for Keel's own names.");
+  }
   Exporter const exporter(model, catalog, settings);
   ExportFolder staged(out);
   if (settings.adapter && model.lora) {
@@ -364,10 +301,8 @@ void export_hub_folder(TrainedModel const& model, Catalog const& catalog,
   } else {
     exporter.write_model(staged.path());
   }
-  if (model.tokenizer) {
-    for (auto const& [name, contents] : model.tokenizer->files())
-      write_whole_file(staged.path() / name, contents);
-  }
+  exporter.write_generation_config(staged.path());
+  exporter.write_tokenizer(staged.path());
   staged.commit();
 }
 

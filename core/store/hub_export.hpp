@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "data/tokenizer/tokenizer.hpp"
+#include "graph/graph.hpp"
 #include "spec/spec.hpp"
 #include "store/tensor_source.hpp"
 
@@ -20,6 +21,9 @@ struct TrainedModel {
   FileSet hub_files;          // of the Hugging Face folder that it came from
   std::optional<Tokenizer> tokenizer;
   TensorSource const* weights = nullptr;
+  std::vector<std::string> classes = {};
+  Value groups = {};  // optimizer.groups, which may have thawed weights beside LoRA
+  Tokens ends = {};   // that it was taught to stop with
 };
 
 struct ExportSettings {
@@ -32,5 +36,12 @@ struct ExportSettings {
 /// appears only when all of it is written.
 void export_hub_folder(TrainedModel const& model, Catalog const& catalog,
                        ExportSettings const& settings, std::filesystem::path const& out);
+
+/// Likewise, but under Keel's own names and in its shapes, beside the model file. LoRA is merged.
+void export_plain(TrainedModel const& model, Catalog const& catalog, ExportSettings const& settings,
+                  std::filesystem::path const& out);
+
+/// A model file whose defaults are these parameters.
+Value with_defaults(Value definition, Value const& with);
 
 }  // namespace keel

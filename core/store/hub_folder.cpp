@@ -10,6 +10,7 @@
 #include "graph/inheritance.hpp"
 #include "graph/lora.hpp"
 #include "spec/json.hpp"
+#include "store/elements.hpp"
 #include "store/fresh.hpp"
 #include "store/hub_mapping.hpp"
 #include "store/safetensors.hpp"
@@ -174,16 +175,22 @@ class HubWeights : public TensorSource {
     return *stored;
   }
 
-  /// Two matrices that were trained apart differ from their first rows on.
+  /// All of it is compared, since tuning may have changed only the rows of added tokens.
+  bool are_equal(std::string const& one, std::string const& other) const {
+    if (shards_.shape(one) != shards_.shape(other)) return false;
+    auto const count = elements(shards_.shape(one).value_or(Shape()));
+    for (std::int64_t first = 0; first < count; first += chunk_elements) {
+      std::vector<float> ones(std::min(chunk_elements, count - first));
+      auto others = ones;
+      shards_.read(one, first, ones);
+      shards_.read(other, first, others);
+      if (ones != others) return false;
+    }
+    return true;
+  }
+
   void check_copy(std::string const& original, std::string const& copy) const {
-    auto const shape = shards_.shape(copy);
-    if (!shape) return;
-    auto const start = [&](std::string const& name) {
-      std::vector<float> values(std::min<std::int64_t>(elements(*shape), 1 << 16));
-      shards_.read(name, 0, values);
-      return values;
-    };
-    if (shape == shards_.shape(original) && start(copy) == start(original)) return;
+    if (copy == original || !shards_.shape(copy) || are_equal(original, copy)) return;
     throw InputError(where_,
                      fmt::format("the model ties {} to {}, but the stored tensors differ. Set "
                                  "\"tie_word_embeddings\" to false in config.json.",
@@ -209,7 +216,45 @@ fs::path model_file_for(fs::path const& folder, Value const& config) {
                                type.text(), listing(shipped_model_types(), "and"), own_model_file));
 }
 
+/// Refuses what would make Transformers load other weights than Keel does.
+void check_other_weights(fs::path const& folder, Value const& config) {
+  if (fs::exists(folder / "adapter_config.json")) {
+    throw InputError(
+        {folder / "adapter_config.json"},
+        "Transformers would add this adapter to the model beside it, and Keel would "
+        "not. Merge it first, with PEFT's merge_and_unload, or move it out of the folder.");
+  }
+  auto const& named = config["transformers_weights"];
+  auto const* const read = fs::exists(folder / "model.safetensors")
+                               ? "model.safetensors"
+                               : "model.safetensors.index.json";
+  if (named.is_null() || named == read) return;
+  throw InputError(
+      named.position(),
+      fmt::format("\"transformers_weights\" is {}, but Keel reads {}. Rename the file, "
+                  "and remove the key.",
+                  describe(named), read));
+}
+
+std::vector<std::string> class_names(Value const& config) {
+  auto const& named = config["id2label"];
+  std::vector<std::string> names;
+  bool are_placeholders = true;
+  for (std::size_t id = 0; id < named.entries().size(); ++id) {
+    auto const& name = named[std::to_string(id)];
+    if (name.is_null()) return {};
+    names.push_back(unquoted_text(name));
+    are_placeholders &= names.back() == fmt::format("LABEL_{}", id);
+  }
+  return are_placeholders ? std::vector<std::string>() : names;
+}
+
 }  // namespace
+
+std::vector<std::string> classes_in(FileSet const& files) {
+  if (!files.contains("config.json")) return {};
+  return class_names(parse_json(files.at("config.json"), "config.json"));
+}
 
 bool is_hub_folder(fs::path const& path) {
   std::error_code ignored;
@@ -223,6 +268,7 @@ HubFolder open_hub_folder(fs::path const& path) {
     folder.files[name] = read_whole_file(path / name, max_config_bytes);
   }
   auto const config = parse_json(folder.files["config.json"], path / "config.json");
+  check_other_weights(path, config);
   folder.model_file = model_file_for(path, config);
   folder.with = HubMapping(read_model_file(folder.model_file)).read_config(config);
   return folder;

@@ -24,6 +24,9 @@ struct HubFolder {
   FileSet files;
 };
 
+/// The names in "id2label", in order, unless they are Transformers' own LABEL_0 and so on.
+std::vector<std::string> classes_in(FileSet const& files);
+
 /// Reads no weights.
 HubFolder open_hub_folder(std::filesystem::path const& path);
 

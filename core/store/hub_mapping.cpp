@@ -39,9 +39,10 @@ Options const key_options = {{.name = "with", .type = OptionType::text, .require
                              {"if_null"},
                              {"values"}};
 
-/// These change the maths of every family.
+/// These change the maths of every family, or send Transformers to other files.
 constexpr char const* never_implemented[] = {"quantization_config", "pruned_heads",
-                                             "add_cross_attention"};
+                                             "add_cross_attention", "per_layer_config",
+                                             "configuration_files"};
 
 /// `key: parameter` is short for `key: {with: parameter}`.
 Value key_rule(Value const& entry) {
@@ -193,6 +194,11 @@ Value HubMapping::read_config(Value const& given) const {
   for (auto const& [name, expression] : section_["read"].entries()) {
     auto const value = on_config(expression, config);
     if (!value.is_null()) with = with.with(name, value);
+  }
+  // Transformers lets this one key overrule the attention of every family.
+  if (auto const& causal = config["is_causal"];
+      !causal.is_null() && is_true(causal) != (model_task(model_, with) == Task::causal_lm)) {
+    refuse_key(config, "is_causal", "");
   }
   // What follows from other parameters is left to follow, so that `dropout: 0` in a spec reaches
   // every dropout that the config gives the same rate.

@@ -7,67 +7,18 @@
 #include <set>
 
 #include "../support/refusal.hpp"
-#include "../support/trainer.hpp"
 #include "data/files/array_file.hpp"
 #include "data/sample_order.hpp"
 #include "data/sources/corpus_cache.hpp"
-#include "graph/model_file.hpp"
-#include "samples.hpp"
-#include "spec/yaml.hpp"
+#include "data_setup.hpp"
 
 namespace keel::test {
 namespace {
-
-using Ints = std::vector<std::int32_t>;
 
 constexpr auto regression = R"(
 inputs: {x: {dtype: fp32, shape: [batch, 3]}, y: {dtype: fp32, shape: [batch, 1]}}
 nodes: {fit: {op: linear, in: x, features: 1}, loss: {op: mse, in: [fit, y]}}
 loss: loss)";
-
-/// Data in a folder of its own, for a small model.
-struct Setup {
-  explicit Setup(std::string const& model = "llama", std::string const& with = "{}") {
-    auto const file = model == regression ? parse_yaml(model, "model")
-                                          : read_yaml(source_dir() / "models" / (model + ".yaml"));
-    auto parameters = parse_yaml(with, "with");
-    if (model != regression) parameters = parameters.with("layers", 1);
-    graph = build_graph(file, {parameters, 1, 6}, *shared_catalog());
-    data.shuffle = false;
-    data.cache = dir / "cache";
-  }
-
-  Datasets open(std::string const& name, std::string const& contents) {
-    data.train = dir.write(name, contents).string();
-    return open();
-  }
-  Datasets open() const { return open_datasets(data, tokenizer, graph, seed); }
-
-  /// Each input's row, and the count of tokens.
-  std::map<std::string, Ints> at(Dataset const& set, std::int64_t position) const {
-    std::map<std::string, Ints> example;
-    std::vector<void*> rows;
-    for (auto const& input : graph.inputs) {
-      auto const& [name, type] = graph.tensors[input.tensor];
-      example[name].assign(elements(type.shape), 77);
-      rows.push_back(example[name].data());
-    }
-    example["tokens"] = {static_cast<int>(set.fill(position, rows))};
-    return example;
-  }
-
-  TempDir dir;
-  DataSpec data;
-  Tokenizer tokenizer = Tokenizer::bytes();
-  Graph graph;
-  std::uint64_t seed = 0;
-};
-
-Ints ids(std::string const& text) { return Tokenizer::bytes().encode(text); }
-
-std::string utf16(std::u16string const& text) {
-  return bytes_of(std::vector(text.begin(), text.end()));
-}
 
 }  // namespace
 
@@ -90,7 +41,7 @@ TEST_SUITE("data.datasets") {
   }
 
   TEST_CASE("text is one stream, cut into windows with shifted labels") {
-    Setup setup;
+    DataSetup setup;
     setup.dir.write("my [déjà] vu/b.txt", "efghijklmnopqrstuvwxyz01");
     setup.dir.write("my [déjà] vu/a.txt", "abcd");
     setup.data.train = (setup.dir / "my [déjà] vu/*.txt").string();
@@ -106,7 +57,7 @@ TEST_SUITE("data.datasets") {
   }
 
   TEST_CASE("characters are numbered in order, over training and validation text") {
-    Setup setup;
+    DataSetup setup;
     setup.data.train = setup.dir.write("a.txt", "cé a").string();
     setup.data.valid = setup.dir.write("b.jsonl", R"({"text": "b", "id": "z"})").string();
     setup.data.tokenizer = "chars";
@@ -116,7 +67,7 @@ TEST_SUITE("data.datasets") {
   }
 
   TEST_CASE("a file as people save it reads like a clean one") {
-    Setup setup;
+    DataSetup setup;
     auto const text = setup.open("clean.txt", "one é\ntwo 😀\n").fingerprint;
     CHECK(setup.open("a.txt", "\xEF\xBB\xBFone é\r\ntwo 😀\r\n").fingerprint == text);
     CHECK(setup.open("a.txt", utf16(u"\uFEFFone é\r\ntwo 😀\r\n")).fingerprint == text);
@@ -136,7 +87,8 @@ TEST_SUITE("data.datasets") {
   }
 
   TEST_CASE("a broken row is refused with its file, line and cause") {
-    Setup setup;
+    DataSetup setup;
+    setup.data.chat_format = "chatml";
     auto const refused = [&](std::string const& row, std::string const& message) {
       check_refused([&] { setup.open("d.jsonl", "{\"input_ids\": [1, 2]}\n\n" + row); },
                     "d.jsonl:3" + message);
@@ -159,11 +111,11 @@ TEST_SUITE("data.datasets") {
     refused("{\"prompt\": \"\xE9\"}", ": the byte 0xE9");
     check_refused([&] { setup.open("d.json", R"([{"input_ids": [1]})"); }, "closing ']'");
     check_refused([&] { setup.open("d.jsonl", "\n"); }, "has no rows");
-    check_refused([&] { setup.open("d.txt.gz", "\x1F\x8B\x08 and more"); }, "gzip");
+    check_refused([&] { setup.open("d.txt.gz", "\x1F\x8B\x08 and more"); }, "cannot be unpacked");
   }
 
   TEST_CASE("rows of text are joined by the end-of-text token") {
-    Setup setup;
+    DataSetup setup;
     setup.tokenizer = small_tokenizer("bpe");
     auto const sets =
         setup.open("d.jsonl", "{\"text\": \"b c\"}\n{\"text\": \"cc\"}\n{\"text\": \"a\"}");
@@ -171,7 +123,7 @@ TEST_SUITE("data.datasets") {
   }
 
   TEST_CASE("the first token of a completion counts, and the last of its prompt does not") {
-    Setup setup;
+    DataSetup setup;
     setup.tokenizer = small_tokenizer("bpe");
     auto const sets = setup.open("d.jsonl", R"({"prompt": "cba", "completion": "c"}
                                                {"prompt": "cccccc", "completion": "a"})");
@@ -185,7 +137,7 @@ TEST_SUITE("data.datasets") {
   }
 
   TEST_CASE("a row's own padding is neither seen nor counted") {
-    Setup setup;
+    DataSetup setup;
     auto const sets = setup.open(
         "d.jsonl", R"({"input_ids": [9, 5, 6, 7, 9], "attention_mask": [0, 1, 1, 1, 0]})");
     CHECK(setup.at(*sets.train, 0)["labels"] == Ints{6, 7, -100, -100, -100, -100});
@@ -193,7 +145,7 @@ TEST_SUITE("data.datasets") {
   }
 
   TEST_CASE("a list under \"label\" gives a sequence its labels, and a class does not") {
-    Setup setup;
+    DataSetup setup;
     auto const sets = setup.open("d.jsonl", R"({"input_ids": [5, 6, 7], "label": [-100, -100, 7]}
 {"input_ids": [5, 6, 7], "label": 1})");
     CHECK(setup.at(*sets.train, 0)["labels"] == Ints{-100, 7, -100, -100, -100, -100});
@@ -201,7 +153,7 @@ TEST_SUITE("data.datasets") {
   }
 
   TEST_CASE("token files keep ids beyond 15 and 16 bits") {
-    Setup setup("llama", "{vocab: 65537}");
+    DataSetup setup("llama", "{vocab: 65537}");
     Ints const wide = {1, 32768, 65535, 65536, 2, 3, 4};
     std::vector<std::uint16_t> const narrow = {1, 32768, 65535, 0, 2, 3, 4};
     auto const llmc = [](int magic, int version) {
@@ -224,15 +176,15 @@ TEST_SUITE("data.datasets") {
 
     check_refused([&] { setup.open("pair.bin", "1234"); }, "cut short");
     check_refused([&] { setup.open("nano.bin", "123"); }, "odd number");
-    Setup smaller("llama", "{vocab: 65536}");
+    DataSetup smaller("llama", "{vocab: 65536}");
     check_refused([&] { smaller.open("ids.npy", seed_file("ids.npy")); },
                   "ids.npy: the value at position 3 is 65536");
-    check_refused([] { Setup("llama", "{vocab: 100}").open("a.txt", "ABC\nABC\nabcd\n"); },
+    check_refused([] { DataSetup("llama", "{vocab: 100}").open("a.txt", "ABC\nABC\nabcd\n"); },
                   "a.txt:3: the tokenizer gives the id 100");
   }
 
   TEST_CASE("floats come by name, from rows or arrays") {
-    Setup setup(regression);
+    DataSetup setup(regression);
     auto const floats = [](std::vector<float> const& values) {
       Ints words;
       for (float const value : values) words.push_back(std::bit_cast<std::int32_t>(value));
@@ -262,7 +214,7 @@ TEST_SUITE("data.datasets") {
   }
 
   TEST_CASE("random examples are fixed by the seed") {
-    Setup setup;
+    DataSetup setup;
     setup.data.train = setup.data.valid = Value::map({{"random", 3}});
     auto const sets = setup.open();
     auto first = setup.at(*sets.train, 0);
@@ -275,7 +227,7 @@ TEST_SUITE("data.datasets") {
   }
 
   TEST_CASE("a masked model's windows are framed, and masked anew each epoch") {
-    Setup setup("bert", "{vocab: 14}");
+    DataSetup setup("bert", "{vocab: 14}");
     setup.tokenizer = small_tokenizer("wordpiece");
     auto const sets = setup.open("a.txt", "a b cafe ca");
     Ints const whole = {2, 5, 6, 7, 8, 3};
@@ -297,7 +249,7 @@ TEST_SUITE("data.datasets") {
   }
 
   TEST_CASE("a classifier's pair is cut to fit inside its special tokens") {
-    Setup setup("bert", "{vocab: 14, head: classifier, classes: 3}");
+    DataSetup setup("bert", "{vocab: 14, head: classifier, classes: 3}");
     setup.tokenizer = small_tokenizer("wordpiece");
     auto const sets = setup.open("d.jsonl", R"({"text": "a a a a", "text_pair": "b b", "label": 2}
                                                {"text": "b", "label": true})");
@@ -310,7 +262,7 @@ TEST_SUITE("data.datasets") {
   }
 
   TEST_CASE("a large text is read from the cache, block boundaries and all") {
-    Setup setup;
+    DataSetup setup;
     std::string text;
     for (int line = 0; text.size() < 2'200'000; ++line) text += std::to_string(line) + "é\n";
     auto const sets = setup.open("large.txt", replaced(text, "\n", "\r\n"));

@@ -3,7 +3,9 @@ test_sources += files(
   'commands_test.cpp',
   'dataset_test.cpp',
   'jinja_test.cpp',
+  'files_test.cpp',
   'parsers_test.cpp',
+  'rows_test.cpp',
   'tokenizer_settings_test.cpp',
   'tokenizer_test.cpp',
 )

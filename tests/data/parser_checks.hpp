@@ -10,6 +10,7 @@
 #include "data/files/array_file.hpp"
 #include "data/files/json_row.hpp"
 #include "data/files/row_reader.hpp"
+#include "data/rows/conversation_rows.hpp"
 #include "data/tokenizer/tokenizer.hpp"
 #include "data/unicode.hpp"
 #include "spec/json.hpp"
@@ -89,13 +90,17 @@ inline bool check_token_file(TempDir const& dir, std::string const& bytes) {
   });
 }
 
-inline bool check_rows(TempDir const& dir, std::string const& bytes) {
+inline bool check_rows(std::filesystem::path const& file) {
   return is_read([&] {
-    RowReader reader(dir.write("rows.jsonl", bytes));
-    while (auto const passage = reader.next()) {
-      for (auto const& [name, field] : parse_row(*passage).fields) {
+    auto const reader = open_rows(file);
+    while (auto const passage = reader->next()) {
+      JsonRow const row(*passage);
+      for (auto const& [name, field] : row.fields()) {
         must_hold(!field.numeric || std::ssize(field.numbers) == elements(field.shape),
                   "numbers do not fill their shape");
+      }
+      for (auto const form : {RowForm::messages, RowForm::sharegpt, RowForm::alpaca}) {
+        is_read([&] { conversation_fields(row, form); });
       }
     }
   });

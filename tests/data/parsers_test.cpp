@@ -29,8 +29,9 @@ TEST_SUITE("data.parsers") {
     for (auto const* seed : {"ids.npy", "columns.npy", "ids.idx"}) {
       try_mutations(seed, [&](auto const& bytes) { return check_token_file(dir, bytes); });
     }
-    for (auto const* seed : {"rows.jsonl", "rows.json"}) {
-      try_mutations(seed, [&](auto const& bytes) { return check_rows(dir, bytes); });
+    for (auto const* seed :
+         {"rows.jsonl", "rows.json", "rows.csv", "rows.jsonl.gz", "rows.jsonl.zst"}) {
+      try_mutations(seed, [&](auto const& bytes) { return check_rows(dir.write(seed, bytes)); });
     }
     try_mutations("tensors.safetensors",
                   [&](auto const& bytes) { return check_safetensors(dir, bytes); });

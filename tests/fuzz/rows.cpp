@@ -1,12 +1,18 @@
-// Sources: core/data/files/json_*.cpp core/data/files/*_reader.cpp core/data/unicode.cpp
-// Sources: tests/support/temp_dir.cpp
-// Libraries: nlohmann_json libutf8proc
-// Seeds: tests/fuzz/seeds/rows.json*
+// Sources: core/data/files/json_*.cpp core/data/files/*_reader.cpp core/data/files/file_format.cpp
+// Sources: core/data/rows/conversation_rows.cpp core/data/unicode.cpp tests/support/temp_dir.cpp
+// Libraries: nlohmann_json libutf8proc zlib libzstd
+// Seeds: tests/fuzz/seeds/rows.json* tests/fuzz/seeds/rows.csv
 
 #include "../data/parser_checks.hpp"
+#include "base/paths.hpp"
 
+std::filesystem::path keel::module_file(char const* name) { return name; }
+
+// Bytes that start as gzip or zstd does are unpacked on the way to either reader.
 extern "C" int LLVMFuzzerTestOneInput(std::uint8_t const* data, std::size_t size) {
   static keel::test::TempDir const dir;
-  keel::test::check_rows(dir, {reinterpret_cast<char const*>(data), size});
+  for (auto const* name : {"rows.jsonl", "rows.csv"}) {
+    keel::test::check_rows(dir.write(name, {reinterpret_cast<char const*>(data), size}));
+  }
   return 0;
 }

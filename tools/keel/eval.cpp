@@ -5,6 +5,7 @@
 #include "run/engine/checkpointing.hpp"
 #include "run/experiment/changes.hpp"
 #include "run/experiment/evaluation.hpp"
+#include "run/experiment/experiment_data.hpp"
 #include "run/experiment/model_source.hpp"
 #include "run/experiment/preflight.hpp"
 #include "run/messages.hpp"
@@ -70,6 +71,7 @@ class Eval : public ParallelCommand {
     auto const compiler = compile_for(*experiment, Purpose::evaluate, world);
     auto program = checked_program(*compiler, world);
     open_data(*experiment, world);
+    check_labels(*experiment, false, world);
     Engine engine(*compiler, std::move(program), world, spec.output.scratch);
     set_weights(engine, *experiment);
     auto const evaluation = evaluate(*experiment, engine);

@@ -7,6 +7,8 @@ command_sources += files(
   'new_plugin.cpp',
   'plan.cpp',
   'plugins.cpp',
+  'predict.cpp',
+  'preview.cpp',
   'report.cpp',
   'sample.cpp',
   'schema.cpp',

@@ -4,6 +4,7 @@
 #include "device/host.hpp"
 #include "plan/report/plan_report.hpp"
 #include "run/experiment/experiment.hpp"
+#include "run/experiment/experiment_data.hpp"
 #include "run/report/plan_page.hpp"
 #include "spec/json.hpp"
 
@@ -72,6 +73,8 @@ class PlanCommand : public LocalCommand {
     PlanDetails const details{placements_, collectives_};
     fmt::print("{}", json_ ? pretty_json(plan_as_value(compiler, summary, details)) + "\n"
                            : plan_as_text(compiler, summary, details));
+    if (json_) return 0;
+    for (auto const& line : describe_data_quickly(experiment)) fmt::print("{}\n", line);
     return 0;
   }
 

@@ -14,7 +14,7 @@ class Tokenize : public LocalCommand {
  public:
   std::vector<Argument> arguments() override {
     return {{"TOKENIZER", &tokenizer_, "bytes, chars, a tokenizer.json or a folder with one", true},
-            {"FILE", &inputs_, "Plain text, or JSON Lines with a \"text\" in each row", true},
+            {"FILE", &inputs_, "Plain text, or rows with a \"text\"", true},
             {"-o,--output", &output_, "Where the ids go, as one array", true, {}, "OUT.npy"}};
   }
 
@@ -29,7 +29,7 @@ class Tokenize : public LocalCommand {
     auto out = File::create(staged.path());
     auto const start = std::ssize(npy_header(type, 0));
     std::int64_t count = 0;
-    tokenize_files(files, tokenizer, tokenizer.vocab_size(), [&](Tokens const& ids) {
+    tokenize_files(files, tokenizer, {}, tokenizer.vocab_size(), [&](Tokens const& ids) {
       auto const bytes = pack_ids(ids, type.bytes);
       out.write(start + count * type.bytes, bytes.data(), std::ssize(bytes));
       count += std::ssize(ids);

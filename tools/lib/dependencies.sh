@@ -44,6 +44,8 @@ missing_dependencies() {
   have_library libpcre2-8 pcre2.h || echo "libpcre2-dev PCRE2"
   have_library libutf8proc utf8proc.h || echo "libutf8proc-dev utf8proc"
   have_library libxxhash xxhash.h || echo "libxxhash-dev xxHash"
+  have_library zlib zlib.h || echo "zlib1g-dev zlib"
+  have_library libzstd zstd.h || echo "libzstd-dev Zstandard"
 }
 
 install_dependencies() {
@@ -64,6 +66,49 @@ install_dependencies() {
   exit 1
 }
 
+# fetch_wheel REQUIREMENT FOLDER: unpacks a Python wheel there, for the C++ files in it.
+fetch_wheel() {
+  if ! python3 -m pip --version &>/dev/null && can_install; then apt_install python3-pip; fi
+  quietly python3 -m pip download --no-deps --only-binary :all: --dest "$2" "$1" &&
+    python3 -m zipfile --extract "$2"/*.whl "$2"
+}
+
+# Prints the folder of a parquet.pc. Debian 12 has no Apache Arrow, so unless conda or a module
+# gives it, it comes from the wheel in which Arrow ships its C++ libraries.
+provide_arrow() {
+  local version=27.0.0 work library
+  pkg-config --atleast-version=21 parquet && pkg-config --variable=pcfiledir parquet && return
+  # shellcheck disable=SC2154 # common.sh sets it
+  local folder=$cache/arrow-$version
+  if [[ ! -d $folder ]]; then
+    say "Fetching Apache Arrow (once)"
+    mkdir -p "$cache"
+    work=$(mktemp -d "$folder.XXXXXX")
+    if ! fetch_wheel "pyarrow==$version" "$work"; then
+      rm -rf "$work"
+      die "could not fetch Apache Arrow. conda-forge has it too, as libparquet."
+    fi
+    mkdir -p "$work/kept/lib/pkgconfig"
+    mv "$work/pyarrow/include" "$work/kept"
+    for library in "$work"/pyarrow/lib{arrow,parquet}.so.*; do
+      mv "$library" "$work/kept/lib"
+      library=${library##*/}
+      ln -s "$library" "$work/kept/lib/${library%.*}"
+    done
+    cat >"$work/kept/lib/pkgconfig/parquet.pc" <<END
+libdir=$folder/lib
+Name: Apache Parquet
+Description: From the pyarrow wheel
+Version: $version
+Cflags: -I$folder/include
+Libs: -L\${libdir} -Wl,-rpath,\${libdir} -lparquet -larrow
+END
+    mv -T "$work/kept" "$folder"
+    rm -rf "$work"
+  fi
+  echo "$folder/lib/pkgconfig"
+}
+
 # Prints the include folder of NVIDIA's header-only front end to cuDNN, which comes in a Python
 # wheel. Keel builds without it, so failing to fetch it is only a warning.
 provide_cudnn_frontend() {
@@ -71,13 +116,10 @@ provide_cudnn_frontend() {
   # shellcheck disable=SC2154 # common.sh sets it
   local folder=$cache/cudnn-frontend-$version
   if [[ ! -d $folder ]]; then
-    if ! python3 -m pip --version &>/dev/null && can_install; then apt_install python3-pip; fi
     say "Fetching the cuDNN front end (once)"
     mkdir -p "$cache"
     work=$(mktemp -d "$folder.XXXXXX")
-    quietly python3 -m pip download --no-deps --only-binary :all: --dest "$work" \
-      "nvidia-cudnn-frontend==$version" &&
-      python3 -m zipfile --extract "$work"/*.whl "$work" && mkdir "$work/kept" &&
+    fetch_wheel "nvidia-cudnn-frontend==$version" "$work" && mkdir "$work/kept" &&
       mv "$work/include" "$work/kept" && mv -T "$work/kept" "$folder"
     rm -rf "$work"
   fi

@@ -4,11 +4,11 @@
 #include <fnmatch.h>
 
 #include <algorithm>
-#include <cctype>
 #include <set>
 
 #include "base/file.hpp"
 #include "base/values.hpp"
+#include "data/files/file_format.hpp"
 
 namespace keel {
 namespace {
@@ -73,17 +73,33 @@ void expand(fs::path const& base, fs::path::iterator part, fs::path::iterator co
 }
 
 void refuse_packed(fs::path const& path) {
+  auto const format = format_of(path);
+  // Ids may start with any bytes, so only the name can tell.
+  bool const is_read_in_place = format == FileFormat::array || format == FileFormat::parquet;
+  if (is_read_in_place && format_of(fs::path("file") += path.extension()) != format) {
+    throw InputError({path.string()},
+                     "is read in place, and so cannot be packed. Unpack it first.");
+  }
+  if (is_read_in_place) return;
   auto const file = File::open(path);
   auto const start = file.read(0, std::min<std::int64_t>(file.size(), 6));
+  if (start.starts_with("PAR1\x15")) {
+    throw InputError({path.string()}, "is in the Parquet format. Give it the extension .parquet.");
+  }
   std::pair<char const*, char const*> const formats[] = {
-      {"\x1F\x8B\x08", "gzip"}, {"\x28\xB5\x2F\xFD", "zstd"}, {"\xFD\x37zXZ", "xz"},
-      {"PK\x03\x04", "zip"},    {"PAR1\x15", "Parquet"},      {"\xFF\xFF\xFF\xFF", "Arrow"},
-      {"ARROW1", "Arrow"},      {"BZh91A", "bzip2"}};
-  for (auto const& [magic, format] : formats) {
+      {"\xFD\x37zXZ", "xz"},         {"PK\x03\x04", "zip or Excel"},
+      {"\xD0\xCF\x11\xE0", "Excel"}, {"\xFF\xFF\xFF\xFF", "Arrow"},
+      {"ARROW1", "Arrow"},           {"BZh91A", "bzip2"}};
+  for (auto const& [magic, name] : formats) {
     if (!start.starts_with(magic)) continue;
     throw InputError(
         {path.string()},
-        fmt::format("is in the {} format. Unpack it to text, JSON Lines or .npy.", format));
+        fmt::format("is in the {} format. Save it as text, JSON Lines, CSV or Parquet; "
+                    "the first three may be packed with gzip or zstd.",
+                    name));
+  }
+  if (path.stem().extension() == ".tar" || path.extension() == ".tgz") {
+    throw InputError({path.string()}, "is an archive. Unpack it, and name the files in it.");
   }
 }
 
@@ -100,7 +116,7 @@ void add_files(Value const& name, Paths& files) {
   }
   for (auto file : found) {
     if (file.extension() == ".idx" && found.contains(file.replace_extension(".bin"))) continue;
-    if (kind_of(file) != FileKind::array) refuse_packed(file);
+    refuse_packed(file);
     files.push_back(std::move(file));
   }
 }
@@ -108,11 +124,9 @@ void add_files(Value const& name, Paths& files) {
 }  // namespace
 
 FileKind kind_of(fs::path const& file) {
-  auto extension = file.extension().string();
-  for (char& letter : extension) letter = std::tolower(static_cast<unsigned char>(letter));
-  if (extension == ".jsonl" || extension == ".json" || extension == ".ndjson")
-    return FileKind::rows;
-  return extension == ".npy" || extension == ".bin" ? FileKind::array : FileKind::text;
+  auto const format = format_of(file);
+  if (format == FileFormat::text) return FileKind::text;
+  return format == FileFormat::array ? FileKind::array : FileKind::rows;
 }
 
 Paths find_data_files(Value const& names) {

@@ -10,7 +10,7 @@ using Paths = std::vector<std::filesystem::path>;
 
 enum class FileKind {
   text,
-  rows,   // JSON Lines, or a JSON array
+  rows,   // JSON, CSV, TSV or Parquet
   array,  // .npy or a token file
 };
 
@@ -18,7 +18,7 @@ enum class FileKind {
 FileKind kind_of(std::filesystem::path const& file);
 
 /// The files that a path, a glob or a list of them names; a glob's in the order of their names.
-/// A Megatron pair is named once, by its .bin. Refuses archives and compressed files.
+/// A Megatron pair is named once, by its .bin. Refuses a format that Keel cannot unpack.
 Paths find_data_files(Value const& names);
 
 }  // namespace keel

@@ -2,132 +2,26 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-#include <utility>
-
+#include "base/stop_request.hpp"
 #include "base/units.hpp"
+#include "data/files/file_format.hpp"
+#include "data/files/json_reader.hpp"
+#include "data/files/parquet_reader.hpp"
+#include "data/files/table_reader.hpp"
 
 namespace keel {
-namespace {
 
-bool is_blank(char byte) { return byte == ' ' || byte == '\t' || byte == '\n' || byte == '\r'; }
-
-}  // namespace
-
-RowReader::RowReader(std::filesystem::path const& path)
-    : reader_(path), where_{path.string(), 1, 1} {
-  if (!skip_blanks()) return;
-  if (buffer_[at_] == '[') {
-    layout_ = Layout::array;
-    advance(1);
-  } else if (buffer_[at_] == '{') {
-    auto const length = line_length();
-    auto const rest = std::string_view(buffer_).substr(at_ + 1, length - 1);
-    if (std::all_of(rest.begin(), rest.end(), is_blank)) layout_ = Layout::objects;
+std::unique_ptr<RowReader> open_rows(std::filesystem::path const& path) {
+  switch (format_of(path)) {
+    case FileFormat::csv:
+    case FileFormat::tsv: return std::make_unique<TableReader>(path);
+    case FileFormat::parquet: return open_parquet(path);
+    default: return std::make_unique<JsonReader>(path);
   }
-}
-
-/// Whether the file has a byte that far ahead, which is then in the buffer.
-bool RowReader::has(std::size_t ahead) {
-  while (at_ + ahead >= buffer_.size()) {
-    if (ahead > max_passage_bytes) {
-      throw InputError(where_, fmt::format("this row is longer than {}. Split it into several.",
-                                           format_bytes(max_passage_bytes)));
-    }
-    buffer_.erase(0, std::exchange(at_, 0));
-    if (!reader_.append_to(buffer_)) return false;
-  }
-  return true;
-}
-
-void RowReader::advance(std::size_t bytes) {
-  for (char const byte : std::string_view(buffer_).substr(at_, bytes)) {
-    // Stays in range on a single line of gigabytes.
-    where_.column = byte == '\n' ? 1 : std::min(where_.column + 1, 1 << 30);
-    if (byte == '\n' && where_.line < 2'000'000'000) ++where_.line;
-  }
-  at_ += bytes;
-}
-
-bool RowReader::skip_blanks() {
-  while (has(0)) {
-    if (is_blank(buffer_[at_])) {
-      advance(1);
-    } else if (has(2) && buffer_.compare(at_, 3, "\xEF\xBB\xBF") == 0) {
-      advance(3);  // files that were concatenated keep their marks
-    } else {
-      return true;
-    }
-  }
-  return false;
-}
-
-std::size_t RowReader::line_length() {
-  std::size_t length = 0;
-  while (has(length)) {
-    auto const end = std::find_if(buffer_.begin() + at_ + length, buffer_.end(),
-                                  [](char byte) { return byte == '\n' || byte == '\r'; });
-    length = end - buffer_.begin() - at_;
-    if (end != buffer_.end()) break;
-  }
-  return length;
-}
-
-/// Only finds the end. The parser says what is wrong inside.
-std::size_t RowReader::value_length() {
-  std::int64_t depth = 0;
-  bool quoted = false;
-  std::size_t length = 0;
-  while (has(length)) {
-    char const byte = buffer_[at_ + length++];
-    if (quoted) {
-      if (byte == '\n') break;
-      if (byte == '\\' && has(length)) ++length;
-      quoted = byte != '"';
-    } else if (byte == '"') {
-      quoted = true;
-    } else if (byte == '{' || byte == '[') {
-      ++depth;
-    } else if (byte == '}' || byte == ']') {
-      if (--depth < 0 && length > 1) return length - 1;
-      if (depth <= 0) break;
-    } else if (byte == ',' && depth == 0 && length > 1) {
-      return length - 1;
-    }
-  }
-  return length;
-}
-
-bool RowReader::enter_array_item() {
-  auto const peek = [&] {
-    if (!skip_blanks()) throw InputError(where_, "the file ends before its array's closing ']'.");
-    return buffer_[at_];
-  };
-  if (!std::exchange(first_, false) && peek() != ']') {
-    if (peek() != ',') throw InputError(where_, "expected ',' or ']' after a row of the array.");
-    advance(1);
-  }
-  if (peek() != ']') return true;
-  advance(1);
-  if (skip_blanks()) {
-    throw InputError(where_,
-                     "more follows the array's closing ']'. Write one array of objects, or one "
-                     "object on each line.");
-  }
-  layout_ = Layout::lines;
-  return false;
-}
-
-std::optional<Passage> RowReader::next() {
-  if (!(layout_ == Layout::array ? enter_array_item() : skip_blanks())) return std::nullopt;
-  auto const length = layout_ == Layout::lines ? line_length() : value_length();
-  Passage row{buffer_.substr(at_, length), where_};
-  if (layout_ == Layout::lines && row.where.column == 1) row.where.column = 0;
-  advance(length);
-  return row;
 }
 
 std::vector<Passage> next_rows(RowReader& reader) {
+  heed_stop_request();
   std::vector<Passage> rows;
   for (std::size_t bytes = 0; bytes < (128 << 10);) {
     auto row = reader.next();
@@ -136,6 +30,26 @@ std::vector<Passage> next_rows(RowReader& reader) {
     rows.push_back(std::move(*row));
   }
   return rows;
+}
+
+void check_row_size(std::size_t bytes, Position const& where) {
+  if (bytes <= max_passage_bytes) return;
+  throw InputError(where, fmt::format("this row is longer than {}. Split it into several.",
+                                      format_bytes(max_passage_bytes)));
+}
+
+// Bytes that are not UTF-8 pass, so that the row's parser can name them.
+void append_json_string(std::string& json, std::string_view text) {
+  json += '"';
+  for (char const byte : text) {
+    if (static_cast<unsigned char>(byte) < ' ') {
+      json += fmt::format("\\u{:04x}", static_cast<int>(byte));
+      continue;
+    }
+    if (byte == '"' || byte == '\\') json += '\\';
+    json += byte;
+  }
+  json += '"';
 }
 
 }  // namespace keel

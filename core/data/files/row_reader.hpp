@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -7,30 +8,22 @@
 
 namespace keel {
 
-/// Yields the rows of a JSON Lines file, of one JSON array, or of a run of indented objects.
+/// Yields each row of a file as the text of a JSON object, whatever the file's format.
 class RowReader {
  public:
-  explicit RowReader(std::filesystem::path const& path);
-  std::optional<Passage> next();
-
- private:
-  enum class Layout { lines, array, objects };
-  bool has(std::size_t ahead);
-  void advance(std::size_t bytes);
-  bool skip_blanks();
-  std::size_t line_length();
-  std::size_t value_length();
-  bool enter_array_item();
-
-  TextReader reader_;
-  std::string buffer_;
-  std::size_t at_ = 0;
-  Position where_;
-  Layout layout_ = Layout::lines;
-  bool first_ = true;
+  virtual ~RowReader() = default;
+  virtual std::optional<Passage> next() = 0;
 };
+
+/// For JSON, CSV, TSV or Parquet, by the file's extension.
+std::unique_ptr<RowReader> open_rows(std::filesystem::path const& path);
 
 /// The next rows, up to a size that makes a good job for one thread. None at the end.
 std::vector<Passage> next_rows(RowReader& reader);
+
+/// Refuses a row that has outgrown max_passage_bytes.
+void check_row_size(std::size_t bytes, Position const& where);
+
+void append_json_string(std::string& json, std::string_view text);
 
 }  // namespace keel

@@ -10,8 +10,6 @@
 namespace keel {
 namespace {
 
-constexpr std::int64_t block_bytes = std::int64_t{128} << 10;
-
 /// Returns the bytes used: a pair of surrogates may continue in the next block.
 std::size_t append_utf16(std::string& text, std::string_view bytes, bool big_endian) {
   auto const unit = [&](std::size_t at) -> char32_t {
@@ -33,22 +31,39 @@ std::size_t append_utf16(std::string& text, std::string_view bytes, bool big_end
 
 }  // namespace
 
-TextReader::TextReader(std::filesystem::path const& path)
-    : file_(File::open(path)), size_(file_.size()) {
-  auto const start = file_.read(0, std::min<std::int64_t>(size_, 3));
-  if (start.starts_with("\xEF\xBB\xBF")) offset_ = 3;
-  if (start.starts_with("\xFF\xFE")) encoding_ = Encoding::utf16_little;
-  if (start.starts_with("\xFE\xFF")) encoding_ = Encoding::utf16_big;
+TextReader::Decoder::Decoder(std::filesystem::path const& path) : name_(path), reader_(path) {
+  reader_.append_to(bytes_);
+  if (bytes_.starts_with("\xEF\xBB\xBF")) offset_ = 3;
+  if (bytes_.starts_with("\xFF\xFE")) encoding_ = Encoding::utf16_little;
+  if (bytes_.starts_with("\xFE\xFF")) encoding_ = Encoding::utf16_big;
   if (encoding_ != Encoding::utf8) offset_ = 2;
-  auto const first = offset_;
-  crlf_ = all_lines_end_in_crlf();
-  offset_ = first;
+  bytes_.erase(0, offset_);
 }
 
+bool TextReader::Decoder::append_to(std::string& text) {
+  constexpr std::size_t longest_character = 4;
+  if (bytes_.size() < longest_character) reader_.append_to(bytes_);
+  if (bytes_.empty()) return false;
+  auto used = bytes_.size();
+  if (encoding_ == Encoding::utf8) {
+    text += bytes_;
+  } else if (used = append_utf16(text, bytes_, encoding_ == Encoding::utf16_big); used == 0) {
+    throw InputError({name_},
+                     fmt::format("is not valid UTF-16 at byte {}. Save it as UTF-8.", offset_));
+  }
+  bytes_.erase(0, used);
+  offset_ += static_cast<std::int64_t>(used);
+  return true;
+}
+
+TextReader::TextReader(std::filesystem::path const& path)
+    : decoder_(path), crlf_(all_lines_end_in_crlf(path)) {}
+
 // Where line ends are mixed, the returns are content and not an editor's habit.
-bool TextReader::all_lines_end_in_crlf() {
+bool TextReader::all_lines_end_in_crlf(std::filesystem::path const& path) {
+  Decoder decoder(path);
   char previous = 0;
-  for (std::string block; append_decoded(block); block.clear()) {
+  for (std::string block; decoder.append_to(block); block.clear()) {
     for (char const byte : block) {
       if (byte == '\n' && previous != '\r') return false;
       previous = byte;
@@ -57,29 +72,17 @@ bool TextReader::all_lines_end_in_crlf() {
   return true;
 }
 
-bool TextReader::append_decoded(std::string& text) {
-  if (offset_ == size_) return false;
-  auto const bytes = file_.read(offset_, std::min(block_bytes, size_ - offset_));
-  auto used = bytes.size();
-  if (encoding_ == Encoding::utf8) {
-    text += bytes;
-  } else if (used = append_utf16(text, bytes, encoding_ == Encoding::utf16_big); used == 0) {
-    throw InputError({file_.path().string()},
-                     fmt::format("is not valid UTF-16 at byte {}. Save it as UTF-8.", offset_));
-  }
-  offset_ += static_cast<std::int64_t>(used);
-  return true;
-}
-
 bool TextReader::append_to(std::string& text) {
-  if (!crlf_) return append_decoded(text);
+  if (!crlf_) return decoder_.append_to(text);
   std::string block;
-  if (!append_decoded(block)) return false;
+  if (!decoder_.append_to(block)) {
+    if (held_return_) text += '\r';
+    return std::exchange(held_return_, false);
+  }
   for (char const byte : block) {
     if (std::exchange(held_return_, byte == '\r') && byte != '\n') text += '\r';
     if (byte != '\r') text += byte;
   }
-  if (offset_ == size_ && held_return_) text += '\r';
   return true;
 }
 

@@ -3,15 +3,15 @@
 #include <keel/error.hpp>
 #include <string>
 
-#include "base/file.hpp"
+#include "data/files/byte_reader.hpp"
 
 namespace keel {
 
 /// The longest row, or stretch of text with nowhere to cut, that is held in memory.
 constexpr std::size_t max_passage_bytes = std::size_t{64} << 20;
 
-/// Reads a text file block by block, as a clean one would read: without its byte-order mark, as
-/// UTF-8 if that mark says UTF-16, and with LF if every line ends in CRLF.
+/// Reads a text file block by block, as a clean one would read: unpacked, without its byte-order
+/// mark, as UTF-8 if that mark says UTF-16, and with LF if every line ends in CRLF.
 class TextReader {
  public:
   explicit TextReader(std::filesystem::path const& path);
@@ -20,14 +20,25 @@ class TextReader {
   bool append_to(std::string& text);
 
  private:
-  enum class Encoding { utf8, utf16_little, utf16_big };
-  bool append_decoded(std::string& text);
-  bool all_lines_end_in_crlf();
+  /// All of that but the line ends.
+  class Decoder {
+   public:
+    explicit Decoder(std::filesystem::path const& path);
+    bool append_to(std::string& text);
 
-  File file_;
-  std::int64_t size_;
-  std::int64_t offset_ = 0;
-  Encoding encoding_ = Encoding::utf8;
+   private:
+    enum class Encoding { utf8, utf16_little, utf16_big };
+
+    std::string name_;
+    ByteReader reader_;
+    std::string bytes_;  // read, but not yet decoded
+    std::int64_t offset_ = 0;
+    Encoding encoding_ = Encoding::utf8;
+  };
+
+  static bool all_lines_end_in_crlf(std::filesystem::path const& path);
+
+  Decoder decoder_;
   bool crlf_ = false;
   bool held_return_ = false;
 };
@@ -36,6 +47,7 @@ class TextReader {
 struct Passage {
   std::string text;
   Position where;
+  bool in_table = false;  // a row of CSV or TSV, whose cells have no types
 };
 
 /// Throws an InputError with the line of the first byte that is not UTF-8.

@@ -61,7 +61,13 @@ class ArrayExamples : public ExampleSource {
         fail(fmt::format("has {} positions, but the other inputs have {}.", length, length_));
       }
       length_ = length;
-      if (length > inputs_.seq) truncated_rows = count_;
+      auto const excess = std::max<std::int64_t>(length - inputs_.seq, 0);
+      facts = {.tokens = length * count_,
+               .median = length,
+               .percentile_95 = length,
+               .longest = length,
+               .cut_tokens = excess * count_,
+               .truncated_rows = excess > 0 ? count_ : 0};
     }
     digest = combined(digest, check_array(*array, input, data));
     return array;

@@ -13,7 +13,7 @@ namespace {
 namespace fs = std::filesystem;
 
 /// Raise this when the same files and settings would give another corpus.
-constexpr int cache_version = 1;
+constexpr int cache_version = 2;
 
 struct Receipt {
   Corpus::Facts facts;

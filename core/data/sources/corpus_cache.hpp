@@ -6,6 +6,7 @@
 
 #include "data/files/blob.hpp"
 #include "data/files/data_files.hpp"
+#include "data/lengths.hpp"
 
 namespace keel {
 
@@ -15,8 +16,7 @@ struct Corpus {
   Blob starts;  // for rows: the word at which each starts, and the end, as 64-bit numbers
   struct Facts {
     std::uint64_t digest = 0;
-    std::int64_t truncated_rows = 0;
-    std::int64_t rows_without_labels = 0;
+    RowFacts rows;
   } facts;
 };
 

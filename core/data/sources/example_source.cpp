@@ -3,8 +3,9 @@
 #include <keel/random.hpp>
 
 #include "data/files/row_reader.hpp"
-#include "data/row_encoder.hpp"
+#include "data/rows/row_form.hpp"
 #include "data/sources/sources.hpp"
+#include "data/sources/text_stream.hpp"
 
 namespace keel {
 namespace {
@@ -44,13 +45,17 @@ class RandomExamples : public ExampleSource {
 
 /// The first row decides whether the files are a stream or examples.
 std::unique_ptr<ExampleSource> open_files(Paths const& files, SourceContext const& context) {
-  RowEncoder const encoder(context.inputs, context.tokenizer, context.data.chat_format);
   for (auto const& file : files) {
-    if (kind_of(file) != FileKind::rows) continue;
-    auto const first = RowReader(file).next();
+    if (!is_read_as_rows(file, context.options.reading)) continue;
+    auto const first = open_rows(file)->next();
     if (!first) throw InputError({file.string()}, "has no rows.");
-    if (encoder.form_of(parse_row(*first)) == RowEncoder::Form::text) break;
-    return open_json_examples(files, encoder, context);
+    JsonRow const row(*first, context.data.columns);
+    if (form_of(row, context.inputs) != RowForm::text || !context.inputs.is_language_model()) {
+      return open_json_examples(files, context);
+    }
+    auto stream = open_stream(files, context);
+    stream->facts.unused_labels = has_unused_label(row) ? 1 : 0;
+    return stream;
   }
   return open_stream(files, context);
 }

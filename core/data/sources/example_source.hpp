@@ -2,6 +2,8 @@
 
 #include <memory>
 
+#include "data/data_options.hpp"
+#include "data/lengths.hpp"
 #include "data/model_inputs.hpp"
 #include "data/tokenizer/tokenizer.hpp"
 #include "spec/spec.hpp"
@@ -26,19 +28,23 @@ class ExampleSource {
   /// Ends a message about a range with no example in it.
   virtual std::string shortage(ItemRange) const { return "no examples"; }
   virtual Example example(ItemRange range, std::int64_t index) const = 0;
+  /// For the user; empty if it has no tokens.
+  virtual std::string lengths() const {
+    return facts.tokens > 0 ? describe_lengths(facts, items()) : "";
+  }
 
   std::uint64_t digest = 0;
-  std::int64_t truncated_rows = 0;
-  std::int64_t rows_without_labels = 0;
+  RowFacts facts;
 };
 
 struct SourceContext {
   DataSpec const& data;
   Tokenizer const& tokenizer;
   ModelInputs const& inputs;
+  DataOptions const& options;
 };
 
-/// Opens what data.train or data.valid names. `seed` is for random examples.
+/// Opens what data.train, data.valid or one part of a mix names. `seed` is for random examples.
 std::unique_ptr<ExampleSource> open_source(Value const& named, SourceContext const& context,
                                            std::uint64_t seed);
 

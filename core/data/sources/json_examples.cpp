@@ -2,7 +2,7 @@
 
 #include "base/checksum.hpp"
 #include "data/files/row_reader.hpp"
-#include "data/row_encoder.hpp"
+#include "data/rows/row_encoder.hpp"
 #include "data/sources/corpus_cache.hpp"
 #include "data/sources/ordered_jobs.hpp"
 #include "data/sources/sources.hpp"
@@ -10,20 +10,25 @@
 namespace keel {
 namespace {
 
-/// JSON rows that are one example each. For each input the corpus has a length, or -1, and values.
+/// Rows that are one example each. For each input the corpus has a length, or -1, and values.
 class JsonExamples : public ExampleSource {
  public:
-  JsonExamples(Paths const& files, RowEncoder const& encoder, SourceContext const& context) {
-    auto const settings =
-        fmt::format("rows {} {} {}", context.inputs.signature(),
-                    to_string(context.data.chat_format), settings_of(context.tokenizer));
+  JsonExamples(Paths const& files, SourceContext const& context) {
+    auto const& data = context.data;
+    auto const& options = context.options;
+    auto const choices =
+        Value::list({data.chat_format, data.date, data.columns, options.is_current(),
+                     options.text_objection.empty(),
+                     Value::list({options.classes.begin(), options.classes.end()})});
+    auto const settings = fmt::format("rows {} {} {}", context.inputs.signature(),
+                                      to_string(choices), settings_of(context.tokenizer));
+    RowEncoder const encoder(context);
     corpus_ = obtain_corpus(context.data.cache,
                             {.sources = files, .settings = settings, .build = [&](Corpus& corpus) {
                                build(files, encoder, corpus);
                              }});
     digest = corpus_.facts.digest;
-    truncated_rows = corpus_.facts.truncated_rows;
-    rows_without_labels = corpus_.facts.rows_without_labels;
+    facts = corpus_.facts.rows;
   }
 
   std::int64_t items() const override { return corpus_.starts.size() / 8 - 1; }
@@ -47,6 +52,7 @@ class JsonExamples : public ExampleSource {
  private:
   static void build(Paths const& files, RowEncoder const& encoder, Corpus& corpus) {
     Checksum contents;
+    RowTally tally;
     std::int64_t const first_start = 0;
     corpus.starts.append(&first_start, 8);
     OrderedJobs<std::vector<EncodedRow>> jobs([&](std::vector<EncodedRow> const& rows) {
@@ -58,8 +64,7 @@ class JsonExamples : public ExampleSource {
           if (input) words.insert(words.end(), input->begin(), input->end());
         }
         ends.push_back(corpus.words.size() / 4 + std::ssize(words));
-        corpus.facts.truncated_rows += row.truncated ? 1 : 0;
-        corpus.facts.rows_without_labels += row.has_labels ? 0 : 1;
+        tally.add(row);
       }
       contents.add(words.data(), words.size() * 4);
       corpus.words.append(words.data(), std::ssize(words) * 4);
@@ -69,19 +74,21 @@ class JsonExamples : public ExampleSource {
       if (kind_of(file) != FileKind::rows) {
         throw InputError(
             {file.string()},
-            "is a stream of tokens, and cannot be mixed with rows that are one example each.");
+            "is a stream of tokens, and cannot be joined to rows that are one example each. To mix "
+            "them, write [{path: FILE, weight: 1}, ...].");
       }
-      RowReader reader(file);
-      for (auto rows = next_rows(reader); !rows.empty(); rows = next_rows(reader)) {
+      auto const reader = open_rows(file);
+      for (auto rows = next_rows(*reader); !rows.empty(); rows = next_rows(*reader)) {
         jobs.add([&encoder, rows] {
           std::vector<EncodedRow> encoded;
-          for (auto const& row : rows) encoded.push_back(encoder.encode(parse_row(row)));
+          for (auto const& row : rows) encoded.push_back(encoder.encode(row));
           return encoded;
         });
       }
     }
     jobs.finish();
     corpus.facts.digest = contents.value();
+    corpus.facts.rows = tally.facts();
   }
 
   Corpus corpus_;
@@ -89,9 +96,9 @@ class JsonExamples : public ExampleSource {
 
 }  // namespace
 
-std::unique_ptr<ExampleSource> open_json_examples(Paths const& files, RowEncoder const& encoder,
+std::unique_ptr<ExampleSource> open_json_examples(Paths const& files,
                                                   SourceContext const& context) {
-  return std::make_unique<JsonExamples>(files, encoder, context);
+  return std::make_unique<JsonExamples>(files, context);
 }
 
 }  // namespace keel

@@ -3,6 +3,7 @@ io_sources += files(
   'corpus_cache.cpp',
   'example_source.cpp',
   'json_examples.cpp',
+  'mix.cpp',
   'sources.cpp',
   'stream.cpp',
   'text_stream.cpp',

@@ -7,11 +7,8 @@
 // The kinds of source that read files, and what they share.
 namespace keel {
 
-class RowEncoder;
-
 std::unique_ptr<ExampleSource> open_stream(Paths const& files, SourceContext const& context);
-std::unique_ptr<ExampleSource> open_json_examples(Paths const& files, RowEncoder const& encoder,
-                                                  SourceContext const& context);
+std::unique_ptr<ExampleSource> open_json_examples(Paths const& files, SourceContext const& context);
 std::unique_ptr<ExampleSource> open_array_examples(Value const& files,
                                                    SourceContext const& context);
 

@@ -14,20 +14,46 @@ using Use = ModelInput::Use;
 
 constexpr std::size_t max_open_files = 64;
 
+/// Read as 16-bit ids, wider ones leave next to nothing in every second place. No text does that.
+void check_bare_ids(Array const& array) {
+  constexpr std::int64_t least_pairs = 8;
+  constexpr double highest_upper_half = 3;  // of an id below 262,144
+  auto const count = array.shape.size() == 1 ? array.shape[0] : 0;
+  bool const is_bare =
+      array.offset == 0 && array.type.bytes == 2 &&
+      !std::filesystem::exists(std::filesystem::path(array.name).replace_extension(".idx"));
+  if (!is_bare || count % 2 != 0 || count < 2 * least_pairs) return;
+  std::vector<double> values(std::min<std::int64_t>(count, 1 << 16));
+  array.read(0, values);
+  double highest[2] = {0, 0};
+  for (std::size_t i = 0; i < values.size(); ++i)
+    highest[i % 2] = std::max(highest[i % 2], values[i]);
+  if (highest[1] > highest_upper_half || highest[0] <= 4 * highest[1]) return;
+  throw InputError(
+      {array.name},
+      "has no header and no .idx, so it should hold 16-bit ids, but every second one "
+      "is next to 0, as if they had 32 or 64 bits. Put its .idx beside it, or save the "
+      "ids with numpy.save.");
+}
+
 /// Text and token files, end to end, cut into windows.
 class Stream : public ExampleSource {
  public:
   Stream(Paths const& files, SourceContext const& context)
       : inputs_(context.inputs), tokenizer_(context.tokenizer), ids_(inputs_.find(Use::ids)) {
-    auto const unfed = [&](auto const& input) {
-      return input.use != Use::ids && inputs_.required(input);
-    };
-    if (!inputs_.is_language_model() ||
-        std::any_of(inputs_.all.begin(), inputs_.all.end(), unfed)) {
+    if (!inputs_.is_language_model()) {
       throw InputError(
           {files[0].string()},
           "is a stream of tokens, which feeds only language models. Give this model rows "
           "of JSON Lines, or {INPUT: FILE.npy, ...}.");
+    }
+    for (auto const& input : inputs_.all) {
+      if (input.use == Use::ids || !inputs_.required(input)) continue;
+      throw InputError({files[0].string()},
+                       fmt::format("is a stream of tokens, which never fills the model's input "
+                                   "'{}'. Give rows of JSON Lines that have it, or {{INPUT: "
+                                   "FILE.npy, ...}}.",
+                                   input.name));
     }
     // A causal window shares its last token with the next; a masked one gets [CLS] and [SEP].
     stride_ = inputs_.seq - (causal() ? 0 : std::ssize(tokenizer_.frame({}).ids));
@@ -36,11 +62,11 @@ class Stream : public ExampleSource {
     auto const is_array = [](auto const& file) { return kind_of(file) == FileKind::array; };
     for (auto file = files.begin(); file != files.end();) {
       if (is_array(*file)) {
-        add_tokens(*file++, context.data);
+        add_tokens(*file++, context);
         continue;
       }
       auto const end = std::find_if(file, files.end(), is_array);
-      add_text({file, end}, context.data);
+      add_text({file, end}, context);
       file = end;
     }
   }
@@ -54,6 +80,11 @@ class Stream : public ExampleSource {
   std::string shortage(ItemRange range) const override {
     return fmt::format("{} tokens, and one window of data.seq_len {} takes {}", range.size(),
                        inputs_.seq, window());
+  }
+
+  std::string lengths() const override {
+    return fmt::format("a stream of {} tokens, in {} windows of {}", items(),
+                       examples_in({0, items()}), inputs_.seq);
   }
 
   Example example(ItemRange range, std::int64_t index) const override {
@@ -81,8 +112,10 @@ class Stream : public ExampleSource {
     parts_.push_back(std::move(part));
   }
 
-  void add_tokens(std::filesystem::path const& file, DataSpec const& data) {
+  void add_tokens(std::filesystem::path const& file, SourceContext const& context) {
+    auto const& data = context.data;
     auto array = open_array(file);
+    if (context.options.is_current()) check_bare_ids(array);
     if (array.shape.size() != 1) {
       throw InputError(
           {array.name},
@@ -95,13 +128,18 @@ class Stream : public ExampleSource {
     add(std::move(array), checked);
   }
 
-  void add_text(Paths const& files, DataSpec const& data) {
+  void add_text(Paths const& files, SourceContext const& context) {
+    auto const& data = context.data;
+    auto const& options = context.options;
+    if (!options.text_objection.empty())
+      throw InputError({files[0].string()}, options.text_objection);
+    TextLayout const layout{data.columns, options.reading, causal()};
     auto const limit = std::min(inputs_.all[ids_].limit.value_or(tokenizer_.vocab_size()),
                                 tokenizer_.vocab_size());
     int const width = limit <= 1 << 8 ? 1 : limit <= 1 << 16 ? 2 : 4;
     auto const tokenize = [&](Corpus& corpus) {
       Checksum contents;
-      tokenize_files(files, tokenizer_, limit, [&](Tokens const& ids) {
+      tokenize_files(files, tokenizer_, layout, limit, [&](Tokens const& ids) {
         contents.add(ids.data(), ids.size() * sizeof(Token));
         auto const bytes = pack_ids(ids, width);
         corpus.words.append(bytes.data(), std::ssize(bytes));
@@ -109,9 +147,11 @@ class Stream : public ExampleSource {
       corpus.facts.digest = contents.value();
     };
     auto corpus = obtain_corpus(
-        data.cache, {.sources = files,
-                     .settings = fmt::format("stream {} {}", limit, settings_of(tokenizer_)),
-                     .build = tokenize});
+        data.cache,
+        {.sources = files,
+         .settings = fmt::format("stream {} {} {} {} {}", limit, settings_of(tokenizer_),
+                                 to_string(data.columns), options.is_current(), causal()),
+         .build = tokenize});
     auto const count = corpus.words.size() / width;
     add({files[0].string(), std::move(corpus.words), 0, {'u', width}, {count}},
         corpus.facts.digest);

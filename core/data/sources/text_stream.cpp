@@ -6,9 +6,14 @@
 #include <utility>
 
 #include "base/units.hpp"
+#include "base/values.hpp"
+#include "data/chat.hpp"
+#include "data/files/file_format.hpp"
 #include "data/files/json_row.hpp"
 #include "data/files/row_reader.hpp"
+#include "data/rows/conversation_rows.hpp"
 #include "data/sources/ordered_jobs.hpp"
+#include "data/tokenizer/settings.hpp"
 #include "data/unicode.hpp"
 
 namespace keel {
@@ -40,50 +45,57 @@ void for_each_passage(std::filesystem::path const& file,
   if (!text.empty()) visit({std::move(text), where});
 }
 
+/// What comes before a passage or a row in the stream.
+enum class After { nothing, cut, open_document, ended_document };
+
 class StreamEncoder {
  public:
-  StreamEncoder(Tokenizer const& tokenizer, std::int64_t limit)
-      : tokenizer_(tokenizer), limit_(limit), end_of_text_(tokenizer.special("eos")) {}
+  StreamEncoder(Tokenizer const& tokenizer, TextLayout const& layout, std::int64_t limit)
+      : tokenizer_(tokenizer),
+        columns_(layout.columns),
+        limit_(limit),
+        end_id_(tokenizer.special("eos")),
+        end_text_(end_of_text(tokenizer)),
+        frames_rows_(layout.frames_rows && layout.reading == Reading::current && end_id_) {}
 
-  Tokens passage(Passage const& passage, bool starts_later_file) const {
+  After after_row() const { return frames_rows_ ? After::ended_document : After::open_document; }
+
+  Tokens passage(Passage const& passage, After after) const {
     if (!tokenizer_.takes_any_bytes()) check_utf8(passage);
     Tokens ids;
-    if (starts_later_file && end_of_text_) ids.push_back(*end_of_text_);
     try {
-      append(ids, passage.text);
+      if (after == After::open_document && end_id_) append(ids, {*end_id_});
+      append(ids, after == After::cut ? tokenizer_.encode_after_cut(passage.text)
+                                      : tokenizer_.encode(passage.text));
     } catch (InputError const& error) {
       throw InputError(faulty_line(passage), error.what());
     }
     return ids;
   }
 
-  Tokens rows(std::vector<Passage> const& passages, bool first) const {
+  Tokens rows(std::vector<Passage> const& passages, After after) const {
     Tokens ids;
     for (auto const& passage : passages) {
-      auto const row = parse_row(passage);
-      auto const& text = row.text("text");
-      bool const later = !std::exchange(first, false);
-      if (later && end_of_text_) ids.push_back(*end_of_text_);
+      JsonRow const row(passage, columns_);
+      auto text = row.text("text");
+      bool const follows_open = std::exchange(after, after_row()) == After::open_document;
+      if (follows_open && !end_id_) text.insert(0, "\n");
+      if (frames_rows_ && !text.ends_with(end_text_)) text += end_text_;
       try {
-        append(ids, later && !end_of_text_ ? "\n" + text : text);
+        if (follows_open && end_id_) append(ids, {*end_id_});
+        auto const own = tokenizer_.encode(text);
+        append(ids, frames_rows_ ? tokenizer_.frame(own).ids : own);
       } catch (InputError const& error) {
-        throw InputError(row.where, error.what());
+        throw InputError(row.where(), error.what());
       }
     }
     return ids;
   }
 
  private:
-  void append(Tokens& ids, std::string_view text) const {
-    auto const known = ids.empty() ? 0 : ids.size() - 1;  // all but the separator
-    auto const more = tokenizer_.encode(text);
+  void append(Tokens& ids, Tokens const& more) const {
     ids.insert(ids.end(), more.begin(), more.end());
-    auto const highest = std::max_element(ids.begin() + known, ids.end());
-    if (highest == ids.end() || *highest < limit_) return;
-    throw InputError(
-        fmt::format("the tokenizer gives the id {}, but the model's vocabulary has only {}. "
-                    "Use the model's own tokenizer, or a vocabulary of {}.",
-                    *highest, limit_, tokenizer_.vocab_size()));
+    check_vocabulary(more, tokenizer_, limit_);
   }
 
   Position faulty_line(Passage const& passage) const {
@@ -92,7 +104,7 @@ class StreamEncoder {
       auto const line = rest.substr(0, std::min(rest.find('\n'), rest.size() - 1) + 1);
       try {
         Tokens ids;
-        append(ids, line);
+        append(ids, tokenizer_.encode(line));
       } catch (InputError const&) {
         return where;
       }
@@ -102,40 +114,89 @@ class StreamEncoder {
   }
 
   Tokenizer const& tokenizer_;
+  Value columns_;
   std::int64_t limit_;
-  std::optional<Token> end_of_text_;
+  std::optional<Token> end_id_;
+  std::string end_text_;
+  bool frames_rows_;
 };
+
+/// Calls `visit` with the texts that a model may see of a row.
+void for_each_text(JsonRow const& row, std::function<void(std::string_view)> const& visit) {
+  for (auto const* name : {"text", "text_pair", "prompt", "completion"}) {
+    if (row.has(name)) visit(row.find(name)->text);
+  }
+  std::pair<char const*, RowForm> const forms[] = {{"messages", RowForm::messages},
+                                                   {"completion", RowForm::completion},
+                                                   {"conversations", RowForm::sharegpt},
+                                                   {"instruction", RowForm::alpaca}};
+  for (auto const& [field, form] : forms) {
+    bool const yields_to_text = form > RowForm::text && row.has("text") && !row.is_mapped(field);
+    if (!row.has(field) || yields_to_text || !is_conversation(row, form)) continue;
+    visit(ChatFormat::own_characters);
+    auto const fields = conversation_fields(row, form);
+    for (auto const* list : {"messages", "prompt", "completion"}) {
+      for (auto const& message : items_of(fields[list])) {
+        if (message.kind() != Value::Kind::map) continue;
+        visit(unquoted_text(message["role"]) + unquoted_text(message["content"]));
+      }
+    }
+    return;
+  }
+}
 
 }  // namespace
 
-void tokenize_files(Paths const& files, Tokenizer const& tokenizer, std::int64_t limit,
-                    std::function<void(Tokens const&)> const& consume) {
-  StreamEncoder const encoder(tokenizer, limit);
+bool is_read_as_rows(std::filesystem::path const& file, Reading reading) {
+  if (reading == Reading::first_release) return format_of(file) == FileFormat::json;
+  return kind_of(file) == FileKind::rows;
+}
+
+std::string end_of_text(Tokenizer const& tokenizer) {
+  auto const id = tokenizer.special("eos");
+  if (!id) return {};
+  auto const& named = tokenizer.settings().named_tokens;
+  return named.contains("eos_token") ? named.at("eos_token") : tokenizer.decode(Tokens{*id});
+}
+
+void check_vocabulary(Tokens const& ids, Tokenizer const& tokenizer, std::int64_t limit) {
+  auto const highest = std::max_element(ids.begin(), ids.end());
+  if (highest == ids.end() || *highest < limit) return;
+  throw InputError(fmt::format(
+      "the tokenizer gives the id {}, but the model's vocabulary has only {}. Use the "
+      "model's own tokenizer or, for added tokens, set model.with.vocab={}, which keeps "
+      "the rows that there are.",
+      *highest, limit, tokenizer.vocab_size()));
+}
+
+void tokenize_files(Paths const& files, Tokenizer const& tokenizer, TextLayout const& layout,
+                    std::int64_t limit, std::function<void(Tokens const&)> const& consume) {
+  StreamEncoder const encoder(tokenizer, layout, limit);
   OrderedJobs<Tokens> jobs(consume);
-  bool first = true;
+  auto after = After::nothing;
   for (auto const& file : files) {
-    if (kind_of(file) == FileKind::rows) {
-      RowReader reader(file);
-      for (auto rows = next_rows(reader); !rows.empty(); rows = next_rows(reader)) {
-        jobs.add([&encoder, rows, first] { return encoder.rows(rows, first); });
-        first = false;
+    if (is_read_as_rows(file, layout.reading)) {
+      auto const reader = open_rows(file);
+      for (auto rows = next_rows(*reader); !rows.empty(); rows = next_rows(*reader)) {
+        jobs.add([&encoder, rows, after] { return encoder.rows(rows, after); });
+        after = encoder.after_row();
       }
       continue;
     }
-    bool starts_later_file = !first;
     for_each_passage(
         file, [&](std::string_view text) { return tokenizer.last_safe_cut(text); },
         [&](Passage passage) {
-          jobs.add([&encoder, text = std::move(passage), starts_later_file] {
-            return encoder.passage(text, starts_later_file);
+          jobs.add([&encoder, text = std::move(passage), after] {
+            return encoder.passage(text, after);
           });
-          first = starts_later_file = false;
+          after = After::cut;
         });
+    if (after == After::cut) after = After::open_document;
   }
   jobs.finish();
 }
 
-std::vector<char32_t> characters_in(Paths const& files) {
+std::vector<char32_t> characters_in(Paths const& files, Value const& columns) {
   std::vector<bool> seen(0x110000);
   auto const mark = [&](std::string_view text) {
     for (std::size_t at = 0; at < text.size();) seen[next_character(text, at)] = true;
@@ -148,15 +209,9 @@ std::vector<char32_t> characters_in(Paths const& files) {
       });
     } else if (kind_of(file) == FileKind::rows) {
       mark("\n");
-      RowReader reader(file);
-      while (auto const passage = reader.next()) {
-        auto const row = parse_row(*passage);
-        for (auto const* name : {"text", "text_pair", "prompt", "completion"}) {
-          if (row.has(name)) mark(row.fields.at(name).text);
-        }
-        if (!row.messages.empty()) mark(ChatFormat::own_characters);
-        for (auto const& message : row.messages) mark(message.role + message.content);
-      }
+      auto const reader = open_rows(file);
+      while (auto passage = reader->next())
+        for_each_text(JsonRow(std::move(*passage), columns), mark);
     }
   }
   std::vector<char32_t> characters;

@@ -7,10 +7,12 @@
 #include "data/dataset.hpp"
 #include "graph/model_file.hpp"
 #include "run/engine/engine.hpp"
+#include "run/experiment/experiment_data.hpp"
 #include "run/experiment/learning_rate.hpp"
 #include "run/experiment/model_source.hpp"
 #include "run/experiment/recorded_base.hpp"
 #include "run/plugins/plugin_loader.hpp"
+#include "store/grown_weights.hpp"
 
 namespace keel {
 namespace {
@@ -40,6 +42,7 @@ struct Experiment::Parts {
   std::optional<Tokenizer> tokenizer;
   std::optional<Graph> graph;
   std::optional<Datasets> data;
+  std::exception_ptr data_fault;  // met before the data was asked for
   std::optional<std::unique_ptr<TensorSource>> weights;
 };
 
@@ -56,6 +59,11 @@ Experiment::Experiment(SpecDocument const& document, std::shared_ptr<Catalog con
   model = parts_->recorded ? parts_->recorded->model : open_model(spec().model);
   if (takes_tokenizers_vocab(model, spec().data)) {
     model.with = model.with.with("vocab", tokenizer().vocab_size());
+  }
+  try {
+    name_classes(model, spec());
+  } catch (InputError const&) {
+    parts_->data_fault = std::current_exception();  // a plan can do without the data
   }
 }
 
@@ -87,7 +95,7 @@ Job Experiment::job(Spec const& variant, int ranks, Target const& target, Purpos
           .precision = variant.train.precision,
           .optimizer = variant.optimizer,
           .recompute = variant.recompute,
-          .target = target,
+          .target = {target.kind, target.threads, variant.train.fast_attention},
           .purpose = purpose,
           .snapshot = purpose == Purpose::train && variant.output.background_save};
 }
@@ -100,9 +108,8 @@ Tokenizer const& Experiment::tokenizer() const {
 
 Datasets const& Experiment::data() const {
   auto& data = parts_->data;
-  if (!data) {
-    data = open_datasets(spec().data, tokenizer(), example_graph(), spec().train.seed);
-  }
+  if (parts_->data_fault) std::rethrow_exception(parts_->data_fault);
+  if (!data) data = open_experiment_data(*this);
   return *data;
 }
 
@@ -128,7 +135,16 @@ TensorSource const* Experiment::stored_weights(World const& world) const {
   if (!weights) {
     auto base = model();
     if (has_recorded_base()) world.together([&] { base = open_model(spec().model); });
-    weights = open_weights(base, example_graph(), spec().model.fresh, world);
+    auto const& fresh = spec().model.fresh;
+    if (base.stored_vocab.is_null()) {
+      weights = open_weights(base, example_graph(), fresh, world);
+    } else {
+      auto smaller = model();
+      smaller.with = smaller.with.with("vocab", base.stored_vocab);
+      auto const graph =
+          build_model(smaller, 1, spec().data.seq_len, spec().train.precision, catalog());
+      weights = grow_weights(open_weights(base, graph, fresh, world), example_graph());
+    }
   }
   return weights->get();
 }

@@ -3,6 +3,8 @@ core_sources += files(
   'changes.cpp',
   'evaluation.cpp',
   'experiment.cpp',
+  'experiment_data.cpp',
+  'first_reading.cpp',
   'identity.cpp',
   'learning_rate.cpp',
   'model_source.cpp',

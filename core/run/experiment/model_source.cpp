@@ -105,7 +105,8 @@ ModelSource open_origin(Value const& from) {
           .with = hub.with,
           .hub_files = hub.files,
           .hub = hub,
-          .folder = path};
+          .folder = path,
+          .classes = classes_in(hub.files)};
 }
 
 /// Whether the model file says that a parameter may go unused, like the head of another task.
@@ -163,6 +164,13 @@ class ChosenWeights : public TensorSource {
 
 ModelSource open_model(ModelSpec const& spec) {
   auto model = open_origin(spec.from);
+  auto const& vocab = spec.with["vocab"];
+  if (!model.folder.empty() && !vocab.is_null()) {
+    auto const stored = model_parameters(model.definition, model.with)["vocab"];
+    auto const wanted = model_parameters(model.definition, overlay(model.with, spec.with))["vocab"];
+    if (is_number(stored) && is_number(wanted) && wanted.number() > stored.number())
+      model.stored_vocab = stored;
+  }
   model.with = overlay(model.with, spec.with);
   if (model.lora && spec.lora && !(lora_record(model.lora) == lora_record(spec.lora))) {
     throw InputError(
@@ -193,17 +201,21 @@ ModelSource saved_model(Checkpoint const& checkpoint) {
   for (auto const& name : items_of(record["hub_files"])) {
     model.hub_files[name.text()] = checkpoint.file(name.text());
   }
+  if (!has_key(record, "classes")) model.classes = classes_in(model.hub_files);
+  for (auto const& name : items_of(record["classes"])) model.classes.push_back(name.text());
   return model;
 }
 
 std::string model_record(ModelSource const& model) {
   Value::List hub_files;
   for (auto const& file : model.hub_files) hub_files.emplace_back(file.first);
-  return pretty_json(Value::map({{"with", model.with},
-                                 {"lora", lora_record(model.lora)},
-                                 {"trained_beside_lora", model.trained_beside_lora},
-                                 {"hub_files", Value::list(hub_files)},
-                                 {"definition", model.definition}})) +
+  return pretty_json(
+             Value::map({{"with", model.with},
+                         {"lora", lora_record(model.lora)},
+                         {"trained_beside_lora", model.trained_beside_lora},
+                         {"hub_files", Value::list(hub_files)},
+                         {"classes", Value::list({model.classes.begin(), model.classes.end()})},
+                         {"definition", model.definition}})) +
          "\n";
 }
 

@@ -25,6 +25,9 @@ struct ModelSource {
   std::filesystem::path run;  // a run folder, or one checkpoint
   /// Where to look for a tokenizer; empty for a model file.
   std::filesystem::path folder;
+
+  std::vector<std::string> classes = {};  // a classifier's names for them, if it has any
+  Value stored_vocab = {};                // the folder's, if the spec makes the vocabulary larger
 };
 
 ModelSource open_model(ModelSpec const& spec);

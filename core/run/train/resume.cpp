@@ -6,6 +6,7 @@
 
 #include "run/engine/checkpointing.hpp"
 #include "run/experiment/changes.hpp"
+#include "run/experiment/first_reading.hpp"
 #include "run/experiment/identity.hpp"
 #include "run/experiment/model_source.hpp"
 #include "run/messages.hpp"
@@ -21,6 +22,7 @@ FileSet checkpoint_records(Experiment const& experiment, World const& world) {
   files[checkpoint_files::spec] = as_utf8(pretty_json(experiment.spec().resolved)) + "\n";
   files[checkpoint_files::model] = model_record(experiment.model());
   files[checkpoint_files::experiment] = pretty_json(experiment_identity(experiment, world)) + "\n";
+  files[reading_file] = reading_record(experiment.data());
   return files;
 }
 
@@ -33,7 +35,13 @@ Progress resume(Engine& engine, Experiment const& experiment, Checkpoint const& 
     throw InputError({checkpoint.folder()}, "this checkpoint is of another step. Rename it to " +
                                                 proper.filename().string() + ".");
   }
-  auto const changes = changes_since(checkpoint, experiment, world);
+  auto changes = changes_since(checkpoint, experiment, world);
+  std::string correction;
+  std::erase_if(changes, [&](Difference const& change) {
+    if (change.key != "data.train") return false;
+    world.together([&] { correction = explain_new_fingerprint(checkpoint, experiment); });
+    return !correction.empty();
+  });
   auto const listed = describe(changes, "in the checkpoint", "now");
   if (auto const mismatch = state_mismatch(engine, checkpoint); !mismatch.empty()) {
     auto const from_weights =
@@ -54,6 +62,7 @@ Progress resume(Engine& engine, Experiment const& experiment, Checkpoint const& 
                                  "{} with these changes.",
                                  listed, checkpoint.manifest().progress.step));
   }
+  if (!correction.empty()) warn(world, correction);
   if (!changes.empty()) warn(world, "carrying on with a changed experiment:" + listed);
 
   auto const changed = [&](std::string const& key) {
@@ -68,7 +77,8 @@ Progress resume(Engine& engine, Experiment const& experiment, Checkpoint const& 
       std::none_of(changes.begin(), changes.end(), [](Difference const& change) {
         return change.key.starts_with("data.") || change.key.starts_with("model.");
       });
-  if (!losses_are_comparable) progress.mean_loss = progress.lowest_mean_loss = 0;
+  if (!losses_are_comparable || !correction.empty())
+    progress.mean_loss = progress.lowest_mean_loss = 0;
   if (!changed("train.precision")) {
     state.loss_scale = progress.loss_scale;
     state.steps_since_rescale = progress.steps_since_rescale;

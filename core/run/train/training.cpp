@@ -11,6 +11,7 @@
 #include "run/engine/checkpointing.hpp"
 #include "run/engine/profile.hpp"
 #include "run/experiment/evaluation.hpp"
+#include "run/experiment/experiment_data.hpp"
 #include "run/experiment/preflight.hpp"
 #include "run/messages.hpp"
 #include "run/train/checkpoint_keeper.hpp"
@@ -101,6 +102,7 @@ class Training {
     check_keep_best(spec_, compiler_->job().graph);
     auto program = checked_program(*compiler_, world_);
     open_data(experiment_, world_);
+    check_labels(experiment_, true, world_);
     steps_ = experiment_.steps();
     auto records = checkpoint_records(experiment_, world_);
     engine_ =

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include "data/files/json_row.hpp"
+#include "data/model_inputs.hpp"
+
+// Rows that give a model's inputs as numbers.
+namespace keel {
+
+template <class Numbers>
+Words checked_words(JsonRow const& row, std::string const& what, Numbers const& numbers,
+                    ModelInput const& input) {
+  Words words;
+  words.reserve(numbers.size());
+  for (auto const number : numbers) {
+    if (!input.accepts(number)) {
+      auto const place = numbers.size() > 1 ? fmt::format("element {} of ", words.size()) : "";
+      throw InputError(row.where(), fmt::format("{}{} {}.", place, what, input.objection(number)));
+    }
+    words.push_back(input.to_word(number));
+  }
+  return words;
+}
+
+/// The field that feeds an input.
+std::string field_for(JsonRow const& row, ModelInput const& input);
+
+/// A label may be the name of one of `classes`.
+Words read_input(JsonRow const& row, ModelInputs const& inputs, ModelInput const& input,
+                 std::vector<std::string> const& classes);
+
+/// Honours or refuses the fields that stand beside a row's ids without being inputs of the model:
+/// masks, positions and the lengths of packed documents.
+void apply_side_fields(JsonRow const& row, ModelInputs const& inputs, Example& example);
+
+/// A language model that takes no mask must not see the padding that the row's mask marks.
+void drop_masked_positions(JsonRow const& row, ModelInputs const& inputs, Example& example);
+
+}  // namespace keel

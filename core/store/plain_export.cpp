@@ -1,0 +1,44 @@
+#include <fmt/core.h>
+
+#include "graph/model_file.hpp"
+#include "store/export_folder.hpp"
+#include "store/hub_mapping.hpp"
+#include "store/tensor_files.hpp"
+
+namespace keel {
+
+Value with_defaults(Value definition, Value const& with) {
+  for (auto const& [name, value] : with.entries()) {
+    if (!value.is_null())
+      definition = definition.with("with", definition["with"].with(name, value));
+  }
+  return definition;
+}
+
+void export_plain(TrainedModel const& model, Catalog const& catalog, ExportSettings const& settings,
+                  std::filesystem::path const& out) {
+  auto const graph = build_graph(model.definition, {model.with, 1, model.seq}, catalog);
+  std::vector<Outgoing> tensors;
+  for (auto const& parameter : graph.parameters) {
+    auto const& [name, type] = graph.tensors[parameter.tensor];
+    if (model.weights->shape(name) != type.shape) {
+      throw InputError(
+          fmt::format("the checkpoint has no {} of shape {}.", name, to_string(type.shape)));
+    }
+    tensors.push_back({name, type.shape, {{0, {name, 0, elements(type.shape)}}}});
+  }
+  ExportFolder folder(out);
+  write_weights(folder.path(), tensors, model, graph, settings);
+  write_json(folder.path() / own_model_file, with_defaults(model.definition, model.with));
+  if (!model.classes.empty()) {
+    write_json(folder.path() / "classes.json",
+               Value::list({model.classes.begin(), model.classes.end()}));
+  }
+  if (model.tokenizer && graph.task != Task::generic) {
+    for (auto const& [name, contents] : model.tokenizer->files())
+      write_whole_file(folder.path() / name, contents);
+  }
+  folder.commit();
+}
+
+}  // namespace keel
