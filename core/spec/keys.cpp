@@ -93,7 +93,10 @@ Options data_keys() {
       {"columns", Type::any, {}, "For a field of Keel's, the file's name: {text: sentence}."},
       count("seq_len", {}, "Tokens in one example. Sequence models need it.", most_examples),
       {"shuffle", Type::boolean, true, "If false, examples come in file order."},
-      {"pack", Type::boolean, {}, "Spend no work on padding. Default: yes, where examples differ in length."},
+      {"pack",
+       Type::boolean,
+       {},
+       "Spend no work on padding. Default: yes, where examples differ in length."},
       {"cache", Type::text, {}, "Where tokenized corpora are kept. Default: ~/.cache/keel."},
   };
 }
@@ -208,11 +211,14 @@ Options layout_keys(LayoutDef const& layout) {
 Options output_keys() {
   return {
       {"dir", Type::text, {}, "The run folder. Default: runs/<the spec's name>."},
-      {"checkpoint_every",
-       Type::any,
-       {},
-       "Steps, or a time such as 30m. The last step always saves."},
+      {"checkpoint_every", Type::any, "30m", "Steps, or a time. The last step always saves."},
       count("keep_checkpoints", 3, "How many of the newest checkpoints stay.", most_steps),
+      {"keep_best",
+       Type::text,
+       {},
+       "A figure such as valid_loss, whose best checkpoint stays too."},
+      {"background_save", Type::boolean, false,
+       "Write checkpoints while training goes on, from a copy in host memory."},
       count("eval_every", {}, "Steps between evaluations. The last step always evaluates.",
             most_steps),
       count("eval_batches", {}, "Batches in one evaluation. Default: all of data.valid.",

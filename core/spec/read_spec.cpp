@@ -142,6 +142,12 @@ Value read_model(Value const& given, ModelSpec& model) {
                      fmt::format("model.with must be a map such as {{layers: 8}}, not {}.",
                                  describe(model.with)));
   }
+  // No model file has more, and merging them with a folder's takes the square of their number.
+  if (constexpr std::size_t most = 4096; model.with.entries().size() > most) {
+    throw InputError(
+        model.with.key_position(),
+        fmt::format("model.with has {} keys; the limit is {}.", model.with.entries().size(), most));
+  }
   if (resolved["lora"].is_null()) return resolved;
   auto const lora = resolve(lora_keys(), resolved["lora"], "model.lora");
   refuse_zero(lora["alpha"], "model.lora.alpha", "");
@@ -419,6 +425,8 @@ Value read_output(Value const& given, std::string const& name, OutputSpec& outpu
     output.checkpoint_steps = maybe_integer(resolve_as(option, every, "output"));
   }
   output.keep_checkpoints = resolved["keep_checkpoints"].integer();
+  if (!resolved["keep_best"].is_null()) output.keep_best = resolved["keep_best"].text();
+  output.background_save = resolved["background_save"].boolean();
   output.eval_every = maybe_integer(resolved["eval_every"]);
   output.eval_batches = maybe_integer(resolved["eval_batches"]);
   return resolved;
