@@ -4,6 +4,7 @@ backend_sources += files(
   'disk_arena.cpp',
   'host.cpp',
   'mapping.cpp',
+  'processor_check.cpp',
 )
 
 kokkos_sources += files('runtime.cpp')
