@@ -66,7 +66,11 @@ void check_file(fs::path const& path, SavedFile const& found, SavedFile const& e
 Checkpoint::Checkpoint(fs::path folder, bool claimed) : folder_(std::move(folder)) {
   auto const path = folder_ / manifest_name;
   if (claimed) claim_ = std::make_unique<Claim>(path, Claim::Kind::to_read);
-  auto const text = read_whole_file(openable(path), largest_manifest);
+  if (auto const bytes = File::open(openable(path)).size(); bytes > largest_manifest) {
+    throw Unreadable({path}, fmt::format("has {} bytes; the limit for a manifest is {}.", bytes,
+                                         largest_manifest));
+  }
+  auto const text = read_whole_file(path, largest_manifest);
   check_seal(text, path);
   manifest_ = parse_manifest(text, path);
 }

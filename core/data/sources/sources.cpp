@@ -6,6 +6,7 @@
 #include <keel/random.hpp>
 
 #include "base/checksum.hpp"
+#include "base/stop_request.hpp"
 #include "data/sources/corpus_cache.hpp"
 
 namespace keel {
@@ -36,6 +37,7 @@ std::uint64_t check_array(Array const& array, ModelInput const& input, DataSpec 
     auto const count = elements(array.shape);
     std::vector<double> values;
     for (std::int64_t first = 0; first < count; first += std::ssize(values)) {
+      heed_stop_request();
       values.resize(std::min<std::int64_t>(count - first, 1 << 16));
       array.read_stored(first, values);
       auto const bad = std::find_if(values.begin(), values.end(),

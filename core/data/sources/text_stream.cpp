@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/stop_request.hpp"
 #include "base/units.hpp"
 #include "base/values.hpp"
 #include "data/chat.hpp"
@@ -186,6 +187,7 @@ void tokenize_files(Paths const& files, Tokenizer const& tokenizer, TextLayout c
     for_each_passage(
         file, [&](std::string_view text) { return tokenizer.last_safe_cut(text); },
         [&](Passage passage) {
+          heed_stop_request();
           jobs.add([&encoder, text = std::move(passage), after] {
             return encoder.passage(text, after);
           });
@@ -204,6 +206,7 @@ std::vector<char32_t> characters_in(Paths const& files, Value const& columns) {
   for (auto const& file : files) {
     if (kind_of(file) == FileKind::text) {
       for_each_passage(file, whole_characters, [&](Passage const& passage) {
+        heed_stop_request();
         check_utf8(passage);
         mark(passage.text);
       });

@@ -214,6 +214,12 @@ std::optional<std::int64_t> CheckpointKeeper::newest_until(std::int64_t step) co
   return later == steps.begin() ? std::nullopt : std::optional(*std::prev(later));
 }
 
+std::optional<std::int64_t> CheckpointKeeper::last_healthy(std::int64_t healthy_step) const {
+  auto const proved = newest_until(healthy_step);
+  // The next one is in doubt, since the data may be at fault, and better than starting again.
+  return proved || healthy_step == 0 ? proved : newest_until(healthy_step + 1);
+}
+
 std::optional<std::int64_t> CheckpointKeeper::best_step() const {
   return saved_best_ ? std::optional(saved_best_->step) : std::nullopt;
 }
@@ -224,7 +230,7 @@ void CheckpointKeeper::prune(std::int64_t healthy_step) {
   finish_pruning();
   auto const work = [this, healthy_step, best = best_step(), dir = folder_->path()] {
     prune_checkpoints(dir, output_.keep_checkpoints,
-                      {newest_until(healthy_step).value_or(-1), best.value_or(-1)});
+                      {last_healthy(healthy_step).value_or(-1), best.value_or(-1)});
   };
   // Removing large files takes long too.
   pruning_ = std::async(output_.background_save ? std::launch::async : std::launch::deferred, work);

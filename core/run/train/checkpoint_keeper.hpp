@@ -48,6 +48,9 @@ class CheckpointKeeper {
   bool has_failed() const { return failed_; }
   /// On rank 0: the newest checkpoint that is no later than `step`.
   std::optional<std::int64_t> newest_until(std::int64_t step) const;
+  /// On rank 0: the one to fall back on, if the weights of `healthy_step` are the last healthy
+  /// ones.
+  std::optional<std::int64_t> last_healthy(std::int64_t healthy_step) const;
   std::optional<std::int64_t> best_step() const;
 
  private:

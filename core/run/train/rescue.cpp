@@ -24,7 +24,7 @@ std::string for_a_shell(std::string const& word) {
 std::string fall_back(CheckpointKeeper const& keeper, RunFolder const& folder,
                       Progress const& progress, OptimizerSpec const& optimizer,
                       std::vector<std::string> command) {
-  auto const healthy = keeper.newest_until(final_healthy_step(progress));
+  auto const healthy = keeper.last_healthy(final_healthy_step(progress));
   bool const has_later = keeper.newest_until(progress.step) != healthy;
   set_aside_checkpoints(folder.path(), healthy.value_or(0), "diverged");
 

@@ -10,6 +10,7 @@
 #include "run/experiment/identity.hpp"
 #include "run/experiment/model_source.hpp"
 #include "run/messages.hpp"
+#include "run/train/health.hpp"
 #include "run/train/metrics_log.hpp"
 #include "spec/json.hpp"
 #include "store/checkpoint_folder.hpp"
@@ -72,7 +73,11 @@ Progress resume(Engine& engine, Experiment const& experiment, Checkpoint const& 
   auto progress = checkpoint.manifest().progress;
   auto state = engine.step_state();
   if (changed("data.train")) progress.data_position = 0;
-  if (!changes.empty()) progress.skipped_in_a_row = 0;
+  if (!changes.empty()) {
+    progress.skipped_in_a_row = 0;
+    // A bad loss in the next step would be the changes' doing.
+    progress.healthy_step = final_healthy_step(progress);
+  }
   bool const losses_are_comparable =
       std::none_of(changes.begin(), changes.end(), [](Difference const& change) {
         return change.key.starts_with("data.") || change.key.starts_with("model.");
