@@ -2,6 +2,7 @@
 #include <vector>
 
 #include "kernels/families.hpp"
+#include "kernels/host_copies.hpp"
 #include "kernels/loops.hpp"
 #include "ops/expert_scratch.hpp"
 
@@ -83,12 +84,7 @@ std::vector<std::int32_t> sort_slots(Launch const& launch, ExpertScratch const& 
       });
 
   std::vector<std::int32_t> loads(experts);
-  using Unmanaged = Kokkos::MemoryUnmanaged;
-  Kokkos::deep_copy(
-      device_space(launch),
-      Kokkos::View<std::int32_t*, Kokkos::HostSpace, Unmanaged>(loads.data(), experts),
-      Kokkos::View<std::int32_t*, DeviceSpace, Unmanaged>(totals, experts));
-  device_space(launch).fence();
+  copy_to_host(launch, loads.data(), totals, 4 * experts);
   return loads;
 }
 

@@ -10,6 +10,7 @@ kokkos_sources += files(
   'embedding.cpp',
   'gemm.cpp',
   'grouped_linear.cpp',
+  'host_copies.cpp',
   'linear.cpp',
   'loss.cpp',
   'norm.cpp',

@@ -1,3 +1,5 @@
+#include "kernels/routing.hpp"
+
 #include <keel/places.hpp>
 
 #include "kernels/families.hpp"
@@ -50,6 +52,21 @@ KEEL_INLINE void choose_best(float const* logits, Index experts, std::int32_t* c
 void route(Launch const& launch) {
   auto const* logits = data<float>(launch.inputs[0]);
   auto* choices = data<std::int32_t>(launch.outputs[0]);
+  Index const experts = last_dim(launch.inputs[0]);
+  Index const active = last_dim(launch.outputs[0]);
+  for_each_row(
+      launch, "route.choices", line_count(launch.inputs[0]), experts * active,
+      KOKKOS_LAMBDA(Row const& row) {
+        row.once([&] {
+          choose_best(logits + row.index * experts, experts, choices + row.index * active, active);
+        });
+      });
+  write_gates(launch);
+}
+
+void write_gates(Launch const& launch) {
+  auto const* logits = data<float>(launch.inputs[0]);
+  auto const* choices = data<std::int32_t>(launch.outputs[0]);
   auto* gates = data<float>(launch.outputs[1]);
   Index const tokens = line_count(launch.inputs[0]);
   Index const experts = last_dim(launch.inputs[0]);
@@ -57,12 +74,6 @@ void route(Launch const& launch) {
   bool const sigmoid = launch.attrs["score"] == "sigmoid";
   bool const normalise = launch.attrs["normalise"].boolean();
   float const scale = number(launch, "scale");
-  for_each_row(
-      launch, "route.choices", tokens, experts * active, KOKKOS_LAMBDA(Row const& row) {
-        row.once([&] {
-          choose_best(logits + row.index * experts, experts, choices + row.index * active, active);
-        });
-      });
   for_each_row(
       launch, "route.gates", tokens, experts, KOKKOS_LAMBDA(Row const& row) {
         RouterScores const score(row, logits, experts, sigmoid);

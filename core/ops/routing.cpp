@@ -94,7 +94,8 @@ OpDef route() {
                                           .saved_inputs = {0},
                                           .saved_outputs = {0, 1}}};
           },
-      .flops = flops_per_element(4)};
+      .flops = flops_per_element(4),
+      .takes_places = true};  // by which `keel check` knows a token in any layout
 }
 
 OpDef dispatch() {
@@ -160,6 +161,7 @@ Types infer_imbalance(OpSite const& site) {
   auto const& choices = site.inputs[1];
   require_choices(choices);
   require_shape(choices, joined(leading_of(logits), {choices.shape.back()}), "the choices");
+  if (site.inputs.size() < 3) throw InputError("its third input must be the attention mask.");
   require_int(site.inputs[2], "the mask");
   require_shape(site.inputs[2], leading_of(logits), "the mask");
   TensorType const for_each_token{DType::f32, leading_of(logits), 2};
@@ -171,7 +173,7 @@ OpDef imbalance() {
       .name = "imbalance",
       .summary = "From logits, choices and a mask: each example's balancing loss, and peak load.",
       .options = {score_option()},
-      .min_inputs = 3,
+      .min_inputs = 2,
       .max_inputs = 3,
       .build =
           [](NodeBuilder& node) {
@@ -191,6 +193,7 @@ OpDef imbalance() {
           },
       .flops = flops_per_element(4),
       .scratch = [](OpSite const& site, Target const& /*target*/) { return bytes(site.inputs[2]); },
+      .optional_inputs = {{"mask"}},
       .takes_places = true};
 }
 

@@ -5,6 +5,8 @@
 #include <cmath>
 
 #include "../support/temp_dir.hpp"
+#include "run/check/shared_routing.hpp"
+#include "run/engine/checkpoint_writer.hpp"
 #include "run/engine/checkpointing.hpp"
 
 namespace keel::test {
@@ -22,9 +24,13 @@ Tensors without_last_bit(Tensors weights, Tensors const& reference) {
   return weights;
 }
 
+double tolerance_of(Outcome const& outcome) {
+  return outcome.program.precision == DType::f32 ? 1e-4 : 5e-2;
+}
+
 void compare(Outcome const& parallel, Outcome const& plain) {
   auto const precision = plain.program.precision;
-  auto const tolerance = precision == DType::f32 ? 1e-4 : 5e-2;
+  auto const tolerance = tolerance_of(plain);
   for (std::size_t step = 0; step < plain.states.size(); ++step) {
     CHECK(parallel.states[step].skip == 0);
     CHECK(parallel.states[step].counted == plain.states[step].counted);
@@ -61,9 +67,17 @@ Pair check_same_answer(TrainerSetup const& setup, std::vector<std::string> const
   REQUIRE(ranks <= all.size());
   auto const world = all.split(all.rank() < ranks ? 0 : 1);
   if (all.rank() >= ranks) return {};
-  auto parallel = train(setup.with(layout), world, steps);
+  SharedRouting routing;
+  auto routed = setup;
+  routed.extend = [&](Registry& registry) {
+    if (setup.extend) setup.extend(registry);
+    routing.install(dynamic_cast<Catalog&>(registry));
+  };
+  auto parallel = train(routed.with(layout), world, steps);
+  routing.follow(world, tolerance_of(parallel));
   if (all.rank() > 0) return {};
-  auto plain = train(setup.with({"parallel=null"}), World::self(), steps);
+  auto plain = train(routed.with({"parallel=null"}), World::self(), steps);
+  CHECK(routing.fault() == "");
 
   compare(parallel, plain);
   return {std::move(plain), std::move(parallel)};
@@ -80,7 +94,9 @@ void check_same_answer_across(TrainerSetup const& setup, Layout const& first,
     Trainer trainer(setup.with(first.overrides), world);
     moved.first_weights = trainer.weights();
     record(moved, trainer.step());
-    save_checkpoint(trainer.engine(), folder, {.step = 1}, {});
+    CheckpointWriter writer(trainer.engine(), {});
+    writer.begin({folder, {.step = 1}});
+    writer.advance(true);
   }
   if (auto const world = all.split(all.rank() < second.ranks ? 0 : 1); all.rank() < second.ranks) {
     Trainer trainer(setup.with(second.overrides), world);

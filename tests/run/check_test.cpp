@@ -57,6 +57,14 @@ TEST_SUITE("command.check") {
     }
   }
 
+  TEST_CASE("a mixture whose near-ties fall the other way in 16 bits") {
+    expect("granite-experts",
+           {"model.with={vocab: 50, hidden: 32, heads: 2, kv_heads: 2, ffn: 16, layers: 2, "
+            "init_std: 0.2}",
+            "data.seq_len=64", "train.batch=4", "train.precision=bf16", "parallel.expert.degree=2"},
+           2, 0, "step 1: near-ties between experts that fell the other way");
+  }
+
   TEST_CASE("an op whose gradient is 5% too large") {
     expect(
         "refined-bert", encoder_with("linear_with_wrong_gradient"), 0, 1,

@@ -322,7 +322,9 @@ CASES: dict[str, Callable[[Path], None]] = {
     "qwen": whole(qwen),
     **{name: whole(make) for name, make in DECODERS.items()},
     "roberta": whole(lambda at: roberta(at, hf.RobertaForMaskedLM, MASKED)),
-    "xlm-roberta": whole(lambda at: roberta(at, hf.XLMRobertaForSequenceClassification, CLASSIFIED)),
+    "xlm-roberta": whole(
+        lambda at: roberta(at, hf.XLMRobertaForSequenceClassification, CLASSIFIED)
+    ),
     "lora-phi3": lambda at: check_lora(DECODERS["phi3"](at), at, {"tensor": {"degree": 2}}),
     "balancing": balancing,
     **{

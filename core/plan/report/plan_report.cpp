@@ -133,6 +133,7 @@ Value plan_as_value(Compiler const& compiler, PlanSummary const& summary, PlanDe
   Value::Map entries{{"flops", summary.flops},
                      {"recompute_flops", summary.recompute_flops},
                      {"parameters", summary.parameters},
+                     {"active_parameters", active_parameter_count(job.graph)},
                      {"micro_batch", job.batching.per_rank},
                      {"micro_batches", job.batching.micro_batches},
                      {"pipeline_bubble", summary.pipeline_bubble},

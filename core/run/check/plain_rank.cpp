@@ -8,6 +8,7 @@
 #include "graph/queries.hpp"
 #include "run/check/check.hpp"
 #include "run/check/exact_rank.hpp"
+#include "run/check/shared_routing.hpp"
 #include "run/engine/engine.hpp"
 #include "run/experiment/preflight.hpp"
 
@@ -125,23 +126,34 @@ Job plain_job(Experiment const& experiment, Job const& job, DType precision) {
   return experiment.job(spec, 1, job.target);
 }
 
+/// The same experiment with `routing` in its catalog, if its model has a router.
+std::unique_ptr<Experiment> routed_by(SharedRouting& routing, Experiment const& experiment) {
+  auto const& nodes = experiment.example_graph().nodes;
+  auto const is_router = [](Node const& node) { return node.op->name == "route"; };
+  if (std::none_of(nodes.begin(), nodes.end(), is_router)) return nullptr;
+  auto catalog = std::make_shared<Catalog>(experiment.catalog());
+  routing.install(*catalog);
+  return std::make_unique<Experiment>(SpecDocument{experiment.spec().resolved}, catalog);
+}
+
 /// The spec's run on all ranks, and beside it on rank 0 the plain one. Every method is collective.
 class SideBySide {
  public:
   SideBySide(Experiment const& experiment, World const& world, CheckLog const& log)
-      : experiment_(experiment),
+      : routed_(routed_by(routing_, experiment)),
+        experiment_(routed_ ? *routed_ : experiment),
         world_(world),
         log_(log),
-        compiler_(compile_for(experiment, Purpose::train, world)) {
+        compiler_(compile_for(experiment_, Purpose::train, world)) {
     auto program = checked_program(*compiler_, world);
     on_first_rank([&] { log_("plan: all ranks' communication matches"); });
     engine_.emplace(*compiler_, std::move(program), world, scratch_folder(experiment));
-    world.together([&] { experiment.set_first_weights(*engine_); });
+    world.together([&] { experiment_.set_first_weights(*engine_); });
     on_first_rank([&] {
       plain_compiler_.emplace(
-          plain_job(experiment, compiler_->job(), experiment.spec().train.precision));
+          plain_job(experiment_, compiler_->job(), experiment.spec().train.precision));
       plain_.emplace(*plain_compiler_, World::self());
-      experiment.set_first_weights(*plain_);
+      experiment_.set_first_weights(*plain_);
     });
   }
 
@@ -176,6 +188,10 @@ class SideBySide {
   Graph const& graph() const { return engine_->graph(); }
   std::string const& name(int parameter) const { return parameter_name(graph(), parameter); }
   int parameters() const { return static_cast<int>(graph().parameters.size()); }
+
+  double tolerance() const {
+    return experiment_.spec().train.precision == DType::f32 ? fp32_tolerance : half_tolerance;
+  }
 
   void on_first_rank(std::function<void()> const& work) const {
     world_.together([&] {
@@ -215,7 +231,9 @@ class SideBySide {
   bool run_both(std::int64_t step) {
     auto const info = experiment_.step_info(step);
     world_.together([&] { experiment_.feed(*engine_, step); });
+    routing_.note();
     state_ = engine_->train(info);
+    routing_.follow(world_, tolerance());
     on_first_rank([&] {
       experiment_.feed(*plain_, step);
       plain_->compute_gradients(info);
@@ -268,7 +286,7 @@ class SideBySide {
     return errors;
   }
 
-  Tally compare_gradients(double tolerance, std::int64_t step) {
+  Tally compare_gradients(std::int64_t step) {
     auto const examples = experiment_.step_info(step).examples;
     std::vector<Compared> tensors;
     auto const add = [&](Compared tensor, Floats const& actual, Floats const& plain) {
@@ -291,7 +309,8 @@ class SideBySide {
       });
     }
 
-    Tally tally(tolerance, tolerance * share_of_whole * std::sqrt(plain_squares_) * state_.unscale);
+    Tally tally(tolerance(),
+                tolerance() * share_of_whole * std::sqrt(plain_squares_) * state_.unscale);
     on_first_rank([&] {
       bool const all_allowed = std::all_of(tensors.begin(), tensors.end(), [&](auto const& tensor) {
         return tally.allows(tensor.gap);
@@ -323,12 +342,12 @@ class SideBySide {
              "at the data, the weights and the ops.";
     }
     auto const info = experiment_.step_info(step);
-    double const tolerance =
-        experiment_.spec().train.precision == DType::f32 ? fp32_tolerance : half_tolerance;
-    auto const gradients = compare_gradients(tolerance, step);
+    auto const near_ties = routing_.near_ties();
+    auto fault = routing_.fault();
+    auto const gradients = compare_gradients(step);
     adopt_gradients();
 
-    Tally loss(tolerance);
+    Tally loss(tolerance());
     Tally norm(fp32_tolerance);
     std::vector<Floats> before;
     on_first_rank([&] {
@@ -345,7 +364,7 @@ class SideBySide {
                                      gap_between_updates(before[i], weight, plain_->gather(i)));
                        });
 
-    std::string fault = loss.fault();
+    if (fault.empty()) fault = loss.fault();
     if (fault.empty()) fault = gradients.fault();
     if (fault.empty()) fault = norm.fault();
     if (fault.empty() && !updates.fault().empty()) {
@@ -358,10 +377,15 @@ class SideBySide {
           "step {}: loss {:.6g}; of the difference allowed, the loss uses {:.1f}%, gradients "
           "{:.1f}% and updates {:.1f}%",
           step, state_.loss, 100 * loss.worst(), 100 * gradients.worst(), 100 * updates.worst()));
+      if (near_ties == 0) return;
+      log_(fmt::format("step {}: near-ties between experts that fell the other way: {}", step,
+                       near_ties));
     });
     return world_.broadcast(fault);
   }
 
+  SharedRouting routing_;
+  std::unique_ptr<Experiment> routed_;
   Experiment const& experiment_;
   World const& world_;
   CheckLog const& log_;
