@@ -42,6 +42,7 @@ logits: capped
 huggingface:
   model_type: gemma3_text
   keys:
+    pad_token_id: {default: 0}
     num_key_value_heads: {default: 4}
     head_dim: {default: 256}
     tie_word_embeddings: {default: true}

@@ -10,6 +10,7 @@ with:
   activation: silu
   eps: 1e-6
   tied: true                   # the head reuses the embedding
+  padding_row: -1              # this token's embedding gets no gradient from lookups; -1 for none
   attention_bias: false
   mlp_bias: false
   attention_dropout: 0
@@ -95,7 +96,13 @@ blocks:
     out: y
 
 nodes:
-  embed_tokens: {op: embedding, in: input_ids, rows: vocab, features: hidden, split: vocab}
+  embed_tokens:
+    op: embedding
+    in: input_ids
+    rows: vocab
+    features: hidden
+    padding_row: padding_row if 0 <= padding_row < vocab else null
+    split: vocab
   layers: {block: decoder, in: embed_tokens, repeat: layers}
   norm: {op: rms_norm, in: layers, eps: eps}
   lm_head: {op: linear, in: norm, features: vocab, weight: embed_tokens.weight if tied else null, split: vocab}
@@ -115,6 +122,7 @@ huggingface:
     intermediate_size: ffn
     rms_norm_eps: {with: eps, default: 1e-6}
     tie_word_embeddings: {with: tied, default: false}
+    pad_token_id: {with: padding_row, default: -1, if_null: -1}
     attention_bias: {with: attention_bias, default: false}
     mlp_bias: {with: mlp_bias, default: false}
     attention_dropout: {with: attention_dropout, default: 0}
@@ -140,6 +148,7 @@ huggingface:
     partial_rotary_factor: (partial_rotary_factor or 1) != 1  # which Transformers ignores here
     rope_interleaved: rope_interleaved
   read:
+    padding_row: vocab_size + pad_token_id if (pad_token_id or 0) < 0 else null  # counted from the end
     rope_theta: rope.rope_theta or rope_theta
     rope_type: rope_kind if rope_kind != 'default' else null
     rope_factor: rope_stretch if rope_kind != 'default' else 1

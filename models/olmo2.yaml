@@ -17,6 +17,7 @@ blocks:
 huggingface:
   model_type: olmo2
   keys:
+    pad_token_id: {default: 1}
     rms_norm_eps: {default: 1e-5}
     mlp_bias: null
   write:

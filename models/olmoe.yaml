@@ -9,6 +9,7 @@ with:
 huggingface:
   model_type: olmoe
   keys:
+    pad_token_id: {default: 1}
     rms_norm_eps: {default: 1e-5}
     norm_topk_prob: {with: normalise, default: false}
     router_aux_loss_coef: {default: 0.01}

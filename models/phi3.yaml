@@ -15,6 +15,7 @@ blocks:
 huggingface:
   model_type: phi3
   keys:
+    pad_token_id: {default: 32000}
     rms_norm_eps: {default: 1e-5}
     sliding_window: {with: window, default: 0, if_null: 0}
     resid_pdrop: {with: residual_dropout, default: 0}

@@ -12,6 +12,7 @@ blocks:
 huggingface:
   model_type: smollm3
   keys:
+    pad_token_id: {default: 128004}
     num_key_value_heads: {default: 4}
     tie_word_embeddings: {default: true}
   let:

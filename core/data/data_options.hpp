@@ -16,7 +16,8 @@ struct DataOptions {
   std::vector<std::string> classes = {};  // their names, in order; empty if they have none
   /// Set if text cannot be read, to say why: the model's folder came without its tokenizer.
   std::string text_objection = {};
-  bool labelled = true;  // false for predicting, which passes over any labels
+  bool documents = false;  // data.documents
+  bool labelled = true;    // false for predicting, which passes over any labels
   Reading reading = Reading::current;
 
   bool is_current() const { return reading == Reading::current; }

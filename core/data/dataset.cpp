@@ -131,7 +131,7 @@ class Opener {
           "the rows have a \"label\", which a language model does not learn. To classify, "
           "use a model with a classifier's head, as with model.with.head=classifier.");
     }
-    sets_.has_documents |= source.facts.packed_rows > 0;
+    sets_.has_documents |= source.has_documents;
     sets_.has_conversations |= source.facts.conversations > 0;
   }
 

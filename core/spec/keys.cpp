@@ -92,6 +92,7 @@ Options data_keys() {
       {"date", Type::text, {}, "Today, for chat templates, as YYYY-MM-DD. Default: 2024-07-26."},
       {"columns", Type::any, {}, "For a field of Keel's, the file's name: {text: sentence}."},
       count("seq_len", {}, "Tokens in one example. Sequence models need it.", most_examples),
+      {"documents", Type::boolean, false, "Keep attention inside each document of a stream."},
       {"shuffle", Type::boolean, true, "If false, examples come in file order."},
       {"pack",
        Type::boolean,

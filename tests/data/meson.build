@@ -8,4 +8,5 @@ test_sources += files(
   'rows_test.cpp',
   'tokenizer_settings_test.cpp',
   'tokenizer_test.cpp',
+  'workflow_test.cpp',
 )

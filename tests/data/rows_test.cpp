@@ -67,6 +67,17 @@ TEST_SUITE("data.rows") {
     CHECK(setup.open().train->example(0)[0] == Ints{4, 1, 0, 2, 1, 3, 3, 3});
   }
 
+  TEST_CASE("a stream's documents end after each end-of-text token, if asked") {
+    DataSetup setup;
+    setup.options.documents = true;
+    check_refused([&] { setup.open("a.txt", "some long text"); }, "the tokenizer has none");
+    setup.tokenizer = with_start_and_end();
+    auto const sets = setup.open("a.txt", "c</s></s>cc</s>c");
+    CHECK(sets.has_documents);
+    CHECK(sets.train->documents(0) == std::vector<std::int64_t>{2, 1, 3});
+    CHECK(setup.at(*sets.train, 0)["labels"] == Ints{1, no, no, 4, 1, no});
+  }
+
   TEST_CASE("a prompt is tokenized together with its completion") {
     DataSetup setup;
     setup.tokenizer = with_start_and_end();

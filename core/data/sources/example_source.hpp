@@ -35,6 +35,7 @@ class ExampleSource {
 
   std::uint64_t digest = 0;
   RowFacts facts;
+  bool has_documents = false;  // some example may have more than one
 };
 
 struct SourceContext {

@@ -29,6 +29,7 @@ class JsonExamples : public ExampleSource {
                              }});
     digest = corpus_.facts.digest;
     facts = corpus_.facts.rows;
+    has_documents = facts.packed_rows > 0;
   }
 
   std::int64_t items() const override { return corpus_.starts.size() / 8 - 1; }

@@ -59,6 +59,7 @@ class Stream : public ExampleSource {
     stride_ = inputs_.seq - (causal() ? 0 : std::ssize(tokenizer_.frame({}).ids));
     if (stride_ < 1)
       throw InputError("data.seq_len leaves no room beside the special tokens. Raise it.");
+    if (context.options.documents) part_documents(files[0]);
     auto const is_array = [](auto const& file) { return kind_of(file) == FileKind::array; };
     for (auto file = files.begin(); file != files.end();) {
       if (is_array(*file)) {
@@ -99,12 +100,35 @@ class Stream : public ExampleSource {
     }
     Example example(inputs_.all.size());
     example[ids_] = causal() ? std::move(ids) : tokenizer_.frame(ids).ids;
+    if (has_documents) add_document_starts(example);
     return example;
   }
 
  private:
   bool causal() const { return inputs_.task == Task::causal_lm; }
   std::int64_t window() const { return stride_ + (causal() ? 1 : 0); }
+
+  void part_documents(std::filesystem::path const& file) {
+    has_documents = true;
+    if (causal() && tokenizer_.special("eos")) return;
+    throw InputError({file.string()},
+                     causal() ? "data.documents ends a document at each end-of-text token, but the "
+                                "tokenizer has none. Set data.tokenizer."
+                              : "data.documents is for causal models. Leave it out.");
+  }
+
+  void add_document_starts(Example& example) const {
+    auto labels = example[ids_].value_or(Words());
+    auto const end = tokenizer_.special("eos");
+    Words starts;
+    for (auto at = std::ssize(labels) - 1; at > 0; --at) {
+      if (labels[at - 1] != end) continue;
+      labels[at] = ignored_label;
+      if (at < inputs_.seq) starts.push_back(static_cast<std::int32_t>(at));
+    }
+    if (int const index = inputs_.derived_labels(); index >= 0) example[index] = std::move(labels);
+    example.emplace_back(Words(starts.rbegin(), starts.rend()));
+  }
 
   void add(Array part, std::uint64_t part_digest) {
     digest = combined(digest, part_digest);

@@ -86,7 +86,9 @@ Datasets open_experiment_data(Experiment const& experiment) {
   auto const& spec = experiment.spec();
   try {
     return open_datasets(spec.data, experiment.tokenizer(), experiment.example_graph(),
-                         spec.train.seed, {experiment.model().classes, text_objection(experiment)});
+                         spec.train.seed,
+                         {experiment.model().classes, text_objection(experiment),
+                          spec.resolved["data"]["documents"] == Value(true)});
   } catch (InputError const& refusal) {
     auto as_begun = data_as_first_read(experiment, refusal.what());
     if (!as_begun) throw;
