@@ -67,6 +67,12 @@ Options lora_keys() {
   return {
       count("rank", 8, "The adapters' inner width.", 1 << 16),
       amount("alpha", 16, "An adapter's output is scaled by alpha / rank."),
+      {.name = "dropout",
+       .type = Type::number,
+       .fallback = 0.0,
+       .help = "In training, the chance that an element of an adapter's input is zeroed.",
+       .min = 0,
+       .max = 1},
       {"targets", Type::texts, {}, "Patterns of linears. Default: all inside the repeated blocks."},
   };
 }

@@ -151,7 +151,8 @@ Value read_model(Value const& given, ModelSpec& model) {
   if (resolved["lora"].is_null()) return resolved;
   auto const lora = resolve(lora_keys(), resolved["lora"], "model.lora");
   refuse_zero(lora["alpha"], "model.lora.alpha", "");
-  model.lora = {lora["rank"].integer(), lora["alpha"].number(), lora["targets"]};
+  model.lora = {lora["rank"].integer(), lora["alpha"].number(), lora["targets"],
+                lora["dropout"].number()};
   return resolved.with("lora", lora);
 }
 

@@ -32,9 +32,16 @@ Value overlay(Value const& below, Value const& above) {
   return above.is_null() ? result : result.at(above.position(), above.key_position());
 }
 
+/// What trained adapters depend on for their meaning.
+Value adapters_record(LoraSpec const& lora) {
+  return Value::map({{"rank", lora.rank}, {"alpha", lora.alpha}, {"targets", lora.targets}});
+}
+
+/// Records are compared whole, and older ones have no dropout.
 Value lora_record(std::optional<LoraSpec> const& lora) {
   if (!lora) return {};
-  return Value::map({{"rank", lora->rank}, {"alpha", lora->alpha}, {"targets", lora->targets}});
+  auto const record = adapters_record(*lora);
+  return lora->dropout > 0 ? record.with("dropout", lora->dropout) : record;
 }
 
 /// A shipped model's file, or else a folder in the user's Hub cache.
@@ -172,12 +179,12 @@ ModelSource open_model(ModelSpec const& spec) {
       model.stored_vocab = stored;
   }
   model.with = overlay(model.with, spec.with);
-  if (model.lora && spec.lora && !(lora_record(model.lora) == lora_record(spec.lora))) {
+  if (model.lora && spec.lora && !(adapters_record(*model.lora) == adapters_record(*spec.lora))) {
     throw InputError(
         spec.from.position(),
         fmt::format("this run was trained with model.lora {}, and cannot take another. "
                     "Leave model.lora out, or start from its `keel export`.",
-                    to_string(lora_record(model.lora))));
+                    to_string(adapters_record(*model.lora))));
   }
   if (spec.lora) model.lora = spec.lora;
   if (model.lora && !spec.fresh.is_null()) {
@@ -197,6 +204,7 @@ ModelSource saved_model(Checkpoint const& checkpoint) {
                     .folder = checkpoint.folder()};
   if (auto const& lora = record["lora"]; !lora.is_null()) {
     model.lora = {lora["rank"].integer(), lora["alpha"].number(), lora["targets"]};
+    if (!lora["dropout"].is_null()) model.lora->dropout = lora["dropout"].number();
   }
   for (auto const& name : items_of(record["hub_files"])) {
     model.hub_files[name.text()] = checkpoint.file(name.text());
