@@ -19,6 +19,9 @@ bool is_linear(Node const& node) {
   return node.op->name == "linear" || node.op->name == "grouped_linear";
 }
 
+/// A kernel is told in one bit for each of its outputs whether to add to it.
+constexpr std::size_t most_sharing = 32;
+
 /// A weight that some linear multiplies by.
 struct Candidate {
   Parameter weight;
@@ -89,61 +92,112 @@ std::map<TensorId, Candidate> find_targets(Graph const& graph, LoraSpec const& l
   return targets;
 }
 
+/// A linear that gets an adapter.
+struct Adapted {
+  Node const* linear;
+  Candidate const* target;
+};
+
 class Rewriter {
  public:
   Rewriter(Graph& graph, LoraSpec const& lora, Catalog const& catalog)
       : graph_(graph), lora_(lora), catalog_(catalog) {}
 
-  /// The sum takes over the linear's output, so its readers stay as they are.
-  void adapt(Node const& linear, Candidate const& target) {
-    auto const x = linear.inputs[0];
-    auto const [a, b] = adapters(target, x);
-    auto const* const op = linear.op->name.c_str();
-    // Experts' adapters follow the same choices, and the second takes the gates too.
-    auto const operands = [&](TensorId input, TensorId weight, std::size_t most) {
-      auto inputs = linear.inputs;
-      inputs.resize(std::min(inputs.size(), most));
-      inputs[0] = input;
-      inputs[1] = weight;
-      return inputs;
+  /// Whether one product can serve both adapters' first halves. Each has its own dropout mask, and
+  /// a weight that is split by its inputs needs a sum over ranks.
+  bool share_a_pass(Adapted const& one, Adapted const& other) const {
+    auto const takes_whole_tokens = [&](Adapted const& adapted) {
+      return adapted.target->weight.split_hint < output_dims(adapted);
     };
-    auto const base = emit(linear, "", op, linear.inputs, linear.attrs);
+    return lora_.dropout == 0 && !has_experts(one) && !has_experts(other) &&
+           one.linear->inputs[0] == other.linear->inputs[0] &&
+           one.linear->unit == other.linear->unit && one.linear->tags == other.linear->tags &&
+           one.target != other.target && takes_whole_tokens(one) && takes_whole_tokens(other);
+  }
+
+  /// Adds the first halves of the adapters of linears that share a pass.
+  void project_down(std::vector<Adapted> const& group) {
+    auto const& first = *group.front().linear;
+    auto inputs = dropped_input(first);
+    for (auto const& member : group) inputs.push_back(adapters(member).first);
+    if (has_experts(group.front())) inputs.push_back(first.inputs[2]);  // the choices
+    bool const alone = group.size() == 1;
+    auto parts =
+        emit(first, "/lora_A", alone ? first.op->name : "stacked_linear", inputs, first.attrs);
+    parts = emit(first, "/lora_scale", "scale", parts,
+                 Value::map({{"factor", lora_.alpha / static_cast<double>(lora_.rank)}}));
+    if (!alone) {
+      parts = emit(first, "/lora_parts", "split", parts,
+                   Value::map({{"axis", -1}, {"parts", std::ssize(group)}}));
+    }
+    for (std::size_t i = 0; i < group.size(); ++i) projected_[group[i].linear] = parts[i];
+  }
+
+  bool is_projected(Node const& linear) const { return projected_.contains(&linear); }
+
+  /// The sum takes over the linear's output, so its readers stay as they are.
+  void adapt(Adapted const& adapted) {
+    auto const& linear = *adapted.linear;
+    auto const base = emit(linear, "", linear.op->name, linear.inputs, linear.attrs)[0];
     graph_.tensors[base].name += "/base";
-    auto const down = emit(linear, "/lora_A", op, operands(x, a, 3), linear.attrs);
-    auto const factor = Value::map({{"factor", lora_.alpha / static_cast<double>(lora_.rank)}});
-    auto const scaled = emit(linear, "/lora_scale", "scale", {down}, factor);
-    auto const up = emit(linear, "/lora_B", op, operands(scaled, b, 4), linear.attrs);
-    auto& sum =
-        graph_.nodes.emplace_back(like(linear, "/lora_add", "add", {base, up}, Value::map({})));
+    std::vector inputs = {projected_.at(&linear), adapters(adapted).second};
+    Node sum;
+    if (has_experts(adapted)) {
+      // The second half takes the gates as well as the choices.
+      inputs.insert(inputs.end(), linear.inputs.begin() + 2, linear.inputs.end());
+      auto const up = emit(linear, "/lora_B", linear.op->name, inputs, linear.attrs)[0];
+      sum = like(linear, "/lora_add", "add", {base, up}, Value::map({}));
+    } else {
+      inputs.push_back(base);
+      sum = like(linear, "/lora_B", "add_linear", inputs, Value::map({}));
+    }
     sum.outputs = linear.outputs;
+    graph_.nodes.push_back(std::move(sum));
   }
 
  private:
-  Node like(Node const& linear, char const* suffix, char const* op, std::vector<TensorId> inputs,
-            Value attrs) const {
+  static bool has_experts(Adapted const& adapted) { return adapted.target->weight.experts > 0; }
+
+  /// How many dimensions of the weight come before the input's features.
+  int output_dims(Adapted const& adapted) const {
+    auto const& x = graph_.tensors[adapted.linear->inputs[0]].type;
+    auto const dims = std::ssize(graph_.tensors[adapted.target->weight.tensor].type.shape);
+    return static_cast<int>(dims - (has_experts(adapted) ? 1 : std::ssize(x.shape) - x.leading));
+  }
+
+  std::vector<TensorId> dropped_input(Node const& linear) {
+    if (lora_.dropout == 0) return {linear.inputs[0]};
+    return emit(linear, "/lora_dropout", "dropout", {linear.inputs[0]},
+                Value::map({{"rate", lora_.dropout}}));
+  }
+
+  Node like(Node const& linear, char const* suffix, std::string const& op,
+            std::vector<TensorId> inputs, Value attrs) const {
     return {linear.name + suffix, &catalog_.ops.at(op), std::move(attrs), std::move(inputs), {},
             linear.tags,          linear.unit,          linear.layer};
   }
 
-  TensorId emit(Node const& linear, char const* suffix, char const* op,
-                std::vector<TensorId> inputs, Value attrs) {
+  std::vector<TensorId> emit(Node const& linear, char const* suffix, std::string const& op,
+                             std::vector<TensorId> inputs, Value attrs) {
     auto& node =
         graph_.nodes.emplace_back(like(linear, suffix, op, std::move(inputs), std::move(attrs)));
     infer_outputs(graph_, node);
-    graph_.tensors[node.outputs[0]].name = node.name;
-    return node.outputs[0];
+    for (std::size_t i = 0; i < node.outputs.size(); ++i)
+      graph_.tensors[node.outputs[i]].name =
+          i == 0 ? node.name : fmt::format("{}/{}", node.name, i);
+    return node.outputs;
   }
 
   /// Linears that share a weight share its adapters.
-  std::pair<TensorId, TensorId> adapters(Candidate const& target, TensorId input) {
+  std::pair<TensorId, TensorId> adapters(Adapted const& adapted) {
+    auto const& target = *adapted.target;
     if (auto const found = made_.find(target.weight.tensor); found != made_.end())
       return found->second;
-    auto const x = graph_.tensors[input].type;
+    auto const x = graph_.tensors[adapted.linear->inputs[0]].type;
     auto const shape = graph_.tensors[target.weight.tensor].type.shape;
-    auto const dims = static_cast<int>(shape.size());
     auto const& weight = target.weight;
     int const stacked = weight.experts > 0 ? 1 : 0;
-    int const out_dims = dims - (stacked > 0 ? 1 : static_cast<int>(x.shape.size()) - x.leading);
+    int const out_dims = output_dims(adapted);
     Shape a_shape(shape.begin() + out_dims, shape.end());
     Shape b_shape(shape.begin(), shape.begin() + out_dims);
     // As in PEFT: A is filled like a PyTorch linear, and B with zeros, so nothing changes at first.
@@ -186,6 +240,7 @@ class Rewriter {
   LoraSpec const& lora_;
   Catalog const& catalog_;
   std::map<TensorId, std::pair<TensorId, TensorId>> made_;
+  std::map<Node const*, TensorId> projected_;
 };
 
 }  // namespace
@@ -199,14 +254,32 @@ Graph add_lora(Graph const& model, LoraSpec const& lora, Value const& fresh,
         parameter.frozen || !matches_any(fresh, graph.tensors[parameter.tensor].name);
   }
   graph.nodes.clear();
-  Rewriter rewriter(graph, lora, catalog);
+  std::vector<Adapted> all;
   for (auto const& node : model.nodes) {
     auto const target = is_linear(node) ? targets.find(node.inputs[1]) : targets.end();
-    if (target == targets.end()) {
+    if (target != targets.end()) all.push_back({&node, &target->second});
+  }
+  Rewriter rewriter(graph, lora, catalog);
+  auto next = all.begin();
+  for (auto const& node : model.nodes) {
+    if (next == all.end() || next->linear != &node) {
       graph.nodes.push_back(node);
-    } else {
-      rewriter.adapt(node, target->second);
+      continue;
     }
+    if (!rewriter.is_projected(node)) {
+      std::vector group = {*next};
+      for (auto later = next + 1; later != all.end() && later->linear->unit == node.unit; ++later) {
+        auto const suits = [&](Adapted const& member) {
+          return rewriter.share_a_pass(member, *later);
+        };
+        if (group.size() < most_sharing && !rewriter.is_projected(*later->linear) &&
+            std::all_of(group.begin(), group.end(), suits)) {
+          group.push_back(*later);
+        }
+      }
+      rewriter.project_down(group);
+    }
+    rewriter.adapt(*next++);
   }
   return graph;
 }

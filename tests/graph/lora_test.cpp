@@ -71,6 +71,27 @@ TEST_SUITE("graph.lora") {
       for (auto const& [name, values] : base) CHECK(adapted.weights.at(name) == values);
     }
   }
+
+  TEST_CASE("adapters with one input pass over it together, and frozen weights get no gradient") {
+    auto counts = train(with_lora(tiny("llama")), World::self()).kernels.by_kernel;
+    // In each of two layers: q, k and v; gate and up; and o and down by themselves.
+    CHECK(counts["stacked_linear"] == 2 * 2);
+    CHECK(counts["stacked_linear.weight_gradient"] == 2 * 2);
+    CHECK(counts["add_linear"] == 2 * 7);
+    CHECK(counts["linear.weight_gradient"] == 2 * (7 + 2));
+    CHECK(counts["rms_norm.weight_gradient"] + counts["embedding.gradient"] == 0);
+  }
+
+  TEST_CASE("dropout reaches only the adapters' inputs, and only in training") {
+    auto const plain = with_lora(tiny("llama"));
+    auto const loss = [](TrainerSetup const& setup) {
+      return train(setup, World::self()).losses[0];
+    };
+    CHECK(loss(plain.with({"model.lora.dropout=0.3"})) != doctest::Approx(loss(plain)));
+    auto const silenced = plain.with({"model.lora.dropout=1"});
+    CHECK(loss(silenced) == doctest::Approx(loss(tiny("llama"))));
+    CHECK(Trainer(silenced, World::self()).evaluate()[0] == doctest::Approx(loss(plain)));
+  }
 }
 
 TEST_SUITE("mpi.graph.lora") {
@@ -78,7 +99,9 @@ TEST_SUITE("mpi.graph.lora") {
     auto const world = World::all();
     auto const degree = std::to_string(world.size());
     for (std::string const family : {"llama", "gpt2"}) {
-      auto const setup = with_lora(tiny(family));
+      auto const setup =
+          with_lora(tiny(family))
+              .with({family == "gpt2" ? "model.lora.dropout=0.2" : "model.lora.dropout=0"});
       auto const reference = train(setup, World::self());
       for (auto const& layout : std::vector<std::string>{
                "data={zero: 3}", "tensor={degree: " + degree + "}",
