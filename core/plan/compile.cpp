@@ -13,13 +13,23 @@
 namespace keel {
 namespace {
 
-Design make_design(Job job) {
+/// Leaves in `notes` why a job that asks for packing does not get it.
+Design make_design(Job job, std::vector<std::string>& notes) {
   auto policies = make_policies(job);
   auto arrangement = arrange(job, policies);
+  std::optional<Packing> packing;
+  if (job.pack && job.purpose != Purpose::predict && has_sequences(job.graph)) {
+    if (auto const why = obstacle_to_packing(job, policies, arrangement); !why.empty()) {
+      notes.push_back("examples are padded, not packed: " + why);
+    } else {
+      packing = pack(job, arrangement);
+      arrangement = arrange(job, policies);
+    }
+  }
   auto sharding = propagate(job, arrangement);
   auto buckets = make_buckets(job, policies, arrangement, sharding);
-  return {std::move(job), std::move(policies), std::move(arrangement), std::move(sharding),
-          std::move(buckets)};
+  return {std::move(job),      std::move(policies), std::move(arrangement),
+          std::move(sharding), std::move(buckets),  std::move(packing)};
 }
 
 /// Everything that shapes the arithmetic. The passes after it only clone, copy and place.
@@ -54,7 +64,8 @@ void add(Program& program, Purpose purpose, Scheduled scheduled) {
 
 struct Compiler::Shared {
   explicit Shared(Job job)
-      : design(make_design(std::move(job))),
+      : given(std::move(job)),
+        design(make_design(given, notes)),
         timetable(make_timetable(design.arrangement.order, design.arrangement.chunks)) {
     auto const purpose = design.job.purpose;
     stages[purpose] = make_stages(design, purpose);
@@ -149,6 +160,8 @@ struct Compiler::Shared {
            static_cast<double>(job.batching.all_ranks);
   }
 
+  Job given;
+  std::vector<std::string> notes;
   Design design;
   Timetable timetable;  // in ticks
   std::map<Purpose, std::vector<StepGraph>> stages;
@@ -159,7 +172,7 @@ Compiler::Compiler(Job job) : shared_(std::make_unique<Shared>(std::move(job))) 
 
 Compiler::~Compiler() = default;
 
-Job const& Compiler::job() const { return shared_->design.job; }
+Job const& Compiler::job() const { return shared_->given; }
 int Compiler::stage_axis() const { return shared_->design.arrangement.stage_axis; }
 double Compiler::flops() const { return shared_->flops(false); }
 double Compiler::recompute_flops() const { return shared_->flops(true); }
@@ -184,7 +197,15 @@ std::vector<int> const& Compiler::representatives() const {
 }
 
 std::vector<std::string> Compiler::notes() const {
-  return shared_->stages.at(job().purpose).front().notes;
+  auto notes = shared_->notes;
+  auto const& of_step = shared_->stages.at(job().purpose).front().notes;
+  notes.insert(notes.end(), of_step.begin(), of_step.end());
+  return notes;
+}
+
+Packing const* Compiler::packing() const {
+  auto const& packing = shared_->design.packing;
+  return packing ? &*packing : nullptr;
 }
 
 Program Compiler::program(int rank) const {

@@ -7,6 +7,7 @@ core_sources += files(
 )
 
 subdir('design')
+subdir('packing')
 subdir('rank')
 subdir('report')
 subdir('simulate')

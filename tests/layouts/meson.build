@@ -2,6 +2,7 @@ test_sources += files(
   'bucket_axes_test.cpp',
   'experts_test.cpp',
   'layouts_test.cpp',
+  'packing_test.cpp',
   'pipeline_loop_test.cpp',
   'same_answer.cpp',
   'sweep_test.cpp',

@@ -5,6 +5,7 @@
 #include "../support/temp_dir.hpp"
 #include "../support/trainer.hpp"
 #include "graph/queries.hpp"
+#include "run/engine/checkpoint_writer.hpp"
 #include "run/engine/checkpointing.hpp"
 
 namespace keel::test {
@@ -25,6 +26,12 @@ std::vector<std::vector<std::string>> layouts() {
   return {{"parallel.data.zero=3", "optimizer.offload=disk"},
           {"parallel.tensor.degree=" + ranks},
           {"parallel.pipeline.degree=" + ranks}};
+}
+
+void save_first_step(Engine& engine, std::filesystem::path const& run_dir) {
+  CheckpointWriter writer(engine, {});
+  writer.begin({run_dir, {.step = 1}});
+  writer.advance(true);
 }
 
 }  // namespace
@@ -66,7 +73,7 @@ TEST_SUITE("mpi.engine") {
       std::filesystem::path const dir = world.broadcast(own.path());
       Trainer saver(setup.with(saving), world);
       saver.step();
-      save_checkpoint(saver.engine(), dir, {.step = 1}, {});
+      save_first_step(saver.engine(), dir);
       auto const checkpoint = newest_sound_checkpoint(dir, world);
       REQUIRE(checkpoint);
       auto const weights = saver.weights();
@@ -91,7 +98,7 @@ TEST_SUITE("mpi.engine") {
     auto const world = World::all();
     TempDir const dir;
     Trainer saver(small_llama().with({"train.seed=5"}), World::self());
-    save_checkpoint(saver.engine(), dir.path(), {.step = 1}, {});
+    save_first_step(saver.engine(), dir.path());
     Trainer loader(small_llama().with(layouts().back()), world);
     load_state(loader.engine(), *newest_sound_checkpoint(dir.path()));
 

@@ -145,9 +145,8 @@ TEST_SUITE("mpi.loss_terms") {
     for (auto const& layout : {std::string("parallel.data.zero=3"),
                                "parallel.tensor={sequence: true, degree: " + degree + "}",
                                "parallel.pipeline.degree=" + degree}) {
-      for (auto const* pack : {"train.seed=1"}) {  // PACK
-        check_same_answer(two_heads(z_loss).with({"train.seed=1"}),
-                          {layout, pack, "train.micro_batch=1"}, ranks);
+      for (auto const* pack : {"data.pack=false", "data.pack=true"}) {
+        check_same_answer(two_heads(z_loss), {layout, pack, "train.micro_batch=1"}, ranks);
       }
     }
   }

@@ -132,6 +132,11 @@ class Race:
         command = [sys.executable, str(HERE / "_peer.py"), spec(workload), str(self._next_folder())]
         return self._start([*command, *flags], ranks, threads)
 
+    def script(self, name: str, spec_file: str, *arguments: str) -> Contender:
+        """Another script beside this one, which takes a spec and a folder like _peer.py."""
+        command = [sys.executable, str(HERE / name), spec_file, str(self._next_folder())]
+        return self._start([*command, *arguments], 1)
+
     def gemm(self) -> Contender:
         return self._start([sys.executable, str(HERE / "_gemm.py"), str(self._next_folder())], 1)
 

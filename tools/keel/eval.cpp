@@ -71,6 +71,7 @@ class Eval : public ParallelCommand {
     auto const compiler = compile_for(*experiment, Purpose::evaluate, world);
     auto program = checked_program(*compiler, world);
     open_data(*experiment, world);
+    require_separate_documents(*experiment, *compiler);
     check_labels(*experiment, false, world);
     Engine engine(*compiler, std::move(program), world, spec.output.scratch);
     set_weights(engine, *experiment);

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "plan/design/buckets.hpp"
+#include "plan/packing/packing.hpp"
 
 namespace keel {
 
@@ -13,6 +14,7 @@ struct Design {
   Arrangement arrangement;
   Sharding sharding;
   Buckets buckets;
+  std::optional<Packing> packing = {};  // if set, `job` has the packed graph
 };
 
 }  // namespace keel

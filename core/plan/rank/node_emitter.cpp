@@ -59,6 +59,12 @@ void NodeEmitter::skip(int micro_batches) {
   frames_ = std::move(later);
 }
 
+int NodeEmitter::extent_of(TensorId tensor) {
+  auto const& described = step_.tensors[tensor];
+  return described.length < 0 ? -1
+                              : builder_.add_extent({described.length, described.type.shape[1]});
+}
+
 TensorRef NodeEmitter::ref_of(TensorId tensor) const {
   auto ref = refs_[tensor];
   if (!round_) return ref;
@@ -80,6 +86,8 @@ Operand NodeEmitter::narrowed(Operand whole) const {
   if (!round_ || type.leading == 0) return whole;
   auto const features = elements({type.shape.begin() + type.leading, type.shape.end()});
   whole.span = subspan(whole.span, type.dtype, round_->first * features, round_->count * features);
+  whole.span.extent = round_->extent;
+  whole.span.anchor = whole.span.offset;
   return whole;
 }
 
@@ -89,6 +97,7 @@ Operand NodeEmitter::temporary(TensorId tensor, int micro_batch) {
     auto const& described = step_.tensors[tensor];
     entry->second = builder_.temporary(described.name, Part::activations, bytes(refs_[tensor].type),
                                        described.space);
+    entry->second.extent = extent_of(tensor);
   }
   return {entry->second, refs_[tensor]};
 }
@@ -100,7 +109,9 @@ Operand NodeEmitter::feed(TensorId tensor) {
     auto const size = bytes(refs_[tensor].type);
     auto const rows = storage_.program.inputs[step_.tensors[tensor].index].span;
     entry->second = builder_.temporary(step_.tensors[tensor].name, Part::activations, size);
-    builder_.add(Copy{.from = {rows.buffer, 0, size}, .to = entry->second, .from_stride = size});
+    auto const extent = entry->second.extent = extent_of(tensor);
+    builder_.add(
+        Copy{.from = {rows.buffer, 0, size, extent}, .to = entry->second, .from_stride = size});
   }
   return {entry->second, refs_[tensor]};
 }
@@ -131,6 +142,7 @@ Operand NodeEmitter::write(TensorId tensor) {
   auto const [entry, is_new] = round_frame_.try_emplace(tensor);
   if (is_new)
     entry->second = builder_.temporary(described.name, Part::activations, stored_bytes(ref));
+  if (ref.type.leading > 0) entry->second.extent = round_->extent;
   return {entry->second, std::move(ref)};
 }
 
@@ -268,11 +280,20 @@ std::vector<NodeEmitter::Round> NodeEmitter::cut_into_rounds(int region, int end
 }
 
 void NodeEmitter::emit_region(int begin, int end) {
-  for (auto const& round : cut_into_rounds(step_.nodes[begin].region, end)) {
-    round_ = round;
+  auto const region = step_.nodes[begin].region;
+  auto const& widest = refs_[step_.regions[region].widest];
+  auto const length = step_.tensors[step_.regions[region].widest].length;
+  for (auto round : cut_into_rounds(region, end)) {
+    if (length >= 0) {
+      auto const parts = widest.whole[1] / widest.type.shape[1];
+      round.extent = builder_.add_extent({length, round.count, round.first, parts});
+    }
+    builder_.set_round(round.extent);
+    round_ = std::move(round);
     round_frame_.clear();
     for (int node = begin; node < end; ++node) emit(node);
   }
+  builder_.set_round(-1);
   round_.reset();
 }
 

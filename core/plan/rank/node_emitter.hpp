@@ -35,6 +35,7 @@ class NodeEmitter {
     std::int64_t count = 0;
     int region = 0;
     int end_node = 0;
+    int extent = -1;
   };
   struct Cached {
     std::shared_ptr<Signature const> signature;
@@ -42,6 +43,7 @@ class NodeEmitter {
   };
 
   std::vector<Round> cut_into_rounds(int region, int end_node) const;
+  int extent_of(TensorId tensor);
   TensorRef ref_of(TensorId tensor) const;
   bool stays_in_round(TensorId tensor) const;
   Operand narrowed(Operand whole) const;

@@ -1,5 +1,8 @@
 #include "plan/rank/plan_builder.hpp"
 
+#include <algorithm>
+#include <tuple>
+
 #include "plan/access.hpp"
 
 namespace keel {
@@ -28,8 +31,25 @@ Span PlanBuilder::temporary(std::string name, Part part, std::int64_t bytes, Spa
   return {static_cast<int>(plan_.buffers.size()) - 1, 0, bytes};
 }
 
+Span PlanBuilder::temporary_like(Span like, std::string name, Part part, std::int64_t bytes) {
+  auto span = temporary(std::move(name), part, bytes);
+  span.extent = like.extent;
+  return span;
+}
+
+int PlanBuilder::add_extent(Extent const& extent) {
+  auto const fields = [](Extent const& e) { return std::tie(e.length, e.bound, e.first, e.parts); };
+  auto& all = plan_.extents;
+  auto const index =
+      std::find_if(all.begin(), all.end(),
+                   [&](Extent const& other) { return fields(other) == fields(extent); }) -
+      all.begin();
+  if (index == std::ssize(all)) all.push_back(extent);
+  return static_cast<int>(index);
+}
+
 int PlanBuilder::add(decltype(Instruction::action) action) {
-  Instruction instruction{std::move(action), micro_batch_};
+  Instruction instruction{std::move(action), micro_batch_, round_};
   auto const stream = stream_of(instruction);
   for_each_access(instruction, [&](Span const& span, bool writes) {
     auto& pending = pending_[span.buffer];

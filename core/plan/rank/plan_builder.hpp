@@ -28,6 +28,10 @@ class PlanBuilder {
   explicit PlanBuilder(Storage const& storage);
 
   Span temporary(std::string name, Part part, std::int64_t bytes, Space space = Space::device);
+  /// One that shrinks at run time as `like` does.
+  Span temporary_like(Span like, std::string name, Part part, std::int64_t bytes);
+  /// Returns its index, which is the same for equal ones.
+  int add_extent(Extent const& extent);
   Space space_of(Span span) const { return plan_.buffers[span.buffer].space; }
 
   /// Returns the instruction's index.
@@ -43,6 +47,8 @@ class PlanBuilder {
   void wait_for_all();
 
   void set_micro_batch(int micro_batch) { micro_batch_ = micro_batch; }
+  /// See Instruction::round.
+  void set_round(int extent) { round_ = extent; }
   int size() const { return static_cast<int>(plan_.instructions.size()); }
   Plan finish() &&;
 
@@ -57,6 +63,7 @@ class PlanBuilder {
   Plan plan_;
   Span state_;
   int micro_batch_ = 0;
+  int round_ = -1;
   std::set<int> in_flight_;
   std::vector<std::vector<Pending>> pending_;  // for each buffer
 };

@@ -25,7 +25,7 @@ class Parts {
         Placements const& cut)
       : builder_(builder), label_(reshard.label), tensor_(tensor), span_(tensor.span) {
     auto const& ref = tensor.ref;
-    // The tensor may be a chunk of tokens: only the dimension that is cut differs between ranks.
+    // The tensor may be one round's tokens: only the dimension that is cut differs between ranks.
     auto const dim = cut[reshard.axis].dim;
     for (int member = 0; member < seat.degrees[reshard.axis]; ++member) {
       auto const theirs = keel::window_of(ref.whole, cut, seat.moved(reshard.axis, member));
@@ -33,7 +33,8 @@ class Parts {
       counts_.push_back(elements(windows_.back().shape));
     }
     is_staged_ = elements({ref.type.shape.begin(), ref.type.shape.begin() + dim}) > 1;
-    if (is_staged_) span_ = builder.temporary(label_ + ":packed", Part::buffers, tensor.span.bytes);
+    if (is_staged_)
+      span_ = builder.temporary_like(span_, label_ + ":staged", Part::buffers, tensor.span.bytes);
   }
 
   Span span() const { return span_; }
@@ -147,8 +148,8 @@ void emit_reshard(PlanBuilder& builder, Reshard const& reshard, Seat const& seat
     reshard_locally(builder, reshard, seat, from, to);
   } else if (have == Placement::log_partial()) {
     auto const degree = seat.degrees[reshard.axis];
-    auto const all =
-        builder.temporary(reshard.label + ":terms", Part::buffers, from.span.bytes * degree);
+    auto const all = builder.temporary_like(from.span, reshard.label + ":terms", Part::buffers,
+                                            from.span.bytes * degree);
     start(Kind::all_gather, from.span, all, std::vector(degree, count));
     Shape const shape{degree, count};
     builder.call(step_kernels::log_sum, reshard.label + ":log_sum",

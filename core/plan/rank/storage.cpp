@@ -242,7 +242,9 @@ void reserve_snapshot(Design const& design, Storage& storage) {
 }  // namespace
 
 Span subspan(Span span, DType dtype, std::int64_t first, std::int64_t count) {
-  return {span.buffer, span.offset + first * size_of(dtype), count * size_of(dtype)};
+  span.offset += first * size_of(dtype);
+  span.bytes = count * size_of(dtype);
+  return span;
 }
 
 Storage make_storage(Design const& design, Seat const& seat) {

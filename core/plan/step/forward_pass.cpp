@@ -33,6 +33,9 @@ class ForwardPass {
  private:
   void copy_tensors() {
     for (auto const& tensor : graph_.tensors) step_.add_tensor({tensor.name, tensor.type});
+    for (std::size_t tensor = 0; design_.packing && tensor < graph_.tensors.size(); ++tensor) {
+      step_.tensors[tensor].length = design_.packing->length_of[tensor];
+    }
     for (int index = 0; index < std::ssize(graph_.inputs); ++index) {
       auto& tensor = step_.tensors[graph_.inputs[index].tensor];
       tensor.kind = StepTensor::Kind::input;

@@ -182,7 +182,12 @@ StepGraph make_token_regions(StepGraph step, Design const& design) {
     if (widest < 0) continue;
     auto const& [name, type] = std::tie(step.tensors[widest].name, step.tensors[widest].type);
     auto const tokens = tokens_per_round(design.job.target, features_of(type));
-    auto const* const obstacle = builder.obstacle(widest);
+    // Rounds are planned from the start of a row, which only the first packed row keeps.
+    auto const local = window_of(type.shape, step.tensors[widest].placements,
+                                 first_seat(design.job.mesh.degrees()));
+    bool const has_moving_rows = step.tensors[widest].length >= 0 && local.shape[0] > 1;
+    auto const* const obstacle =
+        has_moving_rows ? &step.nodes[step.producers()[widest]] : builder.obstacle(widest);
     if (obstacle == nullptr) {
       builder.gather({widest, tokens});
     } else if (elements(type.shape) > tokens * features_of(type)) {

@@ -5,6 +5,7 @@
 #include <optional>
 #include <set>
 
+#include "data/dataset.hpp"
 #include "graph/queries.hpp"
 #include "run/check/check.hpp"
 #include "run/check/exact_rank.hpp"
@@ -145,6 +146,7 @@ class SideBySide {
         world_(world),
         log_(log),
         compiler_(compile_for(experiment_, Purpose::train, world)) {
+    require_separate_documents(experiment_, *compiler_);
     auto program = checked_program(*compiler_, world);
     on_first_rank([&] { log_("plan: all ranks' communication matches"); });
     engine_.emplace(*compiler_, std::move(program), world, scratch_folder(experiment));
@@ -407,6 +409,7 @@ Spec plain_spec(Experiment const& experiment) {
   spec.recompute = {.strategy = {&experiment.catalog().strategies.at("none"), Value::map({})}};
   spec.optimizer.offload = Space::device;
   spec.optimizer.resident = 0;
+  spec.data.pack = experiment.data().has_documents;
   return spec;
 }
 

@@ -47,6 +47,20 @@ Engine::Parts::Parts(Job const& planned, Program mine, World ranks, std::string 
   bind(program.count, count);
 }
 
+void Engine::Parts::prepare_packing(Packing const& given) {
+  std::vector<std::span<std::byte>> rows;
+  rows.reserve(program.inputs.size());
+  for (auto const& input : program.inputs) rows.push_back(machine.host(input.span));
+  packing = &given;
+  packed.emplace(job, given, program, std::move(rows), padding);
+}
+
+StepInfo Engine::Parts::as_fed(StepInfo step) const {
+  if (packing != nullptr && packing->deals)
+    step.examples = job.batching.micro_batches * job.batching.all_ranks;
+  return step;
+}
+
 std::vector<Total> Engine::Parts::read_totals(std::size_t means) {
   std::vector<Total> totals(means);
   auto span = program.totals;
@@ -61,6 +75,7 @@ Engine::Engine(Compiler const& compiler, World const& world, std::string const& 
 Engine::Engine(Compiler const& compiler, Program program, World const& world,
                std::string const& scratch)
     : parts_(std::make_unique<Parts>(compiler.job(), std::move(program), world, scratch)) {
+  if (compiler.packing() != nullptr) parts_->prepare_packing(*compiler.packing());
   if (parts_->program.step_state.bytes == 0) return;
   set_step_state({.loss_scale = parts_->job.precision == DType::f16 ? first_fp16_loss_scale : 1});
 }
@@ -85,7 +100,15 @@ void Engine::set_step_state(StepState const& state) {
                         &state);
 }
 
-std::int64_t Engine::feed(std::int64_t examples, ExampleWriter const& write) {
+std::int64_t Engine::feed(std::int64_t examples, ExampleWriter const& write,
+                          DocumentReader const& documents) {
+  if (parts_->packed) {
+    auto const fed = parts_->packed->feed(examples, write, documents, world());
+    for (auto* const scheduler : {&parts_->train, &parts_->evaluate, &parts_->count}) {
+      if (*scheduler) (*scheduler)->set_lengths(fed.deal.lengths, fed.deal.needed);
+    }
+    return fed.tokens;
+  }
   auto const& inputs = program().inputs;
   std::vector<std::span<std::byte>> rows(inputs.size());
   // An input that only other ranks read still needs somewhere to be written.
@@ -117,14 +140,14 @@ std::int64_t Engine::feed(std::int64_t examples, ExampleWriter const& write) {
 }
 
 StepState Engine::train(StepInfo const& step) {
-  if (parts_->count) parts_->count->run(step);
-  required(parts_->train).run(step);
+  if (parts_->count) parts_->count->run(parts_->as_fed(step));
+  required(parts_->train).run(parts_->as_fed(step));
   return step_state();
 }
 
 void Engine::compute_gradients(StepInfo const& step) {
-  if (parts_->count) parts_->count->run(step);
-  required(parts_->train).run(step, 0, program().update_begins);
+  if (parts_->count) parts_->count->run(parts_->as_fed(step));
+  required(parts_->train).run(parts_->as_fed(step), 0, program().update_begins);
 }
 
 StepState Engine::update(StepInfo const& step) {
@@ -137,7 +160,7 @@ StepState Engine::update(StepInfo const& step) {
 std::vector<Total> Engine::evaluate(StepInfo const& step) {
   auto inference = step;
   inference.training = false;
-  required(parts_->evaluate).run(inference);
+  required(parts_->evaluate).run(parts_->as_fed(inference));
   return parts_->read_totals(all_means(graph()).size());
 }
 

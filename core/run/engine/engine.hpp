@@ -20,6 +20,9 @@ class World;
 using ExampleWriter =
     std::function<std::int64_t(std::int64_t example, std::span<std::span<std::byte> const> rows)>;
 
+/// The lengths of the documents that lie end to end in an example.
+using DocumentReader = std::function<std::vector<std::int64_t>(std::int64_t example)>;
+
 /// One rank's program, with its memory, ready to run. The methods marked "collective" have to be
 /// called by all ranks of the world, in the same order.
 class Engine {
@@ -67,9 +70,10 @@ class Engine {
   StepState step_state() const;
   void set_step_state(StepState const& state);
 
-  /// Asks `write` for those of a step's `examples` that this rank has, and pads the rest. Returns
-  /// their tokens, or 0 if another rank counts the same examples.
-  std::int64_t feed(std::int64_t examples, ExampleWriter const& write);
+  /// Collective. Asks `write` for those of a step's `examples` that this rank needs, and pads or
+  /// packs them. Returns a count of tokens whose sum over the ranks is the step's.
+  std::int64_t feed(std::int64_t examples, ExampleWriter const& write,
+                    DocumentReader const& documents = {});
 
   /// Collective, like the next four. One step on the examples fed.
   StepState train(StepInfo const& step);

@@ -4,6 +4,7 @@
 
 #include "run/engine/engine.hpp"
 #include "run/engine/machine.hpp"
+#include "run/engine/packed_feed.hpp"
 #include "run/engine/scheduler.hpp"
 
 namespace keel {
@@ -20,9 +21,14 @@ struct Engine::Parts {
   std::optional<Scheduler> evaluate;
   std::optional<Scheduler> predict;
   std::optional<Scheduler> count;
-
-  std::vector<Total> read_totals(std::size_t means);
   std::vector<std::int32_t> padding;  // what fills a padding example, for each of Graph::inputs
+  Packing const* packing = nullptr;
+  std::optional<PackedFeed> packed;
+
+  void prepare_packing(Packing const& given);
+  /// Dealt examples have no place in the order of the step, and filler is marked by its labels.
+  StepInfo as_fed(StepInfo step) const;
+  std::vector<Total> read_totals(std::size_t means);
 };
 
 /// The number within its step of the example in one of this rank's rows.

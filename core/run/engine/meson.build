@@ -4,6 +4,7 @@ core_sources += files(
   'engine.cpp',
   'engine_state.cpp',
   'machine.cpp',
+  'packed_feed.cpp',
   'profile.cpp',
   'scheduler.cpp',
   'shard_file.cpp',

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <map>
 #include <stdexcept>
 #include <tuple>
@@ -29,6 +30,7 @@ struct BoundInstruction {
   int kernel = -1;
   std::size_t addresses = 0;  // where those of its inputs, outputs, scratch and state begin
   Ticket ticket = 0;          // while it is in flight
+  std::unique_ptr<Collective> shrunk = {};  // likewise, if it has an extent
 };
 
 Span shifted(Span span, std::int64_t bytes) {
@@ -47,6 +49,21 @@ struct Scheduler::State {
   std::vector<std::byte*> addresses = {};
   int in_flight = 0;
   std::unique_ptr<Stopwatch> stopwatch = {};
+  std::vector<Extents::Lengths> lengths = {};
+  std::vector<bool> needed = {};
+
+  Extents extents_of(int micro_batch) const {
+    return {plan, plan.extents.empty() ? Extents::Lengths{} : lengths.at(micro_batch)};
+  }
+
+  void shrink(std::vector<Span> const& spans, std::vector<TensorRef> const& planned,
+              Extents const& extents, std::vector<TensorRef>& refs) const {
+    for (std::size_t i = 0; i < spans.size(); ++i) {
+      if (spans[i].extent < 0) continue;
+      extents.shrink(planned[i], spans[i].extent, refs[i]);
+      refs[i].data = device.address(locate(plan, extents.shrink(spans[i])));
+    }
+  }
 
   void add_kernel(Signature const& signature, Catalog const& catalog) {
     Kernel const* kernel = signature.function;
@@ -92,6 +109,9 @@ struct Scheduler::State {
       output.accumulate = (accumulate & 1U) != 0;
       accumulate >>= 1U;
     }
+    Extents const extents = extents_of(micro_batch);
+    shrink(call.inputs, kernel.signature->inputs, extents, kernel.inputs);
+    shrink(call.outputs, kernel.signature->outputs, extents, kernel.outputs);
     Launch& launch = kernel.launch;
     launch.inputs = kernel.inputs;
     launch.outputs = kernel.outputs;
@@ -99,6 +119,7 @@ struct Scheduler::State {
     launch.state = reinterpret_cast<StepState*>(address[1]);
     launch.step = step;
     launch.step.first_example += micro_batch * plan.examples_per_micro_batch;
+    launch.step.documents = extents.documents();
     ++kernel.calls;
     try {
       device.launch(*kernel.kernel, launch);
@@ -127,21 +148,40 @@ struct Scheduler::State {
     BoundInstruction& place = bound[index];
     if (place.ticket != 0)
       throw std::logic_error("an instruction of the loop has no wait inside it");
+    Extents const extents = extents_of(micro_batch);
+    if (int const round = plan.instructions[index].round; round >= 0 && extents.tokens(round) == 0)
+      return;
     if (auto const* call = std::get_if<Call>(&action)) {
       launch(*call, place, step, micro_batch);
     } else if (auto const* copy = std::get_if<Copy>(&action)) {
-      Region const to = locate(plan, shifted(copy->to, micro_batch * copy->to_stride));
-      Region const from = locate(plan, shifted(copy->from, micro_batch * copy->from_stride));
+      Region const to =
+          locate(plan, shifted(extents.shrink(copy->to), micro_batch * copy->to_stride));
+      Region const from =
+          locate(plan, shifted(extents.shrink(copy->from), micro_batch * copy->from_stride));
       if (!copy->async) return device.copy(to, from);
       place.ticket = device.start_copy(to, from);
       ++in_flight;
     } else if (auto const* collective = std::get_if<Collective>(&action)) {
+      if (collective->from.extent >= 0 || collective->to.extent >= 0) {
+        if (!place.shrunk) place.shrunk = std::make_unique<Collective>(*collective);
+        extents.shrink(*collective, *place.shrunk);
+        collective = place.shrunk.get();
+      }
       place.ticket = communicator.start(*collective, locate(plan, collective->from),
                                         locate(plan, collective->to));
       ++in_flight;
     } else {
       wait_for(std::get<Wait>(action).instruction);
     }
+  }
+
+  bool is_idle(int later_by) const {
+    Loop const& loop = plan.loop;
+    if (needed.empty() || !loop.buffers.empty() || !loop.instructions.empty()) return false;
+    auto const first = plan.instructions.begin();
+    return std::none_of(first + loop.begin, first + loop.end, [&](Instruction const& instruction) {
+      return needed[instruction.micro_batch + later_by];
+    });
   }
 
   void carry_tickets() {
@@ -183,6 +223,11 @@ Scheduler::Scheduler(Plan const& plan, Catalog const& catalog, Device& device,
 
 Scheduler::~Scheduler() = default;
 
+void Scheduler::set_lengths(std::vector<Extents::Lengths> lengths, std::vector<bool> needed) {
+  state_->lengths = std::move(lengths);
+  state_->needed = std::move(needed);
+}
+
 void Scheduler::run(StepInfo const& step) { run(step, 0, static_cast<int>(state_->bound.size())); }
 
 void Scheduler::run(StepInfo const& step, int begin, int end) {
@@ -197,6 +242,7 @@ void Scheduler::run(StepInfo const& step, int begin, int end) {
   if (loops) {
     state.walk(begin, loop.begin, step, 0);
     for (int round = 0; round < loop.count; ++round) {
+      if (state.is_idle(round * loop.stride)) continue;
       if (round > 0) state.carry_tickets();
       state.walk(loop.begin, loop.end, step, round * loop.stride);
     }

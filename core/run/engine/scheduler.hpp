@@ -7,7 +7,7 @@
 
 #include "comm/communicator.hpp"
 #include "device/device.hpp"
-#include "plan/plan.hpp"
+#include "run/engine/extents.hpp"
 
 namespace keel {
 
@@ -31,6 +31,10 @@ class Scheduler {
   ~Scheduler();
   Scheduler(Scheduler const&) = delete;
   Scheduler& operator=(Scheduler const&) = delete;
+
+  /// For a plan with extents: each micro-batch's lengths in the next steps, and whether it has
+  /// anything to do. A round of the loop in which none has is left out.
+  void set_lengths(std::vector<Extents::Lengths> lengths, std::vector<bool> needed);
 
   /// Runs one step, and returns when all streams are idle. Each kernel's StepInfo::first_example is
   /// `step`'s plus its micro-batch's number times Plan::examples_per_micro_batch.

@@ -32,6 +32,13 @@ bool takes_tokenizers_vocab(ModelSource const& model, DataSpec const& data) {
          model_task(model.definition, model.with.with("vocab", 256)) != Task::generic;
 }
 
+/// Examples that are all full and whole would only pay for packing's bookkeeping.
+bool gains_by_packing(Spec const& spec) {
+  auto const& data = spec.resolved["data"];
+  return data["pack"] == Value(true) || data["documents"] == Value(true) ||
+         has_ragged_examples(spec.data);
+}
+
 }  // namespace
 
 struct Experiment::Parts {
@@ -97,7 +104,8 @@ Job Experiment::job(Spec const& variant, int ranks, Target const& target, Purpos
           .recompute = variant.recompute,
           .target = {target.kind, target.threads, variant.train.fast_attention},
           .purpose = purpose,
-          .snapshot = purpose == Purpose::train && variant.output.background_save};
+          .snapshot = purpose == Purpose::train && variant.output.background_save,
+          .pack = variant.data.pack && gains_by_packing(variant)};
 }
 
 Tokenizer const& Experiment::tokenizer() const {
@@ -177,10 +185,12 @@ StepInfo Experiment::step_info(std::int64_t step, std::int64_t last_step) const 
 std::int64_t feed_dataset(Engine& engine, Dataset const& data, std::int64_t position,
                           std::int64_t examples) {
   std::vector<void*> places(engine.graph().inputs.size());
-  return engine.feed(examples, [&](std::int64_t example, auto rows) {
+  auto const write = [&](std::int64_t example, auto rows) {
     for (std::size_t i = 0; i < rows.size(); ++i) places[i] = rows[i].data();
     return data.fill(position + example, places);
-  });
+  };
+  return engine.feed(examples, write,
+                     [&](std::int64_t example) { return data.documents(position + example); });
 }
 
 SpecDocument folder_spec(std::filesystem::path const& folder, std::int64_t batch, std::int64_t seq,

@@ -132,11 +132,6 @@ void check_labels(Experiment const& experiment, bool training, World const& worl
   auto const& data = experiment.data();
   for (auto const& line : describe_data(experiment)) inform(world, line);
   for (auto const& warning : data.warnings) warn(world, warning);
-  if (data.has_documents) {
-    throw InputError(spec.data.train.position(),
-                     "\"position_ids\" or \"seq_lengths\" pack several documents into a row, and "
-                     "the model cannot keep them apart. Give each a row of its own.");
-  }
   ModelInputs const inputs(experiment.example_graph());
   world.together([&] {
     if (world.rank() != 0) return;

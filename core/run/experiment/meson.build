@@ -8,6 +8,7 @@ core_sources += files(
   'identity.cpp',
   'learning_rate.cpp',
   'model_source.cpp',
+  'memory_check.cpp',
   'preflight.cpp',
   'recorded_base.cpp',
 )

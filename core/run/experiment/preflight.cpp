@@ -6,57 +6,18 @@
 #include <sstream>
 
 #include "base/file.hpp"
-#include "base/units.hpp"
 #include "data/dataset.hpp"
-#include "device/device.hpp"
-#include "device/host.hpp"
+#include "device/runtime.hpp"
 #include "plan/report/summary.hpp"
 #include "plan/verify/representatives.hpp"
 #include "plan/verify/verify.hpp"
-#include "run/engine/machine.hpp"
 #include "run/experiment/agreement.hpp"
+#include "run/experiment/memory_check.hpp"
 #include "run/experiment/model_source.hpp"
 #include "run/messages.hpp"
 
 namespace keel {
 namespace {
-
-[[noreturn]] void refuse(std::string const& shortfall, Program const& program, Job const& job,
-                         int rank) {
-  auto summary = summarize(program, job.mesh);
-  summary.ranks = {rank};
-  auto figures = to_string(summary);
-  if (!figures.ends_with('\n')) figures += '\n';
-  throw InputError(fmt::format(
-      "the plan does not fit in memory: {}.\n{}Lower train.micro_batch, set recompute.name, shard "
-      "with parallel.data.zero, or set optimizer.offload. `keel plan` shows what each one saves.",
-      shortfall, figures));
-}
-
-void require_memory(Program const& program, Job const& job, World const& world) {
-  bool const on_gpu = job.target.kind == Target::Kind::cuda;
-  auto const& arenas = program.arenas;
-  auto const neighbours = world.same_host().all_gather(arenas.host + (on_gpu ? 0 : arenas.device));
-  std::int64_t needed = 0;
-  for (auto const bytes : neighbours) needed += bytes;
-  auto const free_on_gpu = on_gpu ? gpu_memory_for(program, world, job.mesh.degrees()) : 0;
-
-  world.together([&] {
-    if (auto const available = available_host_memory(); needed > available) {
-      auto const who = neighbours.size() == 1
-                           ? std::string("it needs")
-                           : fmt::format("the {} ranks on this host need", neighbours.size());
-      refuse(fmt::format("{} {}, but the machine and the job's cgroup leave {}", who,
-                         format_bytes(needed), format_bytes(available)),
-             program, job, world.rank());
-    }
-    if (on_gpu && arenas.device > free_on_gpu) {
-      refuse(fmt::format("it needs {} on the GPU, which has {} free", format_bytes(arenas.device),
-                         format_bytes(free_on_gpu)),
-             program, job, world.rank());
-    }
-  });
-}
 
 /// Weights learnt with one tokenizer mean little under another.
 void compare_tokenizers(Experiment const& experiment, World const& world) {
@@ -125,9 +86,20 @@ std::unique_ptr<Compiler> compile_for(Experiment const& experiment, Purpose purp
                                       World const& world) {
   std::unique_ptr<Compiler> compiler;
   world.together([&] {
-    compiler = std::make_unique<Compiler>(experiment.job(world.size(), this_target(), purpose));
+    compiler = compile_within_budget(experiment.job(world.size(), this_target(), purpose));
   });
+  for (auto const& note : compiler->notes()) inform(world, note);
   return compiler;
+}
+
+void require_separate_documents(Experiment const& experiment, Compiler const& compiler) {
+  if (!experiment.data().has_documents || compiler.packing() != nullptr) return;
+  auto const notes = compiler.notes();
+  throw InputError(
+      experiment.spec().data.train.position(),
+      fmt::format("some examples hold several documents, which only packing keeps "
+                  "apart, but {}. Give each document a row of its own.",
+                  compiler.job().pack && !notes.empty() ? notes.front() : "data.pack is false"));
 }
 
 Program checked_program(Compiler const& compiler, World const& world) {

@@ -19,6 +19,9 @@ void open_data(Experiment const& experiment, World const& world);
 std::unique_ptr<Compiler> compile_for(Experiment const& experiment, Purpose purpose,
                                       World const& world);
 
+/// Refuses rows of several documents unless the plan can keep those apart.
+void require_separate_documents(Experiment const& experiment, Compiler const& compiler);
+
 /// This rank's program, once the plan is verified and known to fit every machine.
 Program checked_program(Compiler const& compiler, World const& world);
 

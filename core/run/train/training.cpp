@@ -102,6 +102,7 @@ class Training {
     check_keep_best(spec_, compiler_->job().graph);
     auto program = checked_program(*compiler_, world_);
     open_data(experiment_, world_);
+    require_separate_documents(experiment_, *compiler_);
     check_labels(experiment_, true, world_);
     steps_ = experiment_.steps();
     auto records = checkpoint_records(experiment_, world_);

@@ -1,0 +1,5 @@
+core_sources += files(
+  'deal.cpp',
+  'obstacles.cpp',
+  'pack.cpp',
+)
