@@ -49,6 +49,7 @@ TEST_SUITE("data.files") {
     std::string const quoted = "\"a, \"\"b\"\"\né\"";
     for (auto const& variant : std::vector<std::string>{
              clean, "\xEF\xBB\xBF" + replaced(clean, "\n", "\r\n"), gzipped(clean),
+             ", text, label\n1, " + quoted + ", x\n2, 5\" disk, \n",
              "text;label\n" + quoted + ";x\n5\" disk;",
              "sep=|\ntext|label\r" + quoted + "|x\r5\" disk|\r",
              "\n,,,\n, text ,\"label\",\n0," + quoted + ",x,\n,,,\n\n1,5\" disk,,\n",

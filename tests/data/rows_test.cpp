@@ -219,6 +219,7 @@ TEST_SUITE("data.rows") {
     CHECK(names("d.csv", "text,label\na,1\nb,0.0\n").empty());
     check_refused([&] { names("d.csv", "text,label\na,Good\nb,good\n"); },
                   "d.csv:3: the class 'good' is spelt 'Good'");
+    check_refused([&] { names("d.csv", "text,label\na,caf\u00e9\nb,cafe\u0301.\n"); }, "is spelt");
     setup.options.classes = names("d.csv", "Text,Label\na,good\nb, bad \nc,Fair\nd,good\n");
     CHECK(setup.options.classes == std::vector<std::string>{"Fair", "bad", "good"});
     auto const sets = setup.open();

@@ -149,6 +149,7 @@ output: {dir: run})");
     folder.keel(train);
     folder.keel({"export", "run", "out"});
     CHECK(!fs::exists(folder.dir / "out/tokenizer.json"));
+    folder.refuses({"sample", "base", "--prompt", "a"}, "has no tokenizer.json");
     folder.dir.write("a.txt", "some text that is long enough");
     folder.refuses(
         {"preview", "run.yaml", "model={from: base}", "data.train=a.txt", "output.dir=new"},

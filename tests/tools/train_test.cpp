@@ -178,12 +178,12 @@ huggingface: {model_type: own, keys: {hidden_size: hidden}}
 
   TEST_CASE("a batch without labels is skipped with a warning") {
     Project const project;
-    project.dir.write("rows.jsonl", R"({"input_ids": [1, 2, 3], "labels": [-100, -100, -100]})");
-    std::vector<std::string> rows = {"data.train=rows.jsonl", "data.valid=null",
-                                     "data.tokenizer=bytes", "train.steps=2"};
-    auto const result = project.must_train("run", rows);
+    project.dir.write("rows.jsonl", R"({"input_ids": [1, 2, 3]}
+{"input_ids": [1, 2, 3], "labels": [-100, -100, -100]})");
+    auto const result = project.must_train(
+        "run", {"data.train=rows.jsonl", "data.valid=null", "data.shuffle=false",
+                "data.tokenizer=bytes", "train.steps=2", "train.batch=1", "train.micro_batch=1"});
     CHECK(contains(result.err, "warning: step 2 was skipped"));
-    CHECK(occurrences(result.err, "No step of this run has changed a weight") == 1);
     CHECK(project.metrics("run").back()["loss"].number() == 0);
     CHECK(project.metrics("run").back()["skipped"].boolean());
   }

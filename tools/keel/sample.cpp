@@ -7,6 +7,7 @@
 #include "data/chat.hpp"
 #include "data/unicode.hpp"
 #include "graph/key_value_cache.hpp"
+#include "run/experiment/experiment_data.hpp"
 #include "run/experiment/model_source.hpp"
 #include "run/messages.hpp"
 #include "run/sample/predictor.hpp"
@@ -127,6 +128,9 @@ class Sample : public ParallelCommand {
                        "does not hold a causal language model, so it cannot write text.");
     }
     auto const& folder = experiment.model().folder;
+    if (auto const objection = text_objection(experiment); !objection.empty()) {
+      throw InputError({"--prompt"}, objection);
+    }
     auto const& tokenizer = experiment.tokenizer();
     auto ends = end_tokens(folder, tokenizer);
     Tokens ids;

@@ -16,16 +16,16 @@ bool is_blank(std::string const& cell) { return trimmed(cell).empty(); }
 
 bool ends_line(char byte) { return byte == '\n' || byte == '\r'; }
 
-/// How often `byte` stands outside quotes in the first line that is not empty.
-int count_in_first_line(std::string_view text, char byte) {
+/// How often `part` stands outside quotes in the first line that is not empty.
+int count_in_first_line(std::string_view text, std::string const& part) {
   text.remove_prefix(std::min(text.find_first_not_of("\r\n "), text.size()));
   int count = 0;
   bool quoted = false;
-  for (char const next : text) {
-    if (next == '"') quoted = !quoted;
+  for (; !text.empty(); text.remove_prefix(1)) {
+    if (text.front() == '"') quoted = !quoted;
     if (quoted) continue;
-    if (ends_line(next)) break;
-    count += next == byte ? 1 : 0;
+    if (ends_line(text.front())) break;
+    count += text.starts_with(part) ? 1 : 0;
   }
   return count;
 }
@@ -75,12 +75,13 @@ void TableReader::choose_separator(bool tab_separated) {
     return;
   }
   separator_ = tab_separated ? '\t' : ',';
-  if (tab_separated && count_in_first_line(buffer_, '\t') > 0) return;
+  auto const count = [&](char byte) { return count_in_first_line(buffer_, {byte}); };
+  if (tab_separated && count('\t') > 0) return;
   for (char const other : {'\t', ';', ',', '|'}) {
-    if (count_in_first_line(buffer_, other) > count_in_first_line(buffer_, separator_)) {
-      separator_ = other;
-    }
+    if (count(other) > count(separator_)) separator_ = other;
   }
+  spaced_ =
+      count(separator_) > 0 && count_in_first_line(buffer_, {separator_, ' '}) == count(separator_);
 }
 
 void TableReader::read_header() {
@@ -130,6 +131,7 @@ std::optional<TableReader::Cells> TableReader::read_cells() {
       if (cells.size() == max_columns) {
         throw InputError(row_, fmt::format("this row has more than {} cells.", max_columns));
       }
+      while (spaced_ && !cells.empty() && has_more() && buffer_[at_] == ' ') take();
       cells.push_back(read_cell());
     } while (has_more() && take() == separator_);
     if (!std::all_of(cells.begin(), cells.end(), is_blank)) return cells;

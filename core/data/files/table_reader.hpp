@@ -29,8 +29,9 @@ class TableReader : public RowReader {
   Position row_;  // where the current row starts
   std::size_t row_bytes_ = 0;
   char separator_ = ',';
-  Cells header_;  // as it is written
-  Cells names_;   // up to the last column that has one
+  bool spaced_ = false;  // the header has a space after each separator, and so may the rows
+  Cells header_;         // as it is written
+  Cells names_;          // up to the last column that has one
   int header_line_ = 1;
 };
 

@@ -1,8 +1,9 @@
 #include "data/rows/class_names.hpp"
 
 #include <fmt/core.h>
+#include <utf8proc.h>
 
-#include <cctype>
+#include <cstdlib>
 
 #include "data/files/json_row.hpp"
 #include "data/files/json_values.hpp"
@@ -16,6 +17,15 @@ namespace {
 
 constexpr std::size_t max_classes = 1 << 16;
 constexpr std::size_t max_name_bytes = 256;
+
+/// The same for names that differ only as one name does when it is typed twice.
+std::string likeness_of(std::string const& name) {
+  std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> const folded(
+      utf8proc_NFKC_Casefold(reinterpret_cast<utf8proc_uint8_t const*>(name.c_str())), std::free);
+  auto key = trimmed(folded ? reinterpret_cast<char const*>(folded.get()) : name);
+  if (key.size() > 1 && key.ends_with('.')) key.pop_back();
+  return key;
+}
 
 class ClassNames {
  public:
@@ -35,7 +45,7 @@ class ClassNames {
 
   Value sorted() const {
     std::set<std::string> names;
-    for (auto const& entry : by_lower_case_) names.insert(entry.second);
+    for (auto const& entry : by_likeness_) names.insert(entry.second);
     return has_words_ ? Value::list({names.begin(), names.end()}) : Value::list({});
   }
 
@@ -44,15 +54,13 @@ class ClassNames {
     auto const name = class_name_in(row, label);
     if (name.empty()) return;  // refused with the rest of its row
     has_words_ |= !label.numeric;
-    if (name.size() > max_name_bytes || (has_words_ && by_lower_case_.size() > max_classes)) {
+    if (name.size() > max_name_bytes || (has_words_ && by_likeness_.size() > max_classes)) {
       throw InputError(row.where(),
                        fmt::format("\"{}\" has to name one of at most {} classes, in up to {} "
                                    "bytes. Check that it is the right column.",
                                    label.column, max_classes, max_name_bytes));
     }
-    auto key = trimmed(name);
-    for (char& letter : key) letter = std::tolower(static_cast<unsigned char>(letter));
-    auto const& first = by_lower_case_.try_emplace(key, name).first->second;
+    auto const& first = by_likeness_.try_emplace(likeness_of(name), name).first->second;
     if (first == name) return;
     throw InputError(row.where(),
                      fmt::format("the class '{}' is spelt '{}' in an earlier row. Use one spelling "
@@ -60,7 +68,7 @@ class ClassNames {
                                  name, first));
   }
 
-  std::map<std::string, std::string> by_lower_case_;
+  std::map<std::string, std::string> by_likeness_;
   bool has_words_ = false;
 };
 
