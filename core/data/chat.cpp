@@ -248,14 +248,6 @@ LabelledTokens ChatFormat::encode(Conversation const& conversation) const {
   return tokens;
 }
 
-LabelledTokens ChatFormat::encode(std::vector<Message> const& messages) const {
-  Conversation conversation;
-  for (auto const& [role, text] : messages) {
-    conversation.messages.push_back(Value::map({{"role", role}, {"content", text}}));
-  }
-  return encode(conversation);
-}
-
 Tokens ChatFormat::prompt(std::vector<Message> const& messages) const {
   Conversation conversation;
   for (auto const& [role, text] : messages) {

@@ -52,7 +52,6 @@ class ChatFormat {
   /// What counts is the completion; else the template's `generation` blocks; else each of the
   /// assistant's turns, with the token that ends it. A turn of weight 0 never does.
   LabelledTokens encode(Conversation const& conversation) const;
-  LabelledTokens encode(std::vector<Message> const& messages) const;
   /// The conversation, and the header after which the assistant answers.
   Tokens prompt(std::vector<Message> const& messages) const;
   /// Empty if the template puts nothing after an answer.

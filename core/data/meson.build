@@ -9,6 +9,7 @@ io_sources += files(
   'unicode.cpp',
 )
 
+subdir('chat')
 subdir('files')
 subdir('jinja')
 subdir('rows')

@@ -35,7 +35,7 @@ TEST_SUITE("data.parsers") {
     }
     try_mutations("tensors.safetensors",
                   [&](auto const& bytes) { return check_safetensors(dir, bytes); });
-    try_mutations("chat.jinja", check_chat_template);
+    for (auto const* seed : {"chat.jinja", "tools.jinja"}) try_mutations(seed, check_chat_template);
   }
 
   TEST_CASE("a text has the same ids wherever streaming cuts it") {

@@ -12,4 +12,3 @@ io_sources += files(
   'template.cpp',
   'text.cpp',
 )
-io_sources += files('../chat/answers.cpp', '../chat/conversation.cpp', '../chat/script.cpp')
