@@ -203,6 +203,17 @@ ChatFormat::Layout const& ChatFormat::layout_for(Conversation const& conversatio
 
 LabelledTokens ChatFormat::encode(Conversation const& conversation) const {
   jinja::Allowance const allowance;
+  try {
+    return encode_as_given(conversation);
+  } catch (jinja::Fault const&) {
+    // Many templates take only strings, and Transformers has no ids to keep to where they fail.
+    auto const joined = with_parts_joined(conversation);
+    if (!joined) throw;
+    return encode_as_given(*joined);
+  }
+}
+
+LabelledTokens ChatFormat::encode_as_given(Conversation const& conversation) const {
   auto const& layout = layout_for(conversation);
   auto const& messages = conversation.messages;
   if (!conversation.prompt_messages &&

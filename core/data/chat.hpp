@@ -27,6 +27,9 @@ struct Conversation {
 /// InputError without a position if they are no conversation.
 Conversation conversation_in(Value const& row);
 
+/// With each content that is a list of texts as one text; nothing if there is no such content.
+std::optional<Conversation> with_parts_joined(Conversation conversation);
+
 struct LabelledTokens {
   Tokens ids;
   std::vector<bool> counted;  // in the loss
@@ -68,6 +71,7 @@ class ChatFormat {
  private:
   struct Layout;
   Layout const& layout_for(Conversation const& conversation) const;
+  LabelledTokens encode_as_given(Conversation const& conversation) const;
   void learn_turn_ends();
 
   Tokenizer tokenizer_;

@@ -136,6 +136,15 @@ TEST_SUITE("data.chat") {
     check_refused([&] { marked(source); }, "as a list");
   }
 
+  TEST_CASE("a template that fails on a list of texts gets them joined") {
+    std::string const fields = R"("messages": [{"role": "assistant",
+        "content": [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]}])";
+    CHECK(marked(Tokenizer::bytes(), fields, "chatml") == "<|im_start|>assistant\n«ab<|im_end|>»\n");
+    check_refused(
+        [&] { marked(Tokenizer::bytes(), replaced(fields, R"("text",)", R"("image",)"), "chatml"); },
+        "a text and a list");
+  }
+
   TEST_CASE("generation blocks say what counts, and a weight of 0 overrules either way") {
     auto const blocks = each_message(
         "{% if m.role == 'user' %}{{ m.content }}{% else %}{% generation %}<{{ m.content }}"

@@ -107,4 +107,21 @@ Conversation conversation_in(Value const& row) {
   return conversation;
 }
 
+std::optional<Conversation> with_parts_joined(Conversation conversation) {
+  auto const is_text = [](Value const& part) {
+    return part.kind() == Kind::map && part["type"] == "text" && part["text"].kind() == Kind::text;
+  };
+  bool changed = false;
+  for (auto& message : conversation.messages) {
+    if (message["content"].kind() != Kind::list) continue;
+    auto const& parts = message["content"].items();
+    if (!std::all_of(parts.begin(), parts.end(), is_text)) continue;
+    std::string text;
+    for (auto const& part : parts) text += part["text"].text();
+    message = message.with("content", std::move(text));
+    changed = true;
+  }
+  return changed ? std::optional(std::move(conversation)) : std::nullopt;
+}
+
 }  // namespace keel
