@@ -139,9 +139,12 @@ TEST_SUITE("data.chat") {
   TEST_CASE("a template that fails on a list of texts gets them joined") {
     std::string const fields = R"("messages": [{"role": "assistant",
         "content": [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]}])";
-    CHECK(marked(Tokenizer::bytes(), fields, "chatml") == "<|im_start|>assistant\n«ab<|im_end|>»\n");
+    CHECK(marked(Tokenizer::bytes(), fields, "chatml") ==
+          "<|im_start|>assistant\n«ab<|im_end|>»\n");
     check_refused(
-        [&] { marked(Tokenizer::bytes(), replaced(fields, R"("text",)", R"("image",)"), "chatml"); },
+        [&] {
+          marked(Tokenizer::bytes(), replaced(fields, R"("text",)", R"("image",)"), "chatml");
+        },
         "a text and a list");
   }
 
