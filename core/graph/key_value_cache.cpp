@@ -14,6 +14,8 @@
 namespace keel {
 namespace {
 
+constexpr char const* places_name = "cache/places";
+
 bool has_tokens(TensorType const& type) { return type.leading >= 2; }
 
 std::vector<Node> nodes_for_logits(Graph const& graph) {
@@ -72,7 +74,7 @@ class Rewriter {
     for (auto& tensor : graph_.tensors) {
       if (has_tokens(tensor.type)) tensor.type.shape[1] = tokens;
     }
-    auto const places = add_tensor({"cache/places", {DType::i32, {1, tokens, place_fields}, 2}});
+    auto const places = add_tensor({places_name, {DType::i32, {1, tokens, place_fields}, 2}});
     graph_.inputs.push_back({places});
 
     auto const head = head_begins(nodes);
@@ -162,6 +164,10 @@ std::string obstacle_to_caching(Graph const& model, Catalog const& catalog) {
     if (auto why = obstacle_in(model, node, catalog); !why.empty()) return why;
   }
   return {};
+}
+
+bool takes_new_tokens(Graph const& graph) {
+  return !graph.inputs.empty() && graph.tensors[graph.inputs.back().tensor].name == places_name;
 }
 
 Graph with_key_value_cache(Graph const& model, std::int64_t tokens, Catalog const& catalog) {

@@ -16,4 +16,10 @@ std::string obstacle_to_caching(Graph const& model, Catalog const& catalog);
 /// frozen parameters. It has one more input, the last: the places of the new tokens.
 Graph with_key_value_cache(Graph const& model, std::int64_t tokens, Catalog const& catalog);
 
+/// Whether a graph was made by with_key_value_cache.
+bool takes_new_tokens(Graph const& graph);
+
+/// Fills the ids of such a graph after the last new token.
+constexpr std::int32_t no_token = -1;
+
 }  // namespace keel

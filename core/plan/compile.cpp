@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <map>
 
+#include "graph/key_value_cache.hpp"
 #include "graph/measures.hpp"
+#include "plan/packing/stripes.hpp"
 #include "plan/rank/schedule.hpp"
 #include "plan/step/passes.hpp"
 #include "plan/step/recompute.hpp"
@@ -15,11 +17,18 @@ namespace {
 
 /// Leaves in `notes` why a job that asks for packing does not get it.
 Design make_design(Job job, std::vector<std::string>& notes) {
+  auto const mesh = job.mesh;
+  auto const* const striping = token_axis(mesh);
+  if (striping != nullptr) prepare_for_stripes(job, *striping);
   auto policies = make_policies(job);
   auto arrangement = arrange(job, policies);
   std::optional<Packing> packing;
-  if (job.pack && job.purpose != Purpose::predict && has_sequences(job.graph)) {
+  if (job.pack && takes_new_tokens(job.graph)) {
+    packing = packing_of_new_tokens(job.graph);
+  } else if (striping != nullptr ||
+             (job.pack && job.purpose != Purpose::predict && has_sequences(job.graph))) {
     if (auto const why = obstacle_to_packing(job, policies, arrangement); !why.empty()) {
+      if (striping != nullptr) refuse_stripes(*striping, why);
       notes.push_back("examples are padded, not packed: " + why);
     } else {
       packing = pack(job, arrangement);

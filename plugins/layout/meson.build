@@ -1,4 +1,5 @@
 plain_plugins += [
+  'layout/context.cpp',
   'layout/data.cpp',
   'layout/expert.cpp',
   'layout/pipeline.cpp',

@@ -1,5 +1,6 @@
 test_sources += files(
   'bucket_axes_test.cpp',
+  'context_test.cpp',
   'experts_test.cpp',
   'layouts_test.cpp',
   'packing_test.cpp',

@@ -60,7 +60,7 @@ TEST_SUITE("run.predictor") {
       Trainer const trainer(setup, World::self());
       REQUIRE(obstacle_of(trainer) == "");
       Predictor whole(trainer.experiment(), length, 0);
-      for (std::int64_t const part : {1}) {
+      for (std::int64_t const part : {1, 8}) {
         Predictor cached(trainer.experiment(), length, part);
         auto changed = text(20);
         changed[11] = 1;

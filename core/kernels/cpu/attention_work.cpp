@@ -70,6 +70,10 @@ class Divider {
 
 std::vector<Passage> passages_of(Attention const& problem) {
   auto const sight = sight_of(problem);
+  auto const first_query = problem.visibility.first_query;
+  if (sight.stripes() > 1 &&
+      sight.stripe_of_key(first_query) != sight.stripe_of_key(first_query + problem.queries - 1))
+    throw std::logic_error("a layout split the tokens before they were dealt to the ranks");
   std::vector<Passage> passages;
   for (Index row = 0; row < problem.batch; ++row) {
     for (Index first = 0; first < problem.queries; first = passages.back().queries.end) {

@@ -27,7 +27,10 @@ class AxisPropagation {
   void run() {
     if (mesh_.axes[axis_].layout->splits_batch) sharding_.fed[axis_] = Placement::split(0);
     for (auto const& input : graph_.inputs) {
-      if (!pin(input.tensor)) placement(input.tensor) = sharding_.fed[axis_];
+      bool const is_dealt =
+          mesh_.axes[axis_].layout->splits_tokens && graph_.tensors[input.tensor].type.leading >= 2;
+      if (pin(input.tensor)) continue;
+      placement(input.tensor) = is_dealt ? Placement::split(1) : sharding_.fed[axis_];
     }
     for (auto const& parameter : graph_.parameters) {
       is_weight_[parameter.tensor] = true;

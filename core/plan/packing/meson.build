@@ -2,4 +2,5 @@ core_sources += files(
   'deal.cpp',
   'obstacles.cpp',
   'pack.cpp',
+  'stripes.cpp',
 )

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "graph/heads.hpp"
+#include "graph/key_value_cache.hpp"
 #include "graph/measures.hpp"
 #include "graph/operands.hpp"
 #include "graph/queries.hpp"
@@ -214,6 +215,20 @@ class Packer {
 };
 
 }  // namespace
+
+Packing packing_of_new_tokens(Graph const& graph) {
+  auto const most = graph.tensors[graph.inputs.back().tensor].type.shape[1];
+  Packing packing{.padded_length = most, .capacity = most};
+  for (auto const& tensor : graph.tensors) {
+    bool const has_tokens = tensor.type.leading >= 2 && tensor.type.shape[1] == most;
+    packing.length_of.push_back(has_tokens ? Packing::tokens : -1);
+  }
+  for (int index = 0; index < std::ssize(graph.inputs); ++index) {
+    packing.fed_by.push_back(packing.length_of[graph.inputs[index].tensor]);
+    if (graph.inputs[index].role == InputRole::ids) packing.marks.push_back({index, no_token});
+  }
+  return packing;
+}
 
 Packing pack(Job& job, Arrangement const& arrangement) { return Packer(job, arrangement).run(); }
 

@@ -52,6 +52,9 @@ std::string obstacle_to_packing(Job const& job, std::vector<ParameterPolicy> con
 /// The marks that Packing needs, of a graph that has no obstacle.
 std::vector<Packing::Marks> marks_of(Graph const& graph);
 
+/// For a graph with a key-value cache, which needs no rewriting: only the tokens that are fed run.
+Packing packing_of_new_tokens(Graph const& graph);
+
 /// Rewrites the graph of a job that has no obstacle.
 Packing pack(Job& job, Arrangement const& arrangement);
 

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <map>
 
 #include "plan/step/passes.hpp"
@@ -18,7 +19,7 @@ Placements completed(Placements placements) {
 class Sharder {
  public:
   Sharder(StepGraph const& step, Design const& design)
-      : sharding_(design.sharding), current_(step.tensors.size()) {
+      : mesh_(design.job.mesh), sharding_(design.sharding), current_(step.tensors.size()) {
     result_.tensors = step.tensors;
     for (TensorId id = 0; id < std::ssize(step.tensors); ++id) {
       current_[id] = id;
@@ -41,14 +42,45 @@ class Sharder {
   TensorId change(TensorId tensor, int axis, Placement to, StepNode const& reader) {
     auto const key = std::tuple(tensor, axis, to.kind, to.dim, reader.chunk);
     if (auto const found = changed_.find(key); found != changed_.end()) return found->second;
+    return changed_[key] = add_reshard(tensor, axis, to, reader);
+  }
+
+  TensorId add_reshard(TensorId tensor, int axis, Placement to, StepNode const& reader) {
     auto const output = result_.add_like(tensor);
     placements(output)[axis] = to;
-    result_.nodes.push_back(StepNode{
+    auto node = StepNode{
         .work = work::Reshard{axis},
         .label = result_.tensors[tensor].name,
         .inputs = {tensor},
-        .outputs = {output}}.beside(reader));
-    return changed_[key] = output;
+        .outputs = {
+            output}}.beside(reader);
+    auto place = result_.nodes.end();
+    if (mesh_.axes[axis].layout->splits_tokens && reader.origin->layer >= 0) {
+      place = earliest_place(node);
+      bool const is_integer = result_.tensors[tensor].type.dtype == DType::i32;
+      if (placements(tensor)[axis].is_split() && to == Placement::replicated() && !is_integer)
+        gathered_[output] = {tensor, axis};
+    }
+    result_.nodes.insert(place, std::move(node));
+    return output;
+  }
+
+  /// Within its layer and segment, so that its message travels under the work up to its reader.
+  std::vector<StepNode>::iterator earliest_place(StepNode const& reshard) {
+    auto const must_precede = [&](StepNode const& node) {
+      return node.origin->layer != reshard.origin->layer || node.chunk != reshard.chunk ||
+             node.in_backward() != reshard.in_backward() ||
+             std::ranges::count(node.outputs, reshard.inputs[0]) > 0;
+    };
+    return std::find_if(result_.nodes.rbegin(), result_.nodes.rend(), must_precede).base();
+  }
+
+  /// Keeping other ranks' tokens for backward would take memory that more ranks do not shrink.
+  TensorId saved_or_gathered_again(TensorId operand, StepNode const& reader) {
+    auto const found = gathered_.find(operand);
+    if (found == gathered_.end()) return operand;
+    auto const [own, axis] = found->second;
+    return add_reshard(own, axis, Placement::replicated(), reader);
   }
 
   TensorId convert(TensorId tensor, Placements const& target, StepNode const& reader) {
@@ -141,7 +173,8 @@ class Sharder {
       ++input;
     };
     for (auto const output : gradient.from) take_like_output(output);
-    for (auto const saved : gradient.saved_inputs) *input++ = operands_.at(use)[saved];
+    for (auto const saved : gradient.saved_inputs)
+      *input++ = saved_or_gathered_again(operands_.at(use)[saved], node);
     for (auto const output : gradient.saved_outputs) take_like_output(output);
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
       placements(node.outputs[i]) = gradient_placements(placed, gradient.of[i]);
@@ -160,11 +193,13 @@ class Sharder {
     return target;
   }
 
+  Mesh const& mesh_;
   Sharding const& sharding_;
   StepGraph result_;
   std::vector<TensorId> current_;  // each tensor with its partial sums completed
   std::map<OpUse const*, std::vector<TensorId>> operands_;  // as the forward node took them
   std::map<std::tuple<TensorId, int, Placement::Kind, int, int>, TensorId> changed_;
+  std::map<TensorId, std::pair<TensorId, int>> gathered_;  // from what, over which axis of tokens
 };
 
 }  // namespace

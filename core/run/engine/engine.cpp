@@ -104,7 +104,8 @@ std::int64_t Engine::feed(std::int64_t examples, ExampleWriter const& write,
                           DocumentReader const& documents) {
   if (parts_->packed) {
     auto const fed = parts_->packed->feed(examples, write, documents, world());
-    for (auto* const scheduler : {&parts_->train, &parts_->evaluate, &parts_->count}) {
+    for (auto* const scheduler :
+         {&parts_->train, &parts_->evaluate, &parts_->count, &parts_->predict}) {
       if (*scheduler) (*scheduler)->set_lengths(fed.deal.lengths, fed.deal.needed);
     }
     return fed.tokens;

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "comm/world.hpp"
+#include "plan/packing/stripes.hpp"
 
 namespace keel {
 namespace {
@@ -143,6 +144,31 @@ void PackedFeed::place(std::int64_t example, int micro_batch, Packing::Lengths a
   if (packing_.first_tokens >= 0) row(packing_.first_tokens, micro_batch)[slot] = first;
 }
 
+/// Stores a finished row stripe by stripe.
+void PackedFeed::deal_tokens(int micro_batch, Packing::Lengths lengths,
+                             std::int64_t stripes) const {
+  auto const tokens = lengths[Packing::tokens];
+  for (int input = 0; input < std::ssize(packing_.fed_by); ++input) {
+    if (packing_.fed_by[input] != Packing::tokens) continue;
+    auto const width = input == packing_.places
+                           ? place_fields
+                           : std::ssize(loaded_[input]) / packing_.padded_length;
+    auto* const stored = row(input, micro_batch);
+    Words const in_order(stored, stored + tokens * width);
+    for (std::int64_t token = 0; token < tokens; ++token)
+      std::copy_n(&in_order[token * width], width,
+                  stored + striped(token, tokens, stripes) * width);
+  }
+  auto const follow = [&](int input, std::int64_t count) {
+    if (input < 0) return;
+    for (auto& token : std::span(row(input, micro_batch), count)) {
+      if (token >= 0) token = static_cast<std::int32_t>(striped(token, tokens, stripes));
+    }
+  };
+  follow(packing_.counted_tokens, lengths[Packing::counted]);
+  follow(packing_.first_tokens, job_.batching.per_rank);
+}
+
 PackedFeed::Fed PackedFeed::feed(std::int64_t examples, ExampleWriter const& write,
                                  DocumentReader const& documents, World const& world) {
   Fed fed;
@@ -163,6 +189,8 @@ PackedFeed::Fed PackedFeed::feed(std::int64_t examples, ExampleWriter const& wri
       place(example, micro_batch, at);
       std::transform(at.begin(), at.end(), sizes[example].begin(), at.begin(), std::plus());
     }
+    if (auto const* const axis = token_axis(job_.mesh))
+      deal_tokens(micro_batch, dealt.lengths[micro_batch], axis->degree);
   }
   return fed;
 }

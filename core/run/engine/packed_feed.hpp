@@ -33,6 +33,7 @@ class PackedFeed {
   std::int32_t* row(int input, int micro_batch) const;
   void clear(int micro_batch, Packing::Lengths lengths) const;
   void place(std::int64_t example, int micro_batch, Packing::Lengths at) const;
+  void deal_tokens(int micro_batch, Packing::Lengths lengths, std::int64_t stripes) const;
   void write_places(std::int64_t example, int micro_batch, std::int64_t at) const;
 
   Job const& job_;

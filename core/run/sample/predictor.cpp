@@ -63,6 +63,8 @@ void Predictor::run(std::vector<Words> const& rows, std::int64_t first, std::int
       std::memcpy(fed[i].data(), words.data(), words.size_bytes());
     }
     if (part_ == 0) return count;
+    auto* const ids = reinterpret_cast<Token*>(fed[inputs_.find(ModelInput::Use::ids)].data());
+    std::fill(ids + count, ids + part_, no_token);
     std::vector<Place> places(part_);
     for (std::int32_t i = 0; i < count; ++i) {
       auto const position = static_cast<std::int32_t>(first + i);

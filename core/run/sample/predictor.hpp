@@ -10,7 +10,7 @@ namespace keel {
 class Predictor {
  public:
   /// A long prompt goes through the model in parts of this many tokens, to bound its memory.
-  static constexpr std::int64_t usual_part = 1;
+  static constexpr std::int64_t usual_part = 512;
 
   /// With a `part` of 0, or a model that allows no cache, each call runs the whole length.
   Predictor(Experiment const& experiment, std::int64_t length, std::int64_t part = usual_part);
