@@ -62,6 +62,7 @@ KEEL_PLUGIN(registry) {
       .infer = infer,
       .splits = splits,
       .gradients = gradients,
+      .position_free = true,  // its kernels never ask where a token is, so rows can be packed
   });
   registry.add_kernel("PLUGIN_NAME", KEEL_TYPED(forward, inputs[0]));
   registry.add_kernel("PLUGIN_NAME.gradient", KEEL_TYPED(backward, inputs[0]));
