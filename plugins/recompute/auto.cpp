@@ -19,6 +19,10 @@ namespace {
 constexpr std::size_t max_enumerated = 4096;
 /// Every setting of `refined` is tried for this many of the model's tags.
 constexpr std::size_t max_tags = 10;
+/// A stage's plan has a pass over its nodes for each stage, and each stage searches. Where the
+/// product is above this, the search affords only one bisection.
+constexpr std::size_t max_scanned_work = 8000;
+constexpr std::size_t max_bisected = 31;
 
 RecomputeChoice to_choice(Dropped const& dropped) {
   RecomputeChoice choice(dropped.size());
@@ -93,6 +97,7 @@ std::set<Dropped> settings_of_other_strategies(RecomputeProblem const& problem) 
 struct Candidate {
   Dropped dropped;
   double flops = 0;
+  std::int64_t bytes = 0;  // kept, if worked out
 };
 
 class Search {
@@ -162,6 +167,11 @@ class Search {
     auto all = settings_of_other_strategies(problem_);
     for (auto const& rung : ladder) all.insert(rung.dropped);
     std::vector<Dropped> hopeful(all.begin(), all.end());
+    auto const stages = static_cast<std::size_t>(problem_.stages);
+    if (stages > 1 && problem_.nodes.size() * stages * stages > max_scanned_work) {
+      bisect(best_trades(std::move(hopeful)));
+      return;
+    }
 
     // The peak does not fall steadily along the ladder, so a bisection only rules out what keeps
     // far more than a rung that did not fit.
@@ -172,6 +182,16 @@ class Search {
       std::erase_if(hopeful, [&](Dropped const& d) { return kept_bytes(d, inner) > limit; });
     }
     scan(cheapest_first(std::move(hopeful)));
+  }
+
+  /// Those that no other beats in both kept bytes and FLOPs, the cheapest first.
+  std::vector<Candidate> best_trades(std::vector<Dropped> choices) const {
+    std::vector<bool> const everything(problem_.activations.size(), true);
+    auto candidates = cheapest_first(std::move(choices));
+    for (auto& candidate : candidates) candidate.bytes = kept_bytes(candidate.dropped, everything);
+    keep_frontier(candidates, max_bisected);
+    std::reverse(candidates.begin(), candidates.end());
+    return candidates;
   }
 
   std::int64_t kept_bytes(Dropped const& dropped, std::vector<bool> const& inner) const {

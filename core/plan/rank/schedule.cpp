@@ -227,7 +227,9 @@ Scheduled schedule_and_allocate(StepGraph const& step, Design const& design,
     if (!close_loop(made.plan)) continue;
     made.plan = allocate(std::move(made.plan));
     if (!best || made.plan.arenas.device < best->plan.arenas.device) best = std::move(made);
-    if (best->plan.loop.buffers.empty() || is_tight(best->plan)) break;
+    // A stage's chunks hold different numbers of micro-batches, and no one round suits them all.
+    bool const interleaves = design.arrangement.chunks > design.arrangement.stages;
+    if (!interleaves || best->plan.loop.buffers.empty() || is_tight(best->plan)) break;
   }
   if (best) return std::move(*best);
   auto written_out = StepWriter(step, design, agenda, storage, purpose).run({});

@@ -3,6 +3,25 @@
 #include "plan/step/passes.hpp"
 
 namespace keel {
+namespace {
+
+/// Later passes go over all of a graph's tensors, many times. Those of other stages keep only
+/// their numbers.
+void blank_unused_tensors(StepGraph& stage) {
+  std::vector<bool> used(stage.tensors.size(), false);
+  for (auto const& node : stage.nodes) {
+    for (auto const input : node.inputs) used[input] = true;
+    for (auto const output : node.outputs) used[output] = true;
+  }
+  for (auto const& transfer : stage.transfers) used[transfer.from] = used[transfer.to] = true;
+  for (auto const& region : stage.regions) used[region.widest] = true;
+  for (TensorId tensor = 0; tensor < std::ssize(used); ++tensor) {
+    if (!used[tensor] && stage.tensors[tensor].kind != StepTensor::Kind::total)
+      stage.tensors[tensor] = {};
+  }
+}
+
+}  // namespace
 
 std::vector<StepGraph> cut_into_stages(StepGraph step, Design const& design) {
   auto const producers = step.producers();
@@ -26,6 +45,7 @@ std::vector<StepGraph> cut_into_stages(StepGraph step, Design const& design) {
   for (auto& node : step.nodes) {
     stages[design.arrangement.stage_of_chunk(node.chunk)].nodes.push_back(std::move(node));
   }
+  for (auto& stage : stages) blank_unused_tensors(stage);
   return stages;
 }
 
