@@ -26,6 +26,18 @@ std::vector<SubAxis> divide(Value const& options) {
           {"data", options.with("degree", group)}};
 }
 
+std::vector<Value> choices(TuningProblem const& problem) {
+  auto const node = problem.ranks_per_node;
+  bool const spans_nodes = node > 1 && problem.degree > node && problem.degree % node == 0;
+  std::vector<Value> settings;
+  for (int zero = problem.degree > 1 ? 3 : 0; zero >= 0; --zero) {
+    settings.push_back(Value::map({{"zero", zero}, {"shard_degree", {}}}));
+    if (spans_nodes && zero >= 2)
+      settings.push_back(Value::map({{"zero", zero}, {"shard_degree", node}}));
+  }
+  return settings;
+}
+
 AxisLayout arrange(LayoutProblem const& problem) {
   bool const only_adds = problem.options["zero"].is_null();
   if (only_adds) return {};
@@ -66,5 +78,6 @@ KEEL_PLUGIN(registry) {
       .arrange = arrange,
       .divide = divide,
       .takes_leftover_ranks = true,
+      .choices = choices,
   });
 }

@@ -30,5 +30,6 @@ KEEL_PLUGIN(registry) {
       .depth = 25,
       .splits_batch = true,
       .arrange = arrange,
+      .choices = [](TuningProblem const&) { return std::vector{Value::map({})}; },
   });
 }

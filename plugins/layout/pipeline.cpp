@@ -85,24 +85,37 @@ std::vector<Segment> one_forward_one_backward(int stage, int stages, int chunks,
   return order;
 }
 
-/// ZB-H1 of Qi et al., "Zero Bubble Pipeline Parallelism". Stage `s` puts off its weight gradients
-/// by `s` backward passes, which is as many micro-batches as it holds fewer than the first stage.
-/// They then fill the time in which it would wait for the last input gradients.
-std::vector<Segment> with_weight_gradients_put_off(std::vector<Segment> const& whole, int stage) {
+/// ZB-H1 of Qi et al., "Zero Bubble Pipeline Parallelism": stage `s` puts off its weight gradients
+/// by `s` backward passes, and catches up while its last input gradient travels through the stages
+/// before it. All the gain comes at the end, so until the last two rounds nothing is put off.
+std::vector<Segment> with_weight_gradients_put_off(std::vector<Segment> const& whole, int stage,
+                                                   int stages) {
   std::vector<Segment> order;
   std::deque<Segment> put_off;
-  for (auto segment : whole) {
-    if (segment.backward) {
-      put_off.emplace_back(segment).half = Phase::weight_gradient;
-      segment.half = Phase::input_gradient;
-    }
+  auto backward_left = std::ssize(whole) / 2;
+  for (auto const& segment : whole) {
     order.push_back(segment);
-    if (std::ssize(put_off) <= stage) continue;
+    if (!segment.backward) continue;
+    order.back().half = Phase::input_gradient;
+    put_off.emplace_back(segment).half = Phase::weight_gradient;
+    auto const delay = --backward_left < 2 * stages ? stage : 0;
+    if (std::ssize(put_off) <= delay) continue;
     order.push_back(put_off.front());
     put_off.pop_front();
   }
   order.insert(order.end(), put_off.begin(), put_off.end());
   return order;
+}
+
+std::vector<Value> choices(TuningProblem const& problem) {
+  std::vector<Value> settings;
+  for (auto const* schedule : {"1f1b", "zero_bubble"}) {
+    for (int const chunks : {1, 2, 4}) {
+      settings.push_back(Value::map({{"schedule", schedule}, {"chunks", chunks}}));
+      if (problem.degree == 1) return settings;
+    }
+  }
+  return settings;
 }
 
 AxisLayout arrange(LayoutProblem const& problem) {
@@ -119,7 +132,7 @@ AxisLayout arrange(LayoutProblem const& problem) {
     auto order = one_forward_one_backward(stage, problem.degree, static_cast<int>(chunks),
                                           problem.micro_batches);
     if (problem.degree > 1 && problem.options["schedule"] == "zero_bubble")
-      order = with_weight_gradients_put_off(order, stage);
+      order = with_weight_gradients_put_off(order, stage, problem.degree);
     stages.order.push_back(std::move(order));
   }
   return {.stages = std::move(stages)};
@@ -130,8 +143,7 @@ AxisLayout arrange(LayoutProblem const& problem) {
 KEEL_PLUGIN(registry) {
   registry.add(LayoutDef{
       .name = "pipeline",
-      .summary =
-          "Cuts the model into stages of equal cost, and runs them one forward, one backward",
+      .summary = "Cuts the model into stages of equal cost, through which micro-batches flow",
       .options = {{.name = "chunks",
                    .type = OptionType::integer,
                    .fallback = 1,
@@ -147,5 +159,6 @@ KEEL_PLUGIN(registry) {
       .fills_a_pipeline = true,
       .arrange = arrange,
       .cuts_inside_layers = true,
+      .choices = choices,
   });
 }

@@ -66,6 +66,12 @@ void check_heads(LayoutProblem const& problem, Placements const& placements) {
                                fault, layout::divisors_of(common)));
 }
 
+std::vector<Value> choices(TuningProblem const& problem) {
+  auto const plain = Value::map({{"sequence", false}});
+  if (problem.degree == 1) return {plain};
+  return {Value::map({{"sequence", true}}), plain};
+}
+
 AxisLayout arrange(LayoutProblem const& problem) {
   Placements placements;
   for (auto const& tensor : problem.tensors) {
@@ -99,5 +105,6 @@ KEEL_PLUGIN(registry) {
       .depth = 30,
       .arrange = arrange,
       .partitions_by_default = true,
+      .choices = choices,
   });
 }

@@ -5,5 +5,6 @@ test_sources += files(
   'planning.cpp',
   'representatives_test.cpp',
   'sharding_test.cpp',
+  'simulate_test.cpp',
   'verify_test.cpp',
 )

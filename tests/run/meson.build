@@ -5,6 +5,7 @@ test_sources += files(
   'plugin_loader_test.cpp',
   'predictor_test.cpp',
   'training_parts_test.cpp',
+  'tune_test.cpp',
 )
 
 if not cuda

@@ -5,5 +5,6 @@ test_sources += files(
   'resume_test.cpp',
   'saved_work_test.cpp',
   'starter_test.cpp',
+  'tune_test.cpp',
   'train_test.cpp',
 )

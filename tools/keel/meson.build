@@ -1,4 +1,5 @@
 command_sources += files(
+  'calibrate.cpp',
   'check.cpp',
   'eval.cpp',
   'export.cpp',
@@ -14,4 +15,5 @@ command_sources += files(
   'schema.cpp',
   'tokenize.cpp',
   'train.cpp',
+  'tune.cpp',
 )

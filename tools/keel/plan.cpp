@@ -3,8 +3,11 @@
 #include "command.hpp"
 #include "device/host.hpp"
 #include "plan/report/plan_report.hpp"
+#include "plan/simulate/forecast.hpp"
+#include "plan/simulate/step_timer.hpp"
 #include "run/experiment/experiment.hpp"
 #include "run/experiment/experiment_data.hpp"
+#include "run/experiment/memory_check.hpp"
 #include "run/report/plan_page.hpp"
 #include "spec/json.hpp"
 
@@ -39,6 +42,15 @@ int threads_here(int ranks) {
   return choose_share(facts).threads;
 }
 
+/// Unset if they depend on data that is not here, as when planning for another machine.
+std::optional<std::int64_t> steps_of(Experiment const& experiment) {
+  try {
+    return experiment.steps();
+  } catch (InputError const&) {
+    return std::nullopt;
+  }
+}
+
 class PlanCommand : public LocalCommand {
  public:
   std::vector<Argument> arguments() override {
@@ -50,6 +62,10 @@ class PlanCommand : public LocalCommand {
          .help = "The hardware to plan for; default: this build's",
          .choices = {"cpu", "cuda"}},
         {"--threads", &threads_, "Threads of one rank; default: its share of this machine's cores"},
+        {.name = "--machine",
+         .variable = &machine_,
+         .help = "Also give the time, by a profile from `keel calibrate` or one such as h100",
+         .value_name = "FILE|NAME"},
         {"--placements", &placements_, "Also list how each tensor lies over the mesh"},
         {"--collectives", &collectives_, "Also list every collective with its bytes"},
         {"--json", &json_, "Print JSON instead of text"},
@@ -63,26 +79,61 @@ class PlanCommand : public LocalCommand {
   int run() override {
     Experiment const experiment(spec_.file, spec_.overrides);
     auto const ranks = ranks_ ? checked(*ranks_, "--ranks") : least_ranks(experiment.spec());
-    auto target = this_target();
-    if (device_) target.kind = *device_ == "cuda" ? Target::Kind::cuda : Target::Kind::cpu;
-    target.threads = threads_ ? checked(*threads_, "--threads") : threads_here(ranks);
+    auto const machine = machine_ ? std::optional(load_machine_profile(*machine_)) : std::nullopt;
+    auto const compiled = compile_within_budget(
+        experiment.job(ranks, machine ? target_on(*machine) : target_here(ranks)));
+    auto const& compiler = *compiled;
+    auto summary = summarize(compiler);
+    std::optional<Forecast> time;
+    if (machine) {
+      time = forecast(compiler, summary, *machine, experiment.spec().train, steps_of(experiment));
+      summary.pipeline_bubble = idle_share(time->stages);
+    }
 
-    Compiler const compiler(experiment.job(ranks, target));
-    auto const summary = summarize(compiler);
-    if (html_) write_plan_page(summary, spec_.file, *html_);
+    if (html_) write_plan_page(summary, spec_.file, *html_, time ? &*time : nullptr);
     PlanDetails const details{placements_, collectives_};
-    fmt::print("{}", json_ ? pretty_json(plan_as_value(compiler, summary, details)) + "\n"
-                           : plan_as_text(compiler, summary, details));
-    if (json_) return 0;
+    if (json_) {
+      auto const plan = plan_as_value(compiler, summary, details);
+      fmt::print("{}\n", pretty_json(time ? with_forecast(plan, *time) : plan));
+      return 0;
+    }
+    fmt::print("{}{}", plan_as_text(compiler, summary, details),
+               time ? forecast_as_text(*time) : "");
+    for (auto const& note : compiler.notes()) fmt::print("{}\n", note);
     for (auto const& line : describe_data_quickly(experiment)) fmt::print("{}\n", line);
     return 0;
   }
 
  private:
+  Target target_here(int ranks) const {
+    auto target = this_target();
+    if (device_) target.kind = *device_ == "cuda" ? Target::Kind::cuda : Target::Kind::cpu;
+    target.threads = threads_ ? checked(*threads_, "--threads") : threads_here(ranks);
+    return target;
+  }
+
+  Target target_on(MachineProfile const& machine) const {
+    auto target = machine.target;
+    bool const on_gpu = target.kind == Target::Kind::cuda;
+    if (device_ && (*device_ == "cuda") != on_gpu) {
+      throw InputError(fmt::format("--device is {}, but {} describes a {}. Leave out --device.",
+                                   *device_, machine.name, on_gpu ? "GPU" : "CPU"));
+    }
+    if (threads_ && !on_gpu && *threads_ != target.threads) {
+      throw InputError(
+          fmt::format("--threads is {0}, but the rates of {1} are for {2}. Leave it "
+                      "out, or calibrate with OMP_NUM_THREADS={0}.",
+                      *threads_, machine.name, target.threads));
+    }
+    if (threads_) target.threads = checked(*threads_, "--threads");
+    return target;
+  }
+
   SpecArguments spec_;
   std::optional<std::int64_t> ranks_;
   std::optional<std::int64_t> threads_;
   std::optional<std::string> device_;
+  std::optional<std::string> machine_;
   std::optional<std::string> html_;
   bool placements_ = false;
   bool collectives_ = false;

@@ -1,4 +1,5 @@
 core_sources += files(
+  'allowances.cpp',
   'kernel_choices.cpp',
   'plan_report.cpp',
   'summary.cpp',

@@ -6,19 +6,10 @@
 
 #include "base/units.hpp"
 #include "plan/describe.hpp"
+#include "plan/report/allowances.hpp"
 
 namespace keel {
 namespace {
-
-/// GPU memory that libraries take outside the arena. These are allowances, not measurements.
-std::vector<NamedBytes> assumptions_for(Job const& job) {
-  if (job.target.kind != Target::Kind::cuda) return {};
-  std::vector<NamedBytes> assumed{{"CUDA context and library code", std::int64_t{600} << 20}};
-  for (auto const& axis : job.mesh.axes) {
-    if (axis.degree > 1) assumed.push_back({"NCCL on the " + axis.name + " axis", 256 << 20});
-  }
-  return assumed;
-}
 
 std::string heading(Job const& job, PlanSummary const& summary) {
   auto text = describe(job) + "\n";
@@ -96,7 +87,7 @@ std::string plan_as_text(Compiler const& compiler, PlanSummary const& summary,
     text += "\n" + name_ranks(rank.ranks) + "\n" + to_string(rank) +
             traffic_text(rank, job.mesh, details.collectives);
   }
-  if (auto const assumed = assumptions_for(job); !assumed.empty()) {
+  if (auto const assumed = library_allowances(job); !assumed.empty()) {
     text +=
         "\ncuBLAS and cuDNN workspaces are counted as scratch. Besides `device`, each GPU is "
         "assumed to need:\n";
@@ -137,7 +128,7 @@ Value plan_as_value(Compiler const& compiler, PlanSummary const& summary, PlanDe
                      {"micro_batch", job.batching.per_rank},
                      {"micro_batches", job.batching.micro_batches},
                      {"pipeline_bubble", summary.pipeline_bubble},
-                     {"assumed_bytes", map_of(assumptions_for(job))},
+                     {"assumed_bytes", map_of(library_allowances(job))},
                      {"kernels", as_value(summary.kernels)},
                      {"ranks", Value::list(std::move(ranks))}};
   if (details.placements) {

@@ -1,4 +1,7 @@
 core_sources += files(
+  'forecast.cpp',
+  'machine_pace.cpp',
+  'machine_profile.cpp',
   'player.cpp',
   'script.cpp',
   'step_timer.cpp',

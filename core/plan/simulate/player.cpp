@@ -12,7 +12,6 @@
 namespace keel {
 namespace {
 
-constexpr std::size_t most_stalls = 4000;
 /// Where all ranks' loops are alike, these show a first, a middle and a last round.
 constexpr int rounds_that_prove = 3;
 
@@ -170,7 +169,8 @@ class Performance {
     auto& time = rank.time;
     if (!timed_ || until <= time.end) return;
     (stream < 0 ? time.idle : time.exposed[stream]) += until - time.end;
-    if (time.stalls.size() < most_stalls) time.stalls.push_back({time.end, until, stream});
+    if (time.stalls.size() < RankTime::most_stalls)
+      time.stalls.push_back({time.end, until, stream});
     time.end = until;
   }
 

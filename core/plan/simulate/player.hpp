@@ -30,7 +30,9 @@ struct RankTime {
   double replays = 0;
   std::vector<double> exposed;  // for each mesh axis, and then for the copy stream
   double idle = 0;
-  std::vector<Stall> stalls;  // the first few thousand
+  std::vector<Stall> stalls;  // the first ones
+
+  static constexpr std::size_t most_stalls = 4096;
 };
 
 /// Plays ranks' streams against each other, with no message buffered. It keeps only a script of

@@ -41,12 +41,15 @@ class Profiler {
   void record(int activity, int micro_batch, double begin, double end);
   void count_step() { ++steps_; }
 
- private:
   struct Tally {
     Activity activity;
     std::int64_t calls = 0;
     double seconds = 0;
   };
+  /// This rank's, in the order declared.
+  std::vector<Tally> const& tallies() const { return tallies_; }
+
+ private:
   struct Event {
     int activity = 0;
     int micro_batch = 0;

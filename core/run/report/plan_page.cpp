@@ -8,6 +8,7 @@
 
 #include "base/text_file.hpp"
 #include "base/units.hpp"
+#include "plan/simulate/forecast.hpp"
 #include "run/report/chart.hpp"
 #include "run/report/html.hpp"
 
@@ -160,6 +161,51 @@ std::string pipeline_chart(Timetable const& timetable) {
                                 : "A box is one micro-batch."));
 }
 
+std::string time_chart(Forecast const& forecast) {
+  auto const stages = static_cast<double>(forecast.stages.size());
+  // A stall takes two boxes, and a stage records only its first ones.
+  auto const shown =
+      std::min(most_segments / 2 / forecast.stages.size(), RankTime::most_stalls - 1);
+  html::Axis rows{0, stages};
+  auto drawn = forecast.step_seconds;
+  for (std::size_t stage = 0; stage < forecast.stages.size(); ++stage) {
+    rows.ticks.emplace_back(stages - static_cast<double>(stage) - 0.5,
+                            fmt::format("stage {}", stage));
+    auto const& stalls = forecast.stages[stage].stalls;
+    if (stalls.size() > shown) drawn = std::min(drawn, stalls[shown].begin);
+  }
+  auto const percent = [&](double time) { return 100 * time / forecast.step_seconds; };
+  Chart chart(html::count_axis(0, std::ceil(percent(drawn))), rows, "% of the step", chart_width,
+              48 + 26 * stages);
+  std::vector<std::string> names;
+  for (std::size_t stage = 0; stage < forecast.stages.size(); ++stage) {
+    double const bottom = stages - static_cast<double>(stage) - 0.92;
+    auto const draw = [&](double begin, double end, std::string const& name) {
+      if (begin >= std::min(end, drawn)) return;
+      auto const series = std::ranges::find(names, name) - names.begin();
+      if (series == std::ssize(names)) names.push_back(name);
+      chart.box({percent(begin), bottom}, {percent(std::min(end, drawn)), bottom + 0.84}, series,
+                "", name + ", " + format_duration(end - begin));
+    };
+    double now = 0;
+    for (auto const& stall : forecast.stages[stage].stalls) {
+      draw(now, stall.begin, "computation");
+      if (stall.stream >= 0)
+        draw(stall.begin, stall.end, forecast.streams[stall.stream] + " traffic");
+      now = stall.end;
+    }
+    draw(now, forecast.stages[stage].end, "computation");
+  }
+  auto const figures = html::figures({{"a step", format_duration(forecast.step_seconds)},
+                                      {"tokens a second", format_count(forecast.tokens_per_second)},
+                                      {"of the peak", html::percent(forecast.share_of_peak)},
+                                      {"in memory", forecast.fits() ? "fits" : "does not fit"}});
+  return html::heading("Time on " + forecast.machine.name) +
+         html::card(
+             "", figures + html::legend(names) + chart.markup() +
+                     html::note("Traffic is drawn where computation waits for it. Gaps are idle."));
+}
+
 std::string overview(PlanSummary const& plan) {
   std::size_t ranks = 0;
   std::int64_t most = 0;
@@ -187,9 +233,9 @@ std::string overview(PlanSummary const& plan) {
 }  // namespace
 
 void write_plan_page(PlanSummary const& plan, std::string const& title,
-                     std::filesystem::path const& file) {
-  auto markup =
-      overview(plan) + pipeline_chart(plan.timetable) + html::heading("Memory and traffic");
+                     std::filesystem::path const& file, Forecast const* forecast) {
+  auto markup = overview(plan) + (forecast != nullptr ? time_chart(*forecast) : "") +
+                pipeline_chart(plan.timetable) + html::heading("Memory and traffic");
   auto const fullest = std::max_element(
       plan.ranks.begin(), plan.ranks.end(),
       [](auto const& a, auto const& b) { return a.arenas.device < b.arenas.device; });

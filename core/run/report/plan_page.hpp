@@ -7,8 +7,11 @@
 
 namespace keel {
 
-/// One self-contained HTML file: each rank's memory over the step, its traffic and the pipeline.
+struct Forecast;
+
+/// One self-contained HTML file: each rank's memory over the step, its traffic, the pipeline and,
+/// with a forecast, where the time goes.
 void write_plan_page(PlanSummary const& plan, std::string const& title,
-                     std::filesystem::path const& file);
+                     std::filesystem::path const& file, Forecast const* forecast = nullptr);
 
 }  // namespace keel

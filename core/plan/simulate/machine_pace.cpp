@@ -1,0 +1,139 @@
+#include "plan/simulate/machine_pace.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "base/suggest.hpp"
+
+namespace keel {
+namespace {
+
+double sum_of(std::vector<std::int64_t> const& counts) {
+  return std::accumulate(counts.begin(), counts.end(), 0.0);
+}
+
+class Clock {
+ public:
+  Clock(MachineProfile const& machine, TrainSpec const& train, Mesh const& mesh)
+      : machine_(machine),
+        rates_(rates_for(machine, train)),
+        precision_(train.precision),
+        mesh_(mesh) {}
+
+  double operator()(Plan const& plan, Instruction const& instruction) const {
+    if (auto const* call = std::get_if<Call>(&instruction.action)) return seconds(*call);
+    if (auto const* copy = std::get_if<Copy>(&instruction.action)) return seconds(plan, *copy);
+    auto const* collective = std::get_if<Collective>(&instruction.action);
+    return collective == nullptr ? 0 : seconds(*collective);
+  }
+
+ private:
+  bool on_gpu() const { return machine_.target.kind == Target::Kind::cuda; }
+
+  double speed_of(std::string const& kernel) const {
+    auto found = rates_.kernels.find(kernel);
+    if (found == rates_.kernels.end())
+      found = rates_.kernels.find(kernel.substr(0, kernel.find('.')));
+    return found == rates_.kernels.end() ? 1 : found->second;
+  }
+
+  double seconds(Call const& call) const {
+    KernelWork work{call.signature->flops, 0, precision_};
+    for (auto const& span : call.inputs) work.bytes += static_cast<double>(span.bytes);
+    for (auto const& span : call.outputs) work.bytes += static_cast<double>(span.bytes);
+    // A GPU's share of its host's memory bandwidth is about that of its link to it.
+    if (call.signature->on_host && on_gpu()) return work.bytes / machine_.host.bandwidth;
+    return machine_.launch + roofline_seconds(work, rates_.products, machine_.memory_bandwidth) /
+                                 speed_of(call.signature->kernel);
+  }
+
+  double seconds(Plan const& plan, Copy const& copy) const {
+    if (copy.from.bytes == 0) return 0;
+    auto const bytes = static_cast<double>(copy.from.bytes);
+    auto const touches = [&](Space space) {
+      return plan.buffers[copy.from.buffer].space == space ||
+             plan.buffers[copy.to.buffer].space == space;
+    };
+    if (!touches(Space::host) && !touches(Space::disk))
+      return machine_.launch + 2 * bytes / machine_.memory_bandwidth.at(2 * bytes);
+    auto const& link = touches(Space::disk) ? machine_.disk : machine_.host;
+    return link.latency + bytes / link.bandwidth;
+  }
+
+  /// `as_ring`: each node's share of a ring may leave through all of its members' adapters.
+  Link link_of(int axis, bool as_ring) const {
+    std::int64_t stride = 1;
+    for (auto inner = mesh_.axes.size() - 1; static_cast<int>(inner) > axis; --inner)
+      stride *= mesh_.axes[inner].degree;
+    auto const node = machine_.ranks_per_node;
+    bool const stays_in_node =
+        mesh_.ranks() <= node || node % (stride * mesh_.axes[axis].degree) == 0;
+    if (stays_in_node) return machine_.node;
+    auto const neighbours = std::clamp<std::int64_t>(node / stride, 1, mesh_.axes[axis].degree);
+    if (!as_ring || neighbours == 1) return machine_.network;
+    return {machine_.network.latency,
+            std::min(machine_.node.bandwidth,
+                     machine_.network.bandwidth * static_cast<double>(neighbours))};
+  }
+
+  double seconds(Collective const& collective) const {
+    using Kind = Collective::Kind;
+    auto const& counts = collective.counts;
+    auto const members =
+        static_cast<double>(collective.members.empty() ? mesh_.axes[collective.axis].degree
+                                                       : collective.members.size());
+    auto const others = (members - 1) / members;
+    auto const hops = std::ceil(std::log2(members));
+    auto const over = [&](bool as_ring, double latencies, double elements) {
+      auto const link = link_of(collective.axis, as_ring);
+      return latencies * link.latency +
+             elements * static_cast<double>(size_of(collective.dtype)) / link.bandwidth;
+    };
+    switch (collective.kind) {
+      case Kind::send:
+      case Kind::receive: return over(false, 1, sum_of(counts));
+      case Kind::all_reduce: return over(true, 2 * hops, 2 * others * sum_of(counts));
+      case Kind::all_to_all:
+        return over(false, 1, others * std::max(sum_of(counts), sum_of(collective.receive_counts)));
+      default:
+        return over(true, hops, sum_of(counts) - static_cast<double>(std::ranges::min(counts)));
+    }
+  }
+
+  MachineProfile const& machine_;
+  Rates const& rates_;
+  DType precision_;
+  Mesh const& mesh_;
+};
+
+}  // namespace
+
+double KernelWork::side() const {
+  // A square product does 2n³ FLOPs on 3n² elements.
+  return bytes == 0 ? 0 : 1.5 * flops * static_cast<double>(size_of(precision)) / bytes;
+}
+
+double roofline_seconds(KernelWork const& work, Curve const& products, Curve const& bandwidth) {
+  return std::max(work.flops / products.at(work.side()), work.bytes / bandwidth.at(work.bytes));
+}
+
+Rates const& rates_for(MachineProfile const& machine, TrainSpec const& train) {
+  bool const rounds =
+      train.tf32 && train.precision == DType::f32 && machine.target.kind == Target::Kind::cuda;
+  auto const precision = rounds ? std::string("tf32") : to_string(train.precision);
+  auto const found = machine.rates.find(precision);
+  if (found != machine.rates.end()) return found->second;
+  throw InputError(
+      {machine.name},
+      fmt::format("the job computes in {0}, but this profile has only {1}. Add rates.{0}.",
+                  precision, listing(keys_of(machine.rates), "and")));
+}
+
+Pace machine_pace(MachineProfile const& machine, TrainSpec const& train, Mesh const& mesh) {
+  return {Clock(machine, train, mesh), machine.target.kind == Target::Kind::cuda};
+}
+
+}  // namespace keel

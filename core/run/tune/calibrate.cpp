@@ -1,0 +1,140 @@
+#include "run/tune/calibrate.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+
+#include "device/device.hpp"
+#include "device/host.hpp"
+#include "run/engine/engine.hpp"
+#include "run/engine/profile.hpp"
+#include "run/experiment/experiment.hpp"
+#include "run/plugins/plugin_loader.hpp"
+#include "run/tune/fit_rates.hpp"
+#include "run/tune/measure_links.hpp"
+
+namespace keel {
+namespace {
+
+struct Workload {
+  char const* model;
+  int hidden;
+  int seq;
+  int batch;
+};
+
+/// For a CPU, the smallest first. A GPU gets wider and longer ones.
+constexpr std::array<Workload, 7> workloads{{{"llama", 64, 32, 2},
+                                             {"gpt2", 128, 64, 4},
+                                             {"llama", 192, 128, 4},
+                                             {"gpt2", 320, 256, 4},
+                                             {"llama", 448, 512, 2},
+                                             {"gpt2", 576, 128, 2},
+                                             {"llama", 896, 256, 4}}};
+constexpr std::size_t least_workloads = 2;
+constexpr int gpu_scale = 8;
+constexpr int most_steps = 15;
+
+double seconds_since(std::chrono::steady_clock::time_point begin) {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - begin).count();
+}
+
+SpecDocument spec_of(Workload const& workload, std::string const& precision) {
+  constexpr int head_size = 64;
+  auto const scale = this_target().kind == Target::Kind::cuda ? gpu_scale : 1;
+  auto const hidden = workload.hidden * scale;
+  auto const seq = workload.seq * scale;
+  bool const is_tf32 = precision == "tf32";
+  return parse_spec(
+      fmt::format("model: {{from: {}, with: {{vocab: {}, hidden: {}, heads: {}, layers: 2{}}}}}\n"
+                  "data: {{train: {{random: 1000}}, seq_len: {}}}\n"
+                  "train: {{steps: 100, batch: {}, precision: {}, tf32: {}}}\n"
+                  "optimizer: {{name: adamw, lr: 1e-5}}\n",
+                  workload.model, 6 * hidden, hidden, hidden / head_size,
+                  std::string(workload.model) == "gpt2" ? fmt::format(", positions: {}", seq) : "",
+                  seq, workload.batch, is_tf32 ? "fp32" : precision, is_tf32),
+      "calibration.yaml");
+}
+
+/// Each kernel call of a step, with its median time over as many steps as `seconds` allow.
+void add_samples(Experiment const& experiment, double seconds, std::vector<KernelSample>& samples) {
+  auto const begin = std::chrono::steady_clock::now();
+  Compiler const compiler(experiment.job(1, this_target()));
+  Engine engine(compiler, World::self());
+  experiment.set_first_weights(engine);
+  std::vector<std::vector<Profiler::Tally>> steps;
+  // The first step prepares kernels and touches memory, and does not count.
+  for (int step = 1; step <= most_steps && (step <= 2 || seconds_since(begin) < seconds); ++step) {
+    Profiler profiler(World::self(), false);
+    engine.profile_with(&profiler);
+    experiment.feed(engine, step);
+    engine.train(experiment.step_info(step));
+    engine.profile_with(nullptr);
+    if (step > 1) steps.push_back(profiler.tallies());
+  }
+  for (std::size_t index = 0; index < steps[0].size(); ++index) {
+    auto const& [activity, calls, first_seconds] = steps[0][index];
+    if (calls == 0 || activity.bytes == 0 || activity.op == "copy") continue;
+    std::vector<double> times;
+    times.reserve(steps.size());
+    for (auto const& tallies : steps)
+      times.push_back(tallies[index].seconds / static_cast<double>(calls));
+    std::ranges::sort(times);
+    samples.push_back({activity.op,
+                       {activity.flops, activity.bytes, experiment.spec().train.precision},
+                       times[times.size() / 2]});
+  }
+}
+
+std::vector<KernelSample> sample_kernels(std::string const& precision, double seconds,
+                                         std::shared_ptr<Catalog const> const& catalog) {
+  auto const begin = std::chrono::steady_clock::now();
+  std::vector<KernelSample> samples;
+  for (std::size_t index = 0; index < workloads.size(); ++index) {
+    auto const left = seconds - seconds_since(begin);
+    if (index >= least_workloads && left < seconds / 4) break;
+    add_samples(Experiment(spec_of(workloads[index], precision), catalog),
+                left / static_cast<double>(workloads.size() - index), samples);
+  }
+  return samples;
+}
+
+int ranks_per_node(World const& world) {
+  auto const sizes = world.all_gather(world.same_host().size());
+  if (std::ranges::count(sizes, sizes[0]) == world.size()) return sizes[0];
+  throw InputError("keel calibrate needs the same number of ranks on every node.");
+}
+
+}  // namespace
+
+MachineProfile calibrate(World const& world, double seconds, std::filesystem::path const& scratch,
+                         std::function<void(std::string const&)> const& report) {
+  MachineProfile machine{
+      .target = this_target(), .measured = true, .ranks_per_node = ranks_per_node(world)};
+  bool const on_gpu = machine.target.kind == Target::Kind::cuda;
+  machine.host_memory = available_host_memory() / machine.ranks_per_node;
+  machine.memory = on_gpu ? available_device_memory() : machine.host_memory;
+
+  std::vector<std::string> precisions{"fp32", "bf16", "fp16"};
+  if (on_gpu) precisions.emplace_back("tf32");
+  auto const catalog = std::make_shared<Catalog const>(load_catalog());
+  for (auto const& precision : precisions) {
+    report("timing kernels in " + precision);
+    world.together([&] {
+      auto const samples =
+          sample_kernels(precision, seconds / static_cast<double>(precisions.size()), catalog);
+      if (precision == precisions.front()) {
+        machine.launch = fit_launch(samples);
+        machine.memory_bandwidth = fit_bandwidth(samples, machine.launch);
+      }
+      machine.rates[precision] = fit_rates(samples, machine.launch, machine.memory_bandwidth);
+    });
+  }
+  report("timing links");
+  measure_links(machine, world, scratch);
+  return machine;
+}
+
+}  // namespace keel

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "plan/simulate/machine_pace.hpp"
+
+namespace keel {
+
+/// One call of a kernel, as timed in a real step.
+struct KernelSample {
+  std::string kernel;
+  KernelWork work;
+  double seconds = 0;
+};
+
+/// What the kernels that do the least take.
+double fit_launch(std::vector<KernelSample> const& samples);
+
+/// From the kernels that do little with each byte.
+Curve fit_bandwidth(std::vector<KernelSample> const& samples, double launch);
+
+/// The linears give the curve. Each kernel's speed then makes its samples add up to their time.
+Rates fit_rates(std::vector<KernelSample> const& samples, double launch, Curve const& bandwidth);
+
+}  // namespace keel

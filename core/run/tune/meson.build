@@ -1,0 +1,7 @@
+core_sources += files(
+  'calibrate.cpp',
+  'fit_rates.cpp',
+  'measure_links.cpp',
+  'search.cpp',
+  'search_space.cpp',
+)

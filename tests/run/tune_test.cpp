@@ -1,0 +1,164 @@
+#include <doctest/doctest.h>
+#include <fmt/core.h>
+
+#include <keel/plugin.hpp>
+#include <limits>
+
+#include "../plan/planning.hpp"
+#include "../support/temp_dir.hpp"
+#include "run/tune/fit_rates.hpp"
+#include "run/tune/search.hpp"
+
+namespace keel::test {
+namespace {
+
+/// A small model on a CPU whose links are slow enough to matter.
+struct Tuner {
+  Tuner() {
+    task.load = [](std::vector<std::string> overrides) {
+      overrides.insert(overrides.begin(), {"model.with.layers=2", "data.seq_len=256",
+                                           "train.batch=8", "optimizer.name=adamw"});
+      return parse_spec(small_llama().spec, source_dir() / "test.yaml", overrides);
+    };
+    task.ranks = 2;
+    Link const link{1e-5, 1e9};
+    task.machine = {.memory = 1 << 30,
+                    .host_memory = 1 << 30,
+                    .ranks_per_node = 2,
+                    .launch = 1e-5,
+                    .memory_bandwidth = {{{1, 1e10}}},
+                    .rates = {{"fp32", {1e11, {{{16, 1e10}, {256, 1e11}}}}}},
+                    .node = link,
+                    .network = link,
+                    .host = link,
+                    .disk = {1e-4, 1e8}};
+    task.goes_on = [](int, Candidate const*) { return true; };
+  }
+
+  Tuning run() const { return tune(Experiment(task.load(task.pinned), catalog), task); }
+
+  Forecast plan(std::vector<std::string> const& overrides) const {
+    Experiment const experiment(task.load(overrides), catalog);
+    Compiler const compiler(experiment.job(task.ranks, {}));
+    return forecast(compiler, summarize(compiler), task.machine, experiment.spec().train, {});
+  }
+
+  TuningTask task;
+  std::shared_ptr<Catalog const> catalog = shared_catalog();
+};
+
+std::vector<std::vector<std::string>> grid() {
+  std::vector<std::vector<std::string>> settings;
+  for (auto const* layout : {"parallel.data.zero=0", "parallel.data.zero=3",
+                             "parallel.tensor.degree=2", "parallel.pipeline.degree=2"}) {
+    for (auto const* size : {"train.micro_batch=1", "train.micro_batch=2", "train.micro_batch=4"}) {
+      for (auto const* strategy : {"recompute.name=none", "recompute.name=full"})
+        settings.push_back({layout, size, strategy});
+    }
+  }
+  return settings;
+}
+
+}  // namespace
+
+TEST_SUITE("run.tune") {
+  TEST_CASE("under each memory cap, the result fits and is as fast as the best of a grid") {
+    Tuner tuner;
+    std::vector<Forecast> known;
+    for (auto const& overrides : grid()) known.push_back(tuner.plan(overrides));
+    std::ranges::sort(known, {}, [](Forecast const& one) { return one.need.device; });
+    for (auto const index : {std::size_t{0}, known.size() / 2, known.size() - 1}) {
+      auto const cap = tuner.task.machine.memory = known[index].need.device;
+      auto fastest = std::numeric_limits<double>::infinity();
+      for (std::size_t i = 0; i <= index; ++i) fastest = std::min(fastest, known[i].step_seconds);
+      auto const tuning = tuner.run();
+      REQUIRE(!tuning.fitting.empty());
+      CHECK(tuning.fitting[0].step_seconds <= fastest);
+      CHECK(std::ranges::is_sorted(tuning.fitting, {}, &Candidate::step_seconds));
+      for (auto const& candidate : tuning.fitting) {
+        auto const planned = tuner.plan(candidate.overrides);
+        CHECK(planned.step_seconds == candidate.step_seconds);
+        CHECK(planned.need.arena == candidate.need.arena);
+        CHECK(planned.need.arena <= cap);
+      }
+    }
+  }
+
+  TEST_CASE("what the user pinned stays") {
+    Tuner tuner;
+    tuner.task.ranks = 4;
+    tuner.task.pinned = {"parallel.tensor={degree: 2}", "parallel.data.zero=2",
+                         "train.micro_batch=1", "recompute.name=full"};
+    auto const tuning = tuner.run();
+    REQUIRE(!tuning.fitting.empty());
+    for (auto const& candidate : tuning.fitting) {
+      auto const spec = read_spec(tuner.task.load(candidate.overrides), *tuner.catalog).resolved;
+      CHECK(spec["parallel"]["tensor"]["degree"] == 2);
+      CHECK(spec["parallel"]["tensor"]["sequence"] == false);
+      CHECK(spec["parallel"]["data"]["zero"] == 2);
+      CHECK(spec["train"]["micro_batch"] == 1);
+      CHECK(spec["recompute"]["name"] == "full");
+    }
+    tuner.task.ranks = 3;
+    CHECK_THROWS_WITH_AS(tuner.run(), doctest::Contains("cannot make 3 ranks"), InputError);
+  }
+
+  TEST_CASE("if nothing fits, the least memory that it names does") {
+    Tuner tuner;
+    tuner.task.pinned = {"optimizer.offload=none", "recompute.offload=none"};
+    tuner.task.machine.memory = 1 << 20;
+    auto const failed = tuner.run();
+    CHECK(failed.fitting.empty());
+    tuner.task.machine.memory = failed.smallest.value_or(Candidate{}).need.device;
+    CHECK(!tuner.run().fitting.empty());
+  }
+
+  TEST_CASE("a layout plugin offers its own options") {
+    Tuner tuner;
+    auto catalog = std::make_shared<Catalog>(*shared_catalog());
+    auto mine = catalog->layouts.at("tensor");
+    mine.name = "mine";
+    mine.partitions_by_default = false;
+    mine.options.push_back({"works", OptionType::boolean, false});
+    mine.arrange = [inner = mine.arrange](LayoutProblem const& problem) {
+      return problem.options["works"].boolean() ? inner(problem) : AxisLayout{};
+    };
+    mine.choices = [](TuningProblem const&) {
+      return std::vector{Value::map({{"works", false}}), Value::map({{"works", true}})};
+    };
+    catalog->add(mine);
+    tuner.catalog = catalog;
+    tuner.task.machine.node = {0, 1e12};
+    tuner.task.pinned = {"parallel.mine.degree=2"};
+    CHECK(std::ranges::count(tuner.run().fitting.at(0).overrides, "parallel.mine.works=true") == 1);
+  }
+
+  TEST_CASE("fitted rates give back the times of a machine that follows them") {
+    constexpr double launch = 2e-6;
+    Curve const products{{{32, 2e10}, {256, 8e10}}};
+    Curve const bandwidth{{{1, 1e10}}};
+    std::vector<KernelSample> samples(4, {"tiny", {1, 8}, launch});
+    auto const add = [&](char const* kernel, KernelWork const& work, double speed) {
+      samples.push_back(
+          {kernel, work, launch + roofline_seconds(work, products, bandwidth) / speed});
+    };
+    for (double const side : {32, 64, 128, 256}) {
+      KernelWork const product{2 * side * side * side, 12 * side * side};
+      add("linear", product, 1);
+      add("attention", product, 0.5);
+      add("add", {side * side * side, 12 * side * side * side}, 1);
+      add("exp", {side * side * side, 12 * side * side * side}, 0.25);
+    }
+    CHECK(fit_launch(samples) == launch);
+    auto const fitted_bandwidth = fit_bandwidth(samples, launch);
+    auto rates = fit_rates(samples, launch, fitted_bandwidth);
+    CHECK(rates.peak == doctest::Approx(8e10));
+    for (auto const& sample : std::span(samples).subspan(4)) {
+      auto const speed = rates.kernels.try_emplace(sample.kernel, 1).first->second;
+      CHECK(launch + roofline_seconds(sample.work, rates.products, fitted_bandwidth) / speed ==
+            doctest::Approx(sample.seconds).epsilon(0.01).scale(0));
+    }
+  }
+}
+
+}  // namespace keel::test

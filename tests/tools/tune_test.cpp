@@ -1,0 +1,76 @@
+#include <doctest/doctest.h>
+
+#include "../support/project.hpp"
+#include "spec/json.hpp"
+
+namespace keel::test {
+namespace {
+
+constexpr char const* spec = R"(
+model: {from: llama, with: {vocab: 64, hidden: 64, layers: 2, heads: 4}}
+data: {train: {random: 100}, seq_len: 32}
+train: {steps: 10, batch: 4}
+)";
+
+struct Folder {
+  Folder() { dir.write("run.yaml", spec); }
+
+  CommandResult keel(std::vector<std::string> const& words, int ranks = 0) const {
+    return run_keel(words, {.ranks = ranks, .working_dir = dir.path()});
+  }
+
+  Value json(std::vector<std::string> words) const {
+    words.emplace_back("--json");
+    auto const result = keel(words);
+    REQUIRE_MESSAGE(result.status == 0, result.err);
+    return parse_json(result.out, "the output");
+  }
+
+  TempDir dir;
+};
+
+}  // namespace
+
+TEST_SUITE("command.tune") {
+  TEST_CASE("a calibrated profile tunes a job, whose overrides plan as promised and train") {
+    Folder const folder;
+    auto const calibrated = folder.keel({"calibrate", "-o", "here.yaml", "--seconds", "0.1"}, 2);
+    REQUIRE_MESSAGE(calibrated.status == 0, calibrated.err);
+    auto const profile = read_file(folder.dir / "here.yaml");
+    CHECK(contains(profile, "ranks_per_node: 2"));
+    CHECK(contains(profile, "links.network is not measured"));
+
+    auto const best =
+        folder.json({"tune", "run.yaml", "--ranks", "2", "--machine", "here.yaml"})["candidates"]
+            .items()
+            .at(0);
+    std::vector<std::string> words{"train", "run.yaml"};
+    for (auto const& setting : best["overrides"].items()) words.push_back(setting.text());
+    CHECK(folder.keel(words, 2).status == 0);
+    words[0] = "plan";
+    words.insert(words.end(), {"--ranks", "2", "--machine", "here.yaml"});
+    auto const plan = folder.json(words);
+    CHECK(plan["fits"] == true);
+    CHECK(plan["step_seconds"] == best["step_seconds"]);
+  }
+
+  TEST_CASE("a shipped profile plans for its GPU, and the page draws the time") {
+    Folder const folder;
+    auto const result = folder.keel({"plan", "run.yaml", "parallel.pipeline.degree=2", "--machine",
+                                     "h100", "--html", "plan.html"});
+    CHECK(contains(result.out, "on a GPU"));
+    CHECK(contains(result.out, "on h100, whose figures are not measured\n  fits"));
+    CHECK(contains(read_file(folder.dir / "plan.html"), "Time on h100"));
+    auto const clash = folder.keel({"plan", "run.yaml", "--machine", "h100", "--device", "cpu"});
+    CHECK(clash.status == 2);
+  }
+
+  TEST_CASE("too little memory is refused with the least that would do") {
+    auto const result = Folder().keel(
+        {"tune", "run.yaml", "--ranks", "1", "--machine", "a100", "--memory", "1MiB"});
+    CHECK(result.status == 2);
+    CHECK(contains(result.err, "fits in 1.00 MiB of device memory. The least is"));
+  }
+}
+
+}  // namespace keel::test
