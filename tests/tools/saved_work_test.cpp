@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "../support/project.hpp"
+#include "../support/scenario.hpp"
 #include "../support/skip.hpp"
 #include "spec/json.hpp"
 #include "store/checkpoint.hpp"
@@ -55,6 +56,12 @@ std::optional<CommandResult> with_disk(Project const& project, std::string const
   return run(mount + "\n" + script);
 }
 
+constexpr char const* line_model = R"(
+inputs: {x: {dtype: float, shape: [batch, 2]}, y: {dtype: float, shape: [batch, 1]}}
+nodes: {line: {op: linear, in: x, features: 1}, error: {op: mse, in: [line, y]}}
+loss: error
+)";
+
 constexpr char const* no_disk = "it cannot mount a private file system here";
 
 std::string last_line(std::string const& text) {
@@ -65,6 +72,13 @@ std::string last_line(std::string const& text) {
 }  // namespace
 
 TEST_SUITE("command.saved_work") {
+  TEST_CASE("a spec that says nothing saves every 30 minutes") {
+    Project const project;
+    project.must_train("run");
+    auto const spec = Checkpoint(project.dir / "run/checkpoints/step-12").record("spec.json");
+    CHECK(spec["output"]["checkpoint_every"] == Value("30m"));
+  }
+
   TEST_CASE("a restart from step 1 says so, and keeps the earlier logs") {
     Project const project;
     project.must_train("run");
@@ -143,6 +157,20 @@ TEST_SUITE("command.saved_work") {
     CHECK(contains(project.must_train("run", shorter).out, "already finished"));
   }
 
+  TEST_CASE("a stop request is heeded while the data is tokenized") {
+    Project const project;
+    auto text = read_file(project.dir / "text.txt");
+    while (text.size() < 20000000) text += text;
+    project.dir.write("long.txt", text);
+    RunningCommand job(project.train_command("run", {"data.train=long.txt", "data.tokenizer=bytes"}),
+                       project.options());
+    wait_until(job, [&] { return fs::exists(project.dir / "cache/corpora"); });
+    kill(job.pid(), SIGTERM);
+    auto const result = job.wait();
+    CHECK(result.status == 0);
+    CHECK_MESSAGE(contains(result.out, "while preparing the data"), result.out, result.err);
+  }
+
   TEST_CASE("time for which the whole job is suspended is no hang") {
     Project const project;
     RunningCommand job(
@@ -189,13 +217,67 @@ TEST_SUITE("command.saved_work") {
     CHECK(bit_equal(project.state("run"), project.state("whole")));
   }
 
-  TEST_CASE("a loss scale that sinks until gradients vanish ends the run, saved") {
+  TEST_CASE("data that gives no finite loss does not cost the checkpoint before it") {
     Project const project;
-    project.dir.write("line.yaml", R"(
-inputs: {x: {dtype: float, shape: [batch, 2]}, y: {dtype: float, shape: [batch, 1]}}
-nodes: {line: {op: linear, in: x, features: 1}, error: {op: mse, in: [line, y]}}
+    project.dir.write("line.yaml", line_model);
+    project.dir.write("rows.jsonl", R"({"x": [1, 1], "y": [1]})");
+    project.dir.write("huge.jsonl", R"({"x": [3e38, 1], "y": [3e38]})");
+    Words const settings = {"model={from: line.yaml}", "data={train: rows.jsonl}", "train.steps=50",
+                            "output.checkpoint_every=2", "output.keep_checkpoints=1"};
+    project.must_train("run", settings + Words{"train.stop_at=5"});
+    auto const result =
+        project.train("run", settings + Words{"data.train=huge.jsonl", "--resume-changed"});
+    CHECK(result.status == 1);
+    CHECK(checkpoint_steps(project.dir / "run") == std::set<std::int64_t>{5});
+  }
+
+  TEST_CASE("a lone rank that fails in backward saves the step before") {
+    Project const project;
+    project.dir.write("faulty.yaml", R"(
+inputs: {x: {dtype: float, shape: [batch, 3, 2]}, y: {dtype: float, shape: [batch, 3, 1]}}
+nodes: {line: {op: linear_that_throws, in: x, features: 1}, error: {op: mse, in: [line, y]}}
 loss: error
 )");
+    auto const result = project.train(
+        "run", {load_fixture("own_linear"), "model={from: faulty.yaml}", "data={train: {random: 9}}"});
+    CHECK(result.status == 1);
+    CHECK(contains(result.err, "it gave up"));
+    CHECK_MESSAGE(project.checkpoints("run") == "step-2", result.err);
+  }
+
+  TEST_CASE("a manifest beyond the limit is refused, and not taken for damage") {
+    Project const project;
+    project.must_train("run", {"train.stop_at=2", "output.checkpoint_every=1"});
+    fs::resize_file(project.dir / "run/checkpoints/step-2/manifest.json", largest_manifest + 1);
+    CHECK(contains(project.train("run").err, "the limit for a manifest"));
+    CHECK(project.checkpoints("run") == "step-1 step-2");
+  }
+
+  TEST_CASE("output.keep_best saves the best evaluation's checkpoint, and never prunes it") {
+    Project const project;
+    // Text unlike the training text gets worse again once that has been learnt.
+    project.dir.write("other.txt", "is squared squared is is 1 1 1 is 2 squared 3 is squared");
+    Words const settings = {"data.valid=other.txt", "train.steps=80", "output.eval_every=3",
+                            "output.checkpoint_every=10", "output.keep_checkpoints=1",
+                            "output.keep_best=valid_loss"};
+    project.must_train("run", settings + Words{"train.stop_at=61"});
+    auto const result = project.must_train("run", settings);
+    auto lines = project.metrics("run");
+    std::erase_if(lines, [](Value const& line) { return line["valid_loss"].is_null(); });
+    auto const best = (*std::ranges::min_element(lines, {}, [](Value const& line) {
+      return line["valid_loss"].number();
+    }))["step"].integer();
+    REQUIRE(best < 60);
+    CHECK(checkpoint_steps(project.dir / "run") == std::set<std::int64_t>{best, 80});
+    CHECK(last_line(result.out).ends_with("step-" + std::to_string(best)));
+
+    CHECK(contains(project.train("no", {"output.keep_best=loss"}).err, "figures are valid_loss"));
+    CHECK(project.train("no", {"output.keep_best=valid_loss", "data.valid=null"}).status == 2);
+  }
+
+  TEST_CASE("a loss scale that sinks until gradients vanish ends the run, saved") {
+    Project const project;
+    project.dir.write("line.yaml", line_model);
     project.dir.write("rows.jsonl", R"({"x": [0.1, 1], "y": [0.2]}
 {"x": [0.3, 1], "y": [0.7]}
 {"x": [1, 100000], "y": [1]}
@@ -232,8 +314,7 @@ loss: error
     CHECK(bit_equal(project.state("run"), project.state("whole")));
     auto const scored = run_in(project, Words{"eval", "spec.yaml", "output.dir=run"} + settings);
     REQUIRE_MESSAGE(scored.status == 0, scored.err);
-    CHECK(parse_json(scored.out, "out")["valid_loss"] ==
-          project.metrics("run").back()["valid_loss"]);
+    CHECK(parse_json(scored.out, "out")["valid_loss"] == project.metrics("run").back()["valid_loss"]);
 
     project.must_train("stranger", {"train.seed=9", "train.steps=1"});
     auto const other = project.train("run", settings + Words{"model.from=stranger"});
@@ -249,8 +330,7 @@ loss: error
     Words const epoch = {"train.steps=null", "train.epochs=1", "data.train={random: 100}",
                          "data.valid=null", "data.tokenizer=bytes"};
     project.must_train("run", epoch + Words{"train.batch=2", "train.stop_at=20"});
-    project.must_train("run",
-                       epoch + Words{"train.batch=8", "train.stop_at=22", "--resume-changed"});
+    project.must_train("run", epoch + Words{"train.batch=8", "train.stop_at=22", "--resume-changed"});
     project.must_train("run", epoch + Words{"train.batch=8"});
     CHECK(project.status("run")["step"].integer() == 20 + 8);
     CHECK(project.metrics("run").back()["lr"].number() == 1e-3);
@@ -289,8 +369,7 @@ loss: error
     Project const project;
     project.dir.write("other.txt", read_file(project.dir / "text.txt") + "more");
     for (std::string const name : {"text", "other"}) {
-      REQUIRE(run_in(project, {"tokenize", "bytes", name + ".txt", "-o", name + ".npy"}).status ==
-              0);
+      REQUIRE(run_in(project, {"tokenize", "bytes", name + ".txt", "-o", name + ".npy"}).status == 0);
     }
     auto const original = read_file(project.dir / "text.npy");
     Words settings = {endless, "data.train=text.npy", "data.tokenizer=bytes"};
@@ -348,8 +427,7 @@ loss: error
   TEST_CASE("an export goes into an empty mount point") {
     Project const project;
     project.must_train("run");
-    auto const result =
-        with_disk(project, "1m", R"("$0" export run disk >/dev/null && ls -A disk)");
+    auto const result = with_disk(project, "1m", R"("$0" export run disk >/dev/null && ls -A disk)");
     if (!result) return skip(no_disk);
     CHECK_MESSAGE(result->out.starts_with("config.json\n"), result->out, result->err);
     CHECK(contains(result->out, "model.safetensors\n"));
@@ -358,17 +436,9 @@ loss: error
 
   TEST_CASE("a run under a path that is not UTF-8 is resumed and exported") {
     Project const project;
-    project.must_train(
-        "donn\xe9"
-        "es",
-        {"train.stop_at=2"});
-    project.must_train(
-        "donn\xe9"
-        "es");
-    auto const result = run_in(project, {"export",
-                                         "donn\xe9"
-                                         "es",
-                                         "mod\xe8le"});
+    project.must_train("donn\xe9" "es", {"train.stop_at=2"});
+    project.must_train("donn\xe9" "es");
+    auto const result = run_in(project, {"export", "donn\xe9" "es", "mod\xe8le"});
     CHECK_MESSAGE(result.status == 0, result.err);
   }
 
@@ -411,6 +481,56 @@ loss: error
     CHECK_MESSAGE(contains(result.err, "not finite in fp16"), result.err);
     CHECK(!fs::exists(project.dir / "out"));
     CHECK(run_in(project, {"export", "run", "out"}).status == 0);
+  }
+
+  TEST_CASE("80,000 parameters of a model are refused, in a spec or in a model file") {
+    Project const project;
+    std::string keys;
+    for (int i = 0; i < 80000; ++i) keys += "k" + std::to_string(i) + ": 1,\n";
+    project.dir.write("many.yaml", "with: {" + keys + "}\ninputs: {}\nnodes: {}\nloss: none\n");
+    auto const declared = project.train("run", {"model={from: many.yaml}"});
+    CHECK_MESSAGE(contains(declared.err, "80000 keys; the limit is 4096"), declared.err);
+    project.dir.write("spec.yaml", "model: {from: llama, with: {" + keys + "}}\n");
+    auto const given = project.train("run");
+    CHECK_MESSAGE(contains(given.err, "80000 keys; the limit is 4096"), given.err);
+  }
+
+  TEST_CASE("frozen weights take their room once in a run folder") {
+    Project const project;
+    Words const lora = {"model.lora.rank=1", "model.with.hidden=64", "output.checkpoint_every=4"};
+    project.must_train("run", lora + Words{"train.stop_at=8"});
+    project.must_train("run", lora);
+    auto const frozen = project.dir / "run/checkpoints/step-12/frozen-00000.safetensors";
+    REQUIRE(fs::exists(frozen));
+    CHECK(fs::hard_link_count(frozen) == 3);
+    CHECK(fs::file_size(frozen.parent_path() / "rank-00000.safetensors") < fs::file_size(frozen) / 5);
+
+    project.must_train("run", lora + Words{"train.steps=13", "parallel.data.zero=3"}, 2);
+    project.must_train("run", lora + Words{"train.steps=14"});
+    CHECK(project.checkpoints("run") == "step-12 step-13 step-14");
+  }
+
+  TEST_CASE("saving in the background is planned, and changes no checkpoint") {
+    Project const project;
+    Words const settings = {"output.checkpoint_every=1", "output.keep_checkpoints=12",
+                            "parallel.data.zero=1", "optimizer.offload=disk"};
+    Words const background = {"output.background_save=true"};
+    project.must_train("plain", settings, 2);
+    project.must_train("beside", settings + background, 2);
+    for (int step = 1; step <= 12; ++step) {
+      auto const folder = "/checkpoints/step-" + std::to_string(step);
+      CHECK(bit_equal(project.state("beside" + folder), project.state("plain" + folder)));
+    }
+
+    auto const host_bytes = [&](Words const& more) {
+      auto const plan = run_in(project, Words{"plan", "spec.yaml", "--json"} + more);
+      return parse_json(plan.out, "plan")["ranks"].items().at(0)["host_bytes"].integer();
+    };
+    std::int64_t state = 0;
+    for (auto const& tensor : project.state("plain")) state += 4 * std::ssize(tensor.second);
+    auto const snapshot = host_bytes(background) - host_bytes({});
+    CHECK(snapshot >= state);
+    CHECK(snapshot < state * 3 / 2);  // small tensors are padded
   }
 }
 

@@ -1,7 +1,7 @@
 """Compares each process's peak resident size with what `keel plan` promises.
 
 Each case trains a 135M-parameter Llama from fresh weights, saves, then resumes, trains on and saves
-again. Exits 1 if a peak is off by more than 2% + 64 MiB, if memory grows with the steps, or if
+again. Exits 1 if a peak is off by more than 48 MiB, if memory grows with the steps, or if
 offload or sharding saves less than it should.
 """
 
@@ -19,6 +19,7 @@ from _race import KEEL, MIB, ROOT, spec
 
 FIRST_STEPS = 1
 STEPS = 7
+MOST_EXCESS = 48 * MIB
 MOST_GROWTH = MIB
 
 
@@ -34,8 +35,19 @@ CASES = {
     "disk": Case(1, ("optimizer.offload=disk",)),
     "bf16-host": Case(1, ("train.precision=bf16", "optimizer.offload=host")),
     "long": Case(1, ("model.with.layers=2", "data.seq_len=1024", "recompute.name=full")),
+    "lora": Case(1, ("model.lora.rank=8",)),
+    "background": Case(1, ("output.background_save=true",)),
     "zero-1": Case(2, ("parallel.data.zero=1",)),
     "pipeline": Case(2, ("parallel.pipeline.degree=2",)),
+    "long-pipeline": Case(
+        2,
+        (
+            "model.with={vocab: 256, hidden: 32, heads: 4, layers: 32}",
+            "parallel.pipeline.degree=2",
+            "train.batch=320",
+            "train.micro_batch=1",
+        ),
+    ),
     "zero-3": Case(4, ("parallel.data.zero=3",)),
     "zero-3-sgd": Case(4, ("parallel.data.zero=3", "optimizer.name=sgd")),
     "tensor": Case(
@@ -51,7 +63,7 @@ class Usage:
     growth: int
 
     def holds(self) -> bool:
-        close = abs(self.peak - self.planned) <= 0.02 * self.planned + 64 * MIB
+        close = abs(self.peak - self.planned) <= MOST_EXCESS
         return close and self.growth <= MOST_GROWTH
 
 
@@ -142,7 +154,7 @@ def main() -> int:
     holds = True
     peaks, planned, parts = {}, {}, {}
     print("MiB, for the rank furthest from its plan")
-    print("case         ranks  planned     peak   excess   growth")
+    print("case          ranks  planned     peak   excess   growth")
     for name in options.cases or CASES:
         with tempfile.TemporaryDirectory(dir=options.dir) as folder:
             usages, parts[name] = measure(options.keel, CASES[name], Path(folder).resolve())
@@ -151,7 +163,7 @@ def main() -> int:
         figures = (worst.planned, worst.peak, worst.peak - worst.planned, growth)
         columns = "".join(f"{figure / MIB:9.1f}" for figure in figures)
         sound = all(usage.holds() for usage in usages)
-        print(f"{name:12} {len(usages):5}{columns}{'' if sound else '  FAILS'}", flush=True)
+        print(f"{name:13} {len(usages):5}{columns}{'' if sound else '  FAILS'}", flush=True)
         holds = holds and sound
         peaks[name] = max(usage.peak for usage in usages)
         planned[name] = max(usage.planned for usage in usages)
