@@ -28,9 +28,10 @@ if emulate_gpu
 endif
 
 test_plugins = []
-foreach name : plain_fixtures + kokkos_fixtures
-  source = 'fixtures/plugins' / name + '.cpp'
-  has_kernels = name in kokkos_fixtures
+examples = ['schedule_free']
+foreach name : plain_fixtures + kokkos_fixtures + examples
+  source = (name in examples ? '../docs/examples' : 'fixtures/plugins') / name + '.cpp'
+  has_kernels = name not in plain_fixtures
   test_plugins += shared_module(name,
     cuda and has_kernels ? nvcc.process(source, extra_args: nvcc_plugin_args) : source,
     cpp_args: '-ffp-contract=off',

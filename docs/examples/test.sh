@@ -61,6 +61,16 @@ case $example in
     train sharded parallel.data.zero=1
     learns sharded
     ;;
+  schedule_free)
+    spec+=('optimizer={name: schedule_free, lr: 1e-2, schedule: {warmup: 5}}')
+    check parallel.data.zero=3
+    check parallel.tensor.degree=2
+    train whole
+    learns whole
+    train resumed optimizer.offload=disk train.stop_at=15
+    train resumed optimizer.offload=host
+    same_bits whole resumed
+    ;;
   every_kth)
     train none
     train half recompute.name=every_kth

@@ -1,5 +1,6 @@
 test_sources += files(
   'auto_test.cpp',
+  'averaging_test.cpp',
   'optimizer_test.cpp',
   'refined_test.cpp',
 )

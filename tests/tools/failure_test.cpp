@@ -34,47 +34,47 @@ pid_t process_of(RunningCommand const& job, int rank) {
 }
 
 void kill_and_compare(bool in_background) {
-    auto const* const wanted = std::getenv("KEEL_TEST_KILLS");
-    int const kills = wanted != nullptr ? std::atoi(wanted) : 5;
-    Project const project;
-    std::vector<std::string> settings = {endless, "parallel.data.zero=1", "output.eval_every=3"};
-    auto command = project.train_command("run", settings);
-    command.emplace_back("output.checkpoint_every=2");
-    if (in_background) command.emplace_back("output.background_save=true");
-    auto options = project.options(2);
-    options.environment.emplace_back("OMPI_MCA_odls_base_sigkill_timeout=0");
-    auto const is_saving = [&] { return contains(project.checkpoints("run"), ".partial"); };
+  auto const* const wanted = std::getenv("KEEL_TEST_KILLS");
+  int const kills = wanted != nullptr ? std::atoi(wanted) : 5;
+  Project const project;
+  std::vector<std::string> settings = {endless, "parallel.data.zero=1", "output.eval_every=3"};
+  auto command = project.train_command("run", settings);
+  command.emplace_back("output.checkpoint_every=2");
+  if (in_background) command.emplace_back("output.background_save=true");
+  auto options = project.options(2);
+  options.environment.emplace_back("OMPI_MCA_odls_base_sigkill_timeout=0");
+  auto const is_saving = [&] { return contains(project.checkpoints("run"), ".partial"); };
 
-    std::mt19937 random(7);
-    int inside_a_save = 0;
-    for (int round = 0; round < kills; ++round) {
-      auto const until = logged_steps(project) + 1 + static_cast<std::int64_t>(random() % 4);
-      RunningCommand job(command, options);
-      wait_until(job, [&] { return logged_steps(project) >= until; });
-      auto const victim = process_of(job, static_cast<int>(random() % 2));
-      std::this_thread::sleep_for(std::chrono::microseconds(random() % 3000));
-      // The victim is frozen while we look, so that the save cannot end before the kill.
-      wait_until(job, [&] {
-        if (round % 3 == 2) return true;
-        if (!is_saving()) return false;
-        kill(victim, SIGSTOP);
-        if (is_saving()) return true;
-        kill(victim, SIGCONT);
-        return false;
-      });
-      kill(victim, SIGKILL);
-      REQUIRE(job.wait().status != 0);
-      inside_a_save += is_saving() ? 1 : 0;
-    }
-    CHECK(inside_a_save >= kills / 5);
-
-    settings.push_back(stop_at(logged_steps(project) + 3));
-    CHECK(!contains(project.must_train("run", settings, 2).err, "damaged"));
-    CHECK(!is_saving());
-    project.must_train("whole", settings, 2);
-    CHECK(bit_equal(project.state("run"), project.state("whole")));
-    CHECK(project.metrics("run") == project.metrics("whole"));
+  std::mt19937 random(7);
+  int inside_a_save = 0;
+  for (int round = 0; round < kills; ++round) {
+    auto const until = logged_steps(project) + 1 + static_cast<std::int64_t>(random() % 4);
+    RunningCommand job(command, options);
+    wait_until(job, [&] { return logged_steps(project) >= until; });
+    auto const victim = process_of(job, static_cast<int>(random() % 2));
+    std::this_thread::sleep_for(std::chrono::microseconds(random() % 3000));
+    // The victim is frozen while we look, so that the save cannot end before the kill.
+    wait_until(job, [&] {
+      if (round % 3 == 2) return true;
+      if (!is_saving()) return false;
+      kill(victim, SIGSTOP);
+      if (is_saving()) return true;
+      kill(victim, SIGCONT);
+      return false;
+    });
+    kill(victim, SIGKILL);
+    REQUIRE(job.wait().status != 0);
+    inside_a_save += is_saving() ? 1 : 0;
   }
+  CHECK(inside_a_save >= kills / 5);
+
+  settings.push_back(stop_at(logged_steps(project) + 3));
+  CHECK(!contains(project.must_train("run", settings, 2).err, "damaged"));
+  CHECK(!is_saving());
+  project.must_train("whole", settings, 2);
+  CHECK(bit_equal(project.state("run"), project.state("whole")));
+  CHECK(project.metrics("run") == project.metrics("whole"));
+}
 
 }  // namespace
 

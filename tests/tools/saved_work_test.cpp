@@ -162,8 +162,9 @@ TEST_SUITE("command.saved_work") {
     auto text = read_file(project.dir / "text.txt");
     while (text.size() < 20000000) text += text;
     project.dir.write("long.txt", text);
-    RunningCommand job(project.train_command("run", {"data.train=long.txt", "data.tokenizer=bytes"}),
-                       project.options());
+    RunningCommand job(
+        project.train_command("run", {"data.train=long.txt", "data.tokenizer=bytes"}),
+        project.options());
     wait_until(job, [&] { return fs::exists(project.dir / "cache/corpora"); });
     kill(job.pid(), SIGTERM);
     auto const result = job.wait();
@@ -239,7 +240,8 @@ nodes: {line: {op: linear_that_throws, in: x, features: 1}, error: {op: mse, in:
 loss: error
 )");
     auto const result = project.train(
-        "run", {load_fixture("own_linear"), "model={from: faulty.yaml}", "data={train: {random: 9}}"});
+        "run",
+        {load_fixture("own_linear"), "model={from: faulty.yaml}", "data={train: {random: 9}}"});
     CHECK(result.status == 1);
     CHECK(contains(result.err, "it gave up"));
     CHECK_MESSAGE(project.checkpoints("run") == "step-2", result.err);
@@ -257,16 +259,16 @@ loss: error
     Project const project;
     // Text unlike the training text gets worse again once that has been learnt.
     project.dir.write("other.txt", "is squared squared is is 1 1 1 is 2 squared 3 is squared");
-    Words const settings = {"data.valid=other.txt", "train.steps=80", "output.eval_every=3",
-                            "output.checkpoint_every=10", "output.keep_checkpoints=1",
-                            "output.keep_best=valid_loss"};
+    Words const settings = {"data.valid=other.txt",      "train.steps=80",
+                            "output.eval_every=3",       "output.checkpoint_every=10",
+                            "output.keep_checkpoints=1", "output.keep_best=valid_loss"};
     project.must_train("run", settings + Words{"train.stop_at=61"});
     auto const result = project.must_train("run", settings);
     auto lines = project.metrics("run");
     std::erase_if(lines, [](Value const& line) { return line["valid_loss"].is_null(); });
-    auto const best = (*std::ranges::min_element(lines, {}, [](Value const& line) {
-      return line["valid_loss"].number();
-    }))["step"].integer();
+    auto const best = (*std::ranges::min_element(
+        lines, {}, [](Value const& line) { return line["valid_loss"].number(); }))["step"]
+                          .integer();
     REQUIRE(best < 60);
     CHECK(checkpoint_steps(project.dir / "run") == std::set<std::int64_t>{best, 80});
     CHECK(last_line(result.out).ends_with("step-" + std::to_string(best)));
@@ -314,7 +316,8 @@ loss: error
     CHECK(bit_equal(project.state("run"), project.state("whole")));
     auto const scored = run_in(project, Words{"eval", "spec.yaml", "output.dir=run"} + settings);
     REQUIRE_MESSAGE(scored.status == 0, scored.err);
-    CHECK(parse_json(scored.out, "out")["valid_loss"] == project.metrics("run").back()["valid_loss"]);
+    CHECK(parse_json(scored.out, "out")["valid_loss"] ==
+          project.metrics("run").back()["valid_loss"]);
 
     project.must_train("stranger", {"train.seed=9", "train.steps=1"});
     auto const other = project.train("run", settings + Words{"model.from=stranger"});
@@ -330,7 +333,8 @@ loss: error
     Words const epoch = {"train.steps=null", "train.epochs=1", "data.train={random: 100}",
                          "data.valid=null", "data.tokenizer=bytes"};
     project.must_train("run", epoch + Words{"train.batch=2", "train.stop_at=20"});
-    project.must_train("run", epoch + Words{"train.batch=8", "train.stop_at=22", "--resume-changed"});
+    project.must_train("run",
+                       epoch + Words{"train.batch=8", "train.stop_at=22", "--resume-changed"});
     project.must_train("run", epoch + Words{"train.batch=8"});
     CHECK(project.status("run")["step"].integer() == 20 + 8);
     CHECK(project.metrics("run").back()["lr"].number() == 1e-3);
@@ -369,7 +373,8 @@ loss: error
     Project const project;
     project.dir.write("other.txt", read_file(project.dir / "text.txt") + "more");
     for (std::string const name : {"text", "other"}) {
-      REQUIRE(run_in(project, {"tokenize", "bytes", name + ".txt", "-o", name + ".npy"}).status == 0);
+      REQUIRE(run_in(project, {"tokenize", "bytes", name + ".txt", "-o", name + ".npy"}).status ==
+              0);
     }
     auto const original = read_file(project.dir / "text.npy");
     Words settings = {endless, "data.train=text.npy", "data.tokenizer=bytes"};
@@ -427,7 +432,8 @@ loss: error
   TEST_CASE("an export goes into an empty mount point") {
     Project const project;
     project.must_train("run");
-    auto const result = with_disk(project, "1m", R"("$0" export run disk >/dev/null && ls -A disk)");
+    auto const result =
+        with_disk(project, "1m", R"("$0" export run disk >/dev/null && ls -A disk)");
     if (!result) return skip(no_disk);
     CHECK_MESSAGE(result->out.starts_with("config.json\n"), result->out, result->err);
     CHECK(contains(result->out, "model.safetensors\n"));
@@ -436,9 +442,17 @@ loss: error
 
   TEST_CASE("a run under a path that is not UTF-8 is resumed and exported") {
     Project const project;
-    project.must_train("donn\xe9" "es", {"train.stop_at=2"});
-    project.must_train("donn\xe9" "es");
-    auto const result = run_in(project, {"export", "donn\xe9" "es", "mod\xe8le"});
+    project.must_train(
+        "donn\xe9"
+        "es",
+        {"train.stop_at=2"});
+    project.must_train(
+        "donn\xe9"
+        "es");
+    auto const result = run_in(project, {"export",
+                                         "donn\xe9"
+                                         "es",
+                                         "mod\xe8le"});
     CHECK_MESSAGE(result.status == 0, result.err);
   }
 
@@ -503,7 +517,8 @@ loss: error
     auto const frozen = project.dir / "run/checkpoints/step-12/frozen-00000.safetensors";
     REQUIRE(fs::exists(frozen));
     CHECK(fs::hard_link_count(frozen) == 3);
-    CHECK(fs::file_size(frozen.parent_path() / "rank-00000.safetensors") < fs::file_size(frozen) / 5);
+    CHECK(fs::file_size(frozen.parent_path() / "rank-00000.safetensors") <
+          fs::file_size(frozen) / 5);
 
     project.must_train("run", lora + Words{"train.steps=13", "parallel.data.zero=3"}, 2);
     project.must_train("run", lora + Words{"train.steps=14"});

@@ -23,6 +23,12 @@
 //     KEEL_INLINE void measure(UpdateStep const&, double* terms, float weight, float gradient,
 //                              float slot...) const;
 //
+//     // Optional: numbers kept for the whole parameter, which start at zero. `advance` changes
+//     them
+//     // once a step, and `prepare` then finds them in UpdateStep::scalars.
+//     static constexpr int scalars = 1;
+//     KEEL_INLINE void advance(UpdateStep const&, double* scalars) const;
+//
 //     // Optional: if true, the rows of an embedding that no token touched are left alone.
 //     bool lazy;
 //   };
@@ -39,6 +45,8 @@ struct UpdateStep {
   std::int64_t updates = 0;  // from 1; skipped steps do not count
   /// Read it in `prepare`. It holds zeros in the call that comes before `measure`.
   double const* sums = nullptr;
+  /// Likewise, with zeros in the calls before `measure` and `advance`.
+  double const* scalars = nullptr;
 };
 
 /// A slot of an update rule, stored as float, BFloat16 or Float16. The rule sees a float.
@@ -78,6 +86,21 @@ constexpr int sums_of() {
   }
 }
 
+template <class Rule>
+constexpr int scalars_of() {
+  if constexpr (requires { std::integral_constant<int, Rule::scalars>(); }) {
+    return Rule::scalars;
+  } else {
+    return 0;
+  }
+}
+
+/// Where a kernel finds what a rule keeps for the whole parameter; null if it does not get it.
+struct Wholes {
+  double const* sums = nullptr;
+  double const* scalars = nullptr;
+};
+
 template <class Storage>
 constexpr DType dtype_of() {
   static_assert(std::is_same_v<Storage, float> || std::is_same_v<Storage, BFloat16> ||
@@ -94,14 +117,16 @@ struct Prepared {
   UpdateStep step;
   StepState state;
 
-  KEEL_INLINE Prepared completed(StepState const& now, double const* sums) const {
-    double const zeros[sums_of<Rule>() + 1] = {};
+  KEEL_INLINE Prepared completed(StepState const& now, Wholes wholes) const {
+    double const zeros[sums_of<Rule>() + scalars_of<Rule>() + 1] = {};
     Prepared ready = *this;
     ready.state = now;
     ready.step.updates = now.updates;
-    ready.step.sums = sums != nullptr ? sums : zeros;
+    ready.step.sums = wholes.sums != nullptr ? wholes.sums : zeros;
+    ready.step.scalars = wholes.scalars != nullptr ? wholes.scalars : zeros;
     if constexpr (has_prepare) ready.rule.prepare(ready.step);
-    ready.step.sums = sums;
+    ready.step.sums = wholes.sums;
+    ready.step.scalars = wholes.scalars;
     return ready;
   }
 };
@@ -124,10 +149,10 @@ template <class Rule>
 struct PrepareOnDevice {
   Prepared<Rule> start;
   StepState const* state;
-  double const* sums;
+  Wholes wholes;
   Prepared<Rule>* ready;
 
-  KEEL_INLINE void operator()(Index) const { *ready = start.completed(*state, sums); }
+  KEEL_INLINE void operator()(Index) const { *ready = start.completed(*state, wholes); }
 };
 
 template <class Rule, class Work>
@@ -149,19 +174,19 @@ constexpr std::int64_t prepared_offset = sums_of<Rule>() > 0 ? sum_scratch_bytes
 
 /// Hands `run` the work for one element, such that nothing happens in a skipped step.
 template <class Rule, class Work, class Run>
-void run_rule(Launch const& launch, double const* sums, Work const& work, Run const& run) {
+void run_rule(Launch const& launch, Wholes wholes, Work const& work, Run const& run) {
   Prepared<Rule> const start{Rule(launch.attrs), rate_and_decay(launch), {}};
 #ifdef KOKKOS_ENABLE_CUDA
   if (!launch.on_host) {
     auto* ready = reinterpret_cast<Prepared<Rule>*>(launch.scratch.data() + prepared_offset<Rule>);
     for_each(launch, "optimizer.prepare", 1,
-             PrepareOnDevice<Rule>{start, launch.state, sums, ready});
+             PrepareOnDevice<Rule>{start, launch.state, wholes, ready});
     run(WithRuleOnDevice<Rule, Work>{ready, work});
     return;
   }
 #endif
   if (launch.state->skip != 0) return;
-  run(WithRule<Rule, Work>{start.completed(*launch.state, sums), work});
+  run(WithRule<Rule, Work>{start.completed(*launch.state, wholes), work});
 }
 
 /// The kernels for slots of the types `Storage`, numbered by `Numbers`.
@@ -245,7 +270,8 @@ struct RuleKernels<Rule, std::index_sequence<I...>, Storage...> {
   template <bool Lazy>
   static void update_with(Launch const& launch) {
     auto const& out = launch.outputs;
-    auto const* sums = sums_of<Rule>() > 0 ? data<double>(launch.inputs[1]) : nullptr;
+    Wholes const wholes{sums_of<Rule>() > 0 ? data<double>(launch.inputs[1]) : nullptr,
+                        scalars_of<Rule>() > 0 ? data<double>(launch.inputs[2]) : nullptr};
     // Without a 16-bit copy, the last output is a slot or the weight itself.
     DType const rounded = out.size() > slot_count + 1 ? out.back().type.dtype : DType::f32;
     with_float_type(rounded, [&](auto type) {
@@ -257,12 +283,12 @@ struct RuleKernels<Rule, std::index_sequence<I...>, Storage...> {
 #ifdef KOKKOS_ENABLE_CUDA
       if (!launch.on_host) {
         UpdatePacks<Rounded, Lazy> const packed{work, count(out[0])};
-        return run_rule<Rule>(launch, sums, packed, [&](auto const& body) {
+        return run_rule<Rule>(launch, wholes, packed, [&](auto const& body) {
           for_each_on_device(launch, "optimizer.update", packed.packs(), body);
         });
       }
 #endif
-      run_rule<Rule>(launch, sums, work, [&](auto const& body) {
+      run_rule<Rule>(launch, wholes, work, [&](auto const& body) {
         for_each_on_host(launch, "optimizer.update", count(out[0]), body);
       });
     });
@@ -280,12 +306,28 @@ struct RuleKernels<Rule, std::index_sequence<I...>, Storage...> {
   static void measure(Launch const& launch) {
     auto const& in = launch.inputs;
     Measure const work{data<float>(in[0]), data<float>(in[1]), {in[I + 2].data...}};
-    run_rule<Rule>(launch, nullptr, work, [&](auto const& terms) {
+    run_rule<Rule>(launch, {}, work, [&](auto const& terms) {
       add_sums<sums_of<Rule>()>(launch, "optimizer.measure", count(in[0]), terms,
                                 data<double>(launch.outputs[0]));
     });
   }
 };
+
+template <class Rule>
+struct Advance {
+  double* scalars;
+
+  KEEL_INLINE void operator()(Prepared<Rule> const& ready, Index) const {
+    ready.rule.advance(ready.step, scalars);
+  }
+};
+
+template <class Rule>
+void advance(Launch const& launch) {
+  Wholes const wholes{sums_of<Rule>() > 0 ? data<double>(launch.inputs[0]) : nullptr};
+  run_rule<Rule>(launch, wholes, Advance<Rule>{data<double>(launch.outputs[0])},
+                 [&](auto const& body) { for_each(launch, "optimizer.advance", 1, body); });
+}
 
 }  // namespace detail
 
@@ -305,6 +347,8 @@ OptimizerDef with_update_rule(OptimizerDef optimizer, SlotOf<Storage> const&... 
   optimizer.sums = detail::sums_of<Rule>();
   optimizer.elementwise = optimizer.sums == 0;
   if constexpr (detail::sums_of<Rule>() > 0) optimizer.measure = Kernels::measure;
+  optimizer.scalars = detail::scalars_of<Rule>();
+  if constexpr (detail::scalars_of<Rule>() > 0) optimizer.advance = detail::advance<Rule>;
   optimizer.scratch = [](ParameterInfo const&, std::int64_t, Target const& target) {
     std::int64_t const rule = sizeof(detail::Prepared<Rule>);
     return detail::prepared_offset<Rule> + (target.kind == Target::Kind::cuda ? rule : 0);

@@ -33,6 +33,7 @@ class UpdateWriter {
   void run() {
     decide();
     complete_sums();
+    advance_scalars();
     Batch on_device;
     Batch on_host;
     std::vector<Slice const*> matrices;
@@ -122,7 +123,8 @@ class UpdateWriter {
     auto const floats = aligned(count * size_of(DType::f32));
     std::int64_t state = precision == DType::f32 ? 0 : floats;
     for (auto const& slot : policy.slots) state += aligned(count * size_of(slot.dtype));
-    auto const for_host = floats + weights + aligned(policy.optimizer->sums * size_of(DType::f64));
+    auto const for_host = floats + weights + aligned(policy.optimizer->sums * size_of(DType::f64)) +
+                          aligned(policy.optimizer->scalars * size_of(DType::f64));
     bool const on_host = !batch.calls.empty() && batch.calls.back().signature.on_host;
     batch.staging_bytes = std::max(batch.staging_bytes, on_host ? for_host : state);
   }
@@ -158,6 +160,22 @@ class UpdateWriter {
     emit_sum_over_ranks(builder_, storage_.seat, "optimizer sums", sums_);
   }
 
+  void advance_scalars() {
+    for (auto const& memory : storage_.buckets) {
+      for (auto const& slice : memory.slices) {
+        if (slice.scalars.bytes == 0) continue;
+        auto const& policy = design_.policies[slice.parameter];
+        auto call = call_for(slice.parameter, false, 0, false);
+        call.signature.label = policy.info.name + ":advance";
+        call.signature.function = &policy.optimizer->advance;
+        std::vector const inputs{sums_of(slice.parameter)};
+        std::vector const outputs{flat(slice.scalars, DType::f64)};
+        builder_.call(make_signature(call.signature, inputs, outputs), inputs, outputs,
+                      call.scratch_bytes);
+      }
+    }
+  }
+
   void add_updates(BucketMemory const& memory, Batch& batch) const {
     auto const space = design_.buckets.list[memory.bucket].state_space;
     auto const precision = design_.job.precision;
@@ -169,6 +187,7 @@ class UpdateWriter {
             call_for(slice.parameter, false, length, space == Space::host));
         call.inputs = {flat(subspan(slice.gradient, DType::f32, first, length), DType::f32),
                        sums_of(slice.parameter)};
+        if (slice.scalars.bytes > 0) call.inputs.push_back(flat(slice.scalars, DType::f64));
         call.outputs = state_of(slice, first, length);
         if (slice.rounded) {
           call.outputs.push_back(
