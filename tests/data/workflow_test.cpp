@@ -258,6 +258,18 @@ loss: loss)");
     CHECK(folder.tensor("out/model.safetensors", "fit.weight") == saved);
   }
 
+  TEST_CASE("a run of 0.1.0 that read a table's characters as plain text goes on doing so") {
+    Folder const folder;
+    std::string const table = "name,town\nAda,London\nEmmy,Erlangen\n";
+    folder.dir.write("names.txt", table);
+    folder.dir.write("names.csv", table);
+    folder.keel({"train", "run.yaml", "data.tokenizer=chars", "data.train=names.txt"});
+    backdate(folder.dir / "run/checkpoints/step-1");
+    auto const resumed = folder.keel(
+        {"train", "run.yaml", "data.tokenizer=chars", "data.train=names.csv", "train.steps=2"});
+    CHECK(contains(resumed.err, "goes on reading its data as it did"));
+  }
+
   TEST_CASE("a run of 0.1.0 resumes where a correction reads its data otherwise, and says so") {
     Folder const folder;
     auto const train = [](char const* stop) {

@@ -8,6 +8,7 @@
 #include "graph/model_file.hpp"
 #include "run/engine/engine.hpp"
 #include "run/experiment/experiment_data.hpp"
+#include "run/experiment/first_reading.hpp"
 #include "run/experiment/learning_rate.hpp"
 #include "run/experiment/model_source.hpp"
 #include "run/experiment/recorded_base.hpp"
@@ -110,7 +111,9 @@ Job Experiment::job(Spec const& variant, int ranks, Target const& target, Purpos
 
 Tokenizer const& Experiment::tokenizer() const {
   auto& tokenizer = parts_->tokenizer;
-  if (!tokenizer) tokenizer = choose_tokenizer(spec().data, model().folder);
+  if (tokenizer) return *tokenizer;
+  auto const begun = first_characters(spec());
+  tokenizer = choose_tokenizer(spec().data, begun.empty() ? model().folder : begun);
   return *tokenizer;
 }
 

@@ -2,7 +2,10 @@
 
 #include <fmt/core.h>
 
-#include "base/values.hpp"
+#include <algorithm>
+
+#include "data/sources/mix.hpp"
+#include "data/sources/text_stream.hpp"
 #include "run/experiment/changes.hpp"
 #include "run/experiment/experiment.hpp"
 #include "spec/json.hpp"
@@ -50,6 +53,19 @@ std::optional<Datasets> read_as_first(Experiment const& experiment) {
   }
 }
 
+/// The newest checkpoint of a run that reads its data as 0.1.0 did.
+std::optional<Checkpoint> first_reading_in(std::filesystem::path const& run_dir) {
+  try {
+    auto const folders = checkpoints_in(run_dir);
+    if (folders.empty()) return std::nullopt;
+    Checkpoint checkpoint(folders.front());
+    if (has_first_reading(checkpoint)) return checkpoint;
+  } catch (InputError const&) {
+    // Whoever resumes from it reports the damage.
+  }
+  return std::nullopt;
+}
+
 std::string row_count_in(std::string const& fingerprint) {
   return fingerprint.substr(fingerprint.rfind('-') + 1);
 }
@@ -78,20 +94,23 @@ std::string explain_new_fingerprint(Checkpoint const& checkpoint, Experiment con
          " It has as many conversations as before; whether they are the same cannot be told.";
 }
 
+std::filesystem::path first_characters(Spec const& spec) {
+  auto const checkpoint =
+      spec.data.tokenizer == "chars" ? first_reading_in(spec.output.dir) : std::nullopt;
+  if (!checkpoint) return {};
+  auto const was_text = [](auto const& file) {
+    return is_read_as_rows(file, Reading::current) &&
+           !is_read_as_rows(file, Reading::first_release);
+  };
+  return std::ranges::any_of(files_named_by(spec.data.train), was_text) ? checkpoint->folder() : "";
+}
+
 std::optional<Datasets> data_as_first_read(Experiment const& experiment,
                                            std::string const& refusal) {
-  std::string saved;
-  try {
-    auto const folders = checkpoints_in(experiment.spec().output.dir);
-    if (folders.empty()) return std::nullopt;
-    Checkpoint const checkpoint(folders.front());
-    if (!has_first_reading(checkpoint)) return std::nullopt;
-    saved = saved_fingerprint(checkpoint);
-  } catch (InputError const&) {
-    return std::nullopt;
-  }
+  auto const checkpoint = first_reading_in(experiment.spec().output.dir);
+  if (!checkpoint) return std::nullopt;
   auto data = read_as_first(experiment);
-  if (!data || data->fingerprint != saved) return std::nullopt;
+  if (!data || data->fingerprint != saved_fingerprint(*checkpoint)) return std::nullopt;
   data->warnings.push_back(
       "an earlier Keel began this run, which goes on reading its data as it did. Since a "
       "correction, a new run refuses it:\n" +

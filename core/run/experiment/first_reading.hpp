@@ -20,6 +20,10 @@ std::string reading_record(Datasets const& data);
 /// correction explains that, or nothing if the data has changed.
 std::string explain_new_fingerprint(Checkpoint const& checkpoint, Experiment const& experiment);
 
+/// The checkpoint in output.dir that knows the run's characters, if it took them from a table that
+/// it read as plain text. Else empty.
+std::filesystem::path first_characters(Spec const& spec);
+
 /// For data that is now refused: the data as the run in output.dir has been reading it, if any has.
 std::optional<Datasets> data_as_first_read(Experiment const& experiment,
                                            std::string const& refusal);
