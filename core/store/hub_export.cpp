@@ -120,12 +120,14 @@ class Exporter {
     std::vector<Outgoing> tied;
     for (auto const& parameter : graph_.parameters) {
       auto const& name = graph_.tensors[parameter.tensor].name;
-      if (lora_target(name) || (parameter.frozen && !is_thawed(name))) continue;
+      if (lora_target(name)) continue;
+      auto const stored = mapping_.stored_names(name)[0];
+      if (parameter.frozen && !is_thawed(name) && !is_in_classifier(stored)) continue;
       if (parameter.experts > 0) {
         throw InputError(fmt::format(
             "{} was trained, and PEFT cannot hold whole experts. Export without --adapter.", name));
       }
-      saved.insert(module_of(mapping_.stored_names(name)[0]));
+      saved.insert(saved_module(stored));
       // PEFT unties the copy that it saves, so each user of a tied weight needs its own.
       for (auto const& copy :
            is_tied(parameter) ? mapping_.copies(name) : std::vector<std::string>()) {
@@ -137,7 +139,7 @@ class Exporter {
     // PEFT replaces whole modules, so a trained bias takes its frozen weight along.
     auto tensors = outgoing(graph_, false);
     std::erase_if(tensors,
-                  [&](Outgoing const& tensor) { return !saved.contains(module_of(tensor.name)); });
+                  [&](Outgoing const& tensor) { return !saved.contains(saved_module(tensor.name)); });
     tensors.insert(tensors.end(), tied.begin(), tied.end());
     for (auto const& name : adapter.names()) {
       auto const shape = adapter.shape(name).value_or(Shape());
@@ -193,6 +195,15 @@ class Exporter {
     throw InputError("an adapter cannot carry what model.with changed:" +
                      describe(changes, "in the base", "in the run") +
                      "\nExport without --adapter.");
+  }
+
+  /// PEFT takes a classifier's head from the adapter, trained or not, and as one module.
+  bool is_in_classifier(std::string const& stored) const {
+    return graph_.task == Task::classification && stored.starts_with("classifier.");
+  }
+
+  std::string saved_module(std::string const& stored) const {
+    return is_in_classifier(stored) ? "classifier" : module_of(stored);
   }
 
   /// The stored tensors of all parameters but LoRA's, and if asked the `repeated` ones' repeats.

@@ -57,7 +57,7 @@ loss:
   lm: loss
   balance: {node: mean_balance if balance else null, weight: balance_weight, count: attention_mask}
   router_z: {node: mean_z if router_z_weight else null, weight: router_z_weight, count: attention_mask}
-  expert_load: {node: mean_load, weight: 0, count: labels}  # only logged
+  expert_load: {node: mean_load, weight: 0, count: attention_mask}  # only logged
 
 huggingface:
   keys:

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "run/check/shared_routing.hpp"
 #include "same_answer.hpp"
 
 namespace keel::test {
@@ -77,6 +78,25 @@ TEST_SUITE("mpi.experts") {
       layout.push_back(expert_ranks(std::min(ranks, 2)));
       check_same_answer(setup, layout, ranks);
     }
+  }
+
+  TEST_CASE("packed rows on expert ranks have the losses of padded ones") {
+    auto const ranks = World::all().size();
+    auto const setup = mixture("mixtral", "window: 3, balance: true, balance_weight: 1, router_z_weight: 0.5");
+    auto const packed = std::vector<std::string>{"data.pack=true", "train.micro_batch=2", expert_ranks(ranks)};
+    CHECK(Trainer(setup.with(packed), World::all()).compiler().packing() != nullptr);
+    check_same_answer(setup.with({"data.pack=false"}), packed, ranks);
+  }
+
+  TEST_CASE("a choice that is no near-tie on the plain rank is a fault") {
+    SharedRouting routing;
+    auto setup = mixture("olmoe", "active_experts: 1");
+    setup.extend = [&](Registry& registry) { routing.install(dynamic_cast<Catalog&>(registry)); };
+    train(with_logits(setup, {0, 0, 1, 0}), World::self());
+    routing.follow(World::self(), 5e-2);
+    auto const follower = train(with_logits(setup, {1, 0, 0, 0}), World::self());
+    CHECK(trained_experts(follower) == std::vector{false, false, true, false});
+    CHECK(routing.fault().ends_with("which is no near-tie."));
   }
 
   TEST_CASE("LoRA reaches the experts and not the routers, under any layout") {

@@ -278,6 +278,14 @@ def fresh_classifier(scratch: Path) -> None:
     check_lora(subject, scratch, {"pipeline": {"degree": 2}}, fresh=["classifier.*"])
 
 
+def fresh_roberta_classifier(scratch: Path) -> None:
+    """Its head is a module of two linears, which PEFT wraps whole."""
+    subject = roberta(scratch, hf.RobertaForMaskedLM, CLASSIFIED)
+    subject.model_class = hf.RobertaForSequenceClassification
+    subject.settings.update(head="classifier", classes=3)
+    check_lora(subject, scratch, {"tensor": {"degree": 2}}, fresh=["classifier.*"])
+
+
 def from_scratch(scratch: Path) -> None:
     """A model without biases and with its own characters, which never was a folder."""
     text = "Ça va? Thé café is open;\nthe tea room is not. " * 4
@@ -334,6 +342,8 @@ CASES: dict[str, Callable[[Path], None]] = {
     "lora-gpt2": lambda at: check_lora(gpt2(at), at, {"data": {"zero": 3}}),
     "lora-llama3": lambda at: check_lora(llama3(at), at, {"tensor": {"degree": 2}}),
     "lora-fresh-classifier": fresh_classifier,
+    "lora-fresh-roberta": fresh_roberta_classifier,
+    "lora-frozen-classifier": lambda at: check_lora(bert_classifier(at), at, {}),
     "from-scratch": from_scratch,
 }
 
