@@ -138,8 +138,9 @@ class Exporter {
     }
     // PEFT replaces whole modules, so a trained bias takes its frozen weight along.
     auto tensors = outgoing(graph_, false);
-    std::erase_if(tensors,
-                  [&](Outgoing const& tensor) { return !saved.contains(saved_module(tensor.name)); });
+    std::erase_if(tensors, [&](Outgoing const& tensor) {
+      return !saved.contains(saved_module(tensor.name));
+    });
     tensors.insert(tensors.end(), tied.begin(), tied.end());
     for (auto const& name : adapter.names()) {
       auto const shape = adapter.shape(name).value_or(Shape());

@@ -82,8 +82,10 @@ TEST_SUITE("mpi.experts") {
 
   TEST_CASE("packed rows on expert ranks have the losses of padded ones") {
     auto const ranks = World::all().size();
-    auto const setup = mixture("mixtral", "window: 3, balance: true, balance_weight: 1, router_z_weight: 0.5");
-    auto const packed = std::vector<std::string>{"data.pack=true", "train.micro_batch=2", expert_ranks(ranks)};
+    auto const setup =
+        mixture("mixtral", "window: 3, balance: true, balance_weight: 1, router_z_weight: 0.5");
+    auto const packed =
+        std::vector<std::string>{"data.pack=true", "train.micro_batch=2", expert_ranks(ranks)};
     CHECK(Trainer(setup.with(packed), World::all()).compiler().packing() != nullptr);
     check_same_answer(setup.with({"data.pack=false"}), packed, ranks);
   }
