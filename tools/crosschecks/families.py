@@ -263,12 +263,13 @@ def balancing(scratch: Path) -> None:
     ours = train(scratch / "run", spec)[0]
     model = subject.load(subject.folder)
     rows = [torch.tensor([row["input_ids"]]) for row in subject.rows[:BATCH]]
-    outputs = [model(ids) for ids in rows]
+    with torch.no_grad():
+        outputs = [model(ids) for ids in rows]
     tokens = sum(ids.numel() for ids in rows)
     balance = sum(ids.numel() * out.aux_loss for ids, out in zip(rows, outputs, strict=True))
     z_loss = sum(out.router_logits[0].logsumexp(-1).square().sum() for out in outputs)
-    expect("balancing loss", abs(ours["loss_balance"] - balance.item() / tokens), 1e-5)
-    expect("z-loss", abs(ours["loss_router_z"] - z_loss.item() / tokens), 1e-5)
+    expect("balancing loss", abs(ours["loss_balance"] - float(balance) / tokens), 1e-5)
+    expect("z-loss", abs(ours["loss_router_z"] - float(z_loss) / tokens), 1e-5)
 
 
 def fresh_classifier(scratch: Path) -> None:
