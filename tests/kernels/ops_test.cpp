@@ -32,6 +32,8 @@ std::vector<OpCase> small_cases() {
       {"linear", "{features: [3, 2, 5], bias: true}", {x}},
       {"linear", "{features: 17, bias: true}", {heads}},
       {"linear", "{features: 2}", {floats({4, 1}, 1)}},
+      {"stacked_linear", "{}", {heads, floats({2, 3, 6}, 0), floats({5, 3, 6}, 0)}},
+      {"add_linear", "{}", {x, floats({3, 6, 19}, 0), heads}},
       {"matmul", "{}", {x, floats({19, 4}, 0)}},
       {"matmul", "{transpose_b: true}", {floats({4, 19}, 1), floats({3, 19}, 0)}},
       {"matmul", "{}", {floats({2, 3, 4, 5}, 1), floats({2, 3, 5, 2}, 1)}},

@@ -69,6 +69,19 @@ void linear(Value const& /*attrs*/, Arrays const& in, Arrays& out) {
   }
 }
 
+void stacked_linear(Value const& attrs, Arrays const& in, Arrays& out) {
+  Array stack;
+  stack.values.clear();
+  for (std::size_t i = 1; i < in.size(); ++i)
+    stack.values.insert(stack.values.end(), in[i].values.begin(), in[i].values.end());
+  linear(attrs, {in[0], stack}, out);
+}
+
+void add_linear(Value const& attrs, Arrays const& in, Arrays& out) {
+  linear(attrs, in, out);
+  for (Index i = 0; i < out[0].size(); ++i) out[0].values[i] += in[2].values[i];
+}
+
 void matmul(Value const& attrs, Arrays const& in, Arrays& out) {
   auto const element = [&](int input, Shape at, Index row, Index column) {
     if (attrs[input == 0 ? "transpose_a" : "transpose_b"].boolean()) std::swap(row, column);
@@ -334,6 +347,8 @@ std::map<std::string, Reference> const& references() {
       {"dropout", dropout},
       {"constant", constant},
       {"linear", linear},
+      {"stacked_linear", stacked_linear},
+      {"add_linear", add_linear},
       {"matmul", matmul},
       {"sum", reduction(false)},
       {"mean", reduction(true)},
