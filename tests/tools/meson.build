@@ -1,6 +1,7 @@
 test_sources += files(
   'failure_test.cpp',
   'new_plugin_test.cpp',
+  'packed_rows_test.cpp',
   'release_test.cpp',
   'resume_test.cpp',
   'saved_work_test.cpp',
