@@ -247,6 +247,20 @@ TEST_SUITE("kernels.places") {
     }
   }
 
+  TEST_CASE("ranks that take turns at the tokens have the same causal work, within 2%") {
+    constexpr Index row = 4096;
+    constexpr Index ranks = 8;
+    for (Index const window : {0, 300}) {
+      std::vector<Index> scores(ranks);
+      for (Index rank = 0; rank < ranks; ++rank) {
+        Sight const sight({true, window, nullptr, ranks, rank * row / ranks}, row / ranks, row);
+        for (Index query = 0; query < row / ranks; ++query)
+          scores[rank] += sight.tokens(0, query).size();
+      }
+      CHECK(std::ranges::max(scores) * 100 <= std::ranges::min(scores) * 102);
+    }
+  }
+
   TEST_CASE("attention over tokens that are dealt to ranks in turn is that of the padded step") {
     constexpr Index stripes = 3;
     auto const places = striped(packed_places(tokens), tokens, stripes);

@@ -55,6 +55,9 @@ TEST_SUITE("run.predictor") {
     for (auto const& setup :
          {model("llama", ", kv_heads: 2"), model("gpt2", ", dropout: 0.1"),
           model("bert", ", causal: true"),
+          model("gemma3_text", ", kv_heads: 2, head_dim: 4, window: 7"),
+          model("olmoe", ", experts: 4, active_experts: 2"),
+          model("qwen3", ", kv_heads: 2, head_dim: 4").with({"model.lora={rank: 2}"}),
           model_file("{op: attention, in: [heads, heads, heads], causal: true, window: 5}")}) {
       INFO(setup.spec, setup.model);
       Trainer const trainer(setup, World::self());
