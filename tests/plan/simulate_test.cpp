@@ -59,7 +59,8 @@ TEST_SUITE("plan.simulate") {
   TEST_CASE("one rank takes its FLOPs over the rate, with replays apart, in every round") {
     Timed const timed({"recompute.name=full", "train.batch=40", "train.micro_batch=1"}, 1,
                       machine_with());
-    auto const& [machine, need, stages, streams, step, tokens, share, run] = timed.result;
+    auto const& [machine, need, stages, streams, step, tokens, share, run, follows_data] =
+        timed.result;
     CHECK(stages[0].compute == about(timed.summary.flops / 1e9));
     CHECK(stages[0].replays == about(timed.summary.recompute_flops / 1e9));
     CHECK(step == about(stages[0].compute + stages[0].replays));
@@ -116,6 +117,21 @@ TEST_SUITE("plan.simulate") {
     auto const whole_op = seconds("{linear: 0.5}") - seconds("{}");
     CHECK(seconds("{linear: 0.5, linear.weight_gradient: 1}") - seconds("{}") ==
           about(whole_op * 2 / 3));
+  }
+
+  TEST_CASE("a packed step's time follows the examples' lengths") {
+    for (auto const* layout : {"parallel.data.zero=3", "parallel.pipeline.degree=2"}) {
+      Timed const full(
+          {"data.pack=true", "data.seq_len=512", "train.batch=32", "train.micro_batch=1", layout},
+          2, machine_with());
+      for (std::int64_t const length : {512, 128, 32}) {
+        auto const shorter = forecast(full.compiler, full.summary, machine_with(), {}, {},
+                                      ExampleSizes(64, {length, length, 1}));
+        CHECK(shorter.step_seconds ==
+              about(full.result.step_seconds * static_cast<double>(length) / 512, 0.02));
+        CHECK(shorter.tokens_per_second == about(full.result.tokens_per_second, 0.02));
+      }
+    }
   }
 
   TEST_CASE("a job fits if its fullest rank does") {

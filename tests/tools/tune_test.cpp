@@ -46,9 +46,11 @@ TEST_SUITE("command.tune") {
             .at(0);
     std::vector<std::string> words{"train", "run.yaml"};
     for (auto const& setting : best["overrides"].items()) words.push_back(setting.text());
-    CHECK(folder.keel(words, 2).status == 0);
+    words.insert(words.end(), {"--machine", "here.yaml"});
+    CHECK(contains(folder.keel(words, 2).out, "% of the peak"));
+    CHECK(occurrences(read_file(folder.dir / "runs/run/metrics.jsonl"), "share_of_peak") == 10);
     words[0] = "plan";
-    words.insert(words.end(), {"--ranks", "2", "--machine", "here.yaml"});
+    words.insert(words.end(), {"--ranks", "2"});
     auto const plan = folder.json(words);
     CHECK(plan["fits"] == true);
     CHECK(plan["step_seconds"] == best["step_seconds"]);
@@ -63,6 +65,19 @@ TEST_SUITE("command.tune") {
     CHECK(contains(read_file(folder.dir / "plan.html"), "Time on h100"));
     auto const clash = folder.keel({"plan", "run.yaml", "--machine", "h100", "--device", "cpu"});
     CHECK(clash.status == 2);
+  }
+
+  TEST_CASE("the time is for the lengths that the rows have") {
+    Folder const folder;
+    std::string rows;
+    for (int row = 0; row < 8; ++row)
+      rows += R"({"input_ids": [1, 2, 3, 4, 5, 6, 7, 8]})"
+              "\n";
+    folder.dir.write("rows.jsonl", rows);
+    auto const plan =
+        folder.json({"plan", "run.yaml", "data.train=rows.jsonl", "--machine", "a100"});
+    CHECK(plan["tokens_per_second"].number() * plan["step_seconds"].number() ==
+          doctest::Approx(4 * 8));
   }
 
   TEST_CASE("too little memory is refused with the least that would do") {

@@ -9,6 +9,7 @@
 #include "run/experiment/experiment_data.hpp"
 #include "run/experiment/memory_check.hpp"
 #include "run/report/plan_page.hpp"
+#include "run/tune/example_sizes.hpp"
 #include "spec/json.hpp"
 
 namespace keel {
@@ -86,7 +87,8 @@ class PlanCommand : public LocalCommand {
     auto summary = summarize(compiler);
     std::optional<Forecast> time;
     if (machine) {
-      time = forecast(compiler, summary, *machine, experiment.spec().train, steps_of(experiment));
+      time = forecast(compiler, summary, *machine, experiment.spec().train, steps_of(experiment),
+                      example_sizes(experiment));
       summary.pipeline_bubble = idle_share(time->stages);
     }
 

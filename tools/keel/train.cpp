@@ -18,6 +18,10 @@ class Train : public ParallelCommand {
          "Carry on from the checkpoint in output.dir although the experiment has changed"},
         {"--profile", &options_.profile, "Print each op's time, FLOP/s and bytes/s"},
         {"--trace", &options_.trace, "Write trace.json, a timeline that Perfetto opens"},
+        {.name = "--machine",
+         .variable = &options_.machine,
+         .help = "Log each step's share of this profile's peak FLOP/s",
+         .value_name = "FILE|NAME"},
     });
   }
 

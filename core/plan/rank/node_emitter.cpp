@@ -92,6 +92,10 @@ Operand NodeEmitter::narrowed(Operand whole) const {
 }
 
 Operand NodeEmitter::temporary(TensorId tensor, int micro_batch) {
+  return {memory_of(tensor, micro_batch), refs_[tensor]};
+}
+
+Span NodeEmitter::memory_of(TensorId tensor, int micro_batch) {
   auto const [entry, is_new] = frames_[micro_batch].try_emplace(tensor);
   if (is_new) {
     auto const& described = step_.tensors[tensor];
@@ -99,7 +103,7 @@ Operand NodeEmitter::temporary(TensorId tensor, int micro_batch) {
                                        described.space);
     entry->second.extent = extent_of(tensor);
   }
-  return {entry->second, refs_[tensor]};
+  return entry->second;
 }
 
 // Backward fetches an input again, which is cheaper than keeping it.
@@ -194,16 +198,25 @@ void NodeEmitter::share_memory(int index) {
 void NodeEmitter::emit_kernel(int index) {
   auto const& node = step_.nodes[index];
   share_memory(index);
+  auto& cached = calls_[{index, round_ ? round_->number : 0}];
+  // Only the signature needs shapes, and copying them is most of the time that a plan takes.
+  auto const needs_only_memory = [&](TensorId tensor) {
+    return cached.signature && !round_ && step_.is_temporary(tensor);
+  };
   std::vector<Operand> inputs;
   std::vector<Operand> outputs;
-  for (auto const input : node.inputs) inputs.push_back(read(input));
-  for (auto const output : node.outputs) outputs.push_back(write(output));
+  inputs.reserve(node.inputs.size());
+  for (auto const input : node.inputs)
+    inputs.push_back(needs_only_memory(input) ? Operand{memory_of(input, micro_batch_)}
+                                              : read(input));
+  for (auto const output : node.outputs)
+    outputs.push_back(needs_only_memory(output) ? Operand{memory_of(output, micro_batch_)}
+                                                : write(output));
   if (node.accumulated_output >= 0) {
     inputs.pop_back();
     outputs[node.accumulated_output].ref.accumulate = true;
   }
 
-  auto& cached = calls_[{index, round_ ? round_->number : 0}];
   if (!cached.signature) {
     auto const narrow = [&](TensorType& type) {
       if (round_) std::copy_n(round_->window.shape.begin(), type.leading, type.shape.begin());

@@ -47,6 +47,7 @@ class NodeEmitter {
   TensorRef ref_of(TensorId tensor) const;
   bool stays_in_round(TensorId tensor) const;
   Operand narrowed(Operand whole) const;
+  Span memory_of(TensorId tensor, int micro_batch);
   Operand feed(TensorId tensor);
   Operand read(TensorId tensor);
   Operand write(TensorId tensor);

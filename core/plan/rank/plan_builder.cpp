@@ -80,6 +80,7 @@ void PlanBuilder::call(std::shared_ptr<Signature const> signature,
     call.scratch = temporary(signature->label, Part::scratch, scratch_bytes, space_of(call.state));
   }
   call.signature = std::move(signature);
+  call.inputs.reserve(inputs.size());
   for (auto const& input : inputs) call.inputs.push_back(input.span);
   for (auto const& output : outputs) {
     if (output.ref.accumulate) call.accumulate |= 1U << call.outputs.size();

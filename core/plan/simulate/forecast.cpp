@@ -71,19 +71,29 @@ double MemoryNeed::share_of(MachineProfile const& machine) const {
 
 Forecast forecast(Compiler const& compiler, PlanSummary const& summary,
                   MachineProfile const& machine, TrainSpec const& train,
-                  std::optional<std::int64_t> steps) {
+                  std::optional<std::int64_t> steps, ExampleSizes const& sizes) {
   auto const& job = compiler.job();
   Forecast result{machine};
   for (auto const& rank : summary.ranks) result.need.add(rank.arenas, job);
-  result.stages = StepTimer(compiler, machine_pace(machine, train, job.mesh)).stages();
+  auto const typical = typical_step(compiler, sizes);
+  result.follows_data = typical.has_value();
+  result.stages = StepTimer(compiler, machine_pace(machine, train, job.mesh), typical).stages();
   for (auto const& axis : job.mesh.axes) result.streams.push_back(axis.name);
   result.streams.emplace_back("offload");
   result.step_seconds = step_seconds(result.stages);
-  result.tokens_per_second = tokens_per_step(job) / result.step_seconds;
+  result.tokens_per_second =
+      (typical ? typical->tokens : tokens_per_step(job)) / result.step_seconds;
   result.share_of_peak =
-      summary.flops / (result.step_seconds * job.mesh.ranks() * rates_for(machine, train).peak);
+      result.tokens_per_second * share_of_peak_per_token(compiler, machine, train);
   if (steps) result.run_seconds = static_cast<double>(*steps) * result.step_seconds;
   return result;
+}
+
+double share_of_peak_per_token(Compiler const& compiler, MachineProfile const& machine,
+                               TrainSpec const& train) {
+  auto const& job = compiler.job();
+  return compiler.flops() / tokens_per_step(job) /
+         (job.mesh.ranks() * rates_for(machine, train).peak);
 }
 
 std::string forecast_as_text(Forecast const& forecast) {
@@ -102,8 +112,9 @@ std::string forecast_as_text(Forecast const& forecast) {
   line("replays", parts.replays);
   for (auto const& [stream, seconds] : parts.exposed) line(stream + " traffic", seconds);
   line("idle", parts.idle);
-  text += fmt::format("  {} tokens a second on full rows, {:.1f}% of the peak\n",
-                      format_count(forecast.tokens_per_second), 100 * forecast.share_of_peak);
+  text += fmt::format(
+      "  {} tokens a second on {}, {:.1f}% of the peak\n", format_count(forecast.tokens_per_second),
+      forecast.follows_data ? "the data's rows" : "full rows", 100 * forecast.share_of_peak);
   if (forecast.run_seconds)
     text += fmt::format("  {} for all training steps\n", format_duration(*forecast.run_seconds));
   return text;

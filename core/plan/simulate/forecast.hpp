@@ -7,6 +7,7 @@
 #include "plan/report/summary.hpp"
 #include "plan/simulate/machine_profile.hpp"
 #include "plan/simulate/player.hpp"
+#include "plan/simulate/typical_step.hpp"
 
 namespace keel {
 
@@ -31,13 +32,18 @@ struct Forecast {
   double tokens_per_second = 0;
   double share_of_peak = 0;  // of the model's own FLOPs, without replays
   std::optional<double> run_seconds;
+  bool follows_data = false;  // otherwise every example is taken to be full
 
   bool fits() const { return need.share_of(machine) <= 1; }
 };
 
 Forecast forecast(Compiler const& compiler, PlanSummary const& summary,
                   MachineProfile const& machine, TrainSpec const& train,
-                  std::optional<std::int64_t> steps);
+                  std::optional<std::int64_t> steps, ExampleSizes const& sizes = {});
+
+/// The share of the peak that a job has at one token a second.
+double share_of_peak_per_token(Compiler const& compiler, MachineProfile const& machine,
+                               TrainSpec const& train);
 
 /// What `keel plan --machine` adds to the text, and to the JSON.
 std::string forecast_as_text(Forecast const& forecast);

@@ -5,4 +5,5 @@ core_sources += files(
   'player.cpp',
   'script.cpp',
   'step_timer.cpp',
+  'typical_step.cpp',
 )

@@ -21,8 +21,9 @@ std::vector<int> first_ranks(Compiler const& compiler) {
   return ranks;
 }
 
-StepTimer::StepTimer(Compiler const& compiler, Pace pace)
+StepTimer::StepTimer(Compiler const& compiler, Pace pace, std::optional<TypicalStep> const& typical)
     : compiler_(compiler),
+      typical_(typical),
       ranks_(first_ranks(compiler)),
       player_(compiler.job().mesh, std::move(pace)) {}
 
@@ -30,7 +31,7 @@ void StepTimer::add(int rank, Program const& program) {
   if (std::ranges::count(ranks_, rank) == 0) return;
   for (auto const* plan : {&program.train, &program.evaluate, &program.predict}) {
     if (!*plan) continue;
-    script_of_[rank] = player_.add(**plan);
+    script_of_[rank] = typical_ ? player_.add(as_in(*typical_, **plan)) : player_.add(**plan);
     return;
   }
 }

@@ -5,6 +5,7 @@
 
 #include "plan/compile.hpp"
 #include "plan/simulate/player.hpp"
+#include "plan/simulate/typical_step.hpp"
 
 namespace keel {
 
@@ -17,8 +18,8 @@ std::vector<int> first_ranks(Compiler const& compiler);
 /// Times a job's step on the first rank of each stage.
 class StepTimer {
  public:
-  /// The compiler must outlive it.
-  StepTimer(Compiler const& compiler, Pace pace);
+  /// The compiler must outlive it. Without `typical`, the examples are full.
+  StepTimer(Compiler const& compiler, Pace pace, std::optional<TypicalStep> const& typical = {});
 
   /// Takes the programs of those ranks, and passes over others.
   void add(int rank, Program const& program);
@@ -26,6 +27,7 @@ class StepTimer {
 
  private:
   Compiler const& compiler_;
+  std::optional<TypicalStep> typical_;
   std::vector<int> ranks_;
   Player player_;
   std::map<int, int> script_of_;

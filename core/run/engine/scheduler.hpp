@@ -7,7 +7,7 @@
 
 #include "comm/communicator.hpp"
 #include "device/device.hpp"
-#include "run/engine/extents.hpp"
+#include "plan/extents.hpp"
 
 namespace keel {
 

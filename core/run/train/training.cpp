@@ -8,6 +8,7 @@
 #include "base/units.hpp"
 #include "data/dataset.hpp"
 #include "plan/describe.hpp"
+#include "plan/simulate/forecast.hpp"
 #include "run/engine/checkpointing.hpp"
 #include "run/engine/profile.hpp"
 #include "run/experiment/evaluation.hpp"
@@ -99,6 +100,12 @@ class Training {
     });
     lock_folder(false);
     compiler_ = compile_for(experiment_, Purpose::train, world_);
+    if (options_.machine) {
+      world_.together([&] {
+        peak_share_per_token_ = share_of_peak_per_token(
+            *compiler_, load_machine_profile(*options_.machine), spec_.train);
+      });
+    }
     check_keep_best(spec_, compiler_->job().graph);
     auto program = checked_program(*compiler_, world_);
     open_data(experiment_, world_);
@@ -208,9 +215,14 @@ class Training {
     auto const news = share_news(record.tokens);
     record.tokens = news.tokens;
     record.seconds = seconds_since(began);
+    if (options_.machine) record.details.emplace_back("share_of_peak", share_of_peak(record));
     unlogged_ = record;
     weights_are_whole_ = true;
     return news;
+  }
+
+  double share_of_peak(StepRecord const& record) const {
+    return peak_share_per_token_ * static_cast<double>(record.tokens) / record.seconds;
   }
 
   News share_news(std::int64_t tokens = 0) const {
@@ -341,6 +353,9 @@ class Training {
         fmt::format("{} at step {}{}: {}\ncheckpoint: {}\n", stop_.empty() ? "finished" : "stopped",
                     logged_.step, stop_.empty() ? "" : " (" + stop_ + ")", describe_losses(logged_),
                     checkpoint_folder(dir_, logged_.step).string());
+    if (options_.machine)
+      text +=
+          fmt::format("the last step ran at {:.1f}% of the peak\n", 100 * share_of_peak(logged_));
     if (auto const best = keeper_->best_step()) {
       text += fmt::format("best {}: {}\n", spec_.output.keep_best,
                           checkpoint_folder(dir_, *best).string());
@@ -390,6 +405,7 @@ class Training {
   StepRecord logged_;
   std::string stop_;  // why the job ends before the run does
   bool weights_are_whole_ = true;
+  double peak_share_per_token_ = 0;
   double loading_seconds_ = 0;
   double last_seconds_ = 0;
   Clock::time_point status_at_;

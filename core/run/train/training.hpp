@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,7 @@ struct TrainingOptions {
   std::string hardware;              // a line for the user
   /// When `train.time_limit` began to run.
   std::chrono::steady_clock::time_point started = std::chrono::steady_clock::now();
+  std::optional<std::string> machine = {};  // a profile, for the share of its peak
 };
 
 /// Collective. Trains from the start, or from the newest checkpoint in `output.dir`, until the last

@@ -1,5 +1,6 @@
 core_sources += files(
   'calibrate.cpp',
+  'example_sizes.cpp',
   'fit_rates.cpp',
   'measure_links.cpp',
   'search.cpp',

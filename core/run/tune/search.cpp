@@ -7,6 +7,7 @@
 #include "plan/simulate/machine_pace.hpp"
 #include "plan/simulate/step_timer.hpp"
 #include "run/experiment/experiment.hpp"
+#include "run/tune/example_sizes.hpp"
 #include "run/tune/search_space.hpp"
 
 namespace keel {
@@ -28,6 +29,7 @@ class Search {
   Search(Experiment const& experiment, TuningTask const& task)
       : experiment_(experiment),
         task_(task),
+        sizes_(example_sizes(experiment)),
         space_(experiment.spec(), experiment.catalog(), task.pinned, task.ranks,
                task.machine.ranks_per_node) {
     rates_for(task.machine, experiment.spec().train);
@@ -114,7 +116,8 @@ class Search {
     try {
       auto const spec = spec_of(candidate);
       Compiler const compiler(experiment_.job(spec, task_.ranks, task_.machine.target));
-      StepTimer timer(compiler, machine_pace(task_.machine, spec.train, compiler.job().mesh));
+      StepTimer timer(compiler, machine_pace(task_.machine, spec.train, compiler.job().mesh),
+                      typical_step(compiler, sizes_));
       for (auto const rank : first_ranks(compiler)) {
         auto const program = compiler.program(rank);
         candidate.need.add(program.arenas, compiler.job());
@@ -158,6 +161,7 @@ class Search {
 
   Experiment const& experiment_;
   TuningTask const& task_;
+  ExampleSizes sizes_;
   SearchSpace space_;
   std::vector<Trial> trials_;
   std::set<std::vector<std::string>> seen_;  // the search's own overrides, like the next

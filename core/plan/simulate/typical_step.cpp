@@ -1,0 +1,84 @@
+#include "plan/simulate/typical_step.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "plan/extents.hpp"
+#include "plan/packing/deal.hpp"
+
+namespace keel {
+namespace {
+
+void shrink(Call& call, Extents const& extents) {
+  double share = 1;
+  for (auto* const spans : {&call.inputs, &call.outputs}) {
+    for (auto& span : *spans) {
+      if (span.extent < 0 || span.bytes == 0) continue;
+      auto const planned = static_cast<double>(span.bytes);
+      span = extents.shrink(span);
+      share = std::min(share, static_cast<double>(span.bytes) / planned);
+    }
+  }
+  auto const& planned = *call.signature;
+  call.signature = std::make_shared<Signature const>(Signature{.kernel = planned.kernel,
+                                                               .flops = planned.flops * share,
+                                                               .replay = planned.replay,
+                                                               .on_host = planned.on_host});
+}
+
+}  // namespace
+
+std::optional<TypicalStep> typical_step(Compiler const& compiler, ExampleSizes const& sizes) {
+  auto const* const packing = compiler.packing();
+  auto const& batching = compiler.job().batching;
+  auto const steps = std::ssize(sizes) / batching.batch;
+  if (packing == nullptr || steps == 0) return std::nullopt;
+
+  TypicalStep typical;
+  std::int64_t passes = 0;
+  for (std::int64_t step = 0; step < steps; ++step) {
+    ExampleSizes const own(sizes.begin() + step * batching.batch,
+                           sizes.begin() + (step + 1) * batching.batch);
+    for (auto const& size : own)
+      typical.tokens += static_cast<double>(size[Packing::tokens]) / static_cast<double>(steps);
+    auto const dealt = deal(own, *packing, batching);
+    for (int micro_batch = 0; micro_batch < batching.micro_batches; ++micro_batch) {
+      if (!dealt.needed[micro_batch]) continue;
+      ++passes;
+      std::ranges::transform(typical.lengths, dealt.lengths[micro_batch], typical.lengths.begin(),
+                             std::plus());
+    }
+  }
+  auto const running = std::max<std::int64_t>(1, ceil_div(passes, steps));
+  typical.skipped = batching.micro_batches - static_cast<int>(running);
+  for (auto& length : typical.lengths) length /= steps * running;
+  return typical;
+}
+
+Plan as_in(TypicalStep const& step, Plan plan) {
+  Extents const extents(plan, step.lengths);
+  for (auto& instruction : plan.instructions) {
+    if (auto* const call = std::get_if<Call>(&instruction.action)) {
+      shrink(*call, extents);
+    } else if (auto* const copy = std::get_if<Copy>(&instruction.action)) {
+      copy->from = extents.shrink(copy->from);
+    } else if (auto* const collective = std::get_if<Collective>(&instruction.action)) {
+      extents.shrink(Collective(*collective), *collective);
+    }
+  }
+  if (step.skipped == 0 || plan.loop.count == 0) return plan;
+  plan.loop.count -= step.skipped;
+  if (plan.loop.count > 0) return plan;
+  // Nothing of a loop that skips is in flight at its ends, so it can go as a whole.
+  auto const loop = std::exchange(plan.loop, {});
+  plan.instructions.erase(plan.instructions.begin() + loop.begin,
+                          plan.instructions.begin() + loop.end);
+  for (auto& instruction : plan.instructions) {
+    auto* const wait = std::get_if<Wait>(&instruction.action);
+    if (wait != nullptr && wait->instruction >= loop.end)
+      wait->instruction -= loop.end - loop.begin;
+  }
+  return plan;
+}
+
+}  // namespace keel

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "plan/packing/packing.hpp"
+
+namespace keel {
+
+/// The sizes of some steps' examples, in order.
+using ExampleSizes = std::vector<Packing::Lengths>;
+
+/// A packed step, on average.
+struct TypicalStep {
+  Packing::Lengths lengths = {};  // of each micro-batch that runs
+  int skipped = 0;                // micro-batches
+  double tokens = 0;
+};
+
+/// Unset if the job is padded, or there are no sizes for a whole step.
+std::optional<TypicalStep> typical_step(Compiler const& compiler, ExampleSizes const& sizes);
+
+/// A plan with the bytes and FLOPs of that step: to time, not to run.
+Plan as_in(TypicalStep const& step, Plan plan);
+
+}  // namespace keel

@@ -1,0 +1,42 @@
+#include "run/tune/example_sizes.hpp"
+
+#include <algorithm>
+
+#include "data/dataset.hpp"
+#include "run/experiment/experiment.hpp"
+
+namespace keel {
+namespace {
+
+constexpr std::int64_t least_examples = 1024;
+
+Packing::Lengths size_at(std::int64_t position, Dataset const& data, Graph const& graph) {
+  std::vector<void*> const no_rows(graph.inputs.size(), nullptr);
+  auto const tokens = data.fill(position, no_rows);
+  auto const example = data.example(position);
+  auto counted = tokens;
+  for (std::size_t input = 0; input < graph.inputs.size(); ++input) {
+    auto const& words = example[input];
+    if (graph.inputs[input].role != InputRole::labels || !words) continue;
+    counted = std::min(tokens, std::ssize(*words) - std::ranges::count(*words, ignored_label));
+  }
+  return {tokens, counted, std::ssize(data.documents(position))};
+}
+
+}  // namespace
+
+ExampleSizes example_sizes(Experiment const& experiment) {
+  auto const& spec = experiment.spec();
+  if (!spec.data.pack || !has_ragged_examples(spec.data)) return {};
+  try {
+    ExampleSizes sizes;
+    for (std::int64_t position = 0; position < round_up(least_examples, spec.train.batch);
+         ++position)
+      sizes.push_back(size_at(position, *experiment.data().train, experiment.example_graph()));
+    return sizes;
+  } catch (InputError const&) {
+    return {};  // as when planning for another machine; the forecast says that its rows are full
+  }
+}
+
+}  // namespace keel
