@@ -57,7 +57,8 @@ def parts_of(weights: Weights, rows: list[Row]) -> tuple[Terms, torch.Tensor, to
 
 def added(weights: Weights, rows: list[Row]) -> tuple[torch.Tensor, Terms]:
     terms, _, _ = parts_of(weights, rows)
-    return terms["lm"] + 0.5 * terms["tag"], terms
+    terms["half"] = 0.5 * terms.pop("tag")
+    return terms["lm"] + terms["half"], terms
 
 
 def weighted(weights: Weights, rows: list[Row]) -> tuple[torch.Tensor, Terms]:
