@@ -37,7 +37,8 @@ TEST_SUITE("mpi.context") {
     for (auto const& setup :
          {family("llama", "kv_heads: 1, attention_dropout: 0.2"),
           family("mistral", "kv_heads: 3, window: 4"), family("gpt2", "dropout: 0.2"),
-          family("bert", "dropout: 0.2"), family("bert", "dropout: 0.2, head: classifier")}) {
+          family("bert", "dropout: 0.2"), family("roberta", "dropout: 0.2"),
+          family("bert", "dropout: 0.2, head: classifier")}) {
       CAPTURE(setup.spec);
       check_same_answer(setup, {context(ranks)}, ranks);
       if (ranks == 4) check_same_answer(setup, {context(3), "parallel.data.zero=3"}, 3);
@@ -60,6 +61,18 @@ TEST_SUITE("mpi.context") {
       }
       check_same_answer_across(setup, {{split, "parallel.data.zero=1"}, ranks}, {{}, 1});
     }
+  }
+
+  TEST_CASE("context composes with experts and with adapters") {
+    auto const ranks = World::all().size();
+    auto const split = context(std::min(ranks, 2));
+    auto const mixture =
+        family("mixtral",
+               "kv_heads: 1, experts: 4, balance: true, balance_weight: 1, router_z_weight: 0.5");
+    check_same_answer(mixture,
+                      {split, fmt::format("parallel.expert.degree={}", ranks == 4 ? 2 : 1)}, ranks);
+    check_same_answer(family("llama", "kv_heads: 1").with({"model.lora={rank: 3, alpha: 1}"}),
+                      {split}, ranks);
   }
 
   TEST_CASE("saving memory changes no bit under context") {

@@ -6,8 +6,6 @@
 #include <keel/operands.hpp>
 
 #include "graph/draft.hpp"
-#include "graph/operands.hpp"
-#include "graph/queries.hpp"
 #include "spec/catalog.hpp"
 
 namespace keel {
@@ -64,12 +62,6 @@ void put_queries_last(Graph& graph, Node const& attention) {
   graph.nodes.insert(graph.nodes.end(), later.rbegin(), later.rend());
 }
 
-bool can_split_tokens(Graph const& graph, Node const& node, int degree) {
-  auto const splits = splits_of(*node.op, site_of(graph, node), degree);
-  return std::any_of(splits.begin(), splits.end(),
-                     [](Split const& split) { return split.outputs[0] == Placement::split(1); });
-}
-
 }  // namespace
 
 MeshAxis const* token_axis(Mesh const& mesh) {
@@ -90,11 +82,7 @@ void prepare_for_stripes(Job& job, MeshAxis const& axis) {
       if (required_operands(node.attrs, node.inputs.size()) == 1)
         separate_queries(graph, node, *job.catalog);
       put_queries_last(graph, node);
-    }
-    if (takes_places(graph, node)) {
       node.attrs = node.attrs.with("stripes", axis.degree);
-      if (!can_split_tokens(graph, node, axis.degree))
-        refuse_stripes(axis, fmt::format("{} ({}) needs whole examples", node.name, node.op->name));
     }
     graph.nodes.push_back(std::move(node));
   }

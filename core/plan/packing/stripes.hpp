@@ -15,7 +15,7 @@ constexpr std::int64_t striped(std::int64_t token, std::int64_t tokens, std::int
   return token % stripes * (tokens / stripes) + token / stripes;
 }
 
-/// Readies a graph for such an axis, before it is packed. Refuses ops that cannot follow.
+/// Readies a graph for such an axis, before it is packed.
 void prepare_for_stripes(Job& job, MeshAxis const& axis);
 
 [[noreturn]] void refuse_stripes(MeshAxis const& axis, std::string const& obstacle);
