@@ -12,6 +12,8 @@
 namespace keel::test {
 namespace {
 
+std::vector<std::string> const one_plain_rank{"parallel=null", "data.pack=false"};
+
 /// An update is seen only through the fp32 weight that it is rounded into. Where the true gradient
 /// is zero, as for a key bias, that last bit is all that there is to see, so it is no difference.
 Tensors without_last_bit(Tensors weights, Tensors const& reference) {
@@ -76,7 +78,7 @@ Pair check_same_answer(TrainerSetup const& setup, std::vector<std::string> const
   auto parallel = train(routed.with(layout), world, steps);
   routing.follow(world, tolerance_of(parallel));
   if (all.rank() > 0) return {};
-  auto plain = train(routed.with({"parallel=null"}), World::self(), steps);
+  auto plain = train(routed.with(one_plain_rank), World::self(), steps);
   CHECK(routing.fault() == "");
 
   compare(parallel, plain);
@@ -112,7 +114,7 @@ void check_same_answer_across(TrainerSetup const& setup, Layout const& first,
     moved.input_gradients = trainer.input_gradients();
   }
   all.barrier();
-  if (all.rank() == 0) compare(moved, train(setup.with({"parallel=null"}), World::self(), 2));
+  if (all.rank() == 0) compare(moved, train(setup.with(one_plain_rank), World::self(), 2));
 }
 
 }  // namespace keel::test

@@ -19,6 +19,8 @@ struct Family {
   std::string with = {};
 
   bool is_encoder() const { return name == "bert" || name == "roberta"; }
+  /// Positions that count padding, and a router's imbalance, need whole examples.
+  bool can_split_tokens() const { return name != "roberta" && !has_experts(); }
   bool has_experts() const { return name == "mixtral" || name.ends_with("moe"); }
 };
 
@@ -64,8 +66,9 @@ class Combination {
     int replicas = 1;  // these two make the data axis
     int shards = 1;
     int tensor = 1;
+    int context = 1;
 
-    int ranks() const { return stages * replicas * shards * tensor; }
+    int ranks() const { return stages * replicas * shards * tensor * context; }
   };
 
   int between(int low, int high) { return low + static_cast<int>(random_() % (high - low + 1)); }
@@ -76,9 +79,9 @@ class Combination {
 
   Degrees choose_mesh(int most_ranks, int most_stages, std::vector<int> const& tensor_degrees) {
     for (;;) {
-      Degrees const degrees{
-          between(1, most_stages), between(1, 2), between(1, 4),
-          tensor_degrees[between(0, static_cast<int>(tensor_degrees.size()) - 1)]};
+      Degrees const degrees{between(1, most_stages), between(1, 2), between(1, 4),
+                            tensor_degrees[between(0, static_cast<int>(tensor_degrees.size()) - 1)],
+                            family_.can_split_tokens() && maybe() ? between(2, 3) : 1};
       if (degrees.ranks() <= most_ranks && degrees.ranks() >= std::min(2, most_ranks))
         return degrees;
     }
@@ -161,6 +164,8 @@ class Combination {
     } else if (degrees.replicas > 1) {
       add(fmt::format("parallel.data.shard_degree={}", degrees.shards));
     }
+    if (degrees.context > 1) add(fmt::format("parallel.context.degree={}", degrees.context));
+    add(fmt::format("data.pack={}", degrees.context > 1 || maybe()));
     add(fmt::format("parallel.data.overlap={}", maybe()));
     add(fmt::format("parallel.data.bucket={}", one_of({"2KiB", "9KiB", "32MiB"})));
     add(fmt::format("parallel.tensor={{degree: {}, sequence: {}}}", degrees.tensor, maybe()));
@@ -196,7 +201,9 @@ TEST_SUITE("mpi.layout_sweep") {
   TEST_CASE("seeded combinations match one rank, also with a resume in another layout") {
     auto const* const asked = std::getenv("KEEL_SWEEP");
     auto const most_ranks = World::all().size();
-    for (int seed = 0; seed < (asked != nullptr ? std::stoi(asked) : 22); ++seed) {
+    // Fewer ranks have few meshes, so they leave the derived families to the larger jobs.
+    auto const usual = most_ranks < 4 ? 5 * most_ranks : 22;
+    for (int seed = 0; seed < (asked != nullptr ? std::stoi(asked) : usual); ++seed) {
       CAPTURE(seed);
       Combination const combination(family_for(seed), 1000 * most_ranks + seed, most_ranks);
       auto const& layout = combination.layout;

@@ -103,12 +103,24 @@ TEST_SUITE("plan.pipeline") {
     }
   }
 
-  TEST_CASE("zero_bubble idles less than 1F1B") {
-    auto const setup = evenly_piped(4, 1, 8).with({"data.seq_len=512"});
-    auto const plain = summarize(Compiler(job_of(setup, 4)));
-    auto const filled =
-        summarize(Compiler(job_of(setup.with({"parallel.pipeline.schedule=zero_bubble"}), 4)));
-    CHECK(filled.pipeline_bubble <= 0.65 * plain.pipeline_bubble);
+  TEST_CASE("on Llama 8B, zero_bubble idles less than 1F1B, in about its memory") {
+    auto const plan = [](std::string const& schedule) {
+      auto const setup =
+          piped(4, 1, 8).with({"model.with={vocab: 128256, hidden: 4096, ffn: 14336, layers: 32, "
+                               "heads: 32, kv_heads: 8, tied: false}",
+                               "data.seq_len=8192", "train.precision=bf16", "optimizer.name=adamw",
+                               "parallel.pipeline.schedule=" + schedule});
+      auto job = job_of(setup, 4);
+      job.target = {Target::Kind::cuda};
+      auto const summary = summarize(Compiler(job));
+      std::int64_t most = 0;
+      for (auto const& rank : summary.ranks) most = std::max(most, rank.arenas.device);
+      return std::pair(summary.pipeline_bubble, static_cast<double>(most));
+    };
+    auto const plain = plan("1f1b");
+    auto const filled = plan("zero_bubble");
+    CHECK(filled.first <= 0.65 * plain.first);
+    CHECK(filled.second <= 1.1 * plain.second);
   }
 
   TEST_CASE("stages are balanced by cost, so a dear head leaves its stage fewer layers") {

@@ -108,7 +108,7 @@ TEST_SUITE("plan.sharding") {
     refuses({"parallel.tensor={degree: 2, placements: {'*': replicate}}"}, 2, "nothing to split");
     refuses({"train.batch=1", "parallel.tensor={degree: 2, placements: {input_ids: {split: 0}}}"},
             2, "has only 1 to share out");
-    refuses({"parallel.pipeline={degree: 4, chunks: 2}"}, 4, "4 × 2 = 8 chunks");
+    refuses({"parallel.pipeline={degree: 4, chunks: 4}"}, 4, "4 × 4 = 16 chunks");
   }
 }
 
