@@ -41,16 +41,22 @@ T* scratch_of(Launch const& launch, Index bytes) {
 }
 
 /// out[j] = Σ term(r, j, elements...) over the rows, or += if `out` says so, in an order that the
-/// shape fixes. The operands are dense [rows, width], as in <keel/elements.hpp>.
+/// shape fixes. The operands are dense [rows, width], as in <keel/elements.hpp>. For `run_sums`.
 template <class Term, class... T>
-void sum_rows(Launch const& launch, char const* label, Index rows, TensorRef const& out,
-              Term const& term, T const*... operands) {
+RowSum<RowGroups<Term, T...>> row_sum(Launch const& launch, Index rows, TensorRef const& out,
+                                      Term const& term, T const*... operands) {
   Index const width = count(out);
   Index const groups = scratch::row_groups(rows, width);
   auto* const parts = scratch_of<float>(launch, scratch::row_sum_bytes(rows, width));
-  detail::OperandList<T const*...> const list(operands...);
-  RowGroups<Term, T...>{term, list, rows, width, groups, parts}.run(launch, label);
-  JoinGroups{parts, width, groups, data<float>(out), out.accumulate}.run(launch, label);
+  return {{term, detail::OperandList<T const*...>(operands...), rows, width, groups, parts},
+          {parts, width, groups, data<float>(out), out.accumulate}};
+}
+
+/// Runs one such sum.
+template <class Term, class... T>
+void sum_rows(Launch const& launch, char const* label, Index rows, TensorRef const& out,
+              Term const& term, T const*... operands) {
+  run_sums(launch, label, row_sum(launch, rows, out, term, operands...));
 }
 
 /// Writes value(j, elements...) to a row of an output, or adds it.

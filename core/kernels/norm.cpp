@@ -48,12 +48,17 @@ void layer_norm_weight_gradient(Launch const& launch) {
   auto const* x = data<T>(launch.inputs[1]);
   auto const* statistics = data<float>(launch.inputs[2]);
   Index const width = count(launch.outputs[0]);
-  sum_rows(
-      launch, "layer_norm.weight_gradient", count(launch.inputs[0]) / width, launch.outputs[0],
+  Index const rows = count(launch.inputs[0]) / width;
+  auto const of_gain = row_sum(
+      launch, rows, launch.outputs[0],
       KOKKOS_LAMBDA(Index r, Index, T d, T value) {
         return d * (value - statistics[2 * r + 1]) * statistics[2 * r];
       },
       dy, x);
+  if (launch.outputs.size() == 1) return run_sums(launch, "layer_norm.weight_gradient", of_gain);
+  auto const of_bias = row_sum(
+      launch, rows, launch.outputs[1], KOKKOS_LAMBDA(Index, Index, T d) { return float{d}; }, dy);
+  run_sums(launch, "layer_norm.weight_gradient", of_gain, of_bias);
 }
 
 template <class T>

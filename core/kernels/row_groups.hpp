@@ -47,10 +47,8 @@ struct RowGroups {
     });
   }
 
-  void run(Launch const& launch, char const* label) const {
-    for_each_block<Block::warps * columns>(launch, label, groups * ceil_div(width, Index{columns}),
-                                           *this);
-  }
+  static constexpr int shared_floats = Block::warps * columns;
+  Index blocks() const { return groups * ceil_div(width, Index{columns}); }
 #else
   Tiles tiles{width};
 
@@ -95,9 +93,8 @@ struct JoinGroups {
     totals[j] = accumulate ? totals[j] + sum : sum;
   }
 
-  void run(Launch const& launch, char const* label) const {
-    for_each_block<Block::workers>(launch, label, ceil_div(width, Index{Row::workers}), *this);
-  }
+  static constexpr int shared_floats = Block::workers;
+  Index blocks() const { return ceil_div(width, Index{Row::workers}); }
 #else
   Tiles tiles{width};
 
@@ -116,5 +113,60 @@ struct JoinGroups {
   }
 #endif
 };
+
+template <class Groups>
+struct RowSum {
+  Groups groups;
+  JoinGroups join;
+};
+
+#ifdef KOKKOS_ENABLE_CUDA
+
+/// Two tasks of one shape, on alternate blocks, so that what both read comes from the cache once.
+template <class First, class Second>
+struct Alternately {
+  First first;
+  Second second;
+
+  static constexpr int shared_floats = std::max(First::shared_floats, Second::shared_floats);
+  Index blocks() const { return 2 * first.blocks(); }
+
+  KEEL_INLINE void operator()(Block const& block) const {
+    Block const own{block.index / 2, block.member, block.shared};
+    block.index % 2 == 0 ? first(own) : second(own);
+  }
+};
+
+template <class Task>
+void run_blocks(Launch const& launch, char const* label, Task const& task) {
+  for_each_block<Task::shared_floats>(launch, label, task.blocks(), task);
+}
+
+template <class Groups>
+void run_sums(Launch const& launch, char const* label, RowSum<Groups> const& sum) {
+  run_blocks(launch, label, sum.groups);
+  run_blocks(launch, label, sum.join);
+}
+
+/// Two sums of one shape and dtype. A GPU needs scratch for both at once.
+template <class First, class Second>
+void run_sums(Launch const& launch, char const* label, RowSum<First> const& first,
+              RowSum<Second> second) {
+  Index const floats = first.groups.groups * first.groups.width;
+  second.groups.parts = second.join.parts = first.groups.parts + floats;
+  if (std::ssize(launch.scratch) < 2 * floats * 4)
+    throw std::logic_error("a kernel was given too little scratch");
+  run_blocks(launch, label, Alternately<First, Second>{first.groups, second.groups});
+  run_blocks(launch, label, Alternately<JoinGroups, JoinGroups>{first.join, second.join});
+}
+
+#else
+
+template <class... Groups>
+void run_sums(Launch const& launch, char const* label, RowSum<Groups> const&... sums) {
+  ((sums.groups.run(launch, label), sums.join.run(launch, label)), ...);
+}
+
+#endif
 
 }  // namespace keel::kernels

@@ -55,18 +55,20 @@ std::vector<Split> split_norm(OpSite const& site, int /*degree*/) {
   return splits;
 }
 
-Gradient parameter_gradient(std::string const& kernel, int input,
+Gradient parameter_gradient(std::string const& kernel, std::vector<int> const& parameters,
                             std::vector<int> const& saved_inputs,
                             std::vector<int> const& saved_outputs) {
+  auto const sums = std::ssize(parameters);
   return {.kernel = kernel,
-          .of = {input},
+          .of = parameters,
           .saved_inputs = saved_inputs,
           .saved_outputs = saved_outputs,
           .fp32 = true,
           .accumulates = true,
-          .flops = flops_per_element(2),
-          .scratch = [](OpSite const& site, Target const& /*target*/) {
-            return scratch::row_sum_bytes(elements(rows_of(site)), elements(site.inputs[1].shape));
+          .flops = flops_per_element(2 * static_cast<double>(sums)),
+          .scratch = [sums](OpSite const& site, Target const& target) {
+            return (target.kind == Target::Kind::cuda ? sums : 1) *
+                   scratch::row_sum_bytes(elements(rows_of(site)), elements(site.inputs[1].shape));
           }};
 }
 
@@ -82,11 +84,9 @@ Gradient input_gradient(std::string const& kernel, std::vector<int> const& saved
 }
 
 std::vector<Gradient> layer_norm_gradients(OpSite const& site) {
-  std::vector gradients = {parameter_gradient("layer_norm.weight_gradient", 1, {0}, {1})};
-  if (site.inputs.size() == 3)
-    gradients.push_back(parameter_gradient("add_bias.gradient", 2, {}, {}));
-  gradients.push_back(input_gradient("layer_norm.input_gradient", {0, 1}, {1}));
-  return gradients;
+  auto const parameters = site.inputs.size() == 3 ? std::vector{1, 2} : std::vector{1};
+  return {parameter_gradient("layer_norm.weight_gradient", parameters, {0}, {1}),
+          input_gradient("layer_norm.input_gradient", {0, 1}, {1})};
 }
 
 /// The next linear saves the output anyway, and the weight can be divided back out of it, so the
@@ -95,7 +95,7 @@ std::vector<Gradient> rms_norm_gradients(OpSite const& site) {
   bool const from_input = site.inputs[0].dtype == DType::f16;
   auto const inputs = from_input ? std::vector{1, 0} : std::vector{1};
   auto const outputs = from_input ? std::vector{1} : std::vector{0, 1};
-  return {parameter_gradient("rms_norm.weight_gradient", 1, inputs, outputs),
+  return {parameter_gradient("rms_norm.weight_gradient", {1}, inputs, outputs),
           input_gradient("rms_norm.input_gradient", inputs, outputs)};
 }
 

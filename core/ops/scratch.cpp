@@ -47,8 +47,11 @@ std::int64_t attention_bytes(AttentionSizes const& sizes, bool backward, Target 
 
 std::int64_t gemm_scratch_bytes(std::int64_t m, std::int64_t n, std::int64_t k,
                                 Target const& target) {
-  // The workspace that cuBLAS asks for on Hopper.
-  if (target.kind == Target::Kind::cuda) return std::int64_t{32} << 20;
+  if (target.kind == Target::Kind::cuda) {
+    // cuBLAS asks for 32 MiB on Hopper, which a product of a few microseconds cannot use.
+    bool const is_tiny = static_cast<double>(m) * static_cast<double>(n * k) < 1 << 22;
+    return is_tiny ? 128 << 10 : 32 << 20;
+  }
   return target.threads * scratch::GemmBlocks(m, n, k).floats() * 4;
 }
 

@@ -77,7 +77,7 @@ TEST_SUITE("doubles.kernels") {
   }
 
   TEST_CASE("cuBLAS uses TF32 only on request, and always the same workspace") {
-    Bench bench(33 << 20);
+    Bench bench;
     TrialTensor const a(DType::f32, 4, 1);
     TrialTensor const c(DType::f32, 4, 2);
     // Matrices of one row, whose strides mean nothing.
@@ -87,7 +87,7 @@ TEST_SUITE("doubles.kernels") {
       cuda::gemm(bench.launch, product, bench.launch.scratch);
       CHECK(doubles::cublas().last_was_tf32 == tf32);
     }
-    CHECK(doubles::cublas().last_workspace_bytes == 32 << 20);
+    CHECK(doubles::cublas().last_workspace_bytes == 128 << 10);
     CHECK(c.read()[3] == a.read()[0] * a.read()[3]);
   }
 
