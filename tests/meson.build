@@ -86,12 +86,14 @@ runs = [
 ]
 if emulate_gpu
   # Only what has kernels, since a fiber for each thread is slow. See tests/emulator/gpu.
-  kernel_suites = 'kernels.*,step_kernels,optimizers,cuda*'
+  # kernels.attention would take minutes, to compare the portable kernels with themselves.
+  ops = '--test-suite=kernels.ops,kernels.edges,step_kernels,cuda.blocks'
+  others = ['--test-suite=device,kernels.*,optimizers,cuda*', '--test-suite-exclude=kernels.attention']
   runs = [
-    {'name': 'kernels', 'args': '--test-suite=device,' + kernel_suites, 'order': 'shuffled'},
-    {'name': 'kernels, forward', 'args': '--test-suite=cuda.blocks,kernels.edges,step_kernels', 'order': 'forward'},
-    {'name': 'kernels, backward', 'args': '--test-suite=cuda.blocks,kernels.edges,step_kernels', 'order': 'backward'},
-    {'name': 'scenarios', 'args': '--test-suite=scenarios,mpi.scenarios', 'order': 'backward'},
+    {'name': 'scenarios', 'args': '--test-suite=scenarios,mpi.scenarios'},
+    {'name': 'kernels', 'args': others},
+    {'name': 'kernels, forward', 'args': ops, 'order': 'forward'},
+    {'name': 'kernels, backward', 'args': ops, 'order': 'backward'},
   ]
 elif not cuda
   # Strict mode makes the CPU as unforgiving as a GPU, which matters only to what runs a plan.
@@ -118,7 +120,7 @@ foreach run : runs
       'ASAN_OPTIONS': 'detect_leaks=0',
       'UBSAN_OPTIONS': 'print_stacktrace=1',
     } + ('strict' in run ? {'KEEL_STRICT': '1'} : {}),
-    is_parallel: false,
+    is_parallel: emulate_gpu,
     timeout: sanitize ? 7200 : 1800,
   )
 endforeach

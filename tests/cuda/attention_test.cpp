@@ -8,7 +8,7 @@
 namespace keel::test {
 namespace {
 
-constexpr Index scratch_bytes = 12 << 20;
+constexpr Index scratch_bytes = 6 << 20;
 
 /// Passes calls on to cuDNN, and can be told to err.
 struct Watched : cuda::AttentionLibrary {

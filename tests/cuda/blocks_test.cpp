@@ -6,6 +6,7 @@
 
 #include "../kernels/harness.hpp"
 #include "../kernels/reference.hpp"
+#include "../support/kernel_runner.hpp"
 #include "kernels/step/step.hpp"
 #include "plan/step_kernels.hpp"
 
@@ -93,16 +94,14 @@ TEST_SUITE("cuda.blocks") {
   TEST_CASE("a loss's sum and count are each their own, over several blocks") {
     Catalog catalog;
     add_step_kernels(catalog);
-    auto const items = random_array({DType::f32, {1, 5000}, 2}, 1);
-    double sum = 0;
-    for (double const item : items.values) sum += item;
-    auto const totals = run({.kernel = catalog.kernels.at(step_kernels::total),
-                             .inputs = {items},
-                             .outputs = {Array({DType::f64, {2}})},
-                             .scratch_bytes = step_kernels::reduction_scratch_bytes,
-                             .accumulate = true})[0];
-    CHECK(std::abs(totals.values[0] - sum) < 1e-9);
-    CHECK(totals.values[1] == 5000);
+    KernelRunner runner;
+    auto const items = runner.tensor(DType::f32, {1, 5000}, std::vector(5000, 0.25));
+    auto const totals = runner.tensor(DType::f64, {2});
+    runner.step.examples = 1;
+    runner.run(catalog.kernels.at(step_kernels::total), {items}, {totals},
+               step_kernels::reduction_scratch_bytes);
+    CHECK(runner.read(totals)[0] == 1250);
+    CHECK(runner.read(totals)[1] == 5000);
   }
 
   TEST_CASE("ops that take padded rows give what they do on dense ones") {

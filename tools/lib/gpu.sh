@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034 # the scripts that source this use its variables
 # Names NVIDIA's architectures as nvcc does, as in sm_90. Sourced.
 
 readonly default_gpu=sm_90

@@ -6,6 +6,7 @@
 
 #include <Kokkos_Macros.hpp>
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <emulator.hpp>
 #include <limits>
@@ -45,6 +46,10 @@ struct DefaultHostExecutionSpace {
   static int concurrency() { return 1; }
 };
 
+template <class T, std::size_t N>
+using Array = std::array<T, N>;
+
+struct HostSpace {};
 struct LayoutRight {};
 struct MemoryUnmanaged {};
 
@@ -52,9 +57,9 @@ template <class Data, class... Properties>
 class View {
  public:
   using Element = std::remove_pointer_t<std::remove_pointer_t<Data>>;
-  View(Element* data, std::int64_t rows, std::int64_t columns)
+  View(Element* data, std::int64_t rows, std::int64_t columns = 1)
       : data_(data), extents_{rows, columns} {}
-  Element& operator()(std::int64_t row, std::int64_t column) const {
+  Element& operator()(std::int64_t row, std::int64_t column = 0) const {
     return data_[row * extents_[1] + column];
   }
   std::size_t extent(int dim) const { return extents_[dim]; }
@@ -64,6 +69,12 @@ class View {
   Element* data_;
   std::int64_t extents_[2];
 };
+
+template <class To, class From>
+void deep_copy(DefaultExecutionSpace const& /*space*/, To const& to, From const& from) {
+  auto const bytes = to.extent(0) * to.extent(1) * sizeof(*to.data());
+  cudaMemcpyAsync(to.data(), from.data(), bytes, cudaMemcpyDefault, nullptr);
+}
 
 template <class T>
 struct IndexType {
