@@ -28,14 +28,17 @@ std::string seal_line(std::string_view rest) {
   return "{\"xxh3\": \"" + hex(checksum(rest)) + "\",\n";
 }
 
-/// One entry on each line, so that the file can be read and compared.
-std::string lines_of(Json const& object) {
-  std::string text;
-  for (auto const& entry : object.items()) {
+/// One entry on each line, so that the file can be read and compared. A tree of them all would take
+/// ten times the memory of the text.
+template <class Entry, class AsJson>
+std::string lines_of(std::map<std::string, Entry> const& entries, AsJson const& as_json) {
+  std::string text = "{";
+  for (auto const& [name, entry] : entries) {
     text +=
-        (text.empty() ? "\n  " : ",\n  ") + Json(entry.key()).dump() + ": " + entry.value().dump();
+        (text.size() == 1 ? "\n  " : ",\n  ") + Json(name).dump() + ": " + as_json(entry).dump();
   }
-  return "{" + text + "\n}";
+  text += "\n}";
+  return text;
 }
 
 Json const& field(Json const& object, char const* key, Json::value_t type) {
@@ -209,11 +212,7 @@ void check_nesting(std::string_view text) {
 
 }  // namespace
 
-std::string to_json(SavedTensors const& tensors) {
-  auto json = Json::object();
-  for (auto const& [name, tensor] : tensors) json[name] = as_json(tensor);
-  return lines_of(json);
-}
+std::string to_json(SavedTensors const& tensors) { return lines_of(tensors, as_json); }
 
 void add_pieces(SavedTensors& tensors, std::string_view json) {
   auto const tree = Json::parse(json);
@@ -236,14 +235,13 @@ std::string to_json(Manifest const& manifest) {
                       {"healthy_step", progress.healthy_step},
                       {"mean_loss", progress.mean_loss},
                       {"lowest_mean_loss", progress.lowest_mean_loss}};
-  auto files = Json::object();
-  for (auto const& [name, file] : manifest.files) {
-    files[name] = {{"bytes", file.bytes}, {"xxh3", hex(file.checksum)}};
-  }
+  auto const files = lines_of(manifest.files, [](SavedFile const& file) {
+    return Json{{"bytes", file.bytes}, {"xxh3", hex(file.checksum)}};
+  });
   return fmt::format(
       "{{\"format\": \"{}\",\n\"version\": {},\n\"progress\": {},\n\"files\": {},\n\"tensors\": "
       "{}}}\n",
-      format_name, version_needed(manifest.tensors), where.dump(), lines_of(files),
+      format_name, version_needed(manifest.tensors), where.dump(), files,
       to_json(manifest.tensors));
 }
 

@@ -57,7 +57,8 @@ SavedTensors gather_tensors(SavedTensors mine, World const& world, int fan_in) {
     level = level.split(group.rank() == 0 ? 0 : 1);
     if (group.rank() != 0) break;
   }
-  return world.rank() == 0 ? mine : SavedTensors();
+  if (world.rank() != 0) mine.clear();
+  return mine;
 }
 
 struct CheckpointWriter::Underway {
@@ -93,7 +94,7 @@ CheckpointWriter::CheckpointWriter(Engine& engine, FileSet files, Checkpoint con
   auto const sizes = world_.all_gather(Shards{{trained_.bytes()}, {frozen_.bytes()}});
   world_.together([&] {
     if (world_.rank() != 0) return;
-    Manifest manifest{.files = by_name(sizes), .tensors = tensors_};
+    Manifest manifest{.files = by_name(sizes)};
     for (auto const& rank : sizes) bytes_each_ += rank.trained.bytes;
     for (auto const& [name, contents] : files_) {
       require_readable(name, std::ssize(contents), largest_small_file);
@@ -101,7 +102,8 @@ CheckpointWriter::CheckpointWriter(Engine& engine, FileSet files, Checkpoint con
       bytes_each_ += std::ssize(contents);
     }
     constexpr std::int64_t room_for_progress = 1024;
-    auto const manifest_bytes = std::ssize(to_json(manifest)) + room_for_progress;
+    auto const manifest_bytes =
+        std::ssize(to_json(manifest)) + std::ssize(to_json(tensors_)) + room_for_progress;
     require_readable(manifest_name, manifest_bytes, largest_manifest);
     bytes_each_ += manifest_bytes;
   });

@@ -20,9 +20,6 @@ namespace {
 struct BoundKernel {
   Signature const* signature = nullptr;
   Kernel const* kernel = nullptr;
-  std::vector<TensorRef> inputs;
-  std::vector<TensorRef> outputs;
-  Launch launch;
   std::int64_t calls = 0;
 };
 
@@ -47,6 +44,8 @@ struct Scheduler::State {
   std::vector<BoundKernel> kernels = {};
   std::vector<BoundInstruction> bound = {};
   std::vector<std::byte*> addresses = {};
+  /// Those of the running call. A copy for each kernel would take megabytes beside the plan.
+  std::vector<TensorRef> operands = {};
   int in_flight = 0;
   std::unique_ptr<Stopwatch> stopwatch = {};
   std::vector<Extents::Lengths> lengths = {};
@@ -57,7 +56,7 @@ struct Scheduler::State {
   }
 
   void shrink(std::vector<Span> const& spans, std::vector<TensorRef> const& planned,
-              Extents const& extents, std::vector<TensorRef>& refs) const {
+              Extents const& extents, std::span<TensorRef> refs) const {
     for (std::size_t i = 0; i < spans.size(); ++i) {
       if (spans[i].extent < 0) continue;
       extents.shrink(planned[i], spans[i].extent, refs[i]);
@@ -76,11 +75,8 @@ struct Scheduler::State {
       }
       kernel = &found->second;
     }
-    Launch launch{.attrs = signature.attrs,
-                  .node_key = signature.node_key,
-                  .on_host = signature.on_host,
-                  .variant = signature.choice.variant};
-    kernels.push_back({&signature, kernel, signature.inputs, signature.outputs, std::move(launch)});
+    kernels.push_back({&signature, kernel});
+    operands.resize(std::max(operands.size(), signature.inputs.size() + signature.outputs.size()));
   }
 
   void add_addresses(Call const& call) {
@@ -102,19 +98,27 @@ struct Scheduler::State {
               int micro_batch) {
     BoundKernel& kernel = kernels[place.kernel];
     std::byte* const* address = &addresses[place.addresses];
-    for (TensorRef& input : kernel.inputs) input.data = *address++;
+    Signature const& signature = *kernel.signature;
+    auto const inputs = std::span(operands).first(signature.inputs.size());
+    auto const outputs = std::span(operands).subspan(inputs.size(), signature.outputs.size());
+    std::ranges::copy(signature.inputs, inputs.begin());
+    std::ranges::copy(signature.outputs, outputs.begin());
+    for (TensorRef& input : inputs) input.data = *address++;
     std::uint32_t accumulate = call.accumulate;
-    for (TensorRef& output : kernel.outputs) {
+    for (TensorRef& output : outputs) {
       output.data = *address++;
       output.accumulate = (accumulate & 1U) != 0;
       accumulate >>= 1U;
     }
     Extents const extents = extents_of(micro_batch);
-    shrink(call.inputs, kernel.signature->inputs, extents, kernel.inputs);
-    shrink(call.outputs, kernel.signature->outputs, extents, kernel.outputs);
-    Launch& launch = kernel.launch;
-    launch.inputs = kernel.inputs;
-    launch.outputs = kernel.outputs;
+    shrink(call.inputs, signature.inputs, extents, inputs);
+    shrink(call.outputs, signature.outputs, extents, outputs);
+    Launch launch{.inputs = inputs,
+                  .outputs = outputs,
+                  .attrs = signature.attrs,
+                  .node_key = signature.node_key,
+                  .on_host = signature.on_host,
+                  .variant = signature.choice.variant};
     launch.scratch = {address[0], static_cast<std::size_t>(call.scratch.bytes)};
     launch.state = reinterpret_cast<StepState*>(address[1]);
     launch.step = step;

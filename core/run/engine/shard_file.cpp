@@ -69,13 +69,16 @@ void ShardFile::list(SavedTensors& tensors) const {
 SavedFile ShardFile::stream(std::span<std::byte const> snapshot, Sink const& sink) const {
   Checksum sum;
   sum.add(header_.data(), header_.size());
-  std::vector<std::byte> buffer(snapshot.empty() ? chunk_elements * sizeof(double) : 0);
+  std::vector<std::byte> buffer;
   std::int64_t done = 0;
   for (auto const& named : pieces_) {
     auto const& piece = *named.piece;
     for (std::int64_t first = 0; first < piece.count; first += chunk_elements) {
       auto const length = std::min(chunk_elements, piece.count - first) * size_of(piece.dtype);
-      if (snapshot.empty()) engine_.read_raw(piece, first, std::span(buffer).first(length));
+      if (snapshot.empty()) {
+        if (std::ssize(buffer) < length) buffer = std::vector<std::byte>(length);
+        engine_.read_raw(piece, first, std::span(buffer).first(length));
+      }
       auto const* const data = snapshot.empty() ? buffer.data() : snapshot.data() + done;
       sum.add(data, length);
       sink(std::span(data, length));

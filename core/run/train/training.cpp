@@ -1,6 +1,7 @@
 #include "run/train/training.hpp"
 
 #include <fmt/core.h>
+#include <malloc.h>
 
 #include <algorithm>
 
@@ -119,6 +120,7 @@ class Training {
 
     auto const began = Clock::now();
     auto const checkpoint = newest_sound_checkpoint(dir_, world_);
+    malloc_trim(0);  // what planning and parsing have freed would stay resident beside the plan
     if (checkpoint) {
       progress_ = resume(*engine_, experiment_, *checkpoint, options_.resume_changed);
       unlogged_ = unevaluated_step(*checkpoint, dir_, world_);
