@@ -145,15 +145,16 @@ std::vector<Mean> means_in(Graph const& graph, TensorId items, bool must_be_labe
 int language_model_term(Graph const& graph) {
   if (graph.task != Task::causal_lm && graph.task != Task::masked_lm) return -1;
   auto const producers = producers_of(graph);
-  for (int term = 0; term < std::ssize(graph.loss); ++term) {
-    auto const& means = graph.loss[term].means;
-    auto const& node = graph.nodes[producers[means[0].items]];
-    bool const is_plain_loss = means.size() == 1 && means[0].factor == 1 &&
-                               node.op->labels_input >= 0 &&
-                               graph.tensors[means[0].items].type.leading > 1;
-    if (is_plain_loss && (graph.logits < 0 || scores_of(graph, node) == graph.logits)) return term;
+  auto measures = graph.loss;
+  measures.insert(measures.end(), graph.metrics.begin(), graph.metrics.end());
+  for (int term = 0; term < std::ssize(measures); ++term) {
+    auto const& means = measures[term].means;
+    if (means.size() == 1 && means[0].factor == 1 &&
+        scores_tokens(graph, graph.nodes[producers[means[0].items]])) {
+      return term;
+    }
   }
-  // A loss that is all one term has always stood for the language model's.
+  // A loss that is all one term, of a plugin's op perhaps, stands for the language model's.
   return graph.loss[0].name.empty() ? 0 : -1;
 }
 

@@ -22,7 +22,7 @@ bool has_one_count(Graph const& graph);
 /// `must_be_labelled`, tokens that may be padding do not all count. Throws if it is ambiguous.
 std::vector<Mean> means_in(Graph const& graph, TensorId items, bool must_be_labelled);
 
-/// The index of the term that predicts a language model's labels, or -1.
+/// Of the loss's terms and then the metrics, the one that is just a language model's loss; or -1.
 int language_model_term(Graph const& graph);
 
 /// The sum and the number of the counted items of a Mean.

@@ -118,6 +118,12 @@ TensorId scores_of(Graph const& graph, Node const& loss) {
   return before >= 0 && graph.nodes[before].op->chunked ? graph.nodes[before].inputs[0] : -1;
 }
 
+bool scores_tokens(Graph const& graph, Node const& node) {
+  if (node.op->labels_input < 0 || graph.tensors[node.outputs[0]].type.leading < 2) return false;
+  auto const scores = scores_of(graph, node);
+  return scores >= 0 && (graph.logits < 0 || scores == graph.logits);
+}
+
 IntegerUse integer_use(Graph const& graph, TensorId tensor) {
   constexpr auto unlimited = std::numeric_limits<std::int64_t>::max();
   struct Found {

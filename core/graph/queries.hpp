@@ -40,6 +40,9 @@ bool marks_items(TensorType const& marks, TensorType const& items);
 /// The scores, too large to hold whole, from which a node makes a loss; or -1.
 TensorId scores_of(Graph const& graph, Node const& loss);
 
+/// Whether a node is a language model's own loss: that of its logits, for each token.
+bool scores_tokens(Graph const& graph, Node const& node);
+
 /// What the nodes that read an int32 tensor make of its values.
 struct IntegerUse {
   bool labels = false;                // of a loss or a metric

@@ -163,6 +163,19 @@ TensorId default_logits(Graph const& graph) {
   return absent;
 }
 
+/// Perplexity needs the language model's loss by itself, also where the file only adds it to more.
+void measure_language_model(Graph& graph) {
+  if (graph.task != Task::causal_lm && graph.task != Task::masked_lm) return;
+  auto const is_its_loss = [&](Node const& node) { return scores_tokens(graph, node); };
+  auto const node = std::find_if(graph.nodes.begin(), graph.nodes.end(), is_its_loss);
+  if (node == graph.nodes.end() || !reached_by_gradients(graph)[node->outputs[0]]) return;
+  auto const means = all_means(graph);
+  auto const is_it = [&](Mean const& mean) { return mean.items == node->outputs[0]; };
+  if (std::any_of(means.begin(), means.end(), is_it)) return;
+  Count const count{Count::Kind::labels, node->inputs[node->op->labels_input]};
+  graph.metrics.push_back({"loss_" + node->name, {{node->outputs[0], count}}});
+}
+
 }  // namespace
 
 void read_results(Loading& loading, Value const& model, Names const& names) {
@@ -175,6 +188,7 @@ void read_results(Loading& loading, Value const& model, Names const& names) {
   } else if (graph.task == Task::causal_lm) {
     graph.logits = default_logits(graph);
   }
+  measure_language_model(graph);
 }
 
 }  // namespace keel

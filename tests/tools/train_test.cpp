@@ -176,6 +176,28 @@ huggingface: {model_type: own, keys: {hidden_size: hidden}}
     CHECK(!fs::exists(project.dir / "run"));
   }
 
+  TEST_CASE("perplexity comes from the language model's term alone") {
+    Project const project;
+    for (std::string const loss : {"loss: {z: {node: z, count: labels}, lm: lm}",
+                                   "  both: {op: add, in: [lm, z]}\nloss: both"}) {
+      auto const model = project.dir.write("model.yaml", R"(
+inputs: {input_ids: {dtype: int32, shape: [batch, seq]}, labels: {dtype: int32, shape: [batch, seq]}}
+nodes:
+  logits: {op: embedding, in: input_ids, rows: 256, features: 256, init: {constant: 0}}
+  lm: {op: cross_entropy, in: [logits, labels]}
+  z: {op: logsumexp, in: logits}
+)" + loss);
+      auto command = project.train_command(
+          "run", {"model={from: " + model.string() + "}", "data.tokenizer=bytes"});
+      command[1] = "eval";
+      auto const result = RunningCommand(command, project.options()).wait();
+      REQUIRE_MESSAGE(result.status == 0, result.err);
+      auto const figures = parse_json(result.out, "output");
+      CHECK(figures["valid_loss"].number() == doctest::Approx(2 * std::log(256.0)));
+      CHECK(figures["perplexity"].number() == doctest::Approx(256));
+    }
+  }
+
   TEST_CASE("a batch without labels is skipped with a warning") {
     Project const project;
     project.dir.write("rows.jsonl", R"({"input_ids": [1, 2, 3]}

@@ -1,4 +1,3 @@
-#include <cmath>
 #include <iostream>
 
 #include "command.hpp"
@@ -45,10 +44,8 @@ void set_weights(Engine& engine, Experiment const& experiment) {
   experiment.set_first_weights(engine);
 }
 
-std::string to_json(Evaluation evaluation, Task task) {
-  if (task == Task::causal_lm || task == Task::masked_lm) {
-    evaluation.means.emplace_back("perplexity", std::exp(evaluation.means.front().second));
-  }
+std::string to_json(Evaluation evaluation) {
+  if (evaluation.perplexity) evaluation.means.emplace_back("perplexity", *evaluation.perplexity);
   std::string json = "{";
   for (auto const& [name, value] : evaluation.means) {
     json += to_string(Value(name)) + ": " + json_number(value) + ", ";
@@ -76,7 +73,7 @@ class Eval : public ParallelCommand {
     Engine engine(*compiler, std::move(program), world, spec.output.scratch);
     set_weights(engine, *experiment);
     auto const evaluation = evaluate(*experiment, engine);
-    if (world.rank() == 0) std::cout << to_json(evaluation, engine.graph().task) << std::endl;
+    if (world.rank() == 0) std::cout << to_json(evaluation) << std::endl;
     return 0;
   }
 

@@ -13,7 +13,7 @@ namespace keel {
 namespace {
 
 /// Elements of offloaded state that move at a time.
-constexpr std::int64_t state_chunk = 1 << 20;
+constexpr std::int64_t staged_elements = 1 << 20;
 
 /// Calls that run in one place, and the staging that the largest of them could need on any rank.
 struct Batch {
@@ -117,7 +117,7 @@ class UpdateWriter {
     auto const& bucket = design_.buckets.list[memory.bucket];
     if (bucket.state_space == Space::device) return;
     auto const& policy = design_.policies[bucket.parameters[0]];
-    auto const count = std::min(state_chunk, memory.layout.count);
+    auto const count = std::min(staged_elements, memory.layout.count);
     auto const precision = design_.job.precision;
     auto const weights = aligned(count * size_of(precision));
     auto const floats = aligned(count * size_of(DType::f32));
@@ -129,7 +129,7 @@ class UpdateWriter {
     batch.staging_bytes = std::max(batch.staging_bytes, on_host ? for_host : state);
   }
 
-  // Always on the device and in the same chunks, so that offloading changes no bit of the sums.
+  // Always on the device and in the same runs, so that offloading changes no bit of the sums.
   void complete_sums() {
     std::int64_t count = 0;
     for (auto const& policy : design_.policies) {
@@ -144,8 +144,8 @@ class UpdateWriter {
       auto const& policy = design_.policies[design_.buckets.list[memory.bucket].parameters[0]];
       if (policy.frozen || policy.optimizer->sums == 0 || !memory.owner) continue;
       for (auto const& slice : memory.slices) {
-        for (std::int64_t first = 0; first < slice.count; first += state_chunk) {
-          auto const length = std::min(state_chunk, slice.count - first);
+        for (std::int64_t first = 0; first < slice.count; first += staged_elements) {
+          auto const length = std::min(staged_elements, slice.count - first);
           auto& call = batch.calls.emplace_back(call_for(slice.parameter, true, length, false));
           call.inputs = state_of(slice, first, length);
           call.inputs.insert(call.inputs.begin(),
@@ -180,7 +180,7 @@ class UpdateWriter {
     auto const space = design_.buckets.list[memory.bucket].state_space;
     auto const precision = design_.job.precision;
     for (auto const& slice : slices_to_update(memory, design_)) {
-      auto const step = space == Space::device ? slice.count : state_chunk;
+      auto const step = space == Space::device ? slice.count : staged_elements;
       for (std::int64_t first = 0; first < slice.count; first += step) {
         auto const length = std::min(step, slice.count - first);
         auto& call = batch.calls.emplace_back(

@@ -48,7 +48,9 @@ std::optional<Evaluation> run_batches(Experiment const& experiment, Engine& engi
     result.means.emplace_back("valid_" + graph.metrics[i].name, measured.metrics[i]);
   }
   if (auto const term = language_model_term(graph); term >= 0) {
-    result.perplexity = std::exp(measured.terms[term]);
+    result.perplexity =
+        std::exp(term < std::ssize(graph.loss) ? measured.terms[term]
+                                               : measured.metrics[term - graph.loss.size()]);
   }
   return result;
 }
