@@ -19,8 +19,6 @@ struct Family {
   std::string with = {};
 
   bool is_encoder() const { return name == "bert" || name == "roberta"; }
-  /// Positions that count padding, and a router's imbalance, need whole examples.
-  bool can_split_tokens() const { return name != "roberta" && !has_experts(); }
   bool has_experts() const { return name == "mixtral" || name.ends_with("moe"); }
 };
 
@@ -81,7 +79,7 @@ class Combination {
     for (;;) {
       Degrees const degrees{between(1, most_stages), between(1, 2), between(1, 4),
                             tensor_degrees[between(0, static_cast<int>(tensor_degrees.size()) - 1)],
-                            family_.can_split_tokens() && maybe() ? between(2, 3) : 1};
+                            maybe() ? between(2, 3) : 1};
       if (degrees.ranks() <= most_ranks && degrees.ranks() >= std::min(2, most_ranks))
         return degrees;
     }
