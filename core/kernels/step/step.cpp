@@ -284,23 +284,20 @@ KEEL_INLINE void adapt_loss_scale(StepState& state, bool finite) {
 /// Sets StepState::loss and ::counted. The factors travel by value, a few to a launch.
 void add_up_loss(Launch const& launch) {
   constexpr Index most = 32;
-  struct Factors {
-    double of[most];
-  };
   auto const* const totals = data<double>(launch.inputs[0]);
   StepState* const state = launch.state;
   auto const& given = launch.attrs["factors"];
   auto const all = given.is_null() ? Value::List{1} : given.items();
   for (Index first = 0; first < std::ssize(all); first += most) {
-    Factors factors{};
+    Kokkos::Array<double, most> factors{};
     Index const means = std::min(most, std::ssize(all) - first);
-    for (Index i = 0; i < means; ++i) factors.of[i] = all[first + i].number();
+    for (Index i = 0; i < means; ++i) factors[i] = all[first + i].number();
     for_each(
         launch, step_kernels::decide, 1, KOKKOS_LAMBDA(Index) {
           if (first == 0) state->loss = state->counted = 0;
           for (Index i = 0; i < means; ++i) {
             double const* const total = totals + 2 * (first + i);
-            if (total[1] > 0) state->loss += factors.of[i] * (total[0] / total[1]);
+            if (total[1] > 0) state->loss += factors[i] * (total[0] / total[1]);
             if (state->counted == 0) state->counted = total[1];
           }
         });
