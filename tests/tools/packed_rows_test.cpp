@@ -7,9 +7,10 @@ namespace {
 
 std::vector<std::string> with_rows(Project const& project, std::string const& name,
                                    std::string const& rows, int batch) {
-  return {"model={from: llama, with: {layers: 1, hidden: 16, heads: 2, vocab: 20, init_std: 0.5}}",
-          "data={seq_len: 12, shuffle: false, train: " + project.dir.write(name, rows).string() + "}",
-          "train={steps: 2, batch: " + std::to_string(batch) + "}", "optimizer={name: sgd, lr: 0.1}"};
+  return {
+      "model={from: llama, with: {layers: 1, hidden: 16, heads: 2, vocab: 20, init_std: 0.5}}",
+      "data={seq_len: 12, shuffle: false, train: " + project.dir.write(name, rows).string() + "}",
+      "train={steps: 2, batch: " + std::to_string(batch) + "}", "optimizer={name: sgd, lr: 0.1}"};
 }
 
 std::vector<std::string> operator+(std::vector<std::string> words, std::string const& word) {
@@ -57,8 +58,11 @@ TEST_SUITE("command.packed_rows") {
     auto const refused = project.train("run", settings);
     REQUIRE_MESSAGE(contains(refused.err, "fits is train.micro_batch="), refused.err);
     auto const largest = std::stoi(refused.err.substr(refused.err.rfind('=') + 1));
-    CHECK(project.train("run", settings + ("train.micro_batch=" + std::to_string(largest + 1))).status == 2);
-    CHECK(project.train("run", settings + ("train.micro_batch=" + std::to_string(largest))).status == 0);
+    CHECK(project.train("run", settings + ("train.micro_batch=" + std::to_string(largest + 1)))
+              .status == 2);
+    CHECK(
+        project.train("run", settings + ("train.micro_batch=" + std::to_string(largest))).status ==
+        0);
   }
 }
 
