@@ -2,6 +2,8 @@
 
 #include <doctest/doctest.h>
 
+#include <algorithm>
+
 #include "../support/refusal.hpp"
 #include "samples.hpp"
 #include "spec/json.hpp"
