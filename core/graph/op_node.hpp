@@ -12,7 +12,7 @@
 namespace keel {
 
 /// Where a node of a model file lands in the graph, and what it inherits from the blocks around it.
-struct Place {
+struct Surroundings {
   std::string path;            // "layers.3.mlp"
   std::string parameter_path;  // the same, without the numbers of shared repetitions
   std::vector<std::string> tags;
@@ -22,7 +22,7 @@ struct Place {
 
 struct OpNode {
   Value definition;
-  Place place;
+  Surroundings place;
   std::vector<TensorId> inputs;
   /// The tensor that an option such as `weight` names.
   std::function<TensorId(Value const&)> tensor_named;

@@ -94,12 +94,12 @@ struct Scope::Call {
   std::string name;
   Value block;
   Value definition;  // of the node that applies it
-  Place place;
+  Surroundings place;
   std::vector<TensorId> inputs;
   std::optional<Value> index;
 };
 
-Scope::Scope(Loading& loading, Value nodes, Place place, Names const& names)
+Scope::Scope(Loading& loading, Value nodes, Surroundings place, Names const& names)
     : loading_(loading), nodes_(std::move(nodes)), place_(std::move(place)), names_(names) {
   count_nodes(loading, std::ssize(entries_of(nodes_, "nodes")), nodes_.key_position());
   for (auto const& [name, definition] : nodes_.entries()) {
@@ -254,7 +254,7 @@ Wire const& Scope::built(std::string const& name, Position const& where) {
   return entry.wire.emplace(std::move(wire));
 }
 
-Place Scope::place_of(std::string const& name, Value const& definition) const {
+Surroundings Scope::place_of(std::string const& name, Value const& definition) const {
   auto place = place_;
   place.path = join_path(place.path, name);
   place.parameter_path = join_path(place.parameter_path, name);
@@ -269,7 +269,7 @@ Place Scope::place_of(std::string const& name, Value const& definition) const {
   return place;
 }
 
-Wire Scope::build_op(Value const& definition, Place place) {
+Wire Scope::build_op(Value const& definition, Surroundings place) {
   auto inputs = wire(definition["in"]).tensors;
   if (is_left_out(definition, names_)) return passed_on(inputs, {});
   while (!inputs.empty() && inputs.back() == absent) inputs.pop_back();
@@ -293,7 +293,7 @@ Wire Scope::build_op(Value const& definition, Place place) {
   return {std::move(outputs)};
 }
 
-Wire Scope::build_block(Value const& definition, Place const& place) {
+Wire Scope::build_block(Value const& definition, Surroundings const& place) {
   auto const name = evaluate_word(definition["block"], names_);
   auto const found = loading_.blocks.find(name.text());
   if (found == loading_.blocks.end()) {

@@ -40,7 +40,7 @@ struct Loading {
 class Scope {
  public:
   /// `names` must outlive it.
-  Scope(Loading& loading, Value nodes, Place place, Names const& names);
+  Scope(Loading& loading, Value nodes, Surroundings place, Names const& names);
 
   void add_input(std::string const& name, Position const& where, TensorId tensor);
   void build_all();
@@ -68,16 +68,16 @@ class Scope {
   Wire follow(Value const& reference);
   Wire part_of(std::string const& name, Value const& reference);
   Wire const& built(std::string const& name, Position const& where);
-  Place place_of(std::string const& name, Value const& definition) const;
-  Wire build_op(Value const& definition, Place place);
-  Wire build_block(Value const& definition, Place const& place);
+  Surroundings place_of(std::string const& name, Value const& definition) const;
+  Wire build_op(Value const& definition, Surroundings place);
+  Wire build_block(Value const& definition, Surroundings const& place);
   Wire repeat_block(Call call, Value const& settings);
   Wire apply_block(Call const& call);
   bool is_top() const { return loading_.top == this; }
 
   Loading& loading_;
   Value nodes_;
-  Place place_;
+  Surroundings place_;
   Names const& names_;
   std::map<std::string, Entry> entries_;
 };

@@ -15,7 +15,8 @@ TrainerSetup family(std::string const& name, std::string const& with) {
                               "20, layers: 2, {}}}}}\n",
                               name, with) +
                   "data: {seq_len: 11}\ntrain: {batch: 5, micro_batch: 2}\n"
-                  "optimizer: {name: momentum, lr: 0.05, clip_norm: 0.8}"};
+                  "optimizer: {name: momentum, lr: 0.05, clip_norm: 0.8}",
+          .weights = name.find("bert") == std::string::npos ? Tensors{} : small_queries(2, 24)};
 }
 
 std::string context(int degree) { return fmt::format("parallel.context.degree={}", degree); }

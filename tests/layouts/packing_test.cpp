@@ -38,7 +38,8 @@ TrainerSetup family(std::string const& name, std::string const& with, int length
                             ", with: {vocab: 29, hidden: 16, heads: 2, ffn: 24, layers: 2, " +
                             with + "}}",
                         "data={pack: false, seq_len: " + std::to_string(length) + "}"},
-          .examples = ragged(length, is_bert, with.find("classifier") != std::string::npos)};
+          .examples = ragged(length, is_bert, with.find("classifier") != std::string::npos),
+          .weights = is_bert ? small_queries(2, 16) : Tensors{}};
 }
 
 std::vector<TrainerSetup> families() {

@@ -3,6 +3,7 @@
 #include <doctest/doctest.h>
 
 #include <cmath>
+#include <keel/random.hpp>
 
 #include "../support/temp_dir.hpp"
 #include "run/check/shared_routing.hpp"
@@ -61,6 +62,18 @@ void record(Outcome& outcome, StepState const& state) {
 }
 
 }  // namespace
+
+Tensors small_queries(int layers, int hidden, int seed) {
+  Tensors weights;
+  for (int layer = 0; layer < layers; ++layer) {
+    auto const name = "encoder.layer." + std::to_string(layer) + ".attention.self.query.weight";
+    RandomStream const stream(seed, 0, name_key(name));
+    for (int i = 0; i < hidden * hidden; ++i) {
+      weights[name].push_back(stream.normal(i) * 0.15F / std::sqrt(static_cast<float>(hidden)));
+    }
+  }
+  return weights;
+}
 
 Pair check_same_answer(TrainerSetup const& setup, std::vector<std::string> const& layout, int ranks,
                        int steps) {

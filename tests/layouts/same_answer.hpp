@@ -13,6 +13,10 @@ struct Pair {
 Pair check_same_answer(TrainerSetup const& setup, std::vector<std::string> const& layout, int ranks,
                        int steps = 2);
 
+/// The true gradient of BERT's key bias is zero, so what is computed is rounding alone, in
+/// proportion to the queries. With queries of size 1, that can pass 1e-8 of the whole gradient.
+Tensors small_queries(int layers, int hidden, int seed = 0);
+
 /// Overrides for the first `ranks` ranks of the job.
 struct Layout {
   std::vector<std::string> overrides;

@@ -85,19 +85,6 @@ class Combination {
     }
   }
 
-  /// The true gradient of BERT's key bias is zero, so what is computed is rounding alone, in
-  /// proportion to the queries. With queries of size 1, that can pass 1e-8 of the whole gradient.
-  void shrink_queries(int seed, int hidden) {
-    for (int layer = 0; layer < 2 * stages_; ++layer) {
-      auto const name = fmt::format("encoder.layer.{}.attention.self.query.weight", layer);
-      RandomStream const stream(seed, 0, name_key(name));
-      for (int i = 0; i < hidden * hidden; ++i) {
-        setup.weights[name].push_back(stream.normal(i) * 0.15F /
-                                      std::sqrt(static_cast<float>(hidden)));
-      }
-    }
-  }
-
   void choose_experiment(int seed) {
     auto const& model = family_.name;
     auto const kv_heads = tensor_ * between(1, 2);
@@ -112,7 +99,7 @@ class Combination {
     if (grouped) with += fmt::format(", kv_heads: {}", kv_heads);
     if (model == "gpt2" || family_.is_encoder())
       with += fmt::format(", positions: 16, dropout: {}", dropout);
-    if (family_.is_encoder()) shrink_queries(seed, hidden);
+    if (family_.is_encoder()) setup.weights = small_queries(2 * stages_, hidden, seed);
     if (family_.is_encoder() && maybe()) with += ", head: classifier, classes: 5";
     setup.overrides = {
         fmt::format("model={{from: {}, with: {{{}}}}}", model, with),

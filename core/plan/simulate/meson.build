@@ -3,7 +3,7 @@ core_sources += files(
   'machine_pace.cpp',
   'machine_profile.cpp',
   'player.cpp',
-  'script.cpp',
+  'playlist.cpp',
   'step_timer.cpp',
   'typical_step.cpp',
 )

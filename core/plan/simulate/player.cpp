@@ -7,7 +7,7 @@
 #include <stdexcept>
 
 #include "plan/describe.hpp"
-#include "plan/simulate/script.hpp"
+#include "plan/simulate/playlist.hpp"
 
 namespace keel {
 namespace {
@@ -46,7 +46,7 @@ struct Stream {
 };
 
 struct Rank {
-  Script const* script = nullptr;
+  Playlist const* playlist = nullptr;
   std::vector<Stream> streams;
   int rounds = 0;
   int round = 0;
@@ -64,22 +64,22 @@ bool agree(Collective const& a, Collective const& b) {
 class Performance {
  public:
   /// Axes of degree 1 in `degrees` have no peers to wait for.
-  Performance(Mesh const& mesh, std::vector<int> degrees, std::vector<Script const*> const& scripts,
-              Pace const& pace, bool timed)
+  Performance(Mesh const& mesh, std::vector<int> degrees,
+              std::vector<Playlist const*> const& playlists, Pace const& pace, bool timed)
       : mesh_(mesh), degrees_(std::move(degrees)), pace_(pace), timed_(timed) {
     auto const axes = degrees_.size();
     strides_.assign(axes, 1);
     for (auto axis = axes; axis-- > 1;) strides_[axis - 1] = strides_[axis] * degrees_[axis];
-    arrived_.assign(axes, std::vector<int>(scripts.size(), 0));
+    arrived_.assign(axes, std::vector<int>(playlists.size(), 0));
 
-    auto const& model = scripts.front()->loop;
-    bool const loops_are_alike = std::ranges::all_of(scripts, [&](Script const* script) {
-      return script->loop.count == model.count && script->loop.stride == model.stride;
+    auto const& model = playlists.front()->loop;
+    bool const loops_are_alike = std::ranges::all_of(playlists, [&](Playlist const* playlist) {
+      return playlist->loop.count == model.count && playlist->loop.stride == model.stride;
     });
-    for (auto const* script : scripts) {
-      auto const count = script->loop.count;
+    for (auto const* playlist : playlists) {
+      auto const count = playlist->loop.count;
       ready_.push_back(static_cast<int>(ranks_.size()));
-      ranks_.push_back({script, std::vector<Stream>(axes + 1),
+      ranks_.push_back({playlist, std::vector<Stream>(axes + 1),
                         loops_are_alike && !timed ? std::min(count, rounds_that_prove) : count});
       if (timed) ranks_.back().time.exposed.assign(axes + 1, 0);
     }
@@ -105,9 +105,9 @@ class Performance {
 
   void advance(int index) {
     auto& rank = ranks_[index];
-    auto const& script = *rank.script;
-    while (rank.next < std::ssize(script.events)) {
-      auto const& event = script.events[rank.next];
+    auto const& playlist = *rank.playlist;
+    while (rank.next < std::ssize(playlist.events)) {
+      auto const& event = playlist.events[rank.next];
       if (!std::exchange(rank.has_worked, true)) {
         rank.time.compute += event.compute;
         rank.time.replays += event.replays;
@@ -116,9 +116,9 @@ class Performance {
       if (event.kind == Event::Kind::wait && !wait(rank, event)) break;
       if (event.kind == Event::Kind::start) start(index, event);
       rank.has_worked = false;
-      if (++rank.next == script.loop.end && rank.round + 1 < rank.rounds) {
+      if (++rank.next == playlist.loop.end && rank.round + 1 < rank.rounds) {
         ++rank.round;
-        rank.next = script.loop.begin;
+        rank.next = playlist.loop.begin;
       }
     }
     rank.is_queued = false;
@@ -143,13 +143,13 @@ class Performance {
   }
 
   static std::int64_t ticket_of(Rank const& rank, Event const& wait) {
-    auto const& script = *rank.script;
+    auto const& playlist = *rank.playlist;
     auto const in_round = [&](int event, int round) {
-      return script.events[event].ticket +
-             std::int64_t{round} * script.starts_per_round[wait.stream];
+      return playlist.events[event].ticket +
+             std::int64_t{round} * playlist.starts_per_round[wait.stream];
     };
     if (wait.carried >= 0 && rank.round > 0) return in_round(wait.carried, rank.round - 1);
-    return in_round(wait.awaited, wait.awaited < script.loop.begin ? 0 : rank.round);
+    return in_round(wait.awaited, wait.awaited < playlist.loop.begin ? 0 : rank.round);
   }
 
   bool wait(Rank& rank, Event const& event) {
@@ -276,36 +276,36 @@ struct Player::Scripts {
   Mesh const& mesh;
   Pace pace;
   CollectivePool pool = {};
-  std::deque<Script> list = {};
+  std::deque<Playlist> list = {};
 
-  std::vector<Script const*> numbered(std::vector<int> const& numbers) const {
-    std::vector<Script const*> scripts;
-    scripts.reserve(numbers.size());
-    for (auto const number : numbers) scripts.push_back(&list.at(number));
-    return scripts;
+  std::vector<Playlist const*> numbered(std::vector<int> const& numbers) const {
+    std::vector<Playlist const*> playlists;
+    playlists.reserve(numbers.size());
+    for (auto const number : numbers) playlists.push_back(&list.at(number));
+    return playlists;
   }
 };
 
-Player::Player(Mesh const& mesh, Pace pace) : scripts_(new Scripts{mesh, std::move(pace)}) {}
+Player::Player(Mesh const& mesh, Pace pace) : playlists_(new Scripts{mesh, std::move(pace)}) {}
 
 Player::~Player() = default;
 
 int Player::add(Plan const& plan) {
-  auto& all = *scripts_;
-  all.list.push_back(make_script(plan, all.mesh, all.pace, all.pool));
+  auto& all = *playlists_;
+  all.list.push_back(make_playlist(plan, all.mesh, all.pace, all.pool));
   return static_cast<int>(all.list.size()) - 1;
 }
 
-void Player::prove(std::vector<int> const& script_of_rank) const {
-  auto const& all = *scripts_;
-  Performance(all.mesh, all.mesh.degrees(), all.numbered(script_of_rank), all.pace, false).run();
+void Player::prove(std::vector<int> const& playlist_of_rank) const {
+  auto const& all = *playlists_;
+  Performance(all.mesh, all.mesh.degrees(), all.numbered(playlist_of_rank), all.pace, false).run();
 }
 
-std::vector<RankTime> Player::time(int axis, std::vector<int> const& scripts) const {
-  auto const& all = *scripts_;
+std::vector<RankTime> Player::time(int axis, std::vector<int> const& playlists) const {
+  auto const& all = *playlists_;
   std::vector<int> degrees(all.mesh.axes.size(), 1);
   if (axis >= 0) degrees[axis] = all.mesh.axes[axis].degree;
-  return Performance(all.mesh, degrees, all.numbered(scripts), all.pace, true).run();
+  return Performance(all.mesh, degrees, all.numbered(playlists), all.pace, true).run();
 }
 
 }  // namespace keel

@@ -35,7 +35,7 @@ struct RankTime {
   static constexpr std::size_t most_stalls = 4096;
 };
 
-/// Plays ranks' streams against each other, with no message buffered. It keeps only a script of
+/// Plays ranks' streams against each other, with no message buffered. It keeps only a playlist of
 /// each plan: when it starts and waits for asynchronous work.
 class Player {
  public:
@@ -45,19 +45,19 @@ class Player {
   Player(Player const&) = delete;
   Player& operator=(Player const&) = delete;
 
-  /// Returns the script's number.
+  /// Returns the playlist's number.
   int add(Plan const& plan);
 
-  /// Throws if the ranks, of which each follows one script, disagree on a collective or deadlock.
-  void prove(std::vector<int> const& script_of_rank) const;
+  /// Throws if the ranks, of which each follows one playlist, disagree on a collective or deadlock.
+  void prove(std::vector<int> const& playlist_of_rank) const;
 
   /// Times one rank for each coordinate of `axis`, or a single one if that is -1. Their peers on
   /// the other axes are taken to keep pace with them.
-  std::vector<RankTime> time(int axis, std::vector<int> const& scripts) const;
+  std::vector<RankTime> time(int axis, std::vector<int> const& playlists) const;
 
  private:
   struct Scripts;
-  std::unique_ptr<Scripts> scripts_;
+  std::unique_ptr<Scripts> playlists_;
 };
 
 }  // namespace keel

@@ -31,18 +31,18 @@ void StepTimer::add(int rank, Program const& program) {
   if (std::ranges::count(ranks_, rank) == 0) return;
   for (auto const* plan : {&program.train, &program.evaluate, &program.predict}) {
     if (!*plan) continue;
-    script_of_[rank] = typical_ ? player_.add(as_in(*typical_, **plan)) : player_.add(**plan);
+    playlist_of_[rank] = typical_ ? player_.add(as_in(*typical_, **plan)) : player_.add(**plan);
     return;
   }
 }
 
 std::vector<RankTime> StepTimer::stages() {
-  std::vector<int> scripts;
+  std::vector<int> playlists;
   for (auto const rank : ranks_) {
-    if (!script_of_.contains(rank)) add(rank, compiler_.program(rank));
-    scripts.push_back(script_of_.at(rank));
+    if (!playlist_of_.contains(rank)) add(rank, compiler_.program(rank));
+    playlists.push_back(playlist_of_.at(rank));
   }
-  return player_.time(compiler_.stage_axis(), scripts);
+  return player_.time(compiler_.stage_axis(), playlists);
 }
 
 double step_seconds(std::vector<RankTime> const& stages) {

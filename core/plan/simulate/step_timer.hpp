@@ -30,7 +30,7 @@ class StepTimer {
   std::optional<TypicalStep> typical_;
   std::vector<int> ranks_;
   Player player_;
-  std::map<int, int> script_of_;
+  std::map<int, int> playlist_of_;
 };
 
 /// The time of the last stage to finish.

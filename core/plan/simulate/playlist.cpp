@@ -1,4 +1,4 @@
-#include "plan/simulate/script.hpp"
+#include "plan/simulate/playlist.hpp"
 
 #include <map>
 #include <tuple>
@@ -21,12 +21,12 @@ Collective const* CollectivePool::intern(Collective const& collective, int degre
   return &*collectives_.insert(std::move(bare)).first;
 }
 
-Script make_script(Plan const& plan, Mesh const& mesh, Pace const& pace, CollectivePool& pool) {
+Playlist make_playlist(Plan const& plan, Mesh const& mesh, Pace const& pace, CollectivePool& pool) {
   auto const axes = static_cast<int>(mesh.axes.size());
   auto const& loop = plan.loop;
-  Script script{.loop = {0, 0, loop.count, loop.stride},
-                .starts_per_round = std::vector(axes + 1, 0)};
-  auto& events = script.events;
+  Playlist playlist{.loop = {0, 0, loop.count, loop.stride},
+                    .starts_per_round = std::vector(axes + 1, 0)};
+  auto& events = playlist.events;
   std::vector<int> started(axes + 1, 0);
   std::map<int, int> event_of;  // for each asynchronous instruction
   Event next;
@@ -37,8 +37,8 @@ Script make_script(Plan const& plan, Mesh const& mesh, Pace const& pace, Collect
   };
 
   for (int index = 0; index <= std::ssize(plan.instructions); ++index) {
-    if (loop.count > 0 && index == loop.begin) script.loop.begin = mark();
-    if (loop.count > 0 && index == loop.end) script.loop.end = mark();
+    if (loop.count > 0 && index == loop.begin) playlist.loop.begin = mark();
+    if (loop.count > 0 && index == loop.end) playlist.loop.end = mark();
     if (index == std::ssize(plan.instructions)) break;
 
     auto const& instruction = plan.instructions[index];
@@ -62,18 +62,18 @@ Script make_script(Plan const& plan, Mesh const& mesh, Pace const& pace, Collect
     next.seconds = seconds;
     if (auto const* collective = std::get_if<Collective>(&instruction.action))
       next.collective = pool.intern(*collective, mesh.axes[stream].degree);
-    if (index >= loop.begin && index < loop.end) ++script.starts_per_round[next.stream];
+    if (index >= loop.begin && index < loop.end) ++playlist.starts_per_round[next.stream];
     event_of[index] = static_cast<int>(events.size());
     close();
   }
   mark();
 
   for (auto const& [before, after] : loop.instructions) {
-    for (int index = script.loop.begin; index < script.loop.end; ++index) {
+    for (int index = playlist.loop.begin; index < playlist.loop.end; ++index) {
       if (events[index].awaited == event_of.at(before)) events[index].carried = event_of.at(after);
     }
   }
-  return script;
+  return playlist;
 }
 
 }  // namespace keel

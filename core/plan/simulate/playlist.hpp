@@ -33,13 +33,13 @@ struct Event {
 };
 
 /// All of a plan that other ranks, or its time, depend on. It ends with a mark.
-struct Script {
+struct Playlist {
   std::vector<Event> events;
   Loop loop;                          // in events
   std::vector<int> starts_per_round;  // for each stream
 };
 
-Script make_script(Plan const& plan, Mesh const& mesh, Pace const& pace, CollectivePool& pool);
+Playlist make_playlist(Plan const& plan, Mesh const& mesh, Pace const& pace, CollectivePool& pool);
 
 inline bool is_point_to_point(Collective const& collective) {
   return collective.kind == Collective::Kind::send || collective.kind == Collective::Kind::receive;
