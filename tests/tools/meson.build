@@ -1,5 +1,6 @@
 test_sources += files(
   'failure_test.cpp',
+  'kernel_choices_test.cpp',
   'new_plugin_test.cpp',
   'packed_rows_test.cpp',
   'release_test.cpp',
