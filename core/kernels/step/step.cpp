@@ -225,11 +225,10 @@ void seed_as(Launch const& launch) {
   auto const counted = counted_items(launch, launch.outputs[0], 0);
   auto* const gradient = data<T>(launch.outputs[0]);
   auto const& whole = launch.outputs[0].whole;
+  Index const all_items = elements(whole) / whole[0] * launch.step.examples;
   auto const& attrs = launch.attrs;
-  auto const items = static_cast<float>(
-      attrs["items"].is_null()
-          ? static_cast<double>(elements(whole) / whole[0] * launch.step.examples)
-          : attrs["items"].number());
+  auto const items = static_cast<float>(attrs["items"].is_null() ? static_cast<double>(all_items)
+                                                                 : attrs["items"].number());
   auto const factor = static_cast<float>(attrs["factor"].is_null() ? 1 : attrs["factor"].number());
   auto const* const total = launch.inputs.size() > 1 ? data<double>(launch.inputs[1]) : nullptr;
   StepState const* const state = launch.state;

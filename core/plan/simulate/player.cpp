@@ -272,7 +272,7 @@ class Performance {
 
 }  // namespace
 
-struct Player::Scripts {
+struct Player::Playlists {
   Mesh const& mesh;
   Pace pace;
   CollectivePool pool = {};
@@ -286,7 +286,7 @@ struct Player::Scripts {
   }
 };
 
-Player::Player(Mesh const& mesh, Pace pace) : playlists_(new Scripts{mesh, std::move(pace)}) {}
+Player::Player(Mesh const& mesh, Pace pace) : playlists_(new Playlists{mesh, std::move(pace)}) {}
 
 Player::~Player() = default;
 

@@ -56,8 +56,8 @@ class Player {
   std::vector<RankTime> time(int axis, std::vector<int> const& playlists) const;
 
  private:
-  struct Scripts;
-  std::unique_ptr<Scripts> playlists_;
+  struct Playlists;
+  std::unique_ptr<Playlists> playlists_;
 };
 
 }  // namespace keel
