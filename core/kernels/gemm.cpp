@@ -51,13 +51,23 @@ void gemm_with_bias(Launch const& launch, Gemm product, void const* bias,
 #ifdef KOKKOS_ENABLE_CUDA
   cuda::gemm(launch, product, scratch);
 #else
-  cpu::onednn_gemm(product);
+  if (product.a.dtype == DType::f32) return cpu::onednn_gemm(product);
+  if (!cpu::onednn_matmul(launch, product, scratch))
+    cpu::packed_gemm(launch, product, nullptr, scratch);
 #endif
 }
 
 void start_vendor_libraries() {
 #ifdef KOKKOS_ENABLE_CUDA
   cuda::start_libraries();
+#endif
+}
+
+std::string describe_products([[maybe_unused]] DType dtype) {
+#ifdef KOKKOS_ENABLE_CUDA
+  return "cuBLAS";
+#else
+  return cpu::describe_products(dtype);
 #endif
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <keel/gemm.hpp>
+#include <string>
 
 #include "kernels/attention.hpp"
 
@@ -32,8 +33,17 @@ bool prefers_packed(Gemm const& product);
 void packed_gemm(Launch const& launch, Gemm const& product, void const* bias,
                  std::span<std::byte> scratch);
 
+/// How many of so many threads get a share of it.
+std::int64_t packed_gemm_threads(Gemm const& product, std::int64_t threads);
+
 /// For fp32 only.
 void onednn_gemm(Gemm const& product);
+
+/// For bf16 on AMX; it takes fp32 too, so that any processor can test it. False, with nothing
+/// written, if oneDNN has no fast kernel for the product within its planned scratch.
+bool onednn_matmul(Launch const& launch, Gemm const& product, std::span<std::byte> scratch);
+
+std::string describe_products(DType dtype);
 
 void attention_forward(Launch const& launch, Attention const& problem);
 void attention_backward(Launch const& launch, Attention const& problem);

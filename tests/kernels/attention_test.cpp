@@ -63,9 +63,11 @@ TEST_SUITE("kernels.attention") {
   }
 
   TEST_CASE("one head's gradients have the same bits when threads share them") {
-    auto const x = floats({1, 430, 1, 16}, 2);
-    for (auto const* options : {"{causal: true, dropout: 0.1}", "{window: 75}"}) {
-      auto const node = build({"attention", options, {x, x, x}}, DType::f32)[0];
+    auto const x = floats({1, 431, 1, 16}, 2);
+    for (auto const& [options, precision] : {std::pair{"{causal: true, dropout: 0.1}", DType::f32},
+                                             {"{window: 75}", DType::f32},
+                                             {"{causal: true, window: 75}", DType::bf16}}) {
+      auto const node = build({"attention", options, {x, x, x}}, precision)[0];
       auto const gradient = node.op->gradients(node.site)[0];
       auto call = gradient_call(node, gradient, run(forward_call(node)), {random_array(x.type, 9)});
       auto const shared = run(call);

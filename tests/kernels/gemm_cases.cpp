@@ -10,7 +10,7 @@ namespace {
 
 Array stored(Matrix& matrix, Index batch, Index rows, Index columns, std::uint64_t seed) {
   if (matrix.transposed) std::swap(rows, columns);
-  matrix.stride = columns + 3;
+  matrix.stride = columns + 2 + rows % 2;
   matrix.batch_stride = rows * matrix.stride;
   return random_array({matrix.dtype, {batch, rows, matrix.stride}}, seed);
 }
@@ -35,10 +35,15 @@ Array expected(Gemm const& g, Array const& a, Array const& b, Array c) {
 
 void check_products(std::function<void(Launch const&, Gemm const&)> const& multiply, DType operands,
                     DType result) {
-  std::vector<Gemm> const sizes = {{1, 1, 1},     {.m = 7, .n = 33, .k = 9, .batch = 3},
-                                   {101, 47, 61}, {1201, 5, 3},
-                                   {5, 1061, 7},  {14, 19, 531},
-                                   {9, 35, 2100}, {1, 203, 75}};
+  std::vector<Gemm> const sizes = {{1, 1, 1},
+                                   {.m = 7, .n = 33, .k = 9, .batch = 3},
+                                   {101, 47, 61},
+                                   {1201, 5, 3},
+                                   {5, 1061, 7},
+                                   {14, 19, 531},
+                                   {9, 35, 2100},
+                                   {1, 203, 75},
+                                   {.m = 70, .n = 40, .k = 102, .batch = 2}};
   for (auto product : sizes) {
     for (int form = 0; form < 4; ++form) {
       INFO(product.m, " x ", product.n, " x ", product.k, ", form ", form, ", ",
@@ -47,7 +52,7 @@ void check_products(std::function<void(Launch const&, Gemm const&)> const& multi
       product.b = {.dtype = operands, .transposed = form >= 2};
       product.c = {.dtype = result};
       product.accumulate = form % 3 == 0;
-      product.alpha = form < 2 ? 1 : -0.5;
+      product.alpha = (form < 2) == (product.m % 2 == 1) ? 1 : -0.5;
       KernelCall call{
           .inputs = {stored(product.a, product.batch, product.m, product.k, 1),
                      stored(product.b, product.batch, product.k, product.n, 2)},

@@ -12,6 +12,7 @@ TEST_SUITE("kernels.gemm") {
     auto const multiply = [](Launch const& launch, Gemm const& product) { gemm(launch, product); };
     check_products(multiply, DType::f32, DType::f32);
     check_products(multiply, DType::bf16, DType::bf16);
+    check_products(multiply, DType::bf16, DType::f32);
     check_products(multiply, DType::f16, DType::f32);
   }
 

@@ -4,9 +4,10 @@
 #include <cstring>
 #include <utility>
 
+#include "kernels/cpu/attention_operands.hpp"
 #include "kernels/cpu/attention_work.hpp"
+#include "kernels/cpu/instructions.hpp"
 #include "kernels/cpu/threads.hpp"
-#include "kernels/cpu/tiles.hpp"
 #include "kernels/dropout.hpp"
 #include "kernels/math.hpp"
 #include "kernels/vendor.hpp"
@@ -57,8 +58,8 @@ struct Tile {
     packed.data += skipped / tile_columns * packed.tile_stride;
     return packed;
   }
-  Right along(Right packed) const {
-    packed.data += skipped * packed.depth_stride;
+  Right along(Right packed, bool paired) const {
+    packed.data += (paired ? skipped / 2 : skipped) * packed.depth_stride;
     return packed;
   }
 };
@@ -96,14 +97,18 @@ class Head {
         width(round_up(p.head_dim, tile_columns)),
         most_keys(std::min(key_tile, round_up(task.passage.document.size(), scratch::row_unit))),
         stride(most_keys + group),
+        paired(multiplies_pairs(p.dtype)),
+        unapplied_scale(paired ? p.scale : 1),
         free_(scratch),
         drop_(launch, p.dropout),
-        q_(take(queries * width)),
+        q_(take_rows()),
         keys_(take(most_keys * width)),
         scores_(take(std::min(query_tile, queries) * stride)),
         begun_(take(ceil_div(queries, task.passage.strip))) {}
 
   float* take(Index floats) { return std::exchange(free_, free_ + round_up(floats, 16)); }
+
+  QueryRows take_rows() { return {take(round_up(queries, 2) * width), queries, width, paired}; }
 
   Stored of_queries(HeadsRef const& tensor) const {
     return stored(p, tensor, row * p.queries + first, head);
@@ -115,20 +120,27 @@ class Head {
 
   float& log_sum(Index query) const { return log_sum_of(p, row, head, query); }
 
-  void gather(HeadsRef const& tensor, float* rows, float factor) const {
-    if (width != p.head_dim) std::fill_n(rows, queries * width, 0.0F);
-    load(of_queries(tensor), queries, p.head_dim, rows, width, factor);
+  /// A block's keys or values, with the keys along the columns or along the depth.
+  Right pack(HeadsRef const& tensor, Block const& block, bool across, float* packed) const {
+    Index const count = block.keys.size();
+    return (paired ? pack_right_pairs : pack_right)(of_keys(tensor, block.keys.first), across,
+                                                    across ? p.head_dim : count,
+                                                    across ? count : p.head_dim, packed);
   }
 
-  void load_queries() const {
-    gather(p.q, q_, p.scale);
+  void load_queries(bool as_right) const {
+    if (paired) {
+      q_.pair(of_queries(p.q), p.head_dim, as_right);
+    } else {
+      q_.widen(of_queries(p.q), p.head_dim, p.scale);
+    }
     std::fill_n(begun_, ceil_div(queries, task.passage.strip), 0.0F);
   }
   /// A tile's first row in a buffer that has one for each query.
   float* rows_of(float* buffer, Tile const& tile) const {
     return buffer + (tile.query - first) * width;
   }
-  float const* scaled_queries(Tile const& tile) const { return rows_of(q_, tile); }
+  Right queries_as_right(Tile const& tile) const { return q_.as_right(tile.query - first); }
 
   TokenRange readers(Block const& block) const {
     return sight.readers(row, task.queries, block.keys, block.stripe);
@@ -138,8 +150,7 @@ class Head {
   /// Scores that are hidden, or padding, are -inf.
   template <class Visit>
   void each_tile(Block const& block, TokenRange readers, Visit const& visit) const {
-    auto const keys =
-        pack_right(of_keys(p.k, block.keys.first), true, p.head_dim, block.keys.size(), keys_);
+    auto const keys = pack(p.k, block, true, keys_);
     Index const strip = task.passage.strip;
     for (Index number = (readers.first - first) / strip; first + number * strip < readers.end;
          ++number) {
@@ -153,8 +164,8 @@ class Head {
       Index const key = block.keys.first + skipped;
       bool const begins = std::exchange(begun_[number], 1.0F) == 0;
       Tile const tile{query, rows, key, seen.end - key, block.stripe, skipped, begins};
-      multiply(rows, tile.padded(), p.head_dim, Left::rows(scaled_queries(tile), width),
-               tile.across(keys), {scores_, stride});
+      multiply(rows, tile.padded(), p.head_dim, q_.as_left(query - first), tile.across(keys),
+               {.data = scores_, .stride = stride, .alpha = unapplied_scale});
       for (Index i = 0; i < rows; ++i) hide(tile, i, scores_ + i * stride);
       visit(tile, scores_);
     }
@@ -181,6 +192,8 @@ class Head {
   Index const width;  // of a head, padded
   Index const most_keys;
   Index const stride;  // of a tile of scores
+  bool const paired;
+  float const unapplied_scale;  // to the queries, since in bf16 that would round them
 
  private:
   void hide(Tile const& tile, Index i, float* scores) const {
@@ -197,7 +210,7 @@ class Head {
 
   float* free_;
   DropoutMask drop_;
-  float* q_;
+  QueryRows q_;
   float* keys_;
   float* scores_;
   float* begun_;  // for each strip, whether it has had a tile. Each has one, as a query sees itself
@@ -214,7 +227,7 @@ class Forward : Head {
         total_(take(queries)) {}
 
   void run() const {
-    load_queries();
+    load_queries(false);
     std::fill_n(most_, queries, -INFINITY);
     std::fill_n(total_, queries, 0.0F);
     TokenRange const tokens{task.tokens.first, sight.tokens(row, task.queries.end - 1).end};
@@ -230,12 +243,13 @@ class Forward : Head {
   void add_block(Block const& block) const {
     auto const seeing = readers(block);
     if (seeing.size() == 0) return;
-    auto const values =
-        pack_right(of_keys(p.v, block.keys.first), false, block.keys.size(), p.head_dim, values_);
+    auto const values = pack(p.v, block, false, values_);
+    ScoreOperand operand(stride, paired);
     each_tile(block, seeing, [&](Tile const& tile, float* scores) {
       weigh(tile, scores);
       float* const out = rows_of(out_, tile);
-      multiply(tile.rows, width, tile.columns, Left::rows(scores, stride), tile.along(values),
+      multiply(tile.rows, width, tile.columns, operand.plain(scores, tile.rows, tile.padded()),
+               tile.along(values, paired),
                tile.first ? Result{out, width} : Result::added_to(out, width));
     });
   }
@@ -288,7 +302,7 @@ class Backward : Head {
   Backward(Launch const& launch, Attention const& problem, AttentionTask const& of, Index number,
            float* scratch)
       : Head(launch, problem, of, number, scratch),
-        d_out_(take(queries * width)),
+        d_out_(take_rows()),
         d_q_(take(queries * width)),
         values_(take(most_keys * width)),
         key_rows_(take(most_keys * width)),
@@ -301,15 +315,16 @@ class Backward : Head {
   /// If heads share keys, `apart` takes each one's gradients of them, as
   /// [batch, heads, keys, 2, head_dim].
   void run(float* apart) const {
-    load_queries();
-    gather(p.d_out, d_out_, 1);
-    gather(p.out, d_q_, 1);
+    load_queries(task.for_keys);
+    QueryRows const out(d_q_, queries, width, false);
+    out.widen(of_queries(p.out), p.head_dim);
+    d_out_.widen(of_queries(p.d_out), p.head_dim);
     for (Index i = 0; i < queries; ++i) {
       shifts_[i] = reduce(
-          width, 0, [&](Index j) { return d_out_[i * width + j] * d_q_[i * width + j]; },
-          std::plus<>());
+          width, 0, [&](Index j) { return d_out_.row(i)[j] * out.row(i)[j]; }, std::plus<>());
       log_totals_[i] = log_sum(first + i) == -INFINITY ? 0 : log_sum(first + i);
     }
+    if (paired) d_out_.pair(of_queries(p.d_out), p.head_dim, task.for_keys);
     each_block(sight, task.tokens, [&](Block const& block) {
       add_block(block);
       if (task.for_keys) store_block(block.keys, apart);
@@ -326,27 +341,29 @@ class Backward : Head {
     }
     auto const seeing = readers(block);
     if (seeing.size() == 0) return;
-    Index const key = block.keys.first;
-    auto const values = pack_right(of_keys(p.v, key), true, p.head_dim, columns, values_);
-    auto const key_rows = task.for_queries
-                              ? pack_right(of_keys(p.k, key), false, columns, p.head_dim, key_rows_)
-                              : Right{};
+    auto const values = pack(p.v, block, true, values_);
+    auto const key_rows = task.for_queries ? pack(p.k, block, false, key_rows_) : Right{};
+    ScoreOperand operand(stride, paired);
     each_tile(block, seeing, [&](Tile const& tile, float* scores) {
-      float const* const d_out = rows_of(d_out_, tile);
-      multiply(tile.rows, tile.padded(), p.head_dim, Left::rows(d_out, width), tile.across(values),
-               {d_scores_, stride});
+      multiply(tile.rows, tile.padded(), p.head_dim, d_out_.as_left(tile.query - first),
+               tile.across(values), {d_scores_, stride});
       for (Index i = 0; i < tile.rows; ++i)
         weigh(tile, i, scores + i * stride, d_scores_ + i * stride);
       if (task.for_keys) {
-        multiply(tile.columns, width, tile.rows, Left::columns(scores, stride),
-                 Right::rows(d_out, width), Result::added_to(d_v_ + tile.skipped * width, width));
-        multiply(tile.columns, width, tile.rows, Left::columns(d_scores_, stride),
-                 Right::rows(scaled_queries(tile), width),
-                 Result::added_to(d_k_ + tile.skipped * width, width));
+        multiply(tile.columns, width, tile.rows,
+                 operand.transposed(scores, tile.rows, tile.padded()),
+                 d_out_.as_right(tile.query - first),
+                 Result::added_to(d_v_ + tile.skipped * width, width));
+        auto d_k = Result::added_to(d_k_ + tile.skipped * width, width);
+        d_k.alpha = unapplied_scale;
+        multiply(tile.columns, width, tile.rows,
+                 operand.transposed(d_scores_, tile.rows, tile.padded()), queries_as_right(tile),
+                 d_k);
       }
       if (!task.for_queries) return;
       float* const d_q = rows_of(d_q_, tile);
-      multiply(tile.rows, width, tile.columns, Left::rows(d_scores_, stride), tile.along(key_rows),
+      multiply(tile.rows, width, tile.columns, operand.plain(d_scores_, tile.rows, tile.padded()),
+               tile.along(key_rows, paired),
                tile.first ? Result{d_q, width} : Result::added_to(d_q, width));
     });
   }
@@ -377,7 +394,7 @@ class Backward : Head {
     for (Index j = 0; j < length; ++j) element(j, 1);
   }
 
-  float* d_out_;
+  QueryRows d_out_;
   float* d_q_;
   float* values_;
   float* key_rows_;

@@ -1,12 +1,11 @@
-#include <dnnl.h>
-
 #include <algorithm>
 #include <cmath>
-#include <stdexcept>
 
+#include "kernels/cpu/instructions.hpp"
 #include "kernels/cpu/matrix_vector.hpp"
+#include "kernels/cpu/pairs.hpp"
+#include "kernels/cpu/product_parts.hpp"
 #include "kernels/cpu/threads.hpp"
-#include "kernels/cpu/tiles.hpp"
 #include "kernels/vendor.hpp"
 #include "ops/scratch.hpp"
 
@@ -25,15 +24,6 @@ Index block_size(Index total, Index count, Index unit) {
   return round_up(ceil_div(total, count), unit);
 }
 
-/// Element [row, column] of one operand of a batch.
-Stored element(Matrix const& matrix, Index item, Index row, Index column) {
-  auto const stored =
-      Stored{matrix.data, matrix.dtype, matrix.stride}.at(0, item * matrix.batch_stride);
-  return matrix.transposed ? stored.at(column, row) : stored.at(row, column);
-}
-
-bool reads_in_place(Matrix const& a) { return a.dtype == DType::f32 && !a.transposed; }
-
 /// Cuts c into blocks of columns, and those into units of rows. A thread packs a block's columns of
 /// b once, and keeps them while it takes units of that block. Each element is summed over the same
 /// slabs of k whoever computes it, so the bits do not depend on the threads.
@@ -43,9 +33,10 @@ class Blocked {
       : product_(product),
         bias_(bias),
         room_(product.m, product.n, product.k),
-        deep_(block_size(product.k, ceil_div(product.k, GemmBlocks::most_depth), 16)) {
+        per_word_(multiplies_pairs(product.a.dtype) ? 2 : 1),
+        deep_(block_size(product.k, ceil_div(product.k, per_word_ * GemmBlocks::most_depth), 16)) {
     // Wide blocks save passes over a, but neighbouring threads both pack the one that they share.
-    double const pass_cost = reads_in_place(product.a) ? 0.25 : 1;
+    double const pass_cost = reads_a_in_place() ? 0.25 : 1;
     double const best =
         std::sqrt(pass_cost * static_cast<double>(product.m * product.n * product.batch) /
                   static_cast<double>(std::max<Index>(threads - 1, 1)));
@@ -58,6 +49,8 @@ class Blocked {
     }
     wide_ = block_size(product.n, blocks, tile_columns);
     blocks_ = ceil_div(product.n, wide_);
+    if (!room_.keeps_b && blocks_ * ceil_div(product.m, unit_rows_) < threads)
+      unit_rows_ = block_size(product.m, ceil_div(threads, blocks_), tile_rows);
     units_ = ceil_div(product.m, unit_rows_);
   }
 
@@ -95,16 +88,17 @@ class Blocked {
         c.start_stride = c.stride;
       }
       Index const depth = std::min(deep_, product_.k - p);
-      float* const slab = packed_b + (room_.keeps_b ? p * wide_ : 0);
+      float* const slab = packed_b + (room_.keeps_b ? p / per_word_ * wide_ : 0);
       if (worker.packed != block) {
-        pack_right(element(product_.b, item, p, columns.first), product_.b.transposed, depth,
-                   columns.size(), slab);
+        (paired() ? pack_right_pairs : pack_right)(element(product_.b, item, p, columns.first),
+                                                   product_.b.transposed, depth, columns.size(),
+                                                   slab);
       }
       for (Index i = 0; i < rows.size(); i += GemmBlocks::band) {
         Index const m = std::min(GemmBlocks::band, rows.size() - i);
         multiply(m, columns.size(), depth,
                  left(element(product_.a, item, rows.first + i, p), m, depth, packed_a),
-                 Right::packed(slab, depth), c.from_row(i));
+                 Right::packed(slab, ceil_div(depth, per_word_)), c.from_row(i));
       }
     }
     if (room_.keeps_b) worker.packed = block;
@@ -112,9 +106,14 @@ class Blocked {
   }
 
  private:
+  bool paired() const { return per_word_ == 2; }
+  bool reads_a_in_place() const {
+    return (product_.a.dtype == DType::f32 || paired()) && !product_.a.transposed;
+  }
+
   Left left(Stored const& source, Index m, Index depth, float* packed) const {
-    if (!reads_in_place(product_.a))
-      return pack_left(source, product_.a.transposed, m, depth, packed);
+    if (paired()) return pack_left_pairs(source, product_.a.transposed, m, depth, packed);
+    if (!reads_a_in_place()) return pack_left(source, product_.a.transposed, m, depth, packed);
     auto rows = Left::rows(static_cast<float const*>(source.data), source.stride);
     rows.cold = true;
     return rows;
@@ -123,47 +122,43 @@ class Blocked {
   Gemm const& product_;
   void const* bias_;
   GemmBlocks room_;
+  Index per_word_;  // elements in a packed float
   Index deep_;
   Index unit_rows_ = 2 * tile_rows;
   Index wide_, blocks_, units_;
 };
 
+Index threads_worth(Gemm const& product) {
+  // Fewer multiply-adds than this do not pay for waking a thread.
+  constexpr Index least_work = 1 << 16;
+  return std::max<Index>(product.batch * product.m * product.n / ceil_div(least_work, product.k),
+                         1);
+}
+
 }  // namespace
 
-bool prefers_packed([[maybe_unused]] Gemm const& product) {
+Index packed_gemm_threads(Gemm const& product, Index threads) {
+  threads = std::min(threads, threads_worth(product));
+  return std::min(threads, Blocked(product, nullptr, threads).work().units);
+}
+
+bool prefers_packed(Gemm const& product) {
+  if (is_matrix_vector(product)) return true;
 #if defined(__AVX2__) && defined(__FMA__) && !defined(__AVX512F__)
-  return true;
+  return !multiplies_on_amx(product.a.dtype);
 #else
-  return product.a.dtype != DType::f32 || is_matrix_vector(product);
+  return product.a.dtype != DType::f32 && !multiplies_on_amx(product.a.dtype);
 #endif
 }
 
 void packed_gemm(Launch const& launch, Gemm const& product, void const* bias,
                  std::span<std::byte> scratch) {
   if (is_matrix_vector(product)) return matrix_vector(launch, product, bias);
-  // Fewer multiply-adds than this do not pay for waking a thread.
-  constexpr Index least_work = 1 << 16;
-  Index const worth = product.batch * product.m * product.n / ceil_div(least_work, product.k);
   Workers const workers(launch, scratch, GemmBlocks(product.m, product.n, product.k).floats(),
-                        std::max<Index>(worth, 1));
+                        threads_worth(product));
   Blocked const blocked(product, bias, workers.size());
   workers.run("gemm", blocked.work(),
               [&](Index first, Index last, Worker& worker) { blocked.run(first, last, worker); });
-}
-
-void onednn_gemm(Gemm const& product) {
-  for (Index item = 0; item < product.batch; ++item) {
-    auto const first = [&](Matrix const& matrix) {
-      return static_cast<float*>(element(matrix, item, 0, 0).data);
-    };
-    auto const status = dnnl_sgemm(
-        product.a.transposed ? 'T' : 'N', product.b.transposed ? 'T' : 'N', product.m, product.n,
-        product.k, product.alpha, first(product.a), product.a.stride, first(product.b),
-        product.b.stride, product.accumulate ? 1 : 0, first(product.c), product.c.stride);
-    if (status != dnnl_success) {
-      throw std::runtime_error("oneDNN's GEMM failed with status " + std::to_string(status));
-    }
-  }
 }
 
 }  // namespace keel::cpu

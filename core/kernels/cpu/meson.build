@@ -2,8 +2,11 @@ backend_sources += files(
   'attention.cpp',
   'attention_work.cpp',
   'gemm.cpp',
+  'instructions.cpp',
   'multiply.cpp',
+  'onednn.cpp',
   'pack.cpp',
+  'pairs.cpp',
 )
 
 kokkos_sources += files('matrix_vector.cpp', 'threads.cpp')

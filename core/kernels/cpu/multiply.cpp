@@ -1,7 +1,13 @@
+#if defined(__AVX512BF16__)
+#include <immintrin.h>
+#elif defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC)
+#include <arm_neon.h>
+#endif
+
 #include <algorithm>
 #include <cstring>
 
-#include "kernels/cpu/tiles.hpp"
+#include "kernels/cpu/pairs.hpp"
 
 namespace keel::cpu {
 namespace {
@@ -24,9 +30,28 @@ Vector load_vector(float const* data) {
   return vector;
 }
 
+/// Adds to each lane of `sum` the dot product of its pair in `b` and the pair at `a`.
+__attribute__((always_inline)) inline Vector add_pairs(Vector sum, float const* a, Vector b) {
+  using Words = std::uint32_t __attribute__((vector_size(lanes * 4)));
+  std::uint32_t word = 0;
+  std::memcpy(&word, a, sizeof word);
+  Words const left = Words{} + word;
+#if defined(__AVX512BF16__)
+  return _mm512_dpbf16_ps(sum, __builtin_bit_cast(__m512bh, left), __builtin_bit_cast(__m512bh, b));
+#elif defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC)
+  return vbfdotq_f32(sum, vreinterpretq_bf16_u32(left), vreinterpretq_bf16_f32(b));
+#else
+  // Slow, but it lets any processor test all that is around the instruction.
+  auto const right = __builtin_bit_cast(Words, b);
+  auto const floats = [](Words bits) { return __builtin_bit_cast(Vector, bits); };
+  sum += floats(left & 0xffff0000) * floats(right & 0xffff0000);
+  return sum + floats(left << 16) * floats(right << 16);
+#endif
+}
+
 /// One register tile. Its loops over rows and vectors must unroll, or the sums would live in
 /// memory.
-template <int rows>
+template <int rows, bool paired>
 __attribute__((always_inline)) inline void multiply_tile(Index k, Left const& left, float const* b,
                                                          Index b_stride, Result const& c) {
   Vector sums[rows][vectors] = {};
@@ -36,8 +61,13 @@ __attribute__((always_inline)) inline void multiply_tile(Index k, Left const& le
 #pragma GCC unroll 6
     for (int i = 0; i < rows; ++i) {
 #pragma GCC unroll 4
-      for (int v = 0; v < vectors; ++v)
-        sums[i][v] += a[i * left.row_stride] * load_vector(b + v * lanes);
+      for (int v = 0; v < vectors; ++v) {
+        if constexpr (paired) {
+          sums[i][v] = add_pairs(sums[i][v], a + i * left.row_stride, load_vector(b + v * lanes));
+        } else {
+          sums[i][v] += a[i * left.row_stride] * load_vector(b + v * lanes);
+        }
+      }
     }
   }
   auto const each_vector = [&](auto const& visit) __attribute__((always_inline)) {
@@ -59,18 +89,19 @@ __attribute__((always_inline)) inline void multiply_tile(Index k, Left const& le
 }
 
 /// The last columns go through a whole tile of their own.
-template <int rows>
+template <int rows, bool paired>
 __attribute__((noinline)) void multiply_edge(Index n, Index k, Left a, float const* b,
                                              Index b_stride, Result c) {
   float tile[rows][tile_columns] = {};
   for (int i = 0; i < rows && c.start != nullptr; ++i)
     std::copy_n(c.start + i * c.start_stride, n, tile[i]);
-  multiply_tile<rows>(k, a, b, b_stride, {tile[0], tile_columns, tile[0], tile_columns, c.alpha});
+  multiply_tile<rows, paired>(k, a, b, b_stride,
+                              {tile[0], tile_columns, tile[0], tile_columns, c.alpha});
   for (int i = 0; i < rows; ++i) std::copy_n(tile[i], n, c.data + i * c.stride);
 }
 
 /// Each tile's rows of a stay in the first-level cache while b streams past them.
-template <int rows>
+template <int rows, bool paired>
 __attribute__((noinline)) void multiply_rows(Index tiles, Index n, Index k, Left a,
                                              Right const& right, Result result) {
   Index const whole = n / tile_columns;
@@ -86,27 +117,34 @@ __attribute__((noinline)) void multiply_rows(Index tiles, Index n, Index k, Left
            ++line, ahead += cache_line) {
         for (int i = 0; i < rows; ++i) __builtin_prefetch(ahead + i * a.row_stride, 0, 2);
       }
-      multiply_tile<rows>(k, a, b, right.depth_stride, c);
+      multiply_tile<rows, paired>(k, a, b, right.depth_stride, c);
       b += right.tile_stride;
       c.data += tile_columns;
       if (c.start != nullptr) c.start += tile_columns;
     }
     if (n % tile_columns != 0)
-      multiply_edge<rows>(n % tile_columns, k, a, b, right.depth_stride, c);
+      multiply_edge<rows, paired>(n % tile_columns, k, a, b, right.depth_stride, c);
   }
+}
+
+template <bool paired>
+void multiply_all(Index m, Index n, Index k, Left const& a, Right const& b, Result const& c) {
+  static constexpr decltype(&multiply_rows<1, paired>) last_rows[] = {
+      multiply_rows<1, paired>, multiply_rows<2, paired>, multiply_rows<3, paired>,
+      multiply_rows<4, paired>, multiply_rows<5, paired>};
+  Index const tiles = m / tile_rows;
+  multiply_rows<tile_rows, paired>(tiles, n, k, a, b, c);
+  if (m % tile_rows == 0) return;
+  auto rest = a;
+  rest.data += tiles * a.tile_stride;
+  last_rows[m % tile_rows - 1](1, n, k, rest, b, c.from_row(tiles * tile_rows));
 }
 
 }  // namespace
 
 void multiply(Index m, Index n, Index k, Left const& a, Right const& b, Result const& c) {
-  static constexpr decltype(&multiply_rows<1>) last_rows[] = {
-      multiply_rows<1>, multiply_rows<2>, multiply_rows<3>, multiply_rows<4>, multiply_rows<5>};
-  Index const tiles = m / tile_rows;
-  multiply_rows<tile_rows>(tiles, n, k, a, b, c);
-  if (m % tile_rows == 0) return;
-  auto rest = a;
-  rest.data += tiles * a.tile_stride;
-  last_rows[m % tile_rows - 1](1, n, k, rest, b, c.from_row(tiles * tile_rows));
+  if (a.paired) return multiply_all<true>(m, n, words_for(k), a, b, c);
+  multiply_all<false>(m, n, k, a, b, c);
 }
 
 }  // namespace keel::cpu

@@ -31,7 +31,10 @@ struct Stored {
 struct Left {
   float const* data;
   Index tile_stride, row_stride, depth_stride;
-  bool cold = false;  // its rows are not in cache, so ask for them ahead
+  bool cold = false;    // its rows are not in cache, so ask for them ahead
+  bool paired = false;  // it and the Right hold words of kernels/cpu/pairs.hpp, and p counts those
+
+  Left in_pairs() const { return {data, tile_stride, row_stride, depth_stride, cold, true}; }
 
   static Left rows(float const* data, Index stride) {
     return {data, tile_rows * stride, stride, 1};
