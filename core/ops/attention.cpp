@@ -125,7 +125,7 @@ fused::Problem problem_of(OpSite const& site, Target const& target, bool backwar
           .causal = site.attrs["causal"].boolean(),
           .windowed = window_of(site) > 0,
           .masked = mask_of(site).has_value(),
-          .striped = !stripes.is_null() && stripes.integer() > 1,
+          .stripes = stripes.is_null() ? 1 : stripes.integer(),
           .cached = find_operand(site.attrs, site.inputs.size(), "key_cache").has_value(),
           .dropout = site.attrs["dropout"].number(),
           .backward = backward,

@@ -38,8 +38,8 @@ Tiling tiling_of(Problem const& p, Budget const& budget) {
   bool const has_places = p.longest_document > 0;
   Index const group = p.heads / p.kv_heads;
   Index const score_size = (takes_mask(p) ? 2 : 0) + (stores_scores(p) ? 2 : 0);
-  Tiling tile{.queries = has_places ? p.longest_document : p.queries,
-              .keys = has_places ? p.longest_document : p.keys};
+  Index const longest = ceil_div(p.longest_document, p.stripes);
+  Tiling tile{.queries = has_places ? longest : p.queries, .keys = has_places ? longest : p.keys};
   auto const scores = score_size * group * score_count(tile.queries, tile.keys);
   bool const needs_bands = scores > budget.score_bytes;
   tile.staged = has_places || p.masked || needs_bands || (takes_mask(p) && p.keys % 8 != 0);
@@ -82,8 +82,10 @@ KernelChoice choose(Problem const& p) {
     return slow(fmt::format("its heads are {} wide", p.head_dim),
                 "Use a multiple of 8, up to 256 on Hopper and 128 elsewhere.");
   }
-  if (p.striped) {
-    return slow("cuDNN cannot take tokens that are dealt over ranks",
+  bool const stripes_stand_alone =
+      p.queries * p.stripes == p.keys && !p.masked && p.dropout == 0 && (p.causal || !p.windowed);
+  if (p.stripes > 1 && !stripes_stand_alone) {
+    return slow("cuDNN takes dealt tokens only without dropout, a key mask or a two-sided window",
                 "Split long rows with parallel.tensor instead.");
   }
   if (p.cached) return slow("cuDNN cannot read Keel's cache of keys", "Keep prompts short.");
@@ -120,16 +122,17 @@ ScratchLayout::ScratchLayout(Problem const& p, Tiling const& tile) {
   log_sum = take(true, 4 * all_heads * tile.queries);
   kept = take(takes_mask(p), 2 * all_heads * tile.band * tile.keys);
   key_sums = take(p.backward && tile.has_bands(), 2 * 4 * key_elements);
+  query_sums = take(p.stripes > 1, 4 * query_elements);
   constexpr std::array has_keys = {false, true, true, false, false, false, true, true};
   for (std::size_t name = 0; name < (p.backward ? staged.size() : 4); ++name)
     staged[name] = take(tile.staged, 2 * (has_keys[name] ? key_elements : query_elements));
 
   // cuDNN keeps a float for each query, and sums the gradients of queries and shared keys apart.
-  Index const query_sums = 4 * all_heads * round_up(tile.band, 128) * (1 + p.head_dim);
+  Index const of_queries = 4 * all_heads * round_up(tile.band, 128) * (1 + p.head_dim);
   Index const shared_keys =
       p.heads == p.kv_heads ? 0 : 2 * 4 * all_heads * round_up(tile.keys, 128) * p.head_dim;
   Index const scores = stores_scores(p) ? 2 * all_heads * score_count(tile.band, tile.keys) : 0;
-  workspace = take(true, (1 << 20) + (p.backward ? query_sums + shared_keys + scores : 0));
+  workspace = take(true, (1 << 20) + (p.backward ? of_queries + shared_keys + scores : 0));
   bytes = used;
 }
 

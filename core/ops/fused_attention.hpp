@@ -21,7 +21,7 @@ struct Problem {
   bool causal = false;
   bool windowed = false;
   bool masked = false;
-  bool striped = false;
+  std::int64_t stripes = 1;  // if there are several, cuDNN gets one's keys at a time
   bool cached = false;
   double dropout = 0;  // in training
   bool backward = false;
@@ -58,7 +58,7 @@ struct ScratchLayout {
   ScratchLayout(Problem const& problem, Tiling const& tiling);
 
   std::int64_t starts, visible, order;  // see kernels/cuda/attention_tiles.hpp
-  std::int64_t query_lengths, key_lengths, seed, log_sum, kept, key_sums;
+  std::int64_t query_lengths, key_lengths, seed, log_sum, kept, key_sums, query_sums;
   std::array<std::int64_t, 8> staged = {};  // by FusedOperand
   std::int64_t workspace, bytes;
 };

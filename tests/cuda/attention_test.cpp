@@ -62,6 +62,23 @@ struct Trial {
     node.site.attrs = with_operand(node.site.attrs, "places").with("padded_length", padded_length);
   }
 
+  /// Leaves a packed row's queries of one stripe. The keys are taken to be stored by stripes.
+  void deal(int stripe, int stripes) {
+    auto const all = node.inputs.back().values;
+    auto& places = node.inputs.back();
+    places.values.clear();
+    for (Index token = stripe; token < places.dim(1); token += stripes) {
+      auto const first = all.begin() + token * place_fields;
+      places.values.insert(places.values.end(), first, first + place_fields);
+    }
+    for (auto* type : {&places.type, &node.site.inputs.back(), &node.site.inputs.front(),
+                       &node.site.outputs.front(), &node.site.outputs.back()})
+      type->shape[1] /= stripes;
+    node.inputs[0] = random_array(node.site.inputs[0], 5);
+    node.site.attrs = node.site.attrs.with("stripes", stripes);
+    first_query = stripe * places.dim(1);
+  }
+
   Outcome both_passes(
       std::function<void(Launch const&, Attention const&, bool)> const& pass) const {
     auto const with = [&](KernelCall call, bool backward) {
@@ -69,7 +86,9 @@ struct Trial {
       call.step = step;
       call.kernel = [&, backward](Launch launch) {
         launch.variant = variant;
-        pass(launch, backward ? attention_gradient_of(launch) : attention_of(launch), backward);
+        auto problem = backward ? attention_gradient_of(launch) : attention_of(launch);
+        problem.visibility.first_query = first_query;
+        pass(launch, problem, backward);
       };
       return run(call);
     };
@@ -106,6 +125,7 @@ struct Trial {
 
   Primitive node;
   StepInfo step = test_step;
+  Index first_query = 0;
   std::string_view variant = fused::exact;
 };
 
@@ -176,6 +196,23 @@ TEST_SUITE("cuda.attention") {
     Trial banded({"attention", "{causal: true}", heads(1, 145, 1, 1)});
     banded.pack({10, 135}, 140);
     banded.compare(room_for(1));
+  }
+
+  TEST_CASE("a context rank's queries meet the keys one stripe at a time") {
+    for (auto const* options :
+         {"{causal: true}", "{causal: true, window: 8}", "{causal: true, window: 2}", "{}"}) {
+      for (int stripe = 0; stripe < 3; ++stripe) {
+        INFO(options, ", stripe ", stripe);
+        Trial trial({"attention", options, heads(1, 42, 4, 2)});
+        trial.pack({11, -2, 1, 19, 4, 2, -3}, 24);
+        trial.deal(stripe, 3);
+        trial.compare({.staged_bytes = 3 * 2 * 4 * 3 * 64 * 8 * 2});
+      }
+    }
+    Trial banded({"attention", "{causal: true, window: 101}", heads(1, 280, 1, 1)});
+    banded.pack({9, 271}, 272);
+    banded.deal(0, 2);
+    CHECK(banded.compare(room_for(1)) == 2 + 2 * 2 * 3);
   }
 
   TEST_CASE("`fast` agrees without dropout, and with it has one mask for both passes") {

@@ -27,7 +27,9 @@ class Checker {
   void check_job(char const* spec, std::string const& line) {
     std::istringstream words(line);
     Experiment const experiment(spec, {std::istream_iterator<std::string>(words), {}});
-    auto job = experiment.job(1, {Target::Kind::cuda}, Purpose::train);
+    auto const& degree = experiment.spec().resolved["parallel"]["context"]["degree"];
+    auto job = experiment.job(degree.is_null() ? 1 : static_cast<int>(degree.integer()),
+                              {Target::Kind::cuda}, Purpose::train);
     job.pack = experiment.spec().data.pack;
     auto const program = Compiler(job).program(0);
     fmt::print("{}\n", line);
@@ -73,14 +75,18 @@ class Checker {
                         .variant = signature.choice.variant};
     bool const backward = signature.kernel != "attention";
     auto const problem = backward ? attention_gradient_of(launch) : attention_of(launch);
+    for (auto const& part : cuda::by_stripe(problem)) check_part(call, launch, part, backward);
+  }
+
+  void check_part(Call const& call, Launch const& launch, Attention const& problem, bool backward) {
     auto const planned = cuda::planned_problem(launch, problem, backward);
     auto const tiling = fused::tiling_of(planned);
     auto const shape = cuda::shape_of(problem, planned, tiling);
     auto const wanted = support(shape).workspace_bytes;
     auto const room = call.scratch.bytes - fused::ScratchLayout(planned, tiling).workspace;
-    fmt::print("  {:19}{:11} {} x {} heads x {} x {}: {} of {}\n", signature.kernel, launch.variant,
-               shape.batch, shape.heads, shape.queries, shape.keys, format_bytes(wanted),
-               format_bytes(room));
+    fmt::print("  {:19}{:11} {} x {} heads x {} x {}: {} of {}\n", call.signature->kernel,
+               launch.variant, shape.batch, shape.heads, shape.queries, shape.keys,
+               format_bytes(wanted), format_bytes(room));
     if (wanted > room) fail("cuDNN wants more workspace than was planned");
     support(cuda::trial_shape(shape, tiling));
   }

@@ -82,6 +82,40 @@ KEEL_INLINE float& stored_log_sum(AttentionTile const& tile, Index token, Index 
   return log_sum_of(tile.problem, 0, tile.first_head() + head, token);
 }
 
+KEEL_INLINE float joined_log_sum(float a, float b) {
+  return fmaxf(a, b) + log1pf(expf(-fabsf(a - b)));
+}
+
+template <class T>
+void join_stripe_as(Launch const& launch, AttentionTile const& tile) {
+  auto const& sizes = tile.tiling;
+  Index const width = tile.problem.head_dim;
+  bool const is_first = tile.stripe == tile.own_stripe;
+  auto* const shares = reinterpret_cast<T*>(tile.staged[tile.backward ? Name::d_q : Name::out]);
+  for_each_row(
+      launch, "attention.join_stripe", sizes.sequences * sizes.queries * sizes.heads, width,
+      KOKKOS_LAMBDA(Row const& row) {
+        Index const heads = tile.tiling.heads;
+        Index const query = row.index / heads % tile.tiling.queries;
+        auto const of = tile.sequence(row.index / heads / tile.tiling.queries);
+        if (query >= of.queries) return;
+        float old_weight = 1;
+        float new_weight = 1;
+        if (!tile.backward && !is_first) {
+          float const old = stored_log_sum(tile, of.first_query + query, row.index % heads);
+          float const total = joined_log_sum(old, tile.log_sum[row.index]);
+          old_weight = expf(old - total);
+          new_weight = expf(tile.log_sum[row.index] - total);
+        }
+        auto const add = [&](Index, T& own, float& sum) {
+          sum = (is_first ? 0.0F : sum * old_weight) + own * new_weight;
+          own = sum;
+        };
+        each_element(row, width, add, updated(shares + row.index * width),
+                     updated(tile.query_sums + (row.index + of.skipped * heads) * width));
+      });
+}
+
 template <class T>
 void write_mask_as(Launch const& launch, AttentionTile const& tile) {
   Sight const sight = sight_of(tile.problem);
@@ -144,6 +178,8 @@ AttentionTile::AttentionTile(Attention const& whole, fused::Tiling const& sizes,
     : problem(whole),
       tiling(sizes),
       backward(is_backward),
+      own_stripe(whole.visibility.stripes > 1 ? whole.visibility.first_query / whole.queries : 0),
+      stripe(own_stripe),
       starts(reinterpret_cast<std::int32_t*>(scratch + layout.starts)),
       visible(reinterpret_cast<std::int32_t*>(scratch + layout.visible)),
       order(reinterpret_cast<std::int32_t*>(scratch + layout.order)),
@@ -153,6 +189,7 @@ AttentionTile::AttentionTile(Attention const& whole, fused::Tiling const& sizes,
       log_sum(reinterpret_cast<float*>(scratch + layout.log_sum)),
       kept(scratch + layout.kept),
       key_sums(reinterpret_cast<float*>(scratch + layout.key_sums)),
+      query_sums(reinterpret_cast<float*>(scratch + layout.query_sums)),
       stored{whole.q, whole.k, whole.v, whole.out, whole.d_out, whole.d_q, whole.d_k, whole.d_v} {
   for (int name = 0; name < Name::log_sum; ++name)
     staged[name] = reinterpret_cast<Word*>(scratch + layout.staged[name]);
@@ -161,11 +198,14 @@ AttentionTile::AttentionTile(Attention const& whole, fused::Tiling const& sizes,
 void find_sequences(Launch const& launch, AttentionTile const& tile, Index sequences) {
   auto const* const places = tile.problem.visibility.places;
   auto const* const mask = tile.problem.mask;
+  Index const queries = tile.problem.batch * tile.problem.queries;
   Index const keys = tile.problem.batch * tile.problem.keys;
+  Index const stripes = tile.problem.visibility.stripes;
   kernels::for_each_block<Block::workers>(
       launch, "attention.documents", places == nullptr ? 0 : 1, KOKKOS_LAMBDA(Block const& block) {
         int const documents = number_in_order(
-            block, keys, [&](Index i) { return places[i].example >= 0 && places[i].before == 0; },
+            block, queries,
+            [&](Index i) { return places[i].example >= 0 && places[i].before < stripes; },
             [&](Index i, int number) { tile.starts[1 + number] = static_cast<std::int32_t>(i); });
         block.once([&] { tile.starts[0] = documents; });
       });
@@ -184,7 +224,8 @@ void find_sequences(Launch const& launch, AttentionTile const& tile, Index seque
   for_each_row(
       launch, "attention.clear", has_strays ? keys : 0, 1, KOKKOS_LAMBDA(Row const& row) {
         auto const& p = tile.problem;
-        bool const is_filler = places != nullptr && places[row.index].example < 0;
+        bool const is_filler =
+            places != nullptr && row.index < queries && places[row.index].example < 0;
         bool const is_hidden = mask != nullptr && mask[row.index] == 0;
         if (is_filler) {
           clear_words(row, token_in(tile.backward ? p.d_q : p.out, row.index),
@@ -192,7 +233,7 @@ void find_sequences(Launch const& launch, AttentionTile const& tile, Index seque
           if (!tile.backward)
             row.each(p.heads, [&](Index head) { log_sum_of(p, 0, head, row.index) = 0; });
         }
-        if (tile.backward && (is_filler || is_hidden)) {
+        if (tile.backward && (is_filler || is_hidden || stripes > 1)) {
           clear_words(row, token_in(p.d_k, row.index), p.kv_heads * p.head_dim);
           clear_words(row, token_in(p.d_v, row.index), p.kv_heads * p.head_dim);
         }
@@ -254,6 +295,11 @@ void add_key_gradients(Launch const& launch, AttentionTile const& tile) {
   add_key_gradients_as<Float16>(launch, tile);
 }
 
+void join_stripe(Launch const& launch, AttentionTile const& tile) {
+  if (tile.problem.dtype == DType::bf16) return join_stripe_as<BFloat16>(launch, tile);
+  join_stripe_as<Float16>(launch, tile);
+}
+
 void unstage_results(Launch const& launch, AttentionTile const& tile) {
   Index const tokens = std::max(tile.tiling.queries, tile.tiling.keys);
   int const first = tile.backward ? Name::d_q : Name::out;
@@ -272,7 +318,9 @@ void unstage_results(Launch const& launch, AttentionTile const& tile) {
         auto const* const sums =
             tile.log_sum + (index * tile.tiling.queries + query) * tile.tiling.heads;
         row.each(tile.tiling.heads, [&](Index head) {
-          stored_log_sum(tile, of.first_query + query, head) = of.keys > 0 ? sums[head] : -INFINITY;
+          float& stored = stored_log_sum(tile, of.first_query + query, head);
+          float const own = of.keys > 0 ? sums[head] : -INFINITY;
+          stored = tile.stripe == tile.own_stripe ? own : joined_log_sum(stored, own);
         });
       });
 }

@@ -11,7 +11,8 @@ namespace keel::cuda {
 struct Sequence {
   std::int64_t first_query = 0, queries = 0;
   std::int64_t first_key = 0, stored_keys = 0;
-  std::int64_t keys = 0;  // that the mask leaves
+  std::int64_t keys = 0;     // that the mask leaves
+  std::int64_t skipped = 0;  // the document's queries before these, which see none of the keys
 };
 
 /// One tile of a problem, with the scratch for it.
@@ -23,6 +24,7 @@ struct AttentionTile {
   fused::Tiling tiling;
   bool backward;
   std::int64_t first_sequence = 0, first_kv_head = 0, first_query = 0;
+  std::int64_t own_stripe, stripe;  // of the queries, and of the keys
 
   std::int32_t* starts;   // the number of documents, then the first token of each
   std::int32_t* visible;  // Sequence::keys, if there is a mask
@@ -32,7 +34,8 @@ struct AttentionTile {
   std::int64_t* seed;
   float* log_sum;
   void* kept;
-  float* key_sums;  // d_k, then d_v, over the bands so far
+  float* key_sums;    // d_k, then d_v, over the bands so far
+  float* query_sums;  // out or d_q, over the stripes so far
   HeadsRef stored[FusedOperand::log_sum];
   std::uint16_t* staged[FusedOperand::log_sum];
 
@@ -49,8 +52,32 @@ struct AttentionTile {
     }
     if (number >= starts[0]) return {};
     std::int64_t const first = starts[1 + number];
+    if (is_striped()) return stripe_of_document(first);
     std::int64_t const length = p.visibility.places[first].after + 1;
     return {first, length, first, length, length};
+  }
+
+  KEEL_INLINE bool is_striped() const { return problem.visibility.stripes > 1; }
+
+  /// From one query to the next, one more key of each stripe comes into sight. So without a first
+  /// query that precedes them all, a stripe's keys make a square causal problem.
+  KEEL_INLINE Sequence stripe_of_document(std::int64_t first) const {
+    auto const& p = problem;
+    auto const& place = p.visibility.places[first];
+    std::int64_t const stripes = p.visibility.stripes;
+    std::int64_t const queries = place.after / stripes + 1;
+    std::int64_t const token = first % p.queries * stripes + own_stripe;
+    std::int64_t const last = token + (p.visibility.causal ? (queries - 1) * stripes : place.after);
+    std::int64_t const keys_before = (token - place.before + stripes - 1 - stripe) / stripes;
+    std::int64_t const keys = (last + stripes - stripe) / stripes - keys_before;
+    if (keys == 0) return {};
+    std::int64_t const skipped = p.visibility.causal ? queries - keys : 0;
+    return {first + skipped,
+            queries - skipped,
+            first / p.queries * p.keys + stripe * p.queries + keys_before,
+            keys,
+            keys,
+            skipped};
   }
 
   /// `index` counts from the tile's first.
@@ -84,6 +111,9 @@ void describe_band(Launch const& launch, AttentionTile const& tile);
 void write_dropout_mask(Launch const& launch, AttentionTile const& tile);
 /// Adds the band's share to the keys' gradients, and after the last leaves the sums staged.
 void add_key_gradients(Launch const& launch, AttentionTile const& tile);
+/// Adds a stripe's share to the queries' results, and leaves the sums staged. The queries' own
+/// stripe comes first.
+void join_stripe(Launch const& launch, AttentionTile const& tile);
 void unstage_results(Launch const& launch, AttentionTile const& tile);
 
 }  // namespace keel::cuda

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <stdexcept>
 
+#include "base/arithmetic.hpp"
 #include "kernels/cuda/attention_tiles.hpp"
 #include "kernels/cuda/trial.hpp"
 
@@ -46,6 +47,22 @@ FusedAddresses addresses_of(AttentionTile const& tile, FusedShape const& shape) 
   at[Name::offset] = tile.seed + 2;
   at[Name::kept] = tile.kept;
   return at;
+}
+
+void run_tile(AttentionLibrary& library, Launch const& launch, AttentionTile tile,
+              FusedShape const& shape, std::span<std::byte> workspace) {
+  auto const& tiling = tile.tiling;
+  bool const takes_mask = shape.dropout > 0 && shape.repeatable;
+  bool const takes_seed = shape.dropout > 0 && !shape.repeatable;
+  if (tiling.staged) stage_inputs(launch, tile);
+  for (; tile.first_query < tiling.queries; tile.first_query += tiling.band) {
+    if (tiling.staged || shape.backward || takes_seed) describe_band(launch, tile);
+    if (takes_mask) write_dropout_mask(launch, tile);
+    library.run(shape, addresses_of(tile, shape), workspace);
+    if (shape.backward && tiling.has_bands()) add_key_gradients(launch, tile);
+  }
+  if (tile.is_striped()) join_stripe(launch, tile);
+  if (tiling.staged) unstage_results(launch, tile);
 }
 
 /// An upper bound, since the host does not read the places.
@@ -135,11 +152,21 @@ fused::Problem planned_problem(Launch const& launch, Attention const& p, bool ba
           .causal = sees.causal,
           .windowed = sees.window > 0,
           .masked = p.mask != nullptr,
-          .striped = sees.stripes > 1,
+          .stripes = sees.stripes,
           .cached = sees.cached,
           .dropout = rate.is_null() ? p.dropout : rate.number(),
           .backward = backward,
           .repeatable = launch.variant != fused::fast};
+}
+
+std::vector<Attention> by_stripe(Attention const& problem) {
+  auto const& sees = problem.visibility;
+  auto const reached = sees.window > 0 ? std::min(sees.window, sees.stripes) : sees.stripes;
+  std::vector<Attention> parts(reached, problem);
+  for (Index back = 0; back < reached; ++back)
+    parts[back].visibility.window =
+        sees.window > 0 ? ceil_div(sees.window - back, sees.stripes) : 0;
+  return parts;
 }
 
 FusedShape shape_of(Attention const& p, fused::Problem const& planned,
@@ -182,33 +209,30 @@ std::string FusedAttention::run_in_tiles(Launch const& launch, Attention const& 
                                          fused::Problem const& planned,
                                          fused::Tiling const& tiling) const {
   fused::ScratchLayout const layout(planned, tiling);
-  auto const shape = shape_of(problem, planned, tiling);
-  auto const support = library_.support(shape);
-  if (!support.refusal.empty()) return support.refusal;
-  if (layout.workspace + support.workspace_bytes > std::ssize(launch.scratch))
-    return "it wants more workspace than was planned";
+  auto const parts = by_stripe(problem);
+  for (auto const& part : parts) {
+    auto const support = library_.support(shape_of(part, planned, tiling));
+    if (!support.refusal.empty()) return support.refusal;
+    if (layout.workspace + support.workspace_bytes > std::ssize(launch.scratch))
+      return "it wants more workspace than was planned";
+  }
   auto const operands = operands_of(problem);
   if (!tiling.staged && !std::all_of(operands.begin(), operands.end(), is_aligned))
     return "an operand is not aligned to 16 bytes";
 
   AttentionTile tile(problem, tiling, layout, launch.scratch.data(), planned.backward);
-  bool const takes_mask = shape.dropout > 0 && shape.repeatable;
-  bool const takes_seed = shape.dropout > 0 && !shape.repeatable;
-  auto const run_band = [&] {
-    if (tiling.staged || shape.backward || takes_seed) describe_band(launch, tile);
-    if (takes_mask) write_dropout_mask(launch, tile);
-    library_.run(shape, addresses_of(tile, shape), launch.scratch.subspan(layout.workspace));
-    if (shape.backward && tiling.has_bands()) add_key_gradients(launch, tile);
-  };
   auto const sequences = sequence_count(launch, problem);
   find_sequences(launch, tile, sequences);
   for (; tile.first_sequence < sequences; tile.first_sequence += tiling.sequences) {
     for (tile.first_kv_head = 0; tile.first_kv_head < problem.kv_heads;
          tile.first_kv_head += tiling.kv_heads) {
-      if (tiling.staged) stage_inputs(launch, tile);
-      for (tile.first_query = 0; tile.first_query < tiling.queries; tile.first_query += tiling.band)
-        run_band();
-      if (tiling.staged) unstage_results(launch, tile);
+      auto const stripes = problem.visibility.stripes;
+      for (Index back = 0; back < std::ssize(parts); ++back) {
+        tile.problem = parts[back];
+        tile.stripe = (tile.own_stripe + stripes - back) % stripes;
+        run_tile(library_, launch, tile, shape_of(parts[back], planned, tiling),
+                 launch.scratch.subspan(layout.workspace));
+      }
     }
   }
   return "";
@@ -252,7 +276,7 @@ bool FusedAttention::run(Launch const& launch, Attention const& problem, bool ba
   if (launch.variant == fused::portable || fused::choose(planned).variant == fused::portable)
     return false;
   auto const tiling = fused::tiling_of(planned, budget_);
-  auto const kind = kind_of(shape_of(problem, planned, tiling), tiling.has_bands());
+  auto const kind = kind_of(shape_of(by_stripe(problem)[0], planned, tiling), tiling.has_bands());
   if (!refusals_.contains(kind)) refusals_[kind] = try_out(launch, kind);
   auto refusal = refusals_[kind];
   if (refusal.empty()) refusal = run_in_tiles(launch, problem, planned, tiling);

@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "kernels/attention.hpp"
 #include "kernels/cuda/attention_library.hpp"
@@ -12,6 +13,10 @@ namespace keel::cuda {
 
 /// What the plan saw of a launch.
 fused::Problem planned_problem(Launch const& launch, Attention const& problem, bool backward);
+
+/// The problem against each stripe of keys that it reaches, from the queries' own backwards. Their
+/// windows count the stripe's keys.
+std::vector<Attention> by_stripe(Attention const& problem);
 
 /// What the library is asked for, for each of its tiles.
 FusedShape shape_of(Attention const& problem, fused::Problem const& planned,
