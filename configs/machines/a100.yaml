@@ -11,7 +11,7 @@ rates:
   bf16: &half
     peak: 312e12
     products: {256: 37e12, 1024: 175e12, 2048: 232e12, 4096: 250e12}
-    kernels: {attention: 0.7}
+    kernels: {attention: 0.7, slow: 0.005}
   fp16: *half
   tf32:
     peak: 156e12

@@ -11,7 +11,7 @@ rates:
   bf16: &half
     peak: 989e12
     products: {256: 65e12, 1024: 380e12, 2048: 550e12, 4096: 620e12}
-    kernels: {attention: 0.7}
+    kernels: {attention: 0.7, slow: 0.005}
   fp16: *half
   tf32:
     peak: 495e12

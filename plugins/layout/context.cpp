@@ -11,5 +11,6 @@ KEEL_PLUGIN(registry) {
             return AxisLayout{.scatter_dim = 1, .joins_storage = true};
           },
       .splits_tokens = true,
+      .choices = [](TuningProblem const&) { return std::vector{Value::map({})}; },
   });
 }

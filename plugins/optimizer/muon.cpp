@@ -195,6 +195,12 @@ OptimizerDef definition() {
                    std::max(gemm_scratch_bytes(side, side, length, target),
                             gemm_scratch_bytes(parameter.rows, parameter.columns, side, target));
           },
+      .flops =
+          [](ParameterInfo const& parameter, Value const& options) {
+            auto const side = static_cast<double>(std::min(parameter.rows, parameter.columns));
+            auto const length = static_cast<double>(std::max(parameter.rows, parameter.columns));
+            return options["ns_steps"].number() * 2 * side * side * (2 * length + side);
+          },
   };
 }
 

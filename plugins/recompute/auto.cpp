@@ -257,21 +257,44 @@ class Search {
   std::optional<Candidate> best_;
 };
 
+/// The same problem with seconds in the place of FLOPs.
+RecomputeProblem timed(RecomputeProblem const& counted) {
+  auto problem = counted;
+  auto const seconds = counted.seconds(counted.options["machine"]);
+  for (std::size_t i = 0; i < seconds.size(); ++i) problem.nodes[i].flops = seconds[i];
+  problem.flops = [&counted, seconds](RecomputeChoice const& choice) {
+    auto const replayed = effect_of(counted, choice);
+    double sum = 0;
+    for (std::size_t i = 0; i < seconds.size(); ++i) {
+      auto const is_replayed = [&](int output) { return replayed[output]; };
+      if (std::ranges::any_of(counted.nodes[i].outputs, is_replayed)) sum += seconds[i];
+    }
+    return sum;
+  };
+  return problem;
+}
+
+RecomputeChoice choose(RecomputeProblem const& problem) {
+  if (problem.options["machine"].is_null()) return Search(problem).run();
+  return Search(timed(problem)).run();
+}
+
 }  // namespace
 }  // namespace keel::recompute
 
 KEEL_PLUGIN(registry) {
   registry.add(keel::RecomputeDef{
       .name = "auto",
-      .summary = "Replays the fewest FLOPs that make the plan fit a budget.",
+      .summary = "Replays the fewest FLOPs, or seconds, that make the plan fit a budget.",
       .options = {{.name = "budget",
                    .type = keel::OptionType::bytes,
                    .help = "The most device memory that any rank may plan for.",
                    .required = true,
-                   .min = 1}},
-      .choose =
-          [](keel::RecomputeProblem const& problem) {
-            return keel::recompute::Search(problem).run();
-          },
+                   .min = 1},
+                  {.name = "machine",
+                   .type = keel::OptionType::text,
+                   .help =
+                       "A machine profile, to count seconds with traffic in the place of FLOPs."}},
+      .choose = keel::recompute::choose,
   });
 }

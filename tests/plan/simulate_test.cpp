@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "../support/temp_dir.hpp"
 #include "plan/simulate/forecast.hpp"
 #include "plan/simulate/machine_pace.hpp"
 #include "plan/simulate/step_timer.hpp"
@@ -118,6 +119,45 @@ TEST_SUITE("plan.simulate") {
     auto const whole_op = seconds("{linear: 0.5}") - seconds("{}");
     CHECK(seconds("{linear: 0.5, linear.weight_gradient: 1}") - seconds("{}") ==
           about(whole_op * 2 / 3));
+  }
+
+  TEST_CASE("a kernel that the plan warns of goes at the speed of `slow`") {
+    auto const seconds = [](std::string const& kernels) {
+      auto job = job_of(small_llama(), 1);
+      job.target = {Target::Kind::cuda};
+      Compiler const compiler(job);
+      auto const machine = machine_with("products: 1e9", "products: 1e9, kernels: " + kernels);
+      return forecast(compiler, summarize(compiler), machine, {}, {}).step_seconds;
+    };
+    CHECK(seconds("{slow: 0.01}") == about(seconds("{attention: 0.01}")));
+    CHECK(seconds("{slow: 0.01}") > 2 * seconds("{}"));
+  }
+
+  TEST_CASE("Muon's own products take time") {
+    auto const seconds = [](int steps) {
+      return Timed({"optimizer={name: muon, ns_steps: " + std::to_string(steps) + "}"}, 1,
+                   machine_with())
+          .result.step_seconds;
+    };
+    CHECK(seconds(3) > 1.1 * seconds(1));
+    CHECK(seconds(5) - seconds(3) == about(seconds(3) - seconds(1)));
+  }
+
+  TEST_CASE("`auto` with a profile does not take a repeated collective for free") {
+    TempDir const dir;
+    auto const machine =
+        machine_with("node: {latency: 0, bandwidth: 1e15", "node: {latency: 0, bandwidth: 1e6");
+    auto const file = dir.write("machine.yaml", to_yaml(machine));
+    std::vector<std::string> settings{"parallel.tensor={degree: 2, sequence: true}",
+                                      "data.seq_len=128"};
+    auto const ample = Timed(settings, 2, machine).result.need.arena;
+    settings.push_back("recompute={name: auto, budget: " + std::to_string(ample * 9 / 10) + "}");
+    Timed const by_flops(settings, 2, machine);
+    settings.push_back("recompute.machine=" + file.string());
+    Timed const by_time(settings, 2, machine);
+    CHECK(by_time.result.need.arena <= ample * 9 / 10);
+    CHECK(by_time.summary.recompute_flops > by_flops.summary.recompute_flops);
+    CHECK(by_time.result.step_seconds < by_flops.result.step_seconds);
   }
 
   TEST_CASE("a packed step's time follows the examples' lengths") {

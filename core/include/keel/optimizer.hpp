@@ -59,6 +59,8 @@ struct OptimizerDef {
   std::string evaluated_slot = {};
   /// `update` treats each element by itself, so one call may span parameters with equal attrs.
   bool elementwise = false;
+  /// Of the matrix products in one update of a whole matrix, for its predicted time.
+  std::function<double(ParameterInfo const&, Value const& options)> flops = {};
 };
 
 }  // namespace keel

@@ -51,6 +51,9 @@ struct RecomputeProblem {
   std::function<std::int64_t(RecomputeChoice const&)> peak;
   /// The FLOPs that a choice replays for one micro-batch. Much cheaper than `peak`.
   std::function<double(RecomputeChoice const&)> flops;
+  /// For each node, the seconds of one replay, traffic included, on the machine profile that an
+  /// option names.
+  std::function<std::vector<double>(Value const& machine)> seconds = {};
 };
 
 /// No choice meets a budget. Of all stages' refusals, the user sees the one that needs the most.

@@ -109,6 +109,9 @@ class UpdateWriter {
                           .kernel = optimizer.name,
                           .function = measures ? &optimizer.measure : &optimizer.update,
                           .attrs = policy.attrs,
+                          .flops = optimizer.flops && !measures
+                                       ? optimizer.flops(policy.info, policy.attrs)
+                                       : 0,
                           .on_host = on_host},
             .scratch_bytes = optimizer.scratch ? optimizer.scratch(policy.info, count, target) : 0};
   }

@@ -33,11 +33,23 @@ class Clock {
  private:
   bool on_gpu() const { return machine_.target.kind == Target::Kind::cuda; }
 
-  double speed_of(std::string const& kernel) const {
-    auto found = rates_.kernels.find(kernel);
-    if (found == rates_.kernels.end())
-      found = rates_.kernels.find(kernel.substr(0, kernel.find('.')));
-    return found == rates_.kernels.end() ? 1 : found->second;
+  /// A job in 16 bits may still have some products in fp32.
+  Rates const& rates_of(Signature const& signature, KernelWork const& work) const {
+    bool const is_fp32_product = work.is_product() && !signature.inputs.empty() &&
+                                 signature.inputs[0].type.dtype == DType::f32;
+    auto const fp32 = machine_.rates.find("fp32");
+    bool const differs =
+        is_fp32_product && precision_ != DType::f32 && fp32 != machine_.rates.end();
+    return differs ? fp32->second : rates_;
+  }
+
+  static double speed_of(Signature const& signature, Rates const& rates) {
+    auto const& kernel = signature.kernel;
+    bool const is_slow = !signature.choice.slow_because.empty() && rates.kernels.contains("slow");
+    auto found = rates.kernels.find(is_slow ? "slow" : kernel);
+    if (found == rates.kernels.end())
+      found = rates.kernels.find(kernel.substr(0, kernel.find('.')));
+    return found == rates.kernels.end() ? 1 : found->second;
   }
 
   double seconds(Call const& call) const {
@@ -46,8 +58,9 @@ class Clock {
     for (auto const& span : call.outputs) work.bytes += static_cast<double>(span.bytes);
     // A GPU's share of its host's memory bandwidth is about that of its link to it.
     if (call.signature->on_host && on_gpu()) return work.bytes / machine_.host.bandwidth;
-    return machine_.launch + roofline_seconds(work, rates_.products, machine_.memory_bandwidth) /
-                                 speed_of(call.signature->kernel);
+    auto const& rates = rates_of(*call.signature, work);
+    return machine_.launch + roofline_seconds(work, rates.products, machine_.memory_bandwidth) /
+                                 speed_of(*call.signature, rates);
   }
 
   double seconds(Plan const& plan, Copy const& copy) const {

@@ -13,6 +13,8 @@ struct KernelWork {
 
   /// Of the square product that does as many FLOPs for each element that it touches.
   double side() const;
+  /// Otherwise it waits for memory, not for arithmetic.
+  bool is_product() const { return side() >= 8; }
 };
 
 /// The longer of the time for the FLOPs and the time for the bytes, without the launch.

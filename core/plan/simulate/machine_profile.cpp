@@ -139,7 +139,7 @@ double Curve::at(double size) const {
                    std::log(size / below->first) / std::log(above->first / below->first));
 }
 
-MachineProfile load_machine_profile(std::string const& file_or_name) {
+MachineProfile load_machine_profile(std::string const& file_or_name, Position const& named_at) {
   std::map<std::string, fs::path> shipped;
   for (auto const& entry : fs::directory_iterator(configs_dir() / "machines"))
     shipped[entry.path().stem().string()] = entry.path();
@@ -148,10 +148,9 @@ MachineProfile load_machine_profile(std::string const& file_or_name) {
     return read_machine_profile(read_yaml(file_or_name), file_or_name);
   auto const found = shipped.find(spelled_as(file_or_name, keys_of(shipped)));
   if (found != shipped.end()) return read_machine_profile(read_yaml(found->second), found->first);
-  throw InputError(
-      fmt::format("--machine: '{}' is neither a file nor a shipped profile. Use {}, or "
-                  "measure your own with `keel calibrate -o machine.yaml`.",
-                  file_or_name, listing(keys_of(shipped))));
+  throw InputError(named_at, fmt::format("'{}' is neither a file nor a shipped profile. Use {}, or "
+                                         "measure your own with `keel calibrate -o machine.yaml`.",
+                                         file_or_name, listing(keys_of(shipped))));
 }
 
 MachineProfile read_machine_profile(Value const& settings, std::string name) {

@@ -19,7 +19,8 @@ struct Curve {
 struct Rates {
   double peak = 0;  // FLOP/s, as shares of the peak are quoted
   Curve products;   // FLOP/s by the side of a square product
-  /// By a kernel's name, or its op's: its speed over what the curves give.
+  /// By a kernel's name, or its op's: its speed over what the curves give. `slow` is that of
+  /// any which the plan warns of.
   std::map<std::string, double> kernels = {};
 };
 
@@ -46,7 +47,8 @@ struct MachineProfile {
 };
 
 /// A file, or the name of one that Keel ships.
-MachineProfile load_machine_profile(std::string const& file_or_name);
+MachineProfile load_machine_profile(std::string const& file_or_name,
+                                    Position const& named_at = {"--machine"});
 MachineProfile read_machine_profile(Value const& settings, std::string name);
 std::string to_yaml(MachineProfile const& machine);
 

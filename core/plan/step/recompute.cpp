@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "plan/simulate/node_seconds.hpp"
 #include "plan/step/passes.hpp"
 #include "plan/step/replay.hpp"
 
@@ -79,6 +80,7 @@ class StageView {
   }
 
   RecomputeProblem problem;
+  std::vector<StepNode const*> nodes;  // the problem's
 
  private:
   /// Where backward does without a block's input, what the block made of it is saved in its place,
@@ -139,6 +141,7 @@ class StageView {
       view.outputs.push_back(add_activation(output, static_cast<int>(problem.nodes.size())));
     }
     problem.nodes.push_back(std::move(view));
+    nodes.push_back(&node);
   }
 
   StepGraph const& step_;
@@ -159,6 +162,9 @@ StepGraph recompute(StepGraph const& step, Design const& design,
   };
   view.problem.peak = [&](RecomputeChoice const& choice) { return peak(rewrite(choice)); };
   view.problem.flops = [&](RecomputeChoice const& choice) { return view.trace(choice).flops; };
+  view.problem.seconds = [&](Value const& machine) {
+    return node_seconds(view.nodes, step, design, machine);
+  };
   return rewrite(design.job.recompute.strategy.def->choose(view.problem));
 }
 

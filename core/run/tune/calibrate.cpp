@@ -6,6 +6,7 @@
 #include <array>
 #include <chrono>
 
+#include "base/clock.hpp"
 #include "device/device.hpp"
 #include "device/host.hpp"
 #include "run/engine/engine.hpp"
@@ -36,10 +37,6 @@ constexpr std::array<Workload, 7> workloads{{{"llama", 64, 32, 2},
 constexpr std::size_t least_workloads = 2;
 constexpr int gpu_scale = 8;
 constexpr int most_steps = 15;
-
-double seconds_since(std::chrono::steady_clock::time_point begin) {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - begin).count();
-}
 
 SpecDocument spec_of(Workload const& workload, std::string const& precision) {
   constexpr int head_size = 64;
@@ -101,6 +98,17 @@ std::vector<KernelSample> sample_kernels(std::string const& precision, double se
   return samples;
 }
 
+/// A GPU's slow kernels multiply in fp32 without tensor cores, as its fp32 attention does.
+void add_slow_kernels(MachineProfile& machine) {
+  auto const& fp32 = machine.rates.at("fp32");
+  auto const listed = fp32.kernels.find("attention");
+  auto const rate = fp32.peak * (listed == fp32.kernels.end() ? 1 : listed->second);
+  for (auto const* precision : {"bf16", "fp16"}) {
+    auto& rates = machine.rates.at(precision);
+    rates.kernels["slow"] = std::max(rate / rates.peak, 1e-3);
+  }
+}
+
 int ranks_per_node(World const& world) {
   auto const sizes = world.all_gather(world.same_host().size());
   if (std::ranges::count(sizes, sizes[0]) == world.size()) return sizes[0];
@@ -132,6 +140,7 @@ MachineProfile calibrate(World const& world, double seconds, std::filesystem::pa
       machine.rates[precision] = fit_rates(samples, machine.launch, machine.memory_bandwidth);
     });
   }
+  if (on_gpu) add_slow_kernels(machine);
   report("timing links");
   measure_links(machine, world, scratch);
   return machine;

@@ -6,8 +6,6 @@
 namespace keel {
 namespace {
 
-/// A kernel with a smaller KernelWork::side waits for memory, not for arithmetic.
-constexpr double least_product_side = 8;
 /// Keeps a profile short: a kernel is listed only if that changes the samples' time by this share.
 constexpr double least_effect = 1e-3;
 
@@ -57,7 +55,7 @@ Curve fit_bandwidth(std::vector<KernelSample> const& samples, double launch) {
     std::map<std::string, Sum> next_speeds;
     for (auto const& sample : samples) {
       auto const bytes = sample.work.bytes;
-      if (sample.work.side() >= least_product_side || bytes < least_bytes) continue;
+      if (sample.work.is_product() || bytes < least_bytes) continue;
       auto const speed = turn == 0 ? 1 : speeds[sample.kernel].rate();
       sums[nearest_power(8, bytes)].add(bytes, working_seconds(sample, launch) * speed);
     }
@@ -74,7 +72,7 @@ Curve fit_bandwidth(std::vector<KernelSample> const& samples, double launch) {
 Rates fit_rates(std::vector<KernelSample> const& samples, double launch, Curve const& bandwidth) {
   std::map<double, Sum> sums;
   for (auto const& sample : samples) {
-    if (!sample.kernel.starts_with("linear") || sample.work.side() < least_product_side) continue;
+    if (!sample.kernel.starts_with("linear") || !sample.work.is_product()) continue;
     sums[nearest_power(2, sample.work.side())].add(sample.work.flops,
                                                    working_seconds(sample, launch));
   }

@@ -30,8 +30,7 @@ class Search {
       : experiment_(experiment),
         task_(task),
         sizes_(example_sizes(experiment)),
-        space_(experiment.spec(), experiment.catalog(), task.pinned, task.ranks,
-               task.machine.ranks_per_node) {
+        space_(experiment.spec(), experiment.catalog(), task.pinned, task.ranks, task.machine) {
     rates_for(task.machine, experiment.spec().train);
   }
 
@@ -92,7 +91,7 @@ class Search {
     if (space_.has_budget(next) && !space_.has_budget(old)) {
       auto keeping_all = next;
       keeping_all.strategy = 0;
-      return fits(from.candidate) && !fitting_.contains(space_.overrides(keeping_all, 0));
+      return fits(from.candidate) && !fitting_.contains(space_.overrides(keeping_all));
     }
     // A budget takes many plans, so it is given only to settings that have proved good without.
     if (space_.has_budget(old)) return false;

@@ -57,8 +57,9 @@ std::string as_typed(Value const& value) {
 }  // namespace
 
 SearchSpace::SearchSpace(Spec const& spec, Catalog const& catalog,
-                         std::vector<std::string> const& pinned, int ranks, int ranks_per_node)
-    : spec_(spec), ranks_per_node_(ranks_per_node) {
+                         std::vector<std::string> const& pinned, int ranks,
+                         MachineProfile const& machine)
+    : spec_(spec), machine_(machine) {
   for (auto const& setting : pinned) pinned_keys_.push_back(key_of(setting));
   for (auto const& [name, layout] : catalog.layouts) {
     auto const& given = spec.resolved["parallel"][name];
@@ -105,7 +106,7 @@ void SearchSpace::list_meshes(std::vector<int> degrees, int ranks_left) {
 std::vector<Value> SearchSpace::choices(std::size_t axis, int degree) const {
   auto const& layout = *axes_[axis].layout;
   std::vector<Value> open;
-  auto const offered = layout.choices ? layout.choices({degree, ranks_per_node_}) : open;
+  auto const offered = layout.choices ? layout.choices({degree, machine_.ranks_per_node}) : open;
   for (auto const& choice : offered) {
     auto entries = choice.entries();
     std::erase_if(entries, [&](auto const& entry) {
@@ -230,7 +231,10 @@ std::vector<std::string> SearchSpace::overrides(Setting const& setting, std::int
   set("train", resolved["train"], "micro_batch", setting.micro_batch);
   if (!strategy_is_pinned()) {
     set("recompute", resolved["recompute"], "name", strategies.at(setting.strategy));
-    if (has_budget(setting)) set("recompute", resolved["recompute"], "budget", budget);
+    if (has_budget(setting)) {
+      set("recompute", resolved["recompute"], "budget", budget);
+      set("recompute", resolved["recompute"], "machine", machine_.name);
+    }
   }
   set("recompute", resolved["recompute"], "offload", offloads.at(setting.activation_offload));
   set("optimizer", resolved["optimizer"], "offload", offloads.at(setting.state_offload));

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "plan/simulate/machine_profile.hpp"
 #include "spec/spec.hpp"
 
 namespace keel {
@@ -20,9 +21,10 @@ struct Setting {
 /// The settings that a spec leaves open, and which of them lie next to each other.
 class SearchSpace {
  public:
-  /// `pinned` are the user's overrides, whose keys stay as they are. The spec must outlive it.
+  /// `pinned` are the user's overrides, whose keys stay as they are. The spec and the machine must
+  /// outlive it.
   SearchSpace(Spec const& spec, Catalog const& catalog, std::vector<std::string> const& pinned,
-              int ranks, int ranks_per_node);
+              int ranks, MachineProfile const& machine);
 
   /// The one nearest to the spec, and a frugal one with the least model parallelism.
   std::vector<Setting> starts() const;
@@ -31,7 +33,7 @@ class SearchSpace {
   /// Whether its strategy needs a budget, and takes several plans to choose.
   bool has_budget(Setting const& setting) const;
   /// As KEY=VALUE, without the pinned keys or those that the spec has so already.
-  std::vector<std::string> overrides(Setting const& setting, std::int64_t budget) const;
+  std::vector<std::string> overrides(Setting const& setting, std::int64_t budget = 0) const;
 
  private:
   struct Axis {
@@ -49,7 +51,7 @@ class SearchSpace {
 
   Spec const& spec_;
   std::vector<std::string> pinned_keys_;
-  int ranks_per_node_;
+  MachineProfile const& machine_;
   std::vector<Axis> axes_;
   std::vector<std::vector<int>> meshes_;
 };
