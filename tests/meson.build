@@ -92,15 +92,21 @@ if emulate_gpu
   runs = [
     {'name': 'scenarios', 'args': '--test-suite=scenarios,mpi.scenarios'},
     {'name': 'kernels', 'args': others},
+    {'name': 'axes', 'ranks': 4, 'args': '--test-suite=mpi.axes'},
     {'name': 'kernels, forward', 'args': ops, 'order': 'forward'},
     {'name': 'kernels, backward', 'args': ops, 'order': 'backward'},
   ]
 elif not cuda
   # Strict mode makes the CPU as unforgiving as a GPU, which matters only to what runs a plan.
+  strict = {'KEEL_STRICT': '1'}
   not_training = '--source-file-exclude=*/base/*,*/spec/*,*/graph/*,*/data/*,*/kernels/*'
+  repeating_bits = '--test-suite=kernels.*,step_kernels,recompute,optimizers,scenarios,mpi.checkpoint'
   runs += [
-    {'name': 'strict, 1 rank', 'ranks': 1, 'args': [one_rank, not_training], 'strict': true},
-    {'name': 'strict, 2 ranks', 'ranks': 2, 'args': [many_ranks, not_training], 'strict': true},
+    {'name': 'strict, 1 rank', 'ranks': 1, 'args': [one_rank, not_training], 'env': strict},
+    {'name': 'strict, 2 ranks', 'ranks': 2, 'args': [many_ranks, not_training], 'env': strict},
+    {'name': '16 threads', 'args': repeating_bits, 'env': {'OMP_NUM_THREADS': '16'}},
+    # Where the processor has no bf16 instructions, this imitates them.
+    {'name': 'bf16 in pairs', 'args': repeating_bits, 'env': {'KEEL_BF16': 'pairs'}},
   ]
 endif
 
@@ -119,7 +125,7 @@ foreach run : runs
       # Open MPI never frees what it allocates at start-up.
       'ASAN_OPTIONS': 'detect_leaks=0',
       'UBSAN_OPTIONS': 'print_stacktrace=1',
-    } + ('strict' in run ? {'KEEL_STRICT': '1'} : {}),
+    } + run.get('env', {}),
     is_parallel: emulate_gpu,
     timeout: sanitize ? 7200 : 1800,
   )

@@ -1,4 +1,5 @@
 test_sources += files(
+  'axes_test.cpp',
   'bucket_axes_test.cpp',
   'context_test.cpp',
   'experts_test.cpp',

@@ -188,7 +188,9 @@ TEST_SUITE("mpi.layout_sweep") {
     auto const most_ranks = World::all().size();
     // Fewer ranks have few meshes, so they leave the derived families to the larger jobs.
     auto const usual = most_ranks < 4 ? 5 * most_ranks : 22;
-    for (int seed = 0; seed < (asked != nullptr ? std::stoi(asked) : usual); ++seed) {
+    auto const* const first = std::getenv("KEEL_SWEEP_FROM");
+    for (int seed = first != nullptr ? std::stoi(first) : 0;
+         seed < (asked != nullptr ? std::stoi(asked) : usual); ++seed) {
       CAPTURE(seed);
       Combination const combination(family_for(seed), 1000 * most_ranks + seed, most_ranks);
       auto const& layout = combination.layout;

@@ -70,7 +70,8 @@ std::vector<float> random_row(Graph const& graph, int input, RandomStream const&
 /// Sizes that keep activations near 1, so that every parameter matters to the loss.
 float random_weight(Parameter const& parameter, std::int64_t size, float normal) {
   switch (parameter.role) {
-    case Role::norm: return 1 + 0.2F * normal;
+    // Some families store a gain less 1, and start it at 0.
+    case Role::norm: return static_cast<float>(parameter.init.value) + 0.2F * normal;
     case Role::bias: return 0.1F * normal;
     default:
       return normal * std::sqrt(static_cast<float>(parameter.rows) / static_cast<float>(size));
