@@ -104,6 +104,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="for metrics.jsonl")
     parser.add_argument("--compile", action="store_true")
     parser.add_argument("--checkpoint", action="store_true", help="recompute each layer")
+    parser.add_argument("--autocast", action="store_true", help="multiply in bf16")
     options = parser.parse_args()
     spec = yaml.safe_load(options.spec.read_text())
     sizes, length, batch = spec["model"]["with"], spec["data"]["seq_len"], spec["train"]["batch"]
@@ -130,7 +131,8 @@ def main() -> None:
             tokens = torch.randint(sizes["vocab"], (batch // ranks, length + 1))
             ids, labels = tokens[:, :-1].contiguous(), tokens[:, 1:].contiguous()
             began = time.perf_counter()
-            loss = model(ids, labels)
+            with torch.autocast("cpu", torch.bfloat16, enabled=options.autocast):
+                loss = model(ids, labels)
             loss.backward()
             nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
             optimizer.step()

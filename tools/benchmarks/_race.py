@@ -120,9 +120,14 @@ class Race:
         self.contenders: list[Contender] = []
 
     def keel(
-        self, workload: str, *settings: str, ranks: int = 1, threads: int | None = None
+        self,
+        workload: str,
+        *settings: str,
+        ranks: int = 1,
+        threads: int | None = None,
+        program: Path = KEEL,
     ) -> Contender:
-        command = [str(KEEL), "train", spec(workload), "train.steps=1000000", *settings]
+        command = [str(program), "train", spec(workload), "train.steps=1000000", *settings]
         return self._start([*command, f"output.dir={self._next_folder()}"], ranks, threads)
 
     def peer(

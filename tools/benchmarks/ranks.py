@@ -31,7 +31,7 @@ def main() -> int:
         for name, contender in ({"one rank": one} | layouts | peers).items():
             print(f"  {name:16}{contender.tokens_per_second:8,.0f}")
         met = []
-        for name, least in (("data", 0.9), ("tensor", 0.8)):
+        for name, least in (("data", 0.93), ("tensor", 0.8)):
             over_ddp = min(layouts[name].speed_over(peer) for peer in peers.values())
             met.append(
                 verdict(f"{name} over twice one rank", layouts[name].speed_over(one) / 2, least)

@@ -6,22 +6,28 @@ target is missed.
 
 import argparse
 import sys
+from pathlib import Path
 
 from _race import WORKLOADS, plan, race, verdict
 
-MOST_MEMORY = {"llama-8m": 0.5, "smollm2-135m": 0.85}
+MOST_MEMORY = {"llama-8m": 0.35, "smollm2-135m": 0.8}
+NEAR_GEMM_RATE = ("llama-8m", "smollm2-135m")
 QUICK_TO_START = ("gpt-char", "llama-8m")
 
 
-def measure(workload: str, rounds: int, eager_only: bool) -> bool:
+def measure(workload: str, options: argparse.Namespace) -> bool:
+    fp32 = options.precision == "fp32"
+    precision = f"train.precision={options.precision}"
+    autocast = () if fp32 else ("--autocast",)
     flops = plan(workload)["flops"]
     with race() as running:
-        keel = running.keel(workload)
-        peers = {"PyTorch, eager": running.peer(workload)}
-        if not eager_only:
-            peers["PyTorch, compiled"] = running.peer(workload, "--compile")
+        keel = running.keel(workload, precision)
+        other = running.keel(workload, precision, program=options.other) if options.other else None
+        peers = {"PyTorch, eager": running.peer(workload, *autocast)}
+        if not options.eager_only:
+            peers["PyTorch, compiled"] = running.peer(workload, "--compile", *autocast)
         gemm = running.gemm()
-        running.run(rounds)
+        running.run(options.rounds)
 
         gemm_rate = max(step["flops"] / step["seconds"] for step in gemm.steps())
         usual_rate = gemm.steps()[0]["flops"] / gemm.seconds
@@ -31,11 +37,15 @@ def measure(workload: str, rounds: int, eager_only: bool) -> bool:
             print(f"  {name:20}{one.tokens_per_second:8,.0f}{rate:9.0f}{one.peak_mib:10,.0f}")
         print(f"  {'oneDNN GEMM':28}{usual_rate / 1e9:9.0f}  at best {gemm_rate / 1e9:.0f}")
 
-        best = min(peers.values(), key=keel.speed_over)
-        # A peer that is itself close to the GEMM rate leaves less room.
-        share = flops / best.seconds / gemm_rate
-        least = 1.4 if share <= 0.6 else max(0.85 / share, 1.15)
-        met = [verdict("speed over PyTorch's", keel.speed_over(best), least=least)]
+        over_best = min(keel.speed_over(peer) for peer in peers.values())
+        met = [verdict("speed over PyTorch's", over_best, least=1.5 if fp32 else 1.4)]
+        if other is not None:
+            print(f"  speed over the other build's: {keel.speed_over(other):.2f}")
+        if not fp32:
+            return all(met)
+        if workload in NEAR_GEMM_RATE:
+            share = keel.speed_over(gemm) * flops / gemm.steps()[0]["flops"]
+            met.append(verdict("rate over oneDNN's GEMM", share, least=0.85))
         if workload in MOST_MEMORY:
             memory = keel.peak_mib / min(peer.peak_mib for peer in peers.values())
             met.append(verdict("memory over PyTorch's", memory, most=MOST_MEMORY[workload]))
@@ -49,10 +59,12 @@ def main() -> int:
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--eager-only", action="store_true", help="save the minutes of compiling")
+    parser.add_argument("--precision", choices=("fp32", "bf16"), default="fp32")
+    parser.add_argument("--other", type=Path, metavar="KEEL", help="another build to time as well")
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(WORKLOADS):
         parser.error(f"there is no workload {', '.join(sorted(unknown))}")
-    met = [measure(w, options.rounds, options.eager_only) for w in options.workloads or WORKLOADS]
+    met = [measure(workload, options) for workload in options.workloads or WORKLOADS]
     return 0 if all(met) else 1
 
 
