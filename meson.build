@@ -12,6 +12,7 @@ fs = import('fs')
 cxx = meson.get_compiler('cpp')
 emulate_gpu = get_option('emulate_gpu')
 cuda = get_option('cuda') or emulate_gpu
+join_folders = get_option('join_folders')
 backend = cuda ? 'cuda' : 'cpu'
 
 add_project_arguments(
@@ -71,14 +72,26 @@ subdir('plugins')
 
 command_sources = []
 subdir('tools/keel')
+cli11 = dependency('CLI11')
+command_args = '-DKEEL_VERSION="@0@"'.format(meson.project_version())
 keel = executable('keel', command_sources,
-  cpp_args: '-DKEEL_VERSION="@0@"'.format(meson.project_version()),
-  dependencies: [core, dependency('CLI11')],
+  cpp_args: command_args,
+  dependencies: [core, cli11],
+  override_options: join_folders ? ['unity=on', 'unity_size=100'] : [],
   build_rpath: kokkos_libdir,
   install: true,
   install_rpath: ':'.join(['$ORIGIN/..' / get_option('libdir')] + library_dirs),
 )
 alias_target('product', keel, plugins, modules)
+
+if join_folders
+  # Never built: it gives each file its own entry in compile_commands.json, for clangd and clang-tidy.
+  static_library('each-file', core_sources, io_sources, command_sources,
+    cpp_args: command_args,
+    dependencies: [core.partial_dependency(compile_args: true, includes: true), openmp, cli11],
+    build_by_default: false,
+  )
+endif
 
 subdir('tools/meson/install')
 subdir('tests')

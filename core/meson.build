@@ -29,6 +29,26 @@ endif
 public_headers = include_directories('include')
 headers = [public_headers, include_directories('.')]
 
+# Most of a small file's compile time goes to its headers, so a folder's files compile as one.
+to_compile = {'core': core_sources, 'io': io_sources}
+foreach part, sources : join_folders ? to_compile : {}
+  includes = {}
+  foreach source : sources
+    folder = fs.parent(source).split('core/')[-1]
+    line = '#include "@0@"\n'.format(folder / fs.name(source))
+    includes += {folder: includes.get(folder, '') + line}
+  endforeach
+  joined = []
+  foreach folder, lines : includes
+    joined += configure_file(
+      input: 'folder.cpp.in',
+      output: folder.underscorify() + '.cpp',
+      configuration: {'includes': lines},
+    )
+  endforeach
+  to_compile += {part: joined}
+endforeach
+
 parts = [
   static_library('keel-kernels', backend_sources, kokkos_sources,
     include_directories: headers,
@@ -40,13 +60,13 @@ parts = [
     cpp_args: update_args,
     dependencies: [kokkos, openmp, fmt],
   ),
-  static_library('keel-io', io_sources,
+  static_library('keel-io', to_compile['io'],
     include_directories: headers,
     cpp_args: io_args,
     dependencies: libraries + [openmp],
   ),
 ]
-libkeel = shared_library('keel', core_sources,
+libkeel = shared_library('keel', to_compile['core'],
   include_directories: headers,
   link_whole: parts,
   dependencies: libraries + [openmp, mpi],

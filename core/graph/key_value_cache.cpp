@@ -59,9 +59,9 @@ std::string obstacle_in(Graph const& graph, Node const& node, Catalog const& cat
                      node.op->name, node.name);
 }
 
-class Rewriter {
+class CacheRewriter {
  public:
-  Rewriter(Graph model, Catalog const& catalog)
+  CacheRewriter(Graph model, Catalog const& catalog)
       : graph_(std::move(model)),
         catalog_(catalog),
         length_(graph_.tensors[graph_.logits].type.shape[1]) {}
@@ -171,7 +171,7 @@ bool takes_new_tokens(Graph const& graph) {
 }
 
 Graph with_key_value_cache(Graph const& model, std::int64_t tokens, Catalog const& catalog) {
-  return Rewriter(model, catalog).run(tokens);
+  return CacheRewriter(model, catalog).run(tokens);
 }
 
 }  // namespace keel

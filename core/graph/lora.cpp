@@ -98,9 +98,9 @@ struct Adapted {
   Candidate const* target;
 };
 
-class Rewriter {
+class LoraRewriter {
  public:
-  Rewriter(Graph& graph, LoraSpec const& lora, Catalog const& catalog)
+  LoraRewriter(Graph& graph, LoraSpec const& lora, Catalog const& catalog)
       : graph_(graph), lora_(lora), catalog_(catalog) {}
 
   /// Whether one product can serve both adapters' first halves. Each has its own dropout mask, and
@@ -259,7 +259,7 @@ Graph add_lora(Graph const& model, LoraSpec const& lora, Value const& fresh,
     auto const target = is_linear(node) ? targets.find(node.inputs[1]) : targets.end();
     if (target != targets.end()) all.push_back({&node, &target->second});
   }
-  Rewriter rewriter(graph, lora, catalog);
+  LoraRewriter rewriter(graph, lora, catalog);
   auto next = all.begin();
   for (auto const& node : model.nodes) {
     if (next == all.end() || next->linear != &node) {

@@ -13,7 +13,7 @@ namespace keel {
 namespace {
 
 constexpr std::size_t most_characters = 2000;
-constexpr int most_levels = 32;
+constexpr int most_nesting = 32;
 constexpr int most_operators = 200;
 
 bool is_digit(char c) { return std::isdigit(static_cast<unsigned char>(c)) != 0; }
@@ -70,8 +70,8 @@ class Parser {
   }
 
   Syntax nested(Rule rule) {
-    if (++levels_ > most_levels)
-      fail(fmt::format("it nests deeper than the limit of {} levels", most_levels));
+    if (++levels_ > most_nesting)
+      fail(fmt::format("it nests deeper than the limit of {} levels", most_nesting));
     auto syntax = (this->*rule)();
     --levels_;
     return syntax;

@@ -14,7 +14,7 @@ std::int64_t tokens_of(TensorType const& type) { return elements(leading_of(type
 std::int64_t width_of(TensorType const& type) { return elements(features_of(type)); }
 
 /// The product between a node's first input and its output.
-double product_flops(OpSite const& site) {
+double adapter_flops(OpSite const& site) {
   return 2.0 * static_cast<double>(elements(site.inputs[0].shape)) *
          static_cast<double>(width_of(site.outputs[0]));
 }
@@ -34,7 +34,7 @@ std::int64_t stacked_scratch(OpSite const& site, Target const& target) {
          product_scratch(site, target);
 }
 
-std::vector<Split> split_tokens(OpSite const& site, int /*degree*/) {
+std::vector<Split> split_adapter(OpSite const& site, int /*degree*/) {
   std::vector<Split> splits;
   for (int dim = 0; dim < site.inputs[0].leading; ++dim) {
     auto& split = splits.emplace_back(split_all(site, dim));
@@ -65,22 +65,22 @@ OpDef stacked_linear() {
                                   .saved_inputs = {0},
                                   .fp32 = true,
                                   .accumulates = true,
-                                  .flops = product_flops,
+                                  .flops = adapter_flops,
                                   .scratch = stacked_scratch},
                                  {.kernel = "stacked_linear.input_gradient",
                                   .of = {0},
                                   .saved_inputs = weights,
                                   .accumulates = true,
-                                  .flops = product_flops,
+                                  .flops = adapter_flops,
                                   .scratch = stacked_scratch}};
   };
   return {.name = "stacked_linear",
           .min_inputs = 2,
           .max_inputs = most_inputs,
           .infer = infer,
-          .splits = split_tokens,
+          .splits = split_adapter,
           .gradients = gradients,
-          .flops = product_flops,
+          .flops = adapter_flops,
           .scratch = stacked_scratch};
 }
 
@@ -95,7 +95,7 @@ OpDef add_linear() {
     return Types{sum};
   };
   auto const splits = [](OpSite const& site, int degree) {
-    auto all = split_tokens(site, degree);
+    auto all = split_adapter(site, degree);
     auto const& sum = site.outputs[0];
     for (int dim = sum.leading; dim < rank(sum); ++dim) {
       all.push_back(
@@ -110,13 +110,13 @@ OpDef add_linear() {
                                   .saved_inputs = {0},
                                   .fp32 = true,
                                   .accumulates = true,
-                                  .flops = product_flops,
+                                  .flops = adapter_flops,
                                   .scratch = product_scratch},
                                  {.kernel = "linear.input_gradient",
                                   .of = {0},
                                   .saved_inputs = {1},
                                   .accumulates = true,
-                                  .flops = product_flops,
+                                  .flops = adapter_flops,
                                   .scratch = product_scratch},
                                  {.kernel = "", .of = {2}}};
   };
@@ -126,7 +126,7 @@ OpDef add_linear() {
           .infer = infer,
           .splits = splits,
           .gradients = gradients,
-          .flops = product_flops,
+          .flops = adapter_flops,
           .scratch = product_scratch,
           .in_place = {{0, 2}}};
 }

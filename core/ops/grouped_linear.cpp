@@ -29,7 +29,7 @@ Ids build(NodeBuilder& node) {
   return node.emit("grouped_linear", inputs, Value::map({}));
 }
 
-Types infer(OpSite const& site) {
+Types infer_grouped(OpSite const& site) {
   auto const& x = site.inputs[0];
   auto const& w = site.inputs[1];
   auto const& choices = site.inputs[2];
@@ -46,7 +46,7 @@ Types infer(OpSite const& site) {
            x.leading}};
 }
 
-std::vector<Split> splits(OpSite const& site, int /*degree*/) {
+std::vector<Split> split_grouped(OpSite const& site, int /*degree*/) {
   auto const whole = Placement::replicated();
   auto const on = Placement::split;
   std::vector<Split> all;
@@ -58,7 +58,7 @@ std::vector<Split> splits(OpSite const& site, int /*degree*/) {
   return all;
 }
 
-double flops(OpSite const& site) {
+double grouped_flops(OpSite const& site) {
   auto const& w = site.inputs[1].shape;
   return 2.0 * static_cast<double>(elements(site.inputs[2].shape)) *
          static_cast<double>(w[1] * w[2]);
@@ -84,19 +84,19 @@ ScratchRule scratch_for(Product product) {
   };
 }
 
-std::vector<Gradient> gradients(OpSite const& site) {
+std::vector<Gradient> grouped_gradients(OpSite const& site) {
   Gradient of_weight{.kernel = "grouped_linear.weight_gradient",
                      .of = {1},
                      .saved_inputs = {0, 2},
                      .fp32 = true,
                      .accumulates = true,
-                     .flops = flops,
+                     .flops = grouped_flops,
                      .scratch = scratch_for(Product::weight_gradient)};
   Gradient of_input{.kernel = "grouped_linear.input_gradient",
                     .of = {0},
                     .saved_inputs = {1, 2},
                     .accumulates = !has_gates(site),
-                    .flops = flops,
+                    .flops = grouped_flops,
                     .scratch = scratch_for(Product::input_gradient)};
   if (has_gates(site)) {
     of_weight.saved_inputs = {0, 2, 3};
@@ -121,10 +121,10 @@ void add_grouped_linear_op(Registry& registry) {
       .min_inputs = 2,
       .max_inputs = 3,
       .build = build,
-      .infer = infer,
-      .splits = splits,
-      .gradients = gradients,
-      .flops = flops,
+      .infer = infer_grouped,
+      .splits = split_grouped,
+      .gradients = grouped_gradients,
+      .flops = grouped_flops,
       .scratch = scratch_for(Product::forward),
       .index_limit = [](OpSite const& site) { return site.inputs[1].shape[0]; }});
 }

@@ -8,17 +8,17 @@
 namespace keel::ops {
 namespace {
 
-struct Sizes {
+struct LinearSizes {
   std::int64_t rows, in, out;
 };
 
-Sizes sizes_of(OpSite const& site) {
+LinearSizes linear_sizes(OpSite const& site) {
   return {elements(leading_of(site.inputs[0])), elements(features_of(site.inputs[0])),
           elements(features_of(site.outputs[0]))};
 }
 
-double product_flops(OpSite const& site) {
-  auto const sizes = sizes_of(site);
+double linear_flops(OpSite const& site) {
+  auto const sizes = linear_sizes(site);
   return 2.0 * static_cast<double>(sizes.rows) * static_cast<double>(sizes.in * sizes.out);
 }
 
@@ -97,19 +97,19 @@ std::vector<Gradient> linear_gradients(OpSite const& /*site*/) {
            .saved_inputs = {0},
            .fp32 = true,
            .accumulates = true,
-           .flops = product_flops,
+           .flops = linear_flops,
            .scratch =
                [](OpSite const& site, Target const& target) {
-                 auto const sizes = sizes_of(site);
+                 auto const sizes = linear_sizes(site);
                  return gemm_scratch_bytes(sizes.out, sizes.in, sizes.rows, target);
                }},
           {.kernel = "linear.input_gradient",
            .of = {0},
            .saved_inputs = {1},
            .accumulates = true,
-           .flops = product_flops,
+           .flops = linear_flops,
            .scratch = [](OpSite const& site, Target const& target) {
-             auto const sizes = sizes_of(site);
+             auto const sizes = linear_sizes(site);
              return gemm_scratch_bytes(sizes.rows, sizes.in, sizes.out, target);
            }}};
 }
@@ -154,10 +154,10 @@ void add_linear_ops(Registry& registry) {
       .infer = infer_linear,
       .splits = split_linear,
       .gradients = linear_gradients,
-      .flops = product_flops,
+      .flops = linear_flops,
       .scratch =
           [](OpSite const& site, Target const& target) {
-            auto const sizes = sizes_of(site);
+            auto const sizes = linear_sizes(site);
             return gemm_scratch_bytes(sizes.rows, sizes.out, sizes.in, target);
           },
       .fused_kernels = {{"add_bias", "linear+bias"}},

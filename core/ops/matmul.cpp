@@ -23,7 +23,7 @@ struct Dims {
   int a_m, a_k, b_k, b_n;
 };
 
-Types infer(OpSite const& site) {
+Types infer_matmul(OpSite const& site) {
   auto const& a = site.inputs[0];
   auto const& b = site.inputs[1];
   require_same_dtype(a, b);
@@ -51,7 +51,7 @@ Types infer(OpSite const& site) {
            std::min(a.leading, dims.a_k)}};
 }
 
-std::vector<Split> splits(OpSite const& site, int /*degree*/) {
+std::vector<Split> split_matmul(OpSite const& site, int /*degree*/) {
   auto const whole = Placement::replicated();
   auto const on = Placement::split;
   int const stack = rank(site.inputs[0]) - 2;
@@ -66,7 +66,7 @@ std::vector<Split> splits(OpSite const& site, int /*degree*/) {
   return all;
 }
 
-double flops(OpSite const& site) {
+double matmul_flops(OpSite const& site) {
   return 2.0 * static_cast<double>(elements(site.outputs[0].shape)) *
          static_cast<double>(site.inputs[0].shape[Dims(site).a_k]);
 }
@@ -79,14 +79,14 @@ std::int64_t scratch(OpSite const& site, Target const& target) {
   return gemm_scratch_bytes(side, side, side, target);
 }
 
-std::vector<Gradient> gradients(OpSite const& site) {
+std::vector<Gradient> matmul_gradients(OpSite const& site) {
   auto const of = [&](int input, char const* kernel) {
     return Gradient{.kernel = kernel,
                     .of = {input},
                     .saved_inputs = {1 - input},
                     .fp32 = site.inputs[input].leading == 0,
                     .accumulates = true,
-                    .flops = flops,
+                    .flops = matmul_flops,
                     .scratch = scratch};
   };
   return {of(1, "matmul.b_gradient"), of(0, "matmul.a_gradient")};
@@ -104,10 +104,10 @@ void add_matmul_op(Registry& registry) {
                      .min_inputs = 2,
                      .max_inputs = 2,
                      .build = build_in_one_dtype("matmul"),
-                     .infer = infer,
-                     .splits = splits,
-                     .gradients = gradients,
-                     .flops = flops,
+                     .infer = infer_matmul,
+                     .splits = split_matmul,
+                     .gradients = matmul_gradients,
+                     .flops = matmul_flops,
                      .scratch = scratch});
 }
 

@@ -7,7 +7,7 @@
 namespace keel::ops {
 namespace {
 
-Types infer(OpSite const& site) {
+Types infer_position_ids(OpSite const& site) {
   auto const& ids = site.inputs[0];
   require_int(ids, "the input");
   if (rank(ids) != 2 || ids.leading == 0) {
@@ -34,7 +34,7 @@ void add_position_ids_op(Registry& registry) {
             // As for attention, this tells packing that no token depends on the padding after it.
             return node.emit("position_ids", node.inputs(), node.attrs().with("causal", true));
           },
-      .infer = infer,
+      .infer = infer_position_ids,
       .splits = [](OpSite const& site, int /*degree*/) { return std::vector{split_all(site, 0)}; },
       .flops = no_flops,
       .takes_places = true});

@@ -22,6 +22,12 @@ Shape integers(Value const& list) {
   return values;
 }
 
+Option axis_option(int fallback) {
+  return {"axis", OptionType::integer, fallback, "The dimension; -1 is the last."};
+}
+
+int axis_of(OpSite const& site) { return axis_of(site.inputs[0], site.attrs["axis"].integer()); }
+
 int axis_of(TensorType const& type, std::int64_t axis) {
   if (axis < -rank(type) || axis >= rank(type)) {
     throw InputError(

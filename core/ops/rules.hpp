@@ -28,6 +28,9 @@ Shape integers(Value const& list);
 
 /// A dimension of `type` that may be counted from the end. Refuses the batch.
 int axis_of(TensorType const& type, std::int64_t axis);
+/// An op's `axis` option, and the dimension of its first input that it names.
+Option axis_option(int fallback = -1);
+int axis_of(OpSite const& site);
 
 /// `what` names the operand in the message, as in "the input".
 void require_float(TensorType const& type, std::string const& what);

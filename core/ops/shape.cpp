@@ -51,11 +51,9 @@ std::vector<Split> split_reshape(OpSite const& site, int degree) {
   return splits;
 }
 
-int axis(OpSite const& site) { return axis_of(site.inputs[0], site.attrs["axis"].integer()); }
-
 std::vector<Split> split_off_axis(OpSite const& site, int degree) {
   auto splits = split_any_dim(site, degree);
-  splits.erase(splits.begin() + axis(site));
+  splits.erase(splits.begin() + axis_of(site));
   return splits;
 }
 
@@ -67,7 +65,7 @@ std::vector<int> all_of(Types const& types) {
 
 Types infer_split(OpSite const& site) {
   auto const& x = site.inputs[0];
-  int const dim = axis(site);
+  int const dim = axis_of(site);
   auto sizes = integers(site.attrs["sizes"]);
   if (sizes.empty() == site.attrs["parts"].is_null()) {
     throw InputError("split needs either 'parts' or 'sizes'.");
@@ -95,7 +93,7 @@ Types infer_split(OpSite const& site) {
 }
 
 Types infer_concat(OpSite const& site) {
-  int const dim = axis(site);
+  int const dim = axis_of(site);
   auto out = site.inputs[0];
   out.shape[dim] = 0;
   for (auto const& input : site.inputs) {
@@ -116,7 +114,7 @@ Types infer_concat(OpSite const& site) {
 
 Types infer_select(OpSite const& site) {
   auto out = site.inputs[0];
-  int const dim = axis(site);
+  int const dim = axis_of(site);
   auto const index = site.attrs["index"].integer();
   if (index < -out.shape[dim] || index >= out.shape[dim]) {
     throw InputError(
@@ -130,13 +128,9 @@ Types infer_select(OpSite const& site) {
 std::vector<Split> split_select(OpSite const& site, int degree) {
   auto splits = split_off_axis(site, degree);
   for (auto& split : splits) {
-    if (split.outputs[0].dim > axis(site)) --split.outputs[0].dim;
+    if (split.outputs[0].dim > axis_of(site)) --split.outputs[0].dim;
   }
   return splits;
-}
-
-Option axis_option(int fallback) {
-  return {"axis", OptionType::integer, fallback, "The dimension; -1 is the last."};
 }
 
 }  // namespace
@@ -164,7 +158,7 @@ void add_shape_ops(Registry& registry) {
 
   registry.add(OpDef{.name = "split",
                      .summary = "Cuts a tensor into several along one dimension.",
-                     .options = {axis_option(-1),
+                     .options = {axis_option(),
                                  {.name = "parts",
                                   .type = OptionType::integer,
                                   .help = "How many equal parts.",
@@ -188,7 +182,7 @@ void add_shape_ops(Registry& registry) {
 
   registry.add(OpDef{.name = "concat",
                      .summary = "Joins tensors along one dimension.",
-                     .options = {axis_option(-1)},
+                     .options = {axis_option()},
                      .max_inputs = most_inputs,
                      .build = build_in_one_dtype("concat"),
                      .infer = infer_concat,
@@ -217,7 +211,7 @@ void add_shape_ops(Registry& registry) {
       .only_moves = true,
       .takes_first_token =
           [](OpSite const& site) {
-            return site.inputs[0].leading == 2 && axis(site) == 1 &&
+            return site.inputs[0].leading == 2 && axis_of(site) == 1 &&
                    site.attrs["index"] == Value(0);
           }});
 }

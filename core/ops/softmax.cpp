@@ -3,10 +3,6 @@
 namespace keel::ops {
 namespace {
 
-int axis(OpSite const& site) { return axis_of(site.inputs[0], site.attrs["axis"].integer()); }
-
-Option axis_option() { return {"axis", OptionType::integer, -1, "The dimension; -1 is the last."}; }
-
 OpDef softmax() {
   return {.name = "softmax",
           .summary = "Exponentials that add up to 1 along a dimension.",
@@ -14,13 +10,13 @@ OpDef softmax() {
           .infer =
               [](OpSite const& site) {
                 require_float(site.inputs[0], "the input");
-                axis(site);
+                axis_of(site);
                 return site.inputs;
               },
           .splits =
               [](OpSite const& site, int degree) {
                 auto splits = split_any_dim(site, degree);
-                splits.erase(splits.begin() + axis(site));
+                splits.erase(splits.begin() + axis_of(site));
                 return splits;
               },
           .gradients =
@@ -39,7 +35,7 @@ Types infer_logsumexp(OpSite const& site) {
   auto out = site.inputs[0];
   require_float(out, "the input");
   out.dtype = DType::f32;
-  int const dim = axis(site);
+  int const dim = axis_of(site);
   if (site.attrs["keep_dims"].boolean()) {
     out.shape[dim] = 1;
   } else {
@@ -52,10 +48,10 @@ Types infer_logsumexp(OpSite const& site) {
 std::vector<Split> split_logsumexp(OpSite const& site, int /*degree*/) {
   std::vector<Split> splits;
   for (int dim = 0; dim < rank(site.inputs[0]); ++dim) {
-    bool const moves_up = dim > axis(site) && !site.attrs["keep_dims"].boolean();
+    bool const moves_up = dim > axis_of(site) && !site.attrs["keep_dims"].boolean();
     splits.push_back({{Placement::split(dim)},
-                      {dim == axis(site) ? Placement::log_partial()
-                                         : Placement::split(moves_up ? dim - 1 : dim)}});
+                      {dim == axis_of(site) ? Placement::log_partial()
+                                            : Placement::split(moves_up ? dim - 1 : dim)}});
   }
   return splits;
 }

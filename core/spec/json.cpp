@@ -15,13 +15,13 @@
 namespace keel {
 namespace {
 
-constexpr std::size_t most_levels = 64;
-constexpr std::int64_t most_bytes = 64 << 20;
+constexpr std::size_t most_json_levels = 64;
+constexpr std::int64_t most_json_bytes = 64 << 20;
 
 /// Takes nlohmann's events. They carry no positions, so it watches how far the stream was read.
-class Builder {
+class JsonBuilder {
  public:
-  Builder(std::string_view text, std::string name)
+  JsonBuilder(std::string_view text, std::string name)
       : text_(text), stream_(std::string(text)), name_(std::move(name)) {}
 
   Value parse() {
@@ -93,9 +93,9 @@ class Builder {
   }
 
   bool open(bool is_map) {
-    if (open_.size() == most_levels) {
-      throw InputError(position(),
-                       fmt::format("values nest deeper than the limit of {} levels.", most_levels));
+    if (open_.size() == most_json_levels) {
+      throw InputError(position(), fmt::format("values nest deeper than the limit of {} levels.",
+                                               most_json_levels));
     }
     open_.push_back({position(), is_map});
     return true;
@@ -148,11 +148,11 @@ void append_pretty(std::string& out, Value const& value, std::string const& newl
 }  // namespace
 
 Value parse_json(std::string_view text, std::string const& name) {
-  return Builder(text, name).parse();
+  return JsonBuilder(text, name).parse();
 }
 
 Value read_json(std::filesystem::path const& file) {
-  return parse_json(read_text_file(file, most_bytes), file.string());
+  return parse_json(read_text_file(file, most_json_bytes), file.string());
 }
 
 std::string pretty_json(Value const& value) {

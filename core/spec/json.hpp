@@ -14,6 +14,11 @@ Value parse_json(std::string_view text, std::string const& name);
 /// Refuses files above 64 MiB.
 Value read_json(std::filesystem::path const& file);
 
+/// Null if there is no such file.
+inline Value read_json_if_any(std::filesystem::path const& file) {
+  return std::filesystem::exists(file) ? read_json(file) : Value();
+}
+
 /// Indented JSON, without a final newline. `to_string(value)` gives one line.
 std::string pretty_json(Value const& value);
 

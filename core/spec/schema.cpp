@@ -53,7 +53,7 @@ Value option_schema(Option const& option) {
 }
 
 /// `details` adds to the schemas of some options, such as those that are sections themselves.
-Value section(Options const& options, Value::Map const& details = {}) {
+Value section_schema(Options const& options, Value::Map const& details = {}) {
   Value properties = Value::map({});
   Value::List required;
   auto const by_name = Value::map(details);
@@ -82,28 +82,28 @@ Value named_section(Options const& core, std::map<std::string, Def> const& defs,
         Value::map({{"properties", Value::map({{"name", Value::map({{"const", name}})}})}});
     if (core.front().fallback != name) condition = condition.with("required", texts({"name"}));
     auto const then =
-        Value::map({{"properties", section(joined(core_names, def.options))["properties"]},
+        Value::map({{"properties", section_schema(joined(core_names, def.options))["properties"]},
                     {"additionalProperties", false}});
     cases.push_back(Value::map({{"if", condition}, {"then", then}}));
   }
   details.emplace_back("name", Value::map({{"enum", texts(keys_of(defs))}}));
-  return section(core, details)
+  return section_schema(core, details)
       .with("additionalProperties", true)
       .with("allOf", Value::list(cases));
 }
 
 Value data_schema() {
   auto const path = of_types({"string"});
-  auto const part = section(mixed_data_keys()).with("type", texts({"string", "object"}));
+  auto const part = section_schema(mixed_data_keys()).with("type", texts({"string", "object"}));
   auto const source = of_types({"string", "array", "object"})
                           .with("items", part)
-                          .with("properties", section(random_data_keys())["properties"])
+                          .with("properties", section_schema(random_data_keys())["properties"])
                           .with("additionalProperties", path);
   auto const or_fraction =
       source.with("type", texts({"string", "array", "object", "number", "null"}))
           .with("exclusiveMinimum", 0)
           .with("exclusiveMaximum", 1);
-  return section(
+  return section_schema(
       data_keys(),
       {{"train", source},
        {"valid", or_fraction},
@@ -116,7 +116,7 @@ Value optimizer_schema(Catalog const& catalog) {
   auto const rule = Value::map(
       {{"anyOf", Value::list({Value::map({{"enum", texts(keys_of(catalog.optimizers))}}),
                               named_section(group_optimizer_keys(), catalog.optimizers)})}});
-  auto const group = section(group_keys(), {{"optimizer", rule}});
+  auto const group = section_schema(group_keys(), {{"optimizer", rule}});
   auto const groups = group.with("type", texts({"array", "object", "null"})).with("items", group);
   return named_section(
       optimizer_keys(), catalog.optimizers,
@@ -128,26 +128,26 @@ Value parallel_schema(Catalog const& catalog) {
   Value::Map details;
   for (auto const& [name, def] : catalog.layouts) {
     axes.push_back({.name = name, .help = def.summary});
-    details.emplace_back(name, section(joined(layout_keys(def), def.options)));
+    details.emplace_back(name, section_schema(joined(layout_keys(def), def.options)));
   }
-  return section(axes, details);
+  return section_schema(axes, details);
 }
 
 }  // namespace
 
 Value spec_schema(Catalog const& catalog) {
-  auto const sections = section(
+  auto const sections = section_schema(
       spec_keys(),
-      {{"model", section(model_keys(),
-                         {{"with", of_types({"object", "null"})}, {"lora", section(lora_keys())}})},
+      {{"model", section_schema(model_keys(), {{"with", of_types({"object", "null"})},
+                                               {"lora", section_schema(lora_keys())}})},
        {"data", data_schema()},
-       {"train", section(train_keys())},
+       {"train", section_schema(train_keys())},
        {"optimizer", optimizer_schema(catalog)},
        {"recompute", named_section(recompute_keys(), catalog.strategies,
                                    {{"partition", of_types({"boolean", "string", "null"})}})},
        {"parallel", parallel_schema(catalog)},
-       {"output",
-        section(output_keys(), {{"checkpoint_every", of_types({"integer", "string", "null"})}})}});
+       {"output", section_schema(output_keys(), {{"checkpoint_every",
+                                                  of_types({"integer", "string", "null"})}})}});
   auto schema = Value::map(
       {{"$schema", "http://json-schema.org/draft-07/schema#"}, {"title", "Keel experiment spec"}});
   for (auto const& [key, value] : sections.entries()) schema = schema.with(key, value);

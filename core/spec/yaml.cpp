@@ -17,8 +17,8 @@
 namespace keel {
 namespace {
 
-constexpr std::int64_t most_bytes = 1 << 20;
-constexpr int most_levels = 64;
+constexpr std::int64_t most_yaml_bytes = 1 << 20;
+constexpr int most_yaml_levels = 64;
 constexpr std::int64_t most_values = 200'000;
 constexpr std::int64_t most_expanded_bytes = 16 << 20;
 
@@ -39,9 +39,9 @@ struct Tree {
 };
 
 /// Builds from the parser's events, which, unlike its nodes, show duplicate keys and aliases.
-class Builder : public YAML::EventHandler {
+class YamlBuilder : public YAML::EventHandler {
  public:
-  explicit Builder(std::string name) : name_(std::move(name)) {}
+  explicit YamlBuilder(std::string name) : name_(std::move(name)) {}
 
   Value const& root() const { return root_; }
   Position position(YAML::Mark const& mark) const {
@@ -112,9 +112,9 @@ class Builder : public YAML::EventHandler {
   }
 
   static void check_levels(std::int64_t levels, Position const& where) {
-    if (levels <= most_levels) return;
-    throw InputError(where,
-                     fmt::format("values nest deeper than the limit of {} levels.", most_levels));
+    if (levels <= most_yaml_levels) return;
+    throw InputError(
+        where, fmt::format("values nest deeper than the limit of {} levels.", most_yaml_levels));
   }
 
   void open(YAML::Mark const& mark, std::string const& tag, YAML::anchor_t anchor, bool is_map) {
@@ -243,17 +243,17 @@ std::string prepare(std::string_view text, std::string const& name) {
 }  // namespace
 
 Value parse_yaml(std::string_view text, std::string const& name) {
-  if (std::ssize(text) > most_bytes) {
-    throw InputError(
-        {name}, fmt::format("the file is larger than the limit of {}.", format_bytes(most_bytes)));
+  if (std::ssize(text) > most_yaml_bytes) {
+    throw InputError({name}, fmt::format("the file is larger than the limit of {}.",
+                                         format_bytes(most_yaml_bytes)));
   }
   bool const utf16 = text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff");
   std::istringstream stream(utf16 ? std::string(text) : prepare(text, name));
-  Builder builder(name);
+  YamlBuilder builder(name);
   try {
     YAML::Parser parser(stream);
     parser.HandleNextDocument(builder);
-    Builder rest(name);
+    YamlBuilder rest(name);
     if (parser.HandleNextDocument(rest) && (!rest.root().is_null() || parser)) {
       throw InputError(rest.root().position(),
                        "a second YAML document starts here. Keep one, or check the indentation.");
@@ -266,7 +266,7 @@ Value parse_yaml(std::string_view text, std::string const& name) {
 }
 
 Value read_yaml(std::filesystem::path const& file) {
-  return parse_yaml(read_text_file(file, most_bytes), file.string());
+  return parse_yaml(read_text_file(file, most_yaml_bytes), file.string());
 }
 
 }  // namespace keel

@@ -26,7 +26,7 @@ constexpr std::int64_t max_config_bytes = std::int64_t{8} << 20;
 
 /// The name is checked, not where it leads: in the Hub's cache every file is a link out of the
 /// folder.
-std::string const& shard_name(Value const& entry) {
+std::string const& file_of_entry(Value const& entry) {
   auto const& name = entry.text();
   fs::path const path = name;
   if (path.is_absolute() || std::find(path.begin(), path.end(), "..") != path.end()) {
@@ -74,7 +74,7 @@ class Shards : public TensorSource {
     auto const index = read_json(path);
     if (index["weight_map"].is_null()) throw InputError({path}, "has no \"weight_map\".");
     for (auto const& [tensor, entry] : index["weight_map"].entries()) {
-      auto const& name = shard_name(entry);
+      auto const& name = file_of_entry(entry);
       auto const& file = files_.try_emplace(name, path.parent_path() / name).first->second;
       if (!file.shape(tensor)) {
         throw InputError(entry.position(),

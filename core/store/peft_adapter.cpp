@@ -7,12 +7,10 @@
 #include "base/suggest.hpp"
 #include "graph/lora.hpp"
 #include "store/stored_runs.hpp"
+#include "store/tensor_files.hpp"
 
 namespace keel {
 namespace {
-
-/// "a.b" for "a.b.weight".
-std::string module_of(std::string const& tensor) { return tensor.substr(0, tensor.rfind('.')); }
 
 std::vector<float> whole(TensorSource const& weights, std::string const& name) {
   auto const shape = weights.shape(name);
@@ -59,11 +57,11 @@ PeftAdapter::PeftAdapter(HubMapping const& mapping, Graph const& graph, LoraSpec
 /// A is [experts × rank, inputs] and B is [outputs, rank × experts].
 void PeftAdapter::add(std::string const& module, std::string const& target,
                       std::vector<std::string> const& weights) {
-  struct Part {
+  struct Adapted {
     std::int64_t rows;
     std::vector<float> a, b;  // empty if it is not adapted
   };
-  std::vector<Part> parts;
+  std::vector<Adapted> parts;
   std::int64_t experts = 1;
   std::int64_t inputs = 0;
   std::int64_t outputs = 0;

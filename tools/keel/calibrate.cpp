@@ -56,7 +56,7 @@ class CalibrateCommand : public ParallelCommand {
   double seconds_ = 50;
 };
 
-Registration<CalibrateCommand> const registration{
+Registration<CalibrateCommand> const calibrate_command{
     "calibrate", "Measure this machine, for `keel plan --machine` and `keel tune`"};
 
 }  // namespace

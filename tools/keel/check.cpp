@@ -41,7 +41,7 @@ class Check : public ParallelCommand {
   std::int64_t steps_ = 3;
 };
 
-Registration<Check> const registration{
+Registration<Check> const check_command{
     "check", "Compare a layout, strategy and plugins with one plain rank, tensor by tensor"};
 
 }  // namespace

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <fmt/core.h>
+
 #include <cstdint>
 #include <functional>
+#include <keel/error.hpp>
 #include <memory>
 #include <optional>
 #include <string>
@@ -65,13 +68,21 @@ inline std::vector<CommandEntry>& commands() {
 }
 
 /// A command's file ends with
-///   Registration<Train> const registration{"train", "Train a model"};
+///   Registration<Train> const train_command{"train", "Train a model"};
 template <class SomeCommand>
 struct Registration {
   Registration(char const* name, char const* summary) {
     commands().push_back({name, summary, [] { return std::make_unique<SomeCommand>(); }});
   }
 };
+
+/// For a number of ranks or threads.
+inline int checked_count(std::int64_t value, char const* flag) {
+  constexpr std::int64_t most = 1 << 20;
+  if (value < 1 || value > most)
+    throw InputError(fmt::format("{} must be from 1 to {}, not {}.", flag, most, value));
+  return static_cast<int>(value);
+}
 
 /// SPEC [KEY=VALUE...], as several commands take them.
 struct SpecArguments {

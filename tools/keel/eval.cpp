@@ -81,7 +81,7 @@ class Eval : public ParallelCommand {
   SpecArguments spec_;
 };
 
-Registration<Eval> const registration{"eval",
+Registration<Eval> const eval_command{"eval",
                                       "Print the loss, and perplexity or accuracy, on data.valid"};
 
 }  // namespace

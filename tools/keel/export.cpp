@@ -107,8 +107,8 @@ class Export : public LocalCommand {
   std::vector<std::string> plugins_;
 };
 
-Registration<Export> const registration{"export",
-                                        "Write the newest checkpoint as a Hugging Face folder"};
+Registration<Export> const export_command{"export",
+                                          "Write the newest checkpoint as a Hugging Face folder"};
 
 }  // namespace
 }  // namespace keel

@@ -34,7 +34,7 @@ class Init : public LocalCommand {
   std::string file_ = "run.yaml";
 };
 
-Registration<Init> const registration{"init", "Write a commented spec to start from"};
+Registration<Init> const init_command{"init", "Write a commented spec to start from"};
 
 }  // namespace
 }  // namespace keel

@@ -115,8 +115,8 @@ class NewPlugin : public LocalCommand {
   std::optional<std::string> output_;
 };
 
-Registration<NewPlugin> const registration{"new-plugin",
-                                           "Start a project with a working plugin of your own"};
+Registration<NewPlugin> const new_plugin_command{
+    "new-plugin", "Start a project with a working plugin of your own"};
 
 }  // namespace
 }  // namespace keel

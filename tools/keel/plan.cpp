@@ -15,22 +15,13 @@
 namespace keel {
 namespace {
 
-constexpr std::int64_t most_ranks = 1 << 20;
-
-int checked(std::int64_t value, char const* flag) {
-  if (value < 1 || value > most_ranks) {
-    throw InputError(fmt::format("{} must be from 1 to {}, not {}.", flag, most_ranks, value));
-  }
-  return static_cast<int>(value);
-}
-
 /// The fewest ranks that the spec's layouts can run on.
 int least_ranks(Spec const& spec) {
   std::int64_t ranks = 1;
   for (auto const& layout : spec.parallel) {
     auto const& degree = layout.options["degree"];
     if (!degree.is_null())
-      ranks = checked(ranks * checked(degree.integer(), "a degree"), "the ranks");
+      ranks = checked_count(ranks * checked_count(degree.integer(), "a degree"), "the ranks");
   }
   return static_cast<int>(ranks);
 }
@@ -79,7 +70,7 @@ class PlanCommand : public LocalCommand {
 
   int run() override {
     Experiment const experiment(spec_.file, spec_.overrides);
-    auto const ranks = ranks_ ? checked(*ranks_, "--ranks") : least_ranks(experiment.spec());
+    auto const ranks = ranks_ ? checked_count(*ranks_, "--ranks") : least_ranks(experiment.spec());
     auto const machine = machine_ ? std::optional(load_machine_profile(*machine_)) : std::nullopt;
     auto const compiled = compile_within_budget(
         experiment.job(ranks, machine ? target_on(*machine) : target_here(ranks)));
@@ -110,7 +101,7 @@ class PlanCommand : public LocalCommand {
   Target target_here(int ranks) const {
     auto target = this_target();
     if (device_) target.kind = *device_ == "cuda" ? Target::Kind::cuda : Target::Kind::cpu;
-    target.threads = threads_ ? checked(*threads_, "--threads") : threads_here(ranks);
+    target.threads = threads_ ? checked_count(*threads_, "--threads") : threads_here(ranks);
     return target;
   }
 
@@ -127,7 +118,7 @@ class PlanCommand : public LocalCommand {
                       "out, or calibrate with OMP_NUM_THREADS={0}.",
                       *threads_, machine.name, target.threads));
     }
-    if (threads_) target.threads = checked(*threads_, "--threads");
+    if (threads_) target.threads = checked_count(*threads_, "--threads");
     return target;
   }
 
@@ -142,7 +133,7 @@ class PlanCommand : public LocalCommand {
   bool json_ = false;
 };
 
-Registration<PlanCommand> const registration{
+Registration<PlanCommand> const plan_command{
     "plan", "Show each rank's memory, FLOPs and traffic, without running"};
 
 }  // namespace

@@ -93,7 +93,8 @@ class Plugins : public LocalCommand {
   std::vector<std::string> files_;
 };
 
-Registration<Plugins> const registration{"plugins", "List the plugins and ops, with their options"};
+Registration<Plugins> const plugins_command{"plugins",
+                                            "List the plugins and ops, with their options"};
 
 }  // namespace
 }  // namespace keel

@@ -26,8 +26,6 @@ namespace fs = std::filesystem;
 
 constexpr std::int64_t tokens_in_batch = 2048;
 
-Value settings_in(fs::path const& file) { return fs::exists(file) ? read_json(file) : Value(); }
-
 std::string prediction(std::span<float const> logits, std::vector<std::string> const& classes) {
   auto const best = std::max_element(logits.begin(), logits.end());
   double total = 0;
@@ -102,8 +100,8 @@ class Predict : public ParallelCommand {
     auto const& model = experiment.model();
     double length = 1 << 13;
     for (auto const& limit :
-         {settings_in(model.folder / "config.json")["max_position_embeddings"],
-          settings_in(model.folder / "tokenizer_config.json")["model_max_length"]}) {
+         {read_json_if_any(model.folder / "config.json")["max_position_embeddings"],
+          read_json_if_any(model.folder / "tokenizer_config.json")["model_max_length"]}) {
       if (is_number(limit) && limit.number() >= 1) length = std::min(length, limit.number());
     }
     // RoBERTa's table of positions has rows that no token can have.
@@ -133,7 +131,8 @@ class Predict : public ParallelCommand {
           {folder_},
           "does not hold a classifier. A language model writes text with `keel sample`.");
     }
-    auto const trained = settings_in(experiment.model().folder / checkpoint_files::spec)["data"];
+    auto const trained =
+        read_json_if_any(experiment.model().folder / checkpoint_files::spec)["data"];
     auto spec = experiment.spec();
     spec.data.train = file_;
     spec.data.shuffle = false;
@@ -195,7 +194,8 @@ class Predict : public ParallelCommand {
   std::vector<std::string> plugins_;
 };
 
-Registration<Predict> const registration{"predict", "Give each row of a file a classifier's label"};
+Registration<Predict> const predict_command{"predict",
+                                            "Give each row of a file a classifier's label"};
 
 }  // namespace
 }  // namespace keel

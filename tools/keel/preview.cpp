@@ -49,7 +49,7 @@ class Preview : public LocalCommand {
   bool json_ = false;
 };
 
-Registration<Preview> const registration{"preview", "Show what the model will see and learn"};
+Registration<Preview> const preview_command{"preview", "Show what the model will see and learn"};
 
 }  // namespace
 }  // namespace keel

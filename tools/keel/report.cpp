@@ -30,8 +30,8 @@ class Report : public LocalCommand {
   std::string output_ = "report.html";
 };
 
-Registration<Report> const registration{"report",
-                                        "Draw runs' curves and profiles on one HTML page"};
+Registration<Report> const report_command{"report",
+                                          "Draw runs' curves and profiles on one HTML page"};
 
 }  // namespace
 }  // namespace keel

@@ -24,13 +24,12 @@ constexpr std::int64_t shortest_window = 32;
 /// these.
 constexpr std::int64_t first_new_tokens = 1024;
 
-Value settings_in(fs::path const& file) { return fs::exists(file) ? read_json(file) : Value(); }
-
 /// The length that a run was trained on, or that a published model takes.
 std::int64_t own_context(fs::path const& folder) {
-  auto const config = settings_in(folder / "config.json");
-  for (auto const& length : {config["max_position_embeddings"], config["n_positions"],
-                             settings_in(folder / checkpoint_files::spec)["data"]["seq_len"]}) {
+  auto const config = read_json_if_any(folder / "config.json");
+  for (auto const& length :
+       {config["max_position_embeddings"], config["n_positions"],
+        read_json_if_any(folder / checkpoint_files::spec)["data"]["seq_len"]}) {
     if (!length.is_null()) return length.integer();
   }
   return 1024;
@@ -39,7 +38,8 @@ std::int64_t own_context(fs::path const& folder) {
 std::set<Token> end_tokens(fs::path const& folder, Tokenizer const& tokenizer) {
   std::set<Token> ends;
   if (auto const eos = tokenizer.special("eos")) ends.insert(*eos);
-  for (auto const& id : items_of(settings_in(folder / "generation_config.json")["eos_token_id"])) {
+  for (auto const& id :
+       items_of(read_json_if_any(folder / "generation_config.json")["eos_token_id"])) {
     ends.insert(static_cast<Token>(id.integer()));
   }
   return ends;
@@ -136,7 +136,7 @@ class Sample : public ParallelCommand {
     Tokens ids;
     std::string end_of_turn;
     if (chat_) {
-      auto const data = settings_in(folder / checkpoint_files::spec)["data"];
+      auto const data = read_json_if_any(folder / checkpoint_files::spec)["data"];
       ChatFormat const format(tokenizer, data["chat_format"], data["date"]);
       std::vector<Message> messages = {{"user", prompt_}};
       if (system_) messages.insert(messages.begin(), {"system", *system_});
@@ -200,7 +200,7 @@ class Sample : public ParallelCommand {
   std::vector<std::string> plugins_;
 };
 
-Registration<Sample> const registration{"sample", "Write text with a trained or published model"};
+Registration<Sample> const sample_command{"sample", "Write text with a trained or published model"};
 
 }  // namespace
 }  // namespace keel

@@ -24,7 +24,7 @@ class Schema : public LocalCommand {
   std::vector<std::string> files_;
 };
 
-Registration<Schema> const registration{"schema", "Print the spec's JSON Schema, for editors"};
+Registration<Schema> const schema_command{"schema", "Print the spec's JSON Schema, for editors"};
 
 }  // namespace
 }  // namespace keel

@@ -63,7 +63,8 @@ class Tokenize : public LocalCommand {
   std::string output_;
 };
 
-Registration<Tokenize> const registration{"tokenize", "Turn text into a .npy file of token ids"};
+Registration<Tokenize> const tokenize_command{"tokenize",
+                                              "Turn text into a .npy file of token ids"};
 
 }  // namespace
 }  // namespace keel

@@ -3,6 +3,7 @@
 #include "base/stop_request.hpp"
 #include "command.hpp"
 #include "device/runtime.hpp"
+#include "kernels/gemm.hpp"
 #include "run/experiment/preflight.hpp"
 #include "run/train/stop_signals.hpp"
 #include "run/train/training.hpp"
@@ -28,11 +29,12 @@ class Train : public ParallelCommand {
   void prepare() override { catch_stop_signals(); }
 
   int run(World const& world) override {
-    options_.hardware = runtime->summary();
     options_.command = {"keel", "train", spec_.file};
     options_.command.insert(options_.command.end(), spec_.overrides.begin(), spec_.overrides.end());
     try {
       auto const experiment = open_experiment(spec_.file, spec_.overrides, world);
+      options_.hardware = runtime->summary() + ", multiplying with " +
+                          describe_products(experiment->spec().train.precision);
       std::cout << run_training(*experiment, options_, world) << std::flush;
     } catch (Stopped const&) {
       if (world.rank() == 0) std::cout << "stopped on request, while preparing the data\n";
@@ -45,7 +47,7 @@ class Train : public ParallelCommand {
   TrainingOptions options_;
 };
 
-Registration<Train> const registration{"train", "Train, or carry on from the newest checkpoint"};
+Registration<Train> const train_command{"train", "Train, or carry on from the newest checkpoint"};
 
 }  // namespace
 }  // namespace keel

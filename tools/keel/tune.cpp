@@ -12,8 +12,6 @@
 namespace keel {
 namespace {
 
-constexpr std::int64_t most_ranks = 1 << 20;
-
 /// Quoted where a shell would take them apart.
 std::string to_paste(std::vector<std::string> const& overrides) {
   std::string line;
@@ -68,8 +66,7 @@ class TuneCommand : public LocalCommand {
   }
 
   int run() override {
-    if (ranks_ < 1 || ranks_ > most_ranks)
-      throw InputError(fmt::format("--ranks must be from 1 to {}, not {}.", most_ranks, ranks_));
+    checked_count(ranks_, "--ranks");
     if (!(seconds_ > 0))
       throw InputError(fmt::format("--seconds must be above 0, not {}.", seconds_));
     TuningTask const task{
@@ -132,7 +129,7 @@ class TuneCommand : public LocalCommand {
   double shown_ = 0;
 };
 
-Registration<TuneCommand> const registration{
+Registration<TuneCommand> const tune_command{
     "tune", "Find the fastest layout, micro-batch and recompute that fit a machine"};
 
 }  // namespace

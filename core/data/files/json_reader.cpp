@@ -6,7 +6,9 @@
 namespace keel {
 namespace {
 
-bool is_blank(char byte) { return byte == ' ' || byte == '\t' || byte == '\n' || byte == '\r'; }
+bool is_json_space(char byte) {
+  return byte == ' ' || byte == '\t' || byte == '\n' || byte == '\r';
+}
 
 }  // namespace
 
@@ -19,7 +21,7 @@ JsonReader::JsonReader(std::filesystem::path const& path)
   } else if (buffer_[at_] == '{') {
     auto const length = line_length();
     auto const rest = std::string_view(buffer_).substr(at_ + 1, length - 1);
-    if (std::all_of(rest.begin(), rest.end(), is_blank)) layout_ = Layout::objects;
+    if (std::all_of(rest.begin(), rest.end(), is_json_space)) layout_ = Layout::objects;
   }
 }
 
@@ -44,7 +46,7 @@ void JsonReader::advance(std::size_t bytes) {
 
 bool JsonReader::skip_blanks() {
   while (has(0)) {
-    if (is_blank(buffer_[at_])) {
+    if (is_json_space(buffer_[at_])) {
       advance(1);
     } else if (has(2) && buffer_.compare(at_, 3, "\xEF\xBB\xBF") == 0) {
       advance(3);  // files that were concatenated keep their marks

@@ -12,7 +12,7 @@ namespace {
 using Kind = Lexeme::Kind;
 using Words = std::initializer_list<std::string_view>;
 
-constexpr int max_depth = 40;
+constexpr int max_expression_depth = 40;
 
 Expression constant(Object const& value) {
   return [value](Scope&) { return value; };
@@ -55,9 +55,9 @@ struct ArgumentList {
 };
 
 /// One function for each level of Jinja's precedence, loosest first.
-class Parser {
+class ExpressionParser {
  public:
-  explicit Parser(Lexemes& in) : in_(in) {}
+  explicit ExpressionParser(Lexemes& in) : in_(in) {}
 
   Expression tuple(bool with_condition) {
     std::vector<Expression> parts = {with_condition ? conditional() : either()};
@@ -69,7 +69,7 @@ class Parser {
   }
 
   Expression conditional() {
-    if (++depth_ > max_depth) fail("is nested too deeply");
+    if (++depth_ > max_expression_depth) fail("is nested too deeply");
     auto result = either();
     while (in_.accept("if")) {
       auto condition = either();
@@ -92,7 +92,7 @@ class Parser {
   }
 
  private:
-  using Level = Expression (Parser::*)();
+  using Level = Expression (ExpressionParser::*)();
 
   Expression logic(std::string_view word, bool decisive, Level next) {
     auto result = (this->*next)();
@@ -106,8 +106,8 @@ class Parser {
     return result;
   }
 
-  Expression either() { return logic("or", true, &Parser::both); }
-  Expression both() { return logic("and", false, &Parser::negation); }
+  Expression either() { return logic("or", true, &ExpressionParser::both); }
+  Expression both() { return logic("and", false, &ExpressionParser::negation); }
 
   Expression negation() {
     if (!in_.accept("not")) return comparison();
@@ -163,10 +163,10 @@ class Parser {
     return result;
   }
 
-  Expression sum() { return binary({"+", "-"}, &Parser::joining); }
-  Expression joining() { return binary({"~"}, &Parser::product); }
-  Expression product() { return binary({"*", "/", "//", "%"}, &Parser::power); }
-  Expression power() { return binary({"**"}, &Parser::filtered); }
+  Expression sum() { return binary({"+", "-"}, &ExpressionParser::joining); }
+  Expression joining() { return binary({"~"}, &ExpressionParser::product); }
+  Expression product() { return binary({"*", "/", "//", "%"}, &ExpressionParser::power); }
+  Expression power() { return binary({"**"}, &ExpressionParser::filtered); }
 
   Expression filtered() {
     for (auto result = signed_value();;) {
@@ -354,16 +354,16 @@ class Parser {
 
 }  // namespace
 
-Expression parse_expression(Lexemes& lexemes) { return Parser(lexemes).conditional(); }
+Expression parse_expression(Lexemes& lexemes) { return ExpressionParser(lexemes).conditional(); }
 
 Expression parse_tuple(Lexemes& lexemes, bool conditional) {
-  return Parser(lexemes).tuple(conditional);
+  return ExpressionParser(lexemes).tuple(conditional);
 }
 
 FilterChain parse_filters(Lexemes& lexemes) {
   std::vector<FilterChain> filters;
   do {
-    filters.push_back(Parser(lexemes).filter());
+    filters.push_back(ExpressionParser(lexemes).filter());
   } while (lexemes.accept("|"));
   return [all = std::move(filters)](Scope& scope, Object value) {
     for (auto const& filter : all) value = filter(scope, value);

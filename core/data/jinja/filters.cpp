@@ -15,7 +15,6 @@ namespace keel::jinja {
 namespace {
 
 using Filter = std::function<Object(Object const&, Arguments const&)>;
-using Kind = List::Kind;
 
 Object method(Object const& subject, std::string const& name, Object::Items arguments = {}) {
   auto result = call_string_method(to_text(subject), name, {std::move(arguments)});
@@ -106,7 +105,7 @@ Object unique(Object const& subject, Arguments const& arguments) {
     set_entry(seen, sort_key(item, given[1], given[0]), {});
     if (seen.size() > items.size()) items.push_back(item);
   }
-  return make_list(std::move(items), Kind::generator);
+  return make_list(std::move(items), List::Kind::generator);
 }
 
 /// The first positional argument, which `arguments` loses.
@@ -120,7 +119,7 @@ Object take_first(Arguments& arguments) {
 Filter select(bool wanted, bool by_attribute) {
   return [=](Object const& subject, Arguments arguments) {
     Object::Items items;
-    if (!is_true(subject)) return make_list(items, Kind::generator);
+    if (!is_true(subject)) return make_list(items, List::Kind::generator);
     auto const path = by_attribute ? take_first(arguments) : None();
     auto const test = arguments.positional.empty() ? None() : take_first(arguments);
     for (auto const& item : items_of(subject)) {
@@ -129,7 +128,7 @@ Filter select(bool wanted, bool by_attribute) {
           test.is<None>() ? is_true(part) : apply_test(test.text().view(), part, arguments);
       if (passes == wanted) items.push_back(item);
     }
-    return make_list(std::move(items), Kind::generator);
+    return make_list(std::move(items), List::Kind::generator);
   };
 }
 
@@ -145,7 +144,7 @@ Object map(Object const& subject, Arguments arguments) {
     std::string const name(take_first(arguments).text().view());
     for (auto& item : items) item = apply_filter(name, item, arguments);
   }
-  return make_list(std::move(items), Kind::generator);
+  return make_list(std::move(items), List::Kind::generator);
 }
 
 Object join(Object const& subject, Arguments const& arguments) {
@@ -167,7 +166,7 @@ Object length(Object const& subject, Arguments const& /*arguments*/) {
   if (subject.is<Undefined>()) return make_integer(0);
   if (subject.is<Text>()) return make_integer(count_characters(subject.text().view()));
   if (subject.dict() != nullptr) return make_integer(subject.dict()->entries.size());
-  if (subject.list() == nullptr || subject.list()->kind == Kind::generator) {
+  if (subject.list() == nullptr || subject.list()->kind == List::Kind::generator) {
     fail("asks for the length of " + describe(subject));
   }
   return make_integer(subject.list()->items.size());
@@ -175,8 +174,8 @@ Object length(Object const& subject, Arguments const& /*arguments*/) {
 
 Filter end_of(std::int64_t index) {
   return [index](Object const& subject, Arguments const&) {
-    bool const indexed = subject.is<Text>() ||
-                         (subject.list() != nullptr && subject.list()->kind != Kind::generator);
+    bool const indexed = subject.is<Text>() || (subject.list() != nullptr &&
+                                                subject.list()->kind != List::Kind::generator);
     return item_of(indexed ? subject : make_list(items_of(subject)), index);
   };
 }
@@ -184,8 +183,8 @@ Filter end_of(std::int64_t index) {
 Object reverse(Object const& subject, Arguments const& /*arguments*/) {
   if (subject.is<Text>()) return slice_of(subject, None(), None(), std::int64_t{-1});
   auto const items = items_of(subject);
-  bool const lazy = subject.list() != nullptr && subject.list()->kind == Kind::generator;
-  return make_list({items.rbegin(), items.rend()}, lazy ? Kind::list : Kind::generator);
+  bool const lazy = subject.list() != nullptr && subject.list()->kind == List::Kind::generator;
+  return make_list({items.rbegin(), items.rend()}, lazy ? List::Kind::list : List::Kind::generator);
 }
 
 Object fallback(Object const& subject, Arguments const& arguments) {
@@ -239,7 +238,7 @@ Object title(Object const& subject, Arguments const& /*arguments*/) {
   return out;
 }
 
-Object replace(Object const& subject, Arguments const& arguments) {
+Object replace_in(Object const& subject, Arguments const& arguments) {
   auto const given = arguments.bind({{"old", {}}, {"new", {}}, {"count", None()}});
   return method(
       to_text(subject), "replace",
@@ -248,7 +247,7 @@ Object replace(Object const& subject, Arguments const& arguments) {
 
 Object format(Object const& subject, Arguments const& arguments) {
   Arguments{{}, arguments.named}.bind({});
-  return percent_format(to_text(subject), make_list(arguments.positional, Kind::tuple));
+  return percent_format(to_text(subject), make_list(arguments.positional, List::Kind::tuple));
 }
 
 std::optional<double> real_in(Object const& subject) {
@@ -308,7 +307,7 @@ std::map<std::string_view, Filter> const& filters() {
       {"items",
        [](Object const& x, Arguments const&) {
          return make_list(x.is<Undefined>() ? Object::Items() : pairs_of(map_in(x)),
-                          Kind::generator);
+                          List::Kind::generator);
        }},
       {"join", join},
       {"last", end_of(-1)},
@@ -320,7 +319,7 @@ std::map<std::string_view, Filter> const& filters() {
       {"min", extreme(false)},
       {"reject", select(false, false)},
       {"rejectattr", select(false, true)},
-      {"replace", replace},
+      {"replace", replace_in},
       {"reverse", reverse},
       {"round", round},
       {"safe", [](Object const& x, Arguments const&) { return as_text(x, true); }},

@@ -20,7 +20,7 @@ constexpr auto npos = std::string_view::npos;
 constexpr std::size_t max_tag_lexemes = 1000;
 constexpr std::size_t max_template_bytes = 1 << 20;
 
-bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
+bool is_ascii_digit(char letter) { return letter >= '0' && letter <= '9'; }
 
 bool is_name_letter(char letter) {
   return letter == '_' || std::isalnum(static_cast<unsigned char>(letter)) != 0;
@@ -148,7 +148,7 @@ class Scanner {
       open_braces += first == '{' ? 1 : first == '}' ? -1 : 0;
       if (first == '\'' || first == '"') {
         read_string();
-      } else if (is_digit(first)) {
+      } else if (is_ascii_digit(first)) {
         read_number();
       } else {
         read_name_or_symbol();
@@ -174,10 +174,10 @@ class Scanner {
     std::string digits;
     auto const read_digits_after = [&](std::string_view lead) {
       auto const end = at_ + lead.size();
-      if (!rest().starts_with(lead) || end >= source_.size() || !is_digit(source_[end]))
+      if (!rest().starts_with(lead) || end >= source_.size() || !is_ascii_digit(source_[end]))
         return false;
       digits += lead;
-      for (at_ = end; at_ < source_.size() && (is_digit(source_[at_]) || source_[at_] == '_');
+      for (at_ = end; at_ < source_.size() && (is_ascii_digit(source_[at_]) || source_[at_] == '_');
            ++at_) {
         if (source_[at_] != '_') digits += source_[at_];
       }

@@ -9,7 +9,7 @@ namespace keel::jinja {
 namespace {
 
 // Comparing, printing and destroying a value all recurse through it.
-constexpr int max_depth = 100;
+constexpr int max_value_depth = 100;
 
 int depth_around(Object const& part) {
   if (part.is<std::shared_ptr<Loop>>() || part.is<std::shared_ptr<Function const>>()) {
@@ -20,7 +20,7 @@ int depth_around(Object const& part) {
 }
 
 void check_depth(int depth) {
-  if (depth > max_depth) fail("nests lists and maps too deeply");
+  if (depth > max_value_depth) fail("nests lists and maps too deeply");
 }
 
 bool same_entries(Dict const& left, Dict const& right) {

@@ -15,7 +15,6 @@ namespace {
 
 using Method = std::function<Object(Text const&, Arguments const&)>;
 
-constexpr auto npos = std::string_view::npos;
 constexpr std::int64_t unlimited = -1;
 
 utf8proc_category_t category(char32_t character) {
@@ -118,7 +117,8 @@ std::vector<Range> separators(std::string_view text, Object const& separator, bo
     }
     return found;
   }
-  for (auto at = find_text(text, needle); at != npos; at = find_text(text, needle, at)) {
+  for (auto at = find_text(text, needle); at != std::string_view::npos;
+       at = find_text(text, needle, at)) {
     add(at, at + needle.size());
     at += needle.size();
   }
@@ -176,7 +176,7 @@ Object split_lines(Text const& text, Arguments const& arguments) {
   std::size_t start = 0;
   for (std::size_t at = 0; at < bytes.size();) {
     auto const end = at;
-    if (line_ends.find(next_character(bytes, at)) == npos) continue;
+    if (line_ends.find(next_character(bytes, at)) == std::string_view::npos) continue;
     if (bytes.substr(end).starts_with("\r\n")) ++at;
     check_count(lines.size());
     spend(sizeof(Object));
@@ -330,7 +330,7 @@ std::size_t find_text(std::string_view text, std::string_view needle, std::size_
       memmem(text.data() + from, text.size() - from, needle.data(), needle.size()));
   std::size_t const end = found != nullptr ? found - text.data() : text.size();
   spend((end - from + needle.size()) / 4);
-  return found != nullptr ? end : npos;
+  return found != nullptr ? end : std::string_view::npos;
 }
 
 }  // namespace keel::jinja

@@ -16,7 +16,7 @@ using Flow = Template::Flow;
 using Statement = Template::Statement;
 using Assign = std::function<void(Scope&, Object const&)>;
 
-constexpr int max_depth = 64;
+constexpr int max_block_depth = 64;
 constexpr std::intptr_t max_stack_bytes = 1 << 20;
 
 /// What `body` writes in a scope of its own.
@@ -96,9 +96,9 @@ struct ForLoop {
   }
 };
 
-class Parser {
+class TemplateParser {
  public:
-  explicit Parser(std::string_view source) : in_(source) {}
+  explicit TemplateParser(std::string_view source) : in_(source) {}
 
   Statement whole() {
     auto body = block();
@@ -117,7 +117,7 @@ class Parser {
   }
 
   Statement block() {
-    if (++depth_ > max_depth) fail("is nested too deeply");
+    if (++depth_ > max_block_depth) fail("is nested too deeply");
     std::vector<std::pair<int, Statement>> statements;
     while (!at_end_of_block()) {
       int const line = in_.peek().line;
@@ -333,7 +333,7 @@ class Parser {
 }  // namespace
 
 Template::Template(std::string_view source) {
-  Parser parser(source);
+  TemplateParser parser(source);
   body_ = parser.whole();
   has_generation_blocks_ = parser.saw_generation_block;
 }

@@ -11,7 +11,7 @@ using Kind = Value::Kind;
 
 constexpr std::int64_t max_settings = 1'000'000;
 
-bool is_token(std::int64_t id) { return id >= 0 && id < max_vocabulary; }
+bool is_token_id(std::int64_t id) { return id >= 0 && id < max_vocabulary; }
 
 class Reader : public JsonVisitor {
  public:
@@ -99,7 +99,7 @@ class Reader : public JsonVisitor {
   void add_word(JsonPath path, JsonItem const& item) {
     if (path[2].in_list) return add_scored_word(path, item);
     auto const& spelling = path[2].key;
-    if (item.kind != Kind::integer || !is_token(item.integer)) {
+    if (item.kind != Kind::integer || !is_token_id(item.integer)) {
       fail(fmt::format("the id of '{}' is not between 0 and {}.", spelling, max_vocabulary - 1));
     }
     if (!result_.vocabulary.add(spelling, static_cast<Token>(item.integer))) {
@@ -110,7 +110,7 @@ class Reader : public JsonVisitor {
   /// A Unigram model lists ["spelling", score] in the order of their ids.
   void add_scored_word(JsonPath path, JsonItem const& item) {
     auto const id = path[2].index;
-    if (path.size() == 3 && item.kind == Kind::list && is_token(id)) return;
+    if (path.size() == 3 && item.kind == Kind::list && is_token_id(id)) return;
     auto const part = path.size() == 4 ? path[3].index : -1;
     if (part == 0 && item.kind == Kind::text) {
       if (result_.vocabulary.add(item.text, static_cast<Token>(id))) return;
@@ -190,7 +190,7 @@ bool flag_of(Value const& step, std::string const& key, bool fallback) {
 }
 
 Token token_of(Value const& id) {
-  if (!is_token(id.integer())) {
+  if (!is_token_id(id.integer())) {
     throw InputError(id.position(), fmt::format("the id {} is not between 0 and {}.", id.integer(),
                                                 max_vocabulary - 1));
   }

@@ -16,7 +16,7 @@ namespace keel {
 namespace {
 
 /// Differences in fp32 are no finer than this, once an op has a kink as ReLU does.
-constexpr double tolerance = 1e-2;
+constexpr double gradient_tolerance = 1e-2;
 constexpr int directions = 6;
 
 /// A whole tensor on the host. The floats of an int32 tensor hold its bits.
@@ -168,7 +168,7 @@ class OpCheck {
         slopes += slope * slope;
       }
       best = std::min(best, errors == 0 ? 0 : std::sqrt(errors / slopes));
-      if (best <= tolerance) break;
+      if (best <= gradient_tolerance) break;
     }
     return best;
   }
@@ -188,11 +188,11 @@ class OpCheck {
                              : launch(gradient.kernel, gradient.scratch, operands, before, false);
     for (std::size_t i = 0; i < claimed.size(); ++i) {
       double const error = relative_error(gradient, seeds, gradient.of[i], claimed[i]);
-      if (error <= tolerance) continue;
+      if (error <= gradient_tolerance) continue;
       return fmt::format(
           "the gradient of its input {} is {:.3g}% away from finite differences, where {:g}% is "
           "allowed. Look at the kernel '{}'.",
-          gradient.of[i], 100 * error, 100 * tolerance,
+          gradient.of[i], 100 * error, 100 * gradient_tolerance,
           gradient.kernel.empty() ? node_.op->name : gradient.kernel);
     }
     if (gradient.kernel.empty() || !gradient.accumulates) return {};

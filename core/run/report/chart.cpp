@@ -16,7 +16,7 @@ constexpr double left_margin = 64;
 constexpr double right_margin = 16;
 constexpr double top_margin = 12;
 constexpr double bottom_margin = 36;
-constexpr double most_columns = 250;
+constexpr double most_chart_columns = 250;
 constexpr std::size_t most_dots = 60;
 
 /// The values of a curve that fall into one column of the plot.
@@ -188,7 +188,7 @@ std::string curve_chart(std::vector<Curve> const& curves, bool from_zero) {
   auto const values = value_axis(low.y, high.y);
   Chart chart(steps, values, values.logarithmic ? "step (values on a log scale)" : "step", 560,
               250);
-  double const width = std::ceil((high.x - low.x + 1) / most_columns);
+  double const width = std::ceil((high.x - low.x + 1) / most_chart_columns);
   std::map<std::int64_t, std::string> readings;
   for (auto const& curve : curves) {
     auto const columns = columns_of(curve, low.x, width);

@@ -22,7 +22,7 @@ constexpr std::size_t most_columns = 400;
 constexpr std::size_t most_segments = 8192;
 constexpr std::size_t most_traffic_rows = 40;
 
-std::int64_t total_of(PartBytes const& parts) {
+std::int64_t total_bytes(PartBytes const& parts) {
   return std::accumulate(parts.begin(), parts.end(), std::int64_t{0});
 }
 
@@ -37,11 +37,11 @@ std::string memory_chart(RankSummary const& rank) {
   std::vector<std::string> tooltips;
   for (std::size_t first = 0; first < timeline.size(); first += stride) {
     auto const end = std::min(first + stride, timeline.size());
-    auto const fullest =
-        std::max_element(timeline.begin() + first, timeline.begin() + end,
-                         [](auto const& a, auto const& b) { return total_of(a) < total_of(b); });
+    auto const fullest = std::max_element(
+        timeline.begin() + first, timeline.begin() + end,
+        [](auto const& a, auto const& b) { return total_bytes(a) < total_bytes(b); });
     auto& tooltip = tooltips.emplace_back(fmt::format(
-        "instruction {}: {}", fullest - timeline.begin(), format_bytes(total_of(*fullest))));
+        "instruction {}: {}", fullest - timeline.begin(), format_bytes(total_bytes(*fullest))));
     double level = 0;
     for (std::size_t part = 0; part < levels.size(); ++part) {
       levels[part].push_back({static_cast<double>(first), level});
@@ -206,7 +206,7 @@ std::string time_chart(Forecast const& forecast) {
                      html::note("Traffic is drawn where computation waits for it. Gaps are idle."));
 }
 
-std::string overview(PlanSummary const& plan) {
+std::string plan_overview(PlanSummary const& plan) {
   std::size_t ranks = 0;
   std::int64_t most = 0;
   std::vector<html::Row> rows;
@@ -234,7 +234,7 @@ std::string overview(PlanSummary const& plan) {
 
 void write_plan_page(PlanSummary const& plan, std::string const& title,
                      std::filesystem::path const& file, Forecast const* forecast) {
-  auto markup = overview(plan) + (forecast != nullptr ? time_chart(*forecast) : "") +
+  auto markup = plan_overview(plan) + (forecast != nullptr ? time_chart(*forecast) : "") +
                 pipeline_chart(plan.timetable) + html::heading("Memory and traffic");
   auto const fullest = std::max_element(
       plan.ranks.begin(), plan.ranks.end(),

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/clock.hpp"
 #include "base/suggest.hpp"
 #include "base/units.hpp"
 #include "graph/queries.hpp"
@@ -16,10 +17,6 @@ namespace keel {
 namespace {
 
 namespace fs = std::filesystem;
-
-double seconds_since(std::chrono::steady_clock::time_point then) {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - then).count();
-}
 
 bool is_accuracy(std::string const& figure, Graph const& graph) {
   auto const producers = producers_of(graph);

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "base/clock.hpp"
 #include "base/stop_request.hpp"
 #include "base/units.hpp"
 #include "data/dataset.hpp"
@@ -32,10 +33,6 @@ using Clock = std::chrono::steady_clock;
 
 constexpr double seconds_between_statuses = 5;
 constexpr double seconds_to_meet_after_a_failure = 5;
-
-double seconds_since(Clock::time_point then) {
-  return std::chrono::duration<double>(Clock::now() - then).count();
-}
 
 bool is_due(std::optional<std::int64_t> const& every, std::int64_t step) {
   return every && *every > 0 && step % *every == 0;
