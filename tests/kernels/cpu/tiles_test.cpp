@@ -1,0 +1,62 @@
+// It needs only the tiles' own files, so that tools/processors can run it on an emulated Arm.
+
+#include <doctest/doctest.h>
+
+#include <keel/half.hpp>
+#include <vector>
+
+#include "kernels/cpu/pairs.hpp"
+
+namespace keel::cpu {
+namespace {
+
+/// Small whole numbers, whose sums are exact in any order. Around them lies NaN.
+struct Operand {
+  Operand(Index rows, Index columns, bool is_transposed, Index offset)
+      : transposed(is_transposed),
+        first(offset),
+        stride((transposed ? rows : columns) + 2),
+        elements(first + ((transposed ? columns : rows) + 1) * stride, __builtin_nanf("")) {
+    for (Index i = 0; i < rows; ++i) {
+      for (Index j = 0; j < columns; ++j)
+        at(i, j) = static_cast<float>((7 * i + 3 * j + i * j + rows) % 11 - 5);
+    }
+  }
+
+  BFloat16& at(Index i, Index j) {
+    return elements[first + (transposed ? j * stride + i : i * stride + j)];
+  }
+  Stored stored() { return {&elements[first], DType::bf16, stride}; }
+
+  bool transposed;
+  Index first, stride;
+  std::vector<BFloat16> elements;
+};
+
+}  // namespace
+
+TEST_SUITE("kernels.tiles") {
+  TEST_CASE("bf16 in pairs gives exact products, at odd sizes and addresses too") {
+    constexpr Index m = 103;
+    constexpr Index n = 45;
+    for (Index const k : {1, 18, 141}) {
+      for (int form = 0; form < 8; ++form) {
+        INFO("k is ", k, ", form ", form);
+        Operand a(m, k, form % 2 == 1, form / 4);
+        Operand b(k, n, form % 4 >= 2, form / 4);
+        std::vector<float> left(2 * m * k);
+        std::vector<float> right(2 * n * k);
+        std::vector<float> c(m * n);
+        multiply(m, n, k, pack_left_pairs(a.stored(), a.transposed, m, k, left.data()),
+                 pack_right_pairs(b.stored(), b.transposed, k, n, right.data()), {c.data(), n});
+        std::vector<float> expected(m * n);
+        for (Index i = 0; i < m * n; ++i) {
+          for (Index p = 0; p < k; ++p) expected[i] += a.at(i / n, p) * b.at(p, i % n);
+        }
+        CHECK((c == expected));
+      }
+    }
+  }
+}
+
+}  // namespace keel::cpu
