@@ -14,6 +14,9 @@ namespace {
 
 using scratch::GemmBlocks;
 
+/// A slab this wide leaves room for a and c in the second-level cache of AVX-512 processors.
+constexpr Index cached_columns = tile_columns == 32 ? 384 : GemmBlocks::most_columns;
+
 struct Range {
   Index first, last;
   Index size() const { return last - first; }
@@ -40,8 +43,8 @@ class Blocked {
     double const best =
         std::sqrt(pass_cost * static_cast<double>(product.m * product.n * product.batch) /
                   static_cast<double>(std::max<Index>(threads - 1, 1)));
-    Index blocks =
-        ceil_div(product.n, std::min(room_.columns, round_up(static_cast<Index>(best) + 1, 64)));
+    Index blocks = ceil_div(product.n, std::min({room_.columns, cached_columns,
+                                                 round_up(static_cast<Index>(best) + 1, 64)}));
     if (!room_.keeps_b) {
       unit_rows_ = block_size(product.m, ceil_div(product.m, room_.rows), tile_rows);
       if (blocks * ceil_div(product.m, unit_rows_) < 4 * threads)
@@ -144,7 +147,7 @@ Index packed_gemm_threads(Gemm const& product, Index threads) {
 
 bool prefers_packed(Gemm const& product) {
   if (is_matrix_vector(product)) return true;
-#if defined(__AVX2__) && defined(__FMA__) && !defined(__AVX512F__)
+#if defined(__AVX2__) && defined(__FMA__)
   return !multiplies_on_amx(product.a.dtype);
 #else
   return product.a.dtype != DType::f32 && !multiplies_on_amx(product.a.dtype);

@@ -19,7 +19,9 @@ constexpr int lanes = 8;
 #else
 constexpr int lanes = 4;
 #endif
-constexpr int vectors = tile_columns / lanes;
+constexpr int tile_vectors = tile_columns / lanes;
+/// AVX-512 has the registers for two tiles side by side, which share their loads of a.
+constexpr int most_abreast = lanes == 16 ? 2 : 1;
 constexpr Index cache_line = 16;  // floats
 
 using Vector = float __attribute__((vector_size(lanes * 4)));
@@ -49,23 +51,26 @@ __attribute__((always_inline)) inline Vector add_pairs(Vector sum, float const* 
 #endif
 }
 
-/// One register tile. Its loops over rows and vectors must unroll, or the sums would live in
-/// memory.
-template <int rows, bool paired>
-__attribute__((always_inline)) inline void multiply_tile(Index k, Left const& left, float const* b,
-                                                         Index b_stride, Result const& c) {
+/// The loops over rows and vectors must unroll, or the sums would live in memory.
+template <int rows, bool paired, int abreast = 1>
+__attribute__((always_inline)) inline void multiply_tile(Index k, Left const& left,
+                                                         Right const& right, Result const& c) {
+  constexpr int vectors = abreast * tile_vectors;
   Vector sums[rows][vectors] = {};
   float const* a = left.data;
+  float const* b = right.data;
 #pragma GCC unroll 4
-  for (Index p = 0; p < k; ++p, a += left.depth_stride, b += b_stride) {
+  for (Index p = 0; p < k; ++p, a += left.depth_stride, b += right.depth_stride) {
 #pragma GCC unroll 6
     for (int i = 0; i < rows; ++i) {
 #pragma GCC unroll 4
       for (int v = 0; v < vectors; ++v) {
+        auto const part =
+            load_vector(b + v / tile_vectors * right.tile_stride + v % tile_vectors * lanes);
         if constexpr (paired) {
-          sums[i][v] = add_pairs(sums[i][v], a + i * left.row_stride, load_vector(b + v * lanes));
+          sums[i][v] = add_pairs(sums[i][v], a + i * left.row_stride, part);
         } else {
-          sums[i][v] += a[i * left.row_stride] * load_vector(b + v * lanes);
+          sums[i][v] += a[i * left.row_stride] * part;
         }
       }
     }
@@ -90,13 +95,11 @@ __attribute__((always_inline)) inline void multiply_tile(Index k, Left const& le
 
 /// The last columns go through a whole tile of their own.
 template <int rows, bool paired>
-__attribute__((noinline)) void multiply_edge(Index n, Index k, Left a, float const* b,
-                                             Index b_stride, Result c) {
+__attribute__((noinline)) void multiply_edge(Index n, Index k, Left a, Right b, Result c) {
   float tile[rows][tile_columns] = {};
   for (int i = 0; i < rows && c.start != nullptr; ++i)
     std::copy_n(c.start + i * c.start_stride, n, tile[i]);
-  multiply_tile<rows, paired>(k, a, b, b_stride,
-                              {tile[0], tile_columns, tile[0], tile_columns, c.alpha});
+  multiply_tile<rows, paired>(k, a, b, {tile[0], tile_columns, tile[0], tile_columns, c.alpha});
   for (int i = 0; i < rows; ++i) std::copy_n(tile[i], n, c.data + i * c.stride);
 }
 
@@ -107,23 +110,26 @@ __attribute__((noinline)) void multiply_rows(Index tiles, Index n, Index k, Left
   Index const whole = n / tile_columns;
   Index const lines_ahead = a.cold && whole > 0 ? (k / cache_line + whole - 1) / whole : 0;
   for (; tiles > 0; --tiles, a.data += a.tile_stride, result = result.from_row(rows)) {
-    float const* b = right.data;
-    float const* ahead = a.data + a.tile_stride;
+    auto b = right;
     auto c = result;
-    for (Index j = 0; j < whole; ++j) {
-      for (int i = 0; i < rows; ++i)
-        __builtin_prefetch(c.data + i * c.stride + tile_columns - 1, 1);
-      for (Index line = 0; line < lines_ahead && ahead < a.data + a.tile_stride + k;
+    float const* ahead = a.data + a.tile_stride;
+    auto const take = [&]<int abreast>() __attribute__((always_inline)) {
+      for (int i = 0; i < rows; ++i) {
+        for (int tile = 1; tile <= abreast; ++tile)
+          __builtin_prefetch(c.data + i * c.stride + tile * tile_columns - 1, 1);
+      }
+      for (Index line = 0; line < abreast * lines_ahead && ahead < a.data + a.tile_stride + k;
            ++line, ahead += cache_line) {
         for (int i = 0; i < rows; ++i) __builtin_prefetch(ahead + i * a.row_stride, 0, 2);
       }
-      multiply_tile<rows, paired>(k, a, b, right.depth_stride, c);
-      b += right.tile_stride;
-      c.data += tile_columns;
-      if (c.start != nullptr) c.start += tile_columns;
-    }
-    if (n % tile_columns != 0)
-      multiply_edge<rows, paired>(n % tile_columns, k, a, b, right.depth_stride, c);
+      multiply_tile<rows, paired, abreast>(k, a, b, c);
+      b.data += abreast * b.tile_stride;
+      c.data += abreast * tile_columns;
+      if (c.start != nullptr) c.start += abreast * tile_columns;
+    };
+    for (Index j = 0; j < whole / most_abreast; ++j) take.template operator()<most_abreast>();
+    if (whole % most_abreast != 0) take.template operator()<1>();
+    if (n % tile_columns != 0) multiply_edge<rows, paired>(n % tile_columns, k, a, b, c);
   }
 }
 
