@@ -35,6 +35,10 @@ march = get_option('march') == '' ? [] : ['-march=' + get_option('march')]
 # Fully optimising instrumented code takes longer than the tests run.
 io_args = sanitize ? [] : ['-O2', '-fno-semantic-interposition']
 kernel_args = [sanitize ? '-O1' : '-O3'] + march + ['-fno-math-errno', '-fno-trapping-math']
+if host_machine.cpu_family() == 'x86_64'
+  # GCC would keep to 256 bits on Intel, to spare a drop in clock that products cause anyway.
+  kernel_args += '-mprefer-vector-width=512'
+endif
 # Without fused multiply-adds an update gives the same bits on the host and on a GPU.
 update_args = kernel_args + ['-ffp-contract=off']
 
