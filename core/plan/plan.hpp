@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <keel/launch.hpp>
 #include <memory>
 #include <string>
@@ -61,6 +62,8 @@ struct Signature {
   /// Runs on the host, on host memory, once the compute stream has caught up.
   bool on_host = false;
   KernelChoice choice = {};
+  /// If it sees packed documents: its FLOPs when they have this length. `flops` is for the longest.
+  std::function<double(std::int64_t)> flops_for_documents = {};
 };
 
 /// Runs a kernel on the compute stream.

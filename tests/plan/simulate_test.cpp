@@ -168,11 +168,26 @@ TEST_SUITE("plan.simulate") {
       for (std::int64_t const length : {512, 128, 32}) {
         auto const shorter = forecast(full.compiler, full.summary, machine_with(), {}, {},
                                       ExampleSizes(64, {length, length, 1}));
-        CHECK(shorter.step_seconds ==
-              about(full.result.step_seconds * static_cast<double>(length) / 512, 0.02));
-        CHECK(shorter.tokens_per_second == about(full.result.tokens_per_second, 0.02));
+        Timed const padded({"data.pack=false", "data.seq_len=" + std::to_string(length),
+                            "train.batch=32", "train.micro_batch=1", layout},
+                           2, machine_with());
+        CHECK(shorter.step_seconds == about(padded.result.step_seconds, 0.02));
+        CHECK(shorter.tokens_per_second == about(padded.result.tokens_per_second, 0.02));
       }
     }
+  }
+
+  TEST_CASE("a slow kernel is as slow on the data's rows as on full ones") {
+    auto const machine = machine_with("products: 1e9", "products: 1e9, kernels: {slow: 0.01}");
+    auto job = job_of(small_llama({"data.pack=true", "data.seq_len=512"}), 1);
+    job.target.kind = Target::Kind::cuda;
+    Compiler const compiler(job);
+    auto const summary = summarize(compiler);
+    auto const seconds = [&](MachineProfile const& on, ExampleSizes const& sizes) {
+      return forecast(compiler, summary, on, {}, {}, sizes).step_seconds;
+    };
+    REQUIRE(seconds(machine, {}) > 10 * seconds(machine_with(), {}));
+    CHECK(seconds(machine, ExampleSizes(64, {512, 512, 1})) == about(seconds(machine, {})));
   }
 
   TEST_CASE("a job fits if its fullest rank does") {

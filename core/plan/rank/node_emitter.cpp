@@ -229,7 +229,8 @@ void NodeEmitter::emit_kernel(int index) {
                                        .node_key = name_key(node.origin->name),
                                        .flops = cost.flops,
                                        .replay = node.replay,
-                                       .choice = choice_of(node, design_, storage_.seat, narrow)},
+                                       .choice = choice_of(node, design_, storage_.seat, narrow),
+                                       .flops_for_documents = cost.flops_for_documents},
                                       inputs, outputs);
   }
   builder_.call(cached.signature, inputs, outputs, cached.scratch_bytes);

@@ -1,6 +1,7 @@
 #include "plan/simulate/typical_step.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "plan/extents.hpp"
@@ -9,7 +10,7 @@
 namespace keel {
 namespace {
 
-void shrink(Call& call, Extents const& extents) {
+void shrink(Call& call, Extents const& extents, std::int64_t document_length) {
   double share = 1;
   for (auto* const spans : {&call.inputs, &call.outputs}) {
     for (auto& span : *spans) {
@@ -19,11 +20,22 @@ void shrink(Call& call, Extents const& extents) {
       share = std::min(share, static_cast<double>(span.bytes) / planned);
     }
   }
-  auto const& planned = *call.signature;
-  call.signature = std::make_shared<Signature const>(Signature{.kernel = planned.kernel,
-                                                               .flops = planned.flops * share,
-                                                               .replay = planned.replay,
-                                                               .on_host = planned.on_host});
+  auto typical = *call.signature;
+  if (typical.flops_for_documents) typical.flops = typical.flops_for_documents(document_length);
+  typical.flops *= share;
+  call.signature = std::make_shared<Signature const>(std::move(typical));
+}
+
+std::int64_t mean_document_length(ExampleSizes const& sizes) {
+  double tokens = 0;
+  double pairs = 0;
+  for (auto const& size : sizes) {
+    auto const length = static_cast<double>(size[Packing::tokens]);
+    tokens += length;
+    pairs +=
+        length * length / static_cast<double>(std::max<std::int64_t>(size[Packing::documents], 1));
+  }
+  return tokens == 0 ? 1 : std::max(std::lround(pairs / tokens), 1L);
 }
 
 }  // namespace
@@ -34,7 +46,7 @@ std::optional<TypicalStep> typical_step(Compiler const& compiler, ExampleSizes c
   auto const steps = std::ssize(sizes) / batching.batch;
   if (packing == nullptr || steps == 0) return std::nullopt;
 
-  TypicalStep typical;
+  TypicalStep typical{.document_length = mean_document_length(sizes)};
   std::int64_t passes = 0;
   for (std::int64_t step = 0; step < steps; ++step) {
     ExampleSizes const own(sizes.begin() + step * batching.batch,
@@ -59,7 +71,7 @@ Plan as_in(TypicalStep const& step, Plan plan) {
   Extents const extents(plan, step.lengths);
   for (auto& instruction : plan.instructions) {
     if (auto* const call = std::get_if<Call>(&instruction.action)) {
-      shrink(*call, extents);
+      shrink(*call, extents, step.document_length);
     } else if (auto* const copy = std::get_if<Copy>(&instruction.action)) {
       copy->from = extents.shrink(copy->from);
     } else if (auto* const collective = std::get_if<Collective>(&instruction.action)) {

@@ -15,6 +15,7 @@ struct TypicalStep {
   Packing::Lengths lengths = {};  // of each micro-batch that runs
   int skipped = 0;                // micro-batches
   double tokens = 0;
+  std::int64_t document_length = 1;  // the mean over tokens, since attention's work is per token
 };
 
 /// Unset if the job is padded, or there are no sizes for a whole step.

@@ -1,3 +1,5 @@
+#include <keel/places.hpp>
+
 #include "graph/queries.hpp"
 #include "plan/step/choice.hpp"
 #include "plan/step/passes.hpp"
@@ -49,7 +51,15 @@ Cost cost_of(StepNode const& node, Design const& design, Seat const& seat,
   }
   auto const& flops = gradient != nullptr ? gradient->flops : op->use->def->flops;
   auto const& scratch = gradient != nullptr ? gradient->scratch : op->use->def->scratch;
-  return {count_flops(flops, site, written), scratch ? scratch(site, design.job.target) : 0};
+  Cost cost{count_flops(flops, site, written), scratch ? scratch(site, design.job.target) : 0};
+  if (flops && has_places(site.attrs)) {
+    cost.flops_for_documents = [flops, site](std::int64_t length) {
+      auto shorter = site;
+      shorter.attrs = site.attrs.with("padded_length", length);
+      return flops(shorter);
+    };
+  }
+  return cost;
 }
 
 }  // namespace keel

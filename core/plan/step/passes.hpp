@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "plan/design/design.hpp"
 #include "plan/step/step_graph.hpp"
 
@@ -38,6 +40,7 @@ std::vector<StepGraph> cut_into_stages(StepGraph step, Design const& design);
 struct Cost {
   double flops = 0;
   std::int64_t scratch_bytes = 0;
+  std::function<double(std::int64_t)> flops_for_documents = {};  // as in a Signature
 };
 Cost cost_of(StepNode const& node, Design const& design, Seat const& seat);
 
