@@ -256,7 +256,7 @@ std::optional<double> real_in(Object const& subject) {
 }
 
 Object to_integer(Object const& subject, Arguments const& arguments) {
-  auto const otherwise = arguments.bind({{"default", make_integer(0)}})[0];
+  auto otherwise = arguments.bind({{"default", make_integer(0)}})[0];
   if (subject.is_integer()) return subject.integer();
   if (auto const whole = subject.is<Text>() ? number_in<std::int64_t>(subject) : std::nullopt) {
     return *whole;
