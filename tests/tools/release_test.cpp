@@ -27,10 +27,7 @@ struct Release {
   }
 
   CommandResult run(Words const& words, int ranks = 0) const {
-    return run_keel(words, {.ranks = ranks,
-                            .working_dir = dir.path(),
-                            .environment = {"OMP_NUM_THREADS=1",
-                                            "XDG_CACHE_HOME=" + (dir / "cache").string()}});
+    return run_keel(words, {.ranks = ranks, .working_dir = dir.path(), .environment = environment});
   }
 
   CommandResult must_run(Words const& words, int ranks = 0) const {
@@ -47,6 +44,7 @@ struct Release {
   }
 
   TempDir dir;
+  Words environment{"OMP_NUM_THREADS=1", "XDG_CACHE_HOME=" + (dir / "cache").string()};
 };
 
 struct FrozenRun {
@@ -73,7 +71,7 @@ void check_same_figures(std::vector<Value> const& actual, std::vector<Value> con
 }
 
 void check_frozen(FrozenRun const& frozen) {
-  Release const release;
+  Release release;
   auto const spec = frozen.name + ".yaml";
   auto const run = "runs/" + frozen.name;
   auto const expected = release.lines("expected/" + frozen.name + ".jsonl");
@@ -83,6 +81,9 @@ void check_frozen(FrozenRun const& frozen) {
   CHECK_MESSAGE(contains(resumed.err, "resuming from"), resumed.err);
   check_same_figures(release.lines(run + "/metrics.jsonl"), expected, frozen.tolerance);
 
+  // Adam's first update is the gradient's sign, which bf16 instructions may round the other way
+  // where it is nearly zero. So a run from the start takes the release's arithmetic.
+  release.environment.emplace_back("KEEL_BF16=fp32");
   release.must_run({"train", spec, "output.dir=afresh"}, frozen.ranks);
   check_same_figures(release.lines("afresh/metrics.jsonl"), expected, frozen.tolerance);
 }
