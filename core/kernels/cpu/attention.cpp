@@ -453,11 +453,18 @@ std::vector<TokenRange> filler_of(Attention const& p, std::vector<Passage> const
   return filler;
 }
 
-/// Tasks differ in cost, so each thread takes the next one whenever it is free.
 template <class Run>
 void share_out(Workers const& workers, char const* label, std::vector<AttentionTask> const& tasks,
                Index heads, Run const& run) {
   Index const units = std::ssize(tasks) * heads;
+  if (units == 0) return;
+  // Equal tasks go in stretches, which leaves each thread the rows that its products have cached.
+  if (tasks.front().cost == tasks.back().cost) {
+    return workers.run(label, {units}, [&](Index unit, Index /*last*/, Worker& worker) {
+      run(tasks[unit / heads], unit % heads, worker.scratch);
+    });
+  }
+  // Otherwise each thread takes the costliest that is left.
   std::atomic<Index> next = 0;
   workers.run(label, {std::min(workers.size(), units)},
               [&](Index /*first*/, Index /*last*/, Worker& worker) {

@@ -15,7 +15,14 @@ namespace {
 using scratch::GemmBlocks;
 
 /// A slab this wide leaves room for a and c in the second-level cache of AVX-512 processors.
-constexpr Index cached_columns = tile_columns == 32 ? 384 : GemmBlocks::most_columns;
+constexpr Index widest_slab = tile_columns == 32 ? 384 : GemmBlocks::most_columns;
+
+/// Whether a is transposed, and small enough for a few passes from cache to cost less than packing.
+/// Narrower tiles than AVX-512's would need too many passes.
+bool has_cached_columns(Gemm const& product) {
+  return tile_columns == 32 && product.a.dtype == DType::f32 && product.a.transposed &&
+         product.a.stride <= 512 && product.k <= 1024;
+}
 
 struct Range {
   Index first, last;
@@ -43,8 +50,9 @@ class Blocked {
     double const best =
         std::sqrt(pass_cost * static_cast<double>(product.m * product.n * product.batch) /
                   static_cast<double>(std::max<Index>(threads - 1, 1)));
-    Index blocks = ceil_div(product.n, std::min({room_.columns, cached_columns,
-                                                 round_up(static_cast<Index>(best) + 1, 64)}));
+    Index const widest = has_cached_columns(product) ? 4 * tile_columns : widest_slab;
+    Index blocks = ceil_div(
+        product.n, std::min({room_.columns, widest, round_up(static_cast<Index>(best) + 1, 64)}));
     if (!room_.keeps_b) {
       unit_rows_ = block_size(product.m, ceil_div(product.m, room_.rows), tile_rows);
       if (blocks * ceil_div(product.m, unit_rows_) < 4 * threads)
@@ -116,6 +124,8 @@ class Blocked {
 
   Left left(Stored const& source, Index m, Index depth, float* packed) const {
     if (paired()) return pack_left_pairs(source, product_.a.transposed, m, depth, packed);
+    if (has_cached_columns(product_))
+      return Left::columns(static_cast<float const*>(source.data), source.stride);
     if (!reads_a_in_place()) return pack_left(source, product_.a.transposed, m, depth, packed);
     auto rows = Left::rows(static_cast<float const*>(source.data), source.stride);
     rows.cold = true;
