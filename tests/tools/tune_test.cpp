@@ -80,6 +80,26 @@ TEST_SUITE("command.tune") {
           doctest::Approx(4 * 8));
   }
 
+  TEST_CASE("on a CPU, memory is saved by offloading to the disk, and not to the host") {
+    Folder const folder;
+    auto profile = read_file(source_dir() / "configs/machines/a100.yaml");
+    std::string const device = "device: cuda";
+    folder.dir.write("cpu.yaml",
+                     profile.replace(profile.find(device), device.size(), "device: cpu"));
+    auto const best_under = [&](std::string const& memory) {
+      return folder
+          .json({"tune", "run.yaml", "model.with={vocab: 64, hidden: 1024, layers: 8, heads: 4}",
+                 "train.micro_batch=1", "recompute={name: full, offload: none}", "--ranks", "1",
+                 "--machine", "cpu.yaml", "--memory", memory})["candidates"]
+          .items()
+          .at(0);
+    };
+    auto const roomy = best_under("8GiB");
+    CHECK(!contains(to_string(roomy), "optimizer.offload"));
+    auto const tight = best_under(std::to_string(roomy["device_bytes"].integer() - 1));
+    CHECK(contains(to_string(tight), "optimizer.offload=disk"));
+  }
+
   TEST_CASE("too little memory is refused with the least that would do") {
     auto const result = Folder().keel(
         {"tune", "run.yaml", "--ranks", "1", "--machine", "a100", "--memory", "1MiB"});

@@ -87,6 +87,16 @@ def compare_times(folder: Path, rounds: int, seconds: float) -> bool:
     return verdict("median error", statistics.median(map(abs, errors.values())), most=0.1)
 
 
+def head_to_head(one: Contender, other: Contender, rounds: int) -> float:
+    """One's speed over the other's, in new turns side by side: a grid's winner was partly lucky."""
+    one.turns.clear()
+    other.turns.clear()
+    for index in range(rounds):
+        for contender in (one, other)[:: -1 if index % 2 else 1]:
+            contender.take_turn()
+    return one.speed_over(other)
+
+
 def compare_tuning(folder: Path, rounds: int, seconds: float) -> bool:
     machine = calibrate(folder, 2, seconds)
     model = (*COMMON, *MODELS["llama"])
@@ -102,12 +112,14 @@ def compare_tuning(folder: Path, rounds: int, seconds: float) -> bool:
         tuned: dict[int, Contender] = {}
         for cap in (min(needs), statistics.median_low(needs), max(needs)):
             best = ask("tune", model, 2, machine, "--memory", str(cap))["candidates"][0]
+            print(f"  tuned under {cap / 2**20:.0f} MiB:", *best["overrides"][len(model) :])
             tuned[cap] = running.keel(WORKLOAD, *best["overrides"], ranks=2, threads=1)
         running.run(rounds)
+        ranking = sorted(zip(tried, needs, strict=True), key=lambda each: each[0].seconds)
         met = []
         for cap, job in tuned.items():
-            fitting = (other for other, need in zip(tried, needs, strict=True) if need <= cap)
-            slowdown = min(fitting, key=lambda other: other.seconds).speed_over(job)
+            winner = next(other for other, need in ranking if need <= cap)
+            slowdown = head_to_head(winner, job, 6 * rounds)
             what = f"under {cap / 2**20:.0f} MiB, the tuned time over the grid's best"
             met.append(verdict(what, slowdown, most=1.07))
     return all(met)

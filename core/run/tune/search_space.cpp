@@ -14,9 +14,14 @@ namespace keel {
 namespace {
 
 constexpr std::array strategies{"none", "full", "auto"};
-constexpr std::array offloads{"none", "host", "disk"};
 constexpr int frugal_strategy = 1;
 constexpr int budgeted_strategy = 2;
+
+/// A CPU's device memory is the host's, so offloading there would save nothing.
+std::vector<char const*> offloads_on(MachineProfile const& machine) {
+  if (machine.target.kind == Target::Kind::cuda) return {"none", "host", "disk"};
+  return {"none", "disk"};
+}
 
 /// Keys are taken in any letter case.
 std::string key_of(std::string const& setting) {
@@ -59,7 +64,7 @@ std::string as_typed(Value const& value) {
 SearchSpace::SearchSpace(Spec const& spec, Catalog const& catalog,
                          std::vector<std::string> const& pinned, int ranks,
                          MachineProfile const& machine)
-    : spec_(spec), machine_(machine) {
+    : spec_(spec), machine_(machine), offloads_(offloads_on(machine)) {
   for (auto const& setting : pinned) pinned_keys_.push_back(key_of(setting));
   for (auto const& [name, layout] : catalog.layouts) {
     auto const& given = spec.resolved["parallel"][name];
@@ -200,7 +205,7 @@ std::vector<Setting> SearchSpace::neighbours(Setting const& setting) const {
                                    {"recompute.offload", &Setting::activation_offload}}) {
     if (is_pinned(key)) continue;
     vary(field, std::max(setting.*field - 1, 0));
-    vary(field, std::min<int>(setting.*field + 1, offloads.size() - 1));
+    vary(field, std::min<int>(setting.*field + 1, offloads_.size() - 1));
   }
   if (!strategy_is_pinned() && setting.strategy == frugal_strategy)
     vary(&Setting::strategy, budgeted_strategy);
@@ -236,8 +241,8 @@ std::vector<std::string> SearchSpace::overrides(Setting const& setting, std::int
       set("recompute", resolved["recompute"], "machine", machine_.name);
     }
   }
-  set("recompute", resolved["recompute"], "offload", offloads.at(setting.activation_offload));
-  set("optimizer", resolved["optimizer"], "offload", offloads.at(setting.state_offload));
+  set("recompute", resolved["recompute"], "offload", offloads_.at(setting.activation_offload));
+  set("optimizer", resolved["optimizer"], "offload", offloads_.at(setting.state_offload));
   return list;
 }
 

@@ -52,6 +52,7 @@ class SearchSpace {
   Spec const& spec_;
   std::vector<std::string> pinned_keys_;
   MachineProfile const& machine_;
+  std::vector<char const*> offloads_;
   std::vector<Axis> axes_;
   std::vector<std::vector<int>> meshes_;
 };
