@@ -13,7 +13,12 @@ train: {steps: 10, batch: 4}
 )";
 
 struct Folder {
-  Folder() { dir.write("run.yaml", spec); }
+  Folder() {
+    dir.write("run.yaml", spec);
+    auto profile = read_file(source_dir() / "configs/machines/a100.yaml");
+    std::string const device = "device: cuda";
+    dir.write("cpu.yaml", profile.replace(profile.find(device), device.size(), "device: cpu"));
+  }
 
   CommandResult keel(std::vector<std::string> const& words, int ranks = 0) const {
     return run_keel(words, {.ranks = ranks, .working_dir = dir.path()});
@@ -82,10 +87,6 @@ TEST_SUITE("command.tune") {
 
   TEST_CASE("on a CPU, memory is saved by offloading to the disk, and not to the host") {
     Folder const folder;
-    auto profile = read_file(source_dir() / "configs/machines/a100.yaml");
-    std::string const device = "device: cuda";
-    folder.dir.write("cpu.yaml",
-                     profile.replace(profile.find(device), device.size(), "device: cpu"));
     auto const best_under = [&](std::string const& memory) {
       return folder
           .json({"tune", "run.yaml", "model.with={vocab: 64, hidden: 1024, layers: 8, heads: 4}",
@@ -98,6 +99,13 @@ TEST_SUITE("command.tune") {
     CHECK(!contains(to_string(roomy), "optimizer.offload"));
     auto const tight = best_under(std::to_string(roomy["device_bytes"].integer() - 1));
     CHECK(contains(to_string(tight), "optimizer.offload=disk"));
+  }
+
+  TEST_CASE("a setting that fits is not offered again with offloading") {
+    auto const tuned = Folder().json(
+        {"tune", "run.yaml", "train.micro_batch=1", "--ranks", "1", "--machine", "cpu.yaml"});
+    CHECK(!tuned["candidates"].items().empty());
+    CHECK_MESSAGE(!contains(to_string(tuned), "offload"), to_string(tuned));
   }
 
   TEST_CASE("too little memory is refused with the least that would do") {

@@ -24,6 +24,21 @@ struct Trial {
   std::vector<Setting> untried = {};  // neighbours, the next one last
 };
 
+bool only_offloads_more(Trial const& trial, Trial const& other) {
+  auto const& a = trial.setting;
+  auto const& b = other.setting;
+  return a.degrees == b.degrees && a.options == b.options && a.micro_batch == b.micro_batch &&
+         a.strategy == b.strategy && a.activation_offload >= b.activation_offload &&
+         a.state_offload >= b.state_offload;
+}
+
+/// The step's time, with ties going to the setting that offloads less.
+double standing(Trial const& trial) {
+  constexpr double above_rounding = 1e-9;
+  int const offloading = trial.setting.activation_offload + trial.setting.state_offload;
+  return trial.candidate.step_seconds * (1 + above_rounding * offloading);
+}
+
 class Search {
  public:
   Search(Experiment const& experiment, TuningTask const& task)
@@ -139,23 +154,27 @@ class Search {
 
   void choose_results() {
     if (result_.plans == 0) std::rethrow_exception(first_refusal_);
-    std::vector<Candidate> candidates;
-    for (auto& trial : trials_) candidates.push_back(std::move(trial.candidate));
-    std::ranges::stable_sort(candidates, {}, &Candidate::step_seconds);
-    for (auto& candidate : candidates) {
-      auto& fitting = result_.fitting;
-      if (fitting.size() == most_results) break;
-      if (!fits(candidate)) continue;
+    std::ranges::stable_sort(trials_, {}, standing);
+    std::vector<Trial const*> chosen;
+    for (auto& trial : trials_) {
+      if (chosen.size() == most_results) break;
+      auto& candidate = trial.candidate;
+      auto const outdoes = [&](Trial const* faster) { return only_offloads_more(trial, *faster); };
+      if (!fits(candidate) || std::ranges::any_of(chosen, outdoes)) continue;
       // Ranks other than a stage's first may need more, as where they update larger matrices.
       Compiler const compiler(
           experiment_.job(spec_of(candidate), task_.ranks, task_.machine.target));
       compiler.verify(
           [&](int, Program const& program) { candidate.need.add(program.arenas, compiler.job()); });
-      if (fits(candidate)) fitting.push_back(candidate);
+      if (fits(candidate)) chosen.push_back(&trial);
     }
-    if (!result_.fitting.empty()) return;
-    result_.smallest = *std::ranges::min_element(
-        candidates, {}, [&](Candidate const& c) { return c.need.share_of(task_.machine); });
+    for (auto const* trial : chosen) result_.fitting.push_back(trial->candidate);
+    std::ranges::stable_sort(result_.fitting, {}, &Candidate::step_seconds);
+    if (!chosen.empty()) return;
+    auto const share = [&](Trial const& trial) {
+      return trial.candidate.need.share_of(task_.machine);
+    };
+    result_.smallest = std::ranges::min_element(trials_, {}, share)->candidate;
   }
 
   Experiment const& experiment_;
