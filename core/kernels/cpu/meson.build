@@ -1,5 +1,6 @@
 backend_sources += files(
   'attention.cpp',
+  'attention_head.cpp',
   'attention_work.cpp',
   'gemm.cpp',
   'instructions.cpp',
