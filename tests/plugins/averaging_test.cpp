@@ -12,11 +12,6 @@ namespace {
 
 using Words = std::vector<std::string>;
 
-Words operator+(Words words, Words const& more) {
-  words.insert(words.end(), more.begin(), more.end());
-  return words;
-}
-
 /// Algorithm 1 of "The Road Less Scheduled", in doubles, with z kept as the paper does.
 class Formula {
  public:

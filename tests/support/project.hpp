@@ -42,6 +42,12 @@ class Project {
 /// Polls until `condition` holds. Throws if the command ends first.
 void wait_until(RunningCommand& command, std::function<bool()> const& condition);
 
+inline std::vector<std::string> operator+(std::vector<std::string> words,
+                                          std::vector<std::string> const& more) {
+  words.insert(words.end(), more.begin(), more.end());
+  return words;
+}
+
 inline bool contains(std::string const& text, std::string const& part) {
   return text.find(part) != std::string::npos;
 }

@@ -1,5 +1,7 @@
 test_sources += files(
+  'divergence_test.cpp',
   'failure_test.cpp',
+  'file_system_test.cpp',
   'kernel_choices_test.cpp',
   'new_plugin_test.cpp',
   'packed_rows_test.cpp',

@@ -10,11 +10,6 @@ namespace {
 namespace fs = std::filesystem;
 using Words = std::vector<std::string>;
 
-Words operator+(Words words, Words const& more) {
-  words.insert(words.end(), more.begin(), more.end());
-  return words;
-}
-
 void flip_a_bit(fs::path const& file) {
   auto contents = read_file(file);
   contents[contents.size() * 3 / 4] ^= 1;

@@ -1,5 +1,4 @@
 #include <doctest/doctest.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
@@ -8,7 +7,6 @@
 
 #include "../support/project.hpp"
 #include "../support/scenario.hpp"
-#include "../support/skip.hpp"
 #include "spec/json.hpp"
 #include "store/checkpoint.hpp"
 #include "store/checkpoint_folder.hpp"
@@ -21,11 +19,6 @@ namespace {
 namespace fs = std::filesystem;
 using Words = std::vector<std::string>;
 
-Words operator+(Words words, Words const& more) {
-  words.insert(words.end(), more.begin(), more.end());
-  return words;
-}
-
 std::int64_t logged_steps(Project const& project) {
   auto const log = project.dir / "run/metrics.jsonl";
   return fs::exists(log) ? occurrences(read_file(log), "\n") : 0;
@@ -35,38 +28,6 @@ constexpr char const* endless = "train.steps=10000000";
 
 CommandResult run_in(Project const& project, Words const& words) {
   return run_keel(words, project.options());
-}
-
-/// Root reads anything, unless it gives that up.
-CommandResult bound_by_permissions(Project const& project, Words const& command) {
-  Words const as_a_user = {"setpriv", "--bounding-set=-dac_override,-dac_read_search"};
-  return RunningCommand((geteuid() == 0 ? as_a_user : Words()) + command, project.options()).wait();
-}
-
-/// Runs a script with a disk of that size at ./disk, which nothing else sees, and `keel` as $0.
-std::optional<CommandResult> with_disk(Project const& project, std::string const& size,
-                                       std::string const& script) {
-  fs::create_directory(project.dir / "disk");
-  Words const shell = {"unshare", "--mount", "--map-root-user", "sh", "-c"};
-  auto const mount = "mount -t tmpfs -o size=" + size + " none disk";
-  auto const run = [&](std::string const& text) {
-    return RunningCommand(shell + Words{text} + keel_command({}), project.options()).wait();
-  };
-  if (run(mount).status != 0) return std::nullopt;
-  return run(mount + "\n" + script);
-}
-
-constexpr char const* line_model = R"(
-inputs: {x: {dtype: float, shape: [batch, 2]}, y: {dtype: float, shape: [batch, 1]}}
-nodes: {line: {op: linear, in: x, features: 1}, error: {op: mse, in: [line, y]}}
-loss: error
-)";
-
-constexpr char const* no_disk = "it cannot mount a private file system here";
-
-std::string last_line(std::string const& text) {
-  auto const start = text.rfind('\n', text.size() - 2) + 1;
-  return text.substr(start, text.size() - start - 1);
 }
 
 }  // namespace
@@ -90,47 +51,6 @@ TEST_SUITE("command.saved_work") {
       CHECK(read_file(project.dir / "run" / kept) == log);
       CHECK(project.metrics("run").size() == 2);
     }
-  }
-
-  TEST_CASE("a folder that takes no checkpoint is refused before step 1") {
-    Project const project;
-    fs::create_directories(project.dir / "run/checkpoints");
-    fs::permissions(project.dir / "run/checkpoints", fs::perms(0555));
-    auto const result = bound_by_permissions(project, project.train_command("run", {}));
-    CHECK(result.status == 2);
-    CHECK_MESSAGE(contains(result.err, "cannot write a checkpoint"), result.err);
-    CHECK(project.metrics("run").empty());
-  }
-
-  TEST_CASE("a disk without room for the checkpoints is refused before step 1") {
-    Project const project;
-    auto const result = with_disk(project, "280k", R"(
-      "$0" train spec.yaml output.dir=disk/many output.checkpoint_every=1; echo "many: $?"
-      "$0" train spec.yaml output.dir=disk/wide model.with.hidden=64; echo "wide: $?"
-      ls disk/*/metrics.jsonl
-      "$0" train spec.yaml output.dir=disk/one; echo "one: $?")");
-    if (!result) return skip(no_disk);
-    INFO(result->out, result->err);
-    CHECK(result->out.starts_with("many: 2\nwide: 2\nfinished"));
-    CHECK(contains(result->out, "one: 0"));
-    CHECK(contains(result->err, "no room for 4 more checkpoints"));
-    CHECK(contains(result->err, "no room for a checkpoint"));
-  }
-
-  TEST_CASE("a disk that is full for a while costs neither the job nor a line of its log") {
-    Project const project;
-    auto const result = with_disk(project, "16m", R"(
-      "$0" train spec.yaml output.dir=disk/run train.steps=10000000 train.time_limit=100s 2>err &
-      until [ -s disk/run/metrics.jsonl ] || ! kill -0 $!; do sleep 0.01; done
-      cat /dev/zero >disk/filler
-      until grep -q 'failed to write the log' err || ! kill -0 $!; do sleep 0.01; done
-      rm disk/filler; kill $!; wait $!; echo "status $?"; cp -r disk/run run)");
-    if (!result) return skip(no_disk);
-    CHECK_MESSAGE(contains(result->out, "status 0"), read_file(project.dir / "err"));
-    CHECK(occurrences(read_file(project.dir / "err"), "failed to write the log") == 1);
-    auto const steps = project.status("run")["step"].integer();
-    CHECK(std::ssize(project.metrics("run")) == steps);
-    CHECK(project.checkpoints("run") == "step-" + std::to_string(steps));
   }
 
   TEST_CASE("a save comes before its evaluation, which a stop cuts short and a resume makes up") {
@@ -194,44 +114,6 @@ TEST_SUITE("command.saved_work") {
     CHECK_MESSAGE(result.status == 0, result.err);
   }
 
-  TEST_CASE("a diverging run keeps its last healthy checkpoint, and says how to carry on") {
-    Project const project;
-    Words settings = {"train.steps=60", "output.checkpoint_every=1", "output.keep_checkpoints=1"};
-    std::string too_high = "optimizer.lr=1e30";
-    SUBCASE("fp32") {}
-    SUBCASE("fp16") {
-      settings.emplace_back("train.precision=fp16");
-      too_high = "optimizer.lr=1e5";
-    }
-    project.must_train("run", settings + Words{"train.stop_at=10"});
-    CHECK(project.checkpoints("run") == "step-10");
-    auto const failed = project.train("run", settings + Words{too_high, "--resume-changed"});
-    INFO(failed.err);
-    CHECK(failed.status == 1);
-    CHECK(project.checkpoints("run").starts_with("step-10 step-"));
-    CHECK(project.checkpoints("run").ends_with(".diverged"));
-    CHECK(contains(read_file(project.dir / "run/metrics.1.jsonl"), "skipped"));
-
-    auto const advice = "PATH='" + build_dir().string() + "':$PATH;" + last_line(failed.err);
-    REQUIRE(RunningCommand({"sh", "-c", advice}, project.options()).wait().status == 0);
-    project.must_train("whole", settings);
-    CHECK(bit_equal(project.state("run"), project.state("whole")));
-  }
-
-  TEST_CASE("data that gives no finite loss does not cost the checkpoint before it") {
-    Project const project;
-    project.dir.write("line.yaml", line_model);
-    project.dir.write("rows.jsonl", R"({"x": [1, 1], "y": [1]})");
-    project.dir.write("huge.jsonl", R"({"x": [3e38, 1], "y": [3e38]})");
-    Words const settings = {"model={from: line.yaml}", "data={train: rows.jsonl}", "train.steps=50",
-                            "output.checkpoint_every=2", "output.keep_checkpoints=1"};
-    project.must_train("run", settings + Words{"train.stop_at=5"});
-    auto const result =
-        project.train("run", settings + Words{"data.train=huge.jsonl", "--resume-changed"});
-    CHECK(result.status == 1);
-    CHECK(checkpoint_steps(project.dir / "run") == std::set<std::int64_t>{5});
-  }
-
   TEST_CASE("a lone rank that fails in backward saves the step before") {
     Project const project;
     project.dir.write("faulty.yaml", R"(
@@ -253,46 +135,6 @@ loss: error
     fs::resize_file(project.dir / "run/checkpoints/step-2/manifest.json", largest_manifest + 1);
     CHECK(contains(project.train("run").err, "the limit for a manifest"));
     CHECK(project.checkpoints("run") == "step-1 step-2");
-  }
-
-  TEST_CASE("output.keep_best saves the best evaluation's checkpoint, and never prunes it") {
-    Project const project;
-    // Text unlike the training text gets worse again once that has been learnt.
-    project.dir.write("other.txt", "is squared squared is is 1 1 1 is 2 squared 3 is squared");
-    Words const settings = {"data.valid=other.txt",      "train.steps=80",
-                            "output.eval_every=3",       "output.checkpoint_every=10",
-                            "output.keep_checkpoints=1", "output.keep_best=valid_loss"};
-    project.must_train("run", settings + Words{"train.stop_at=61"});
-    auto const result = project.must_train("run", settings);
-    auto lines = project.metrics("run");
-    std::erase_if(lines, [](Value const& line) { return line["valid_loss"].is_null(); });
-    auto const best = (*std::ranges::min_element(
-        lines, {}, [](Value const& line) { return line["valid_loss"].number(); }))["step"]
-                          .integer();
-    REQUIRE(best < 60);
-    CHECK(checkpoint_steps(project.dir / "run") == std::set<std::int64_t>{best, 80});
-    CHECK(last_line(result.out).ends_with("step-" + std::to_string(best)));
-
-    CHECK(contains(project.train("no", {"output.keep_best=loss"}).err, "figures are valid_loss"));
-    CHECK(project.train("no", {"output.keep_best=valid_loss", "data.valid=null"}).status == 2);
-  }
-
-  TEST_CASE("a loss scale that sinks until gradients vanish ends the run, saved") {
-    Project const project;
-    project.dir.write("line.yaml", line_model);
-    project.dir.write("rows.jsonl", R"({"x": [0.1, 1], "y": [0.2]}
-{"x": [0.3, 1], "y": [0.7]}
-{"x": [1, 100000], "y": [1]}
-)");
-    Words const settings = {"model={from: line.yaml}", "data={train: rows.jsonl}", "train.batch=1",
-                            "train.steps=500"};
-    auto const result = project.train("run", settings + Words{"train.precision=fp16"});
-    CHECK(result.status == 1);
-    CHECK_MESSAGE(contains(result.err, "the loss scale has sunk"), result.err);
-    CHECK(occurrences(read_file(project.dir / "run/metrics.jsonl"), "\"grad_norm\": 0,") <= 1);
-    auto const resumed =
-        project.must_train("run", settings + Words{"train.precision=bf16", "--resume-changed"});
-    CHECK(contains(resumed.err, "resuming from"));
   }
 
   TEST_CASE("a checkpoint is all that a resume, an evaluation or an export needs") {
@@ -392,52 +234,6 @@ loss: error
     project.must_train("run", settings, 2);
     project.must_train("whole", settings, 2);
     CHECK(bit_equal(project.state("run"), project.state("whole")));
-  }
-
-  TEST_CASE("a checkpoint that cannot be read for want of permission is not damaged") {
-    Project const project;
-    project.must_train("run", {"train.stop_at=4", "output.checkpoint_every=2"});
-    for (std::string const part : {"", "/manifest.json", "/rank-00000.safetensors"}) {
-      auto const path = project.dir / ("run/checkpoints/step-4" + part);
-      fs::permissions(path, fs::perms::none);
-      auto const result = bound_by_permissions(project, project.train_command("run", {}));
-      fs::permissions(path, fs::perms::owner_all);
-      CHECK(result.status == 2);
-      CHECK_MESSAGE(contains(result.err, "Permission denied"), result.err);
-      CHECK(!contains(result.err, "damaged"));
-      CHECK(project.checkpoints("run") == "step-2 step-4");
-    }
-  }
-
-  TEST_CASE("a glob that meets a dangling link or an unreadable folder is refused by name") {
-    Project const project;
-    project.dir.write("corpus/a/1.txt", read_file(project.dir / "text.txt"));
-    project.dir.write("corpus/b/2.txt", "more");
-    auto const refusal = [&](std::string const& pattern) {
-      auto const result =
-          bound_by_permissions(project, project.train_command("run", {"data.train=" + pattern}));
-      CHECK(result.status == 2);
-      return result.err;
-    };
-    fs::permissions(project.dir / "corpus/b", fs::perms::none);
-    CHECK(contains(refusal("corpus/**/*.txt"), "corpus/b"));
-    CHECK(contains(refusal("corpus/*/?.txt"), "corpus/b"));
-    fs::permissions(project.dir / "corpus/b", fs::perms::owner_all);
-    fs::create_symlink("unmounted", project.dir / "corpus/a/3.txt");
-    CHECK(contains(refusal("corpus/a/*.txt"), "3.txt: is a link to unmounted"));
-    fs::create_symlink("unmounted", project.dir / "corpus/c");
-    CHECK(contains(refusal("corpus/*/1.txt"), "corpus/c: is a link"));
-  }
-
-  TEST_CASE("an export goes into an empty mount point") {
-    Project const project;
-    project.must_train("run");
-    auto const result =
-        with_disk(project, "1m", R"("$0" export run disk >/dev/null && ls -A disk)");
-    if (!result) return skip(no_disk);
-    CHECK_MESSAGE(result->out.starts_with("config.json\n"), result->out, result->err);
-    CHECK(contains(result->out, "model.safetensors\n"));
-    CHECK(!contains(result->out, "partial"));
   }
 
   TEST_CASE("a run under a path that is not UTF-8 is resumed and exported") {
