@@ -112,6 +112,12 @@ class Contender:
         return steps
 
 
+def take_turns(contenders: Sequence[Contender], rounds: int) -> None:
+    for index in range(rounds):
+        for contender in contenders[:: -1 if index % 2 else 1]:
+            contender.take_turn()
+
+
 class Race:
     """Each method but `run` starts one contender and warms it up."""
 
@@ -146,9 +152,7 @@ class Race:
         return self._start([sys.executable, str(HERE / "_gemm.py"), str(self._next_folder())], 1)
 
     def run(self, rounds: int) -> None:
-        for index in range(rounds):
-            for contender in self.contenders[:: -1 if index % 2 else 1]:
-                contender.take_turn()
+        take_turns(self.contenders, rounds)
 
     def _next_folder(self) -> Path:
         return self._folder / str(len(self.contenders))

@@ -15,7 +15,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from _race import KEEL, ROOT, Contender, race, spec, verdict
+from _race import KEEL, ROOT, Contender, race, spec, take_turns, verdict
 
 WORKLOAD = "llama-8m"
 MODELS = {
@@ -91,9 +91,7 @@ def head_to_head(one: Contender, other: Contender, rounds: int) -> float:
     """One's speed over the other's, in new turns side by side: a grid's winner was partly lucky."""
     one.turns.clear()
     other.turns.clear()
-    for index in range(rounds):
-        for contender in (one, other)[:: -1 if index % 2 else 1]:
-            contender.take_turn()
+    take_turns((one, other), rounds)
     return one.speed_over(other)
 
 
