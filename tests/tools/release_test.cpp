@@ -4,6 +4,7 @@
 #include <sstream>
 
 #include "../support/project.hpp"
+#include "../support/scenario.hpp"
 #include "base/checksum.hpp"
 #include "spec/json.hpp"
 #include "store/checkpoint.hpp"
@@ -119,6 +120,18 @@ TEST_SUITE("command.release") {
   TEST_CASE("a released optimizer and recompute strategy go on") { check_frozen({"lion"}); }
   TEST_CASE("a released op goes on") { check_frozen({.name = "lamb", .exports = false}); }
   TEST_CASE("a released layout goes on") { check_frozen({.name = "gpipe", .ranks = 2}); }
+
+  TEST_CASE("a released layout's own split of attention holds, on padded and on packed rows") {
+    Release const release;
+    for (auto const* data : {"data={train: data/text.txt, tokenizer: tokenizer, seq_len: 7}",
+                             "data={train: data/chat.jsonl, tokenizer: base, seq_len: 63}"}) {
+      auto const result = release.must_run(
+          {"check", "llama.yaml", data, "model.with={layers: 1, hidden: 12, heads: 3, kv_heads: 3}",
+           load_fixture("uneven_heads"), "parallel={heads: {degree: 2}}"},
+          2);
+      CHECK_MESSAGE(contains(result.out, "passed:"), result.out);
+    }
+  }
 
   TEST_CASE("released specs and model files are planned") {
     Release const release;

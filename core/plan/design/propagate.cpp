@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <keel/places.hpp>
 #include <limits>
 
 #include "graph/queries.hpp"
@@ -12,6 +13,18 @@ namespace {
 
 /// Moving a weight would undo the layout's choice, so it has to lose against any activation.
 constexpr double weight_penalty = 1e9;
+
+/// A layout may be older than an op's operand of places, or than the shape of its further outputs.
+/// So where the op knows a split of the same inputs and result, even for other degrees, that holds.
+Split completed_by_op(Split offered, OpDef const& op, OpSite const& site) {
+  if (offered.outputs.empty()) return offered;
+  if (offered.inputs.size() + 1 == site.inputs.size())
+    offered = with_places(site, std::vector{offered})[0];
+  for (auto const& own : splits_of(op, site, 1)) {
+    if (own.inputs == offered.inputs && own.outputs[0] == offered.outputs[0]) return own;
+  }
+  return offered;
+}
 
 class AxisPropagation {
  public:
@@ -117,6 +130,7 @@ class AxisPropagation {
 
     auto const site = site_of(graph_, node);
     auto candidates = layout_.splits ? layout_.splits(node.op->name, site) : std::vector<Split>{};
+    for (auto& split : candidates) split = completed_by_op(split, *node.op, site);
     for (auto& split : splits_of(*node.op, site, degree())) candidates.push_back(std::move(split));
     auto const& outer = sharding_.nodes[index];
     auto least = replicating;
