@@ -51,9 +51,7 @@ void gemm_with_bias(Launch const& launch, Gemm product, void const* bias,
 #ifdef KOKKOS_ENABLE_CUDA
   cuda::gemm(launch, product, scratch);
 #else
-  if (product.a.dtype == DType::f32) return cpu::onednn_gemm(product);
-  if (!cpu::onednn_matmul(launch, product, scratch))
-    cpu::packed_gemm(launch, product, nullptr, scratch);
+  cpu::onednn_gemm(product);
 #endif
 }
 

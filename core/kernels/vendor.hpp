@@ -39,10 +39,6 @@ std::int64_t packed_gemm_threads(Gemm const& product, std::int64_t threads);
 /// For fp32 only.
 void onednn_gemm(Gemm const& product);
 
-/// For bf16 on AMX; it takes fp32 too, so that any processor can test it. False, with nothing
-/// written, if oneDNN has no fast kernel for the product within its planned scratch.
-bool onednn_matmul(Launch const& launch, Gemm const& product, std::span<std::byte> scratch);
-
 std::string describe_products(DType dtype);
 
 void attention_forward(Launch const& launch, Attention const& problem);

@@ -71,7 +71,8 @@ class Head {
         width(round_up(p.head_dim, tile_columns)),
         most_keys(std::min(key_tile, round_up(task.passage.document.size(), scratch::row_unit))),
         stride(most_keys + group),
-        paired(multiplies_pairs(p.dtype)),
+        instructions(instructions_for(p.dtype)),
+        paired(instructions != Instructions::floats),
         unapplied_scale(paired ? p.scale : 1),
         free_(scratch),
         drop_(launch, p.dropout),
@@ -82,7 +83,9 @@ class Head {
 
   float* take(Index floats) { return std::exchange(free_, free_ + round_up(floats, 16)); }
 
-  QueryRows take_rows() { return {take(round_up(queries, 2) * width), queries, width, paired}; }
+  QueryRows take_rows() {
+    return {take(round_up(queries, 2) * width), queries, width, instructions};
+  }
 
   Stored of_queries(HeadsRef const& tensor) const {
     return stored(p, tensor, row * p.queries + first, head);
@@ -166,6 +169,7 @@ class Head {
   Index const width;  // of a head, padded
   Index const most_keys;
   Index const stride;  // of a tile of scores
+  Instructions const instructions;
   bool const paired;
   float const unapplied_scale;  // to the queries, since in bf16 that would round them
 
@@ -218,7 +222,7 @@ class Forward : Head {
     auto const seeing = readers(block);
     if (seeing.size() == 0) return;
     auto const values = pack(p.v, block, false, values_);
-    ScoreOperand operand(stride, paired);
+    ScoreOperand operand(stride, instructions);
     each_tile(block, seeing, [&](Tile const& tile, float* scores) {
       weigh(tile, scores);
       float* const out = rows_of(out_, tile);
@@ -288,7 +292,7 @@ class Backward : Head {
 
   void run(float* apart) const {
     load_queries(task.for_keys);
-    QueryRows const out(d_q_, queries, width, false);
+    QueryRows const out(d_q_, queries, width, Instructions::floats);
     out.widen(of_queries(p.out), p.head_dim);
     d_out_.widen(of_queries(p.d_out), p.head_dim);
     for (Index i = 0; i < queries; ++i) {
@@ -315,7 +319,7 @@ class Backward : Head {
     if (seeing.size() == 0) return;
     auto const values = pack(p.v, block, true, values_);
     auto const key_rows = task.for_queries ? pack(p.k, block, false, key_rows_) : Right{};
-    ScoreOperand operand(stride, paired);
+    ScoreOperand operand(stride, instructions);
     each_tile(block, seeing, [&](Tile const& tile, float* scores) {
       multiply(tile.rows, tile.padded(), p.head_dim, d_out_.as_left(tile.query - first),
                tile.across(values), {d_scores_, stride});

@@ -11,8 +11,8 @@ namespace keel::cpu {
 /// A row of `width` for each query. It takes that many floats for an even number of queries.
 class QueryRows {
  public:
-  QueryRows(float* data, Index queries, Index width, bool paired)
-      : data_(data), queries_(queries), width_(width), paired_(paired) {}
+  QueryRows(float* data, Index queries, Index width, Instructions instructions)
+      : data_(data), queries_(queries), width_(width), instructions_(instructions) {}
 
   /// In fp32, whatever the products take.
   void widen(Stored const& source, Index columns, float factor = 1) const {
@@ -32,11 +32,12 @@ class QueryRows {
 
   /// The rows from an even `query` on.
   Left as_left(Index query) const {
-    if (!paired_) return Left::rows(row(query), width_);
-    return Left::rows(data_ + query * width_ / 2, width_ / 2).in_pairs();
+    if (instructions_ == Instructions::floats) return Left::rows(row(query), width_);
+    return Left::rows(data_ + query * width_ / 2, width_ / 2).made_for(instructions_);
   }
   Right as_right(Index query) const {
-    return Right::rows(paired_ ? down() + query / 2 * width_ : row(query), width_);
+    if (instructions_ == Instructions::floats) return Right::rows(row(query), width_);
+    return Right::rows(down() + query / 2 * width_, width_);
   }
 
  private:
@@ -44,29 +45,35 @@ class QueryRows {
 
   float* data_;
   Index queries_, width_;
-  bool paired_;
+  Instructions instructions_;
 };
 
 /// Hands a tile of fp32 scores to one product. In pairs, that is a rounded copy.
 class ScoreOperand {
  public:
-  ScoreOperand(Index stride, bool paired) : stride_(stride), paired_(paired) {}
+  ScoreOperand(Index stride, Instructions instructions)
+      : stride_(stride), instructions_(instructions) {}
 
   Left plain(float* scores, Index rows, Index columns) {
-    if (!paired_) return Left::rows(scores, stride_);
+    if (instructions_ == Instructions::floats) return Left::rows(scores, stride_);
     pair_along({scores, DType::f32, stride_}, rows, columns, words_, scratch::key_tile / 2);
-    return Left::rows(words_, scratch::key_tile / 2).in_pairs();
+    return Left::rows(words_, scratch::key_tile / 2).made_for(instructions_);
   }
 
   Left transposed(float* scores, Index rows, Index columns) {
-    if (!paired_) return Left::columns(scores, stride_);
+    if (instructions_ == Instructions::floats) return Left::columns(scores, stride_);
+    if (instructions_ == Instructions::amx) {
+      pair_down_turned({scores, DType::f32, stride_}, rows, columns, words_,
+                       scratch::query_tile / 2);
+      return Left::rows(words_, scratch::query_tile / 2).made_for(instructions_);
+    }
     pair_down({scores, DType::f32, stride_}, rows, columns, words_, scratch::key_tile);
-    return Left::columns(words_, scratch::key_tile).in_pairs();
+    return Left::columns(words_, scratch::key_tile).made_for(instructions_);
   }
 
  private:
   Index stride_;
-  bool paired_;
+  Instructions instructions_;
   alignas(64) float words_[scratch::query_tile * scratch::key_tile / 2];
 };
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/cpu/amx.hpp"
 #include "kernels/cpu/instructions.hpp"
 #include "kernels/cpu/matrix_vector.hpp"
 #include "kernels/cpu/pairs.hpp"
@@ -43,8 +44,11 @@ class Blocked {
       : product_(product),
         bias_(bias),
         room_(product.m, product.n, product.k),
-        per_word_(multiplies_pairs(product.a.dtype) ? 2 : 1),
-        deep_(block_size(product.k, ceil_div(product.k, per_word_ * GemmBlocks::most_depth), 16)) {
+        instructions_(instructions_for(product.a.dtype)),
+        per_word_(paired() ? 2 : 1),
+        deep_(block_size(product.k, ceil_div(product.k, per_word_ * GemmBlocks::most_depth),
+                         on_amx() ? 32 : 16)),
+        unit_rows_(on_amx() ? amx_rows : 2 * tile_rows) {
     // Wide blocks save passes over a, but neighbouring threads both pack the one that they share.
     double const pass_cost = reads_a_in_place() ? 0.25 : 1;
     double const best =
@@ -54,14 +58,14 @@ class Blocked {
     Index blocks = ceil_div(
         product.n, std::min({room_.columns, widest, round_up(static_cast<Index>(best) + 1, 64)}));
     if (!room_.keeps_b) {
-      unit_rows_ = block_size(product.m, ceil_div(product.m, room_.rows), tile_rows);
+      unit_rows_ = block_size(product.m, ceil_div(product.m, room_.rows), rows_at_once());
       if (blocks * ceil_div(product.m, unit_rows_) < 4 * threads)
         blocks = round_up(blocks, threads);
     }
     wide_ = block_size(product.n, blocks, tile_columns);
     blocks_ = ceil_div(product.n, wide_);
     if (!room_.keeps_b && blocks_ * ceil_div(product.m, unit_rows_) < threads)
-      unit_rows_ = block_size(product.m, ceil_div(threads, blocks_), tile_rows);
+      unit_rows_ = block_size(product.m, ceil_div(threads, blocks_), rows_at_once());
     units_ = ceil_div(product.m, unit_rows_);
   }
 
@@ -117,13 +121,16 @@ class Blocked {
   }
 
  private:
-  bool paired() const { return per_word_ == 2; }
+  bool paired() const { return instructions_ != Instructions::floats; }
+  bool on_amx() const { return instructions_ == Instructions::amx; }
+  Index rows_at_once() const { return on_amx() ? amx_rows : tile_rows; }
   bool reads_a_in_place() const {
     return (product_.a.dtype == DType::f32 || paired()) && !product_.a.transposed;
   }
 
   Left left(Stored const& source, Index m, Index depth, float* packed) const {
-    if (paired()) return pack_left_pairs(source, product_.a.transposed, m, depth, packed);
+    if (paired())
+      return pack_left_pairs(instructions_, source, product_.a.transposed, m, depth, packed);
     if (has_cached_columns(product_))
       return Left::columns(static_cast<float const*>(source.data), source.stride);
     if (!reads_a_in_place()) return pack_left(source, product_.a.transposed, m, depth, packed);
@@ -135,9 +142,10 @@ class Blocked {
   Gemm const& product_;
   void const* bias_;
   GemmBlocks room_;
+  Instructions instructions_;
   Index per_word_;  // elements in a packed float
   Index deep_;
-  Index unit_rows_ = 2 * tile_rows;
+  Index unit_rows_;
   Index wide_, blocks_, units_;
 };
 
@@ -155,12 +163,11 @@ Index packed_gemm_threads(Gemm const& product, Index threads) {
   return std::min(threads, Blocked(product, nullptr, threads).work().units);
 }
 
-bool prefers_packed(Gemm const& product) {
-  if (is_matrix_vector(product)) return true;
+bool prefers_packed([[maybe_unused]] Gemm const& product) {
 #if defined(__AVX2__) && defined(__FMA__)
-  return !multiplies_on_amx(product.a.dtype);
+  return true;
 #else
-  return product.a.dtype != DType::f32 && !multiplies_on_amx(product.a.dtype);
+  return product.a.dtype != DType::f32 || is_matrix_vector(product);
 #endif
 }
 

@@ -1,11 +1,10 @@
 #include "kernels/cpu/instructions.hpp"
 
-#include <dnnl.h>
-
 #include <cstdlib>
 #include <keel/error.hpp>
 #include <string>
 
+#include "kernels/cpu/amx.hpp"
 #include "kernels/vendor.hpp"
 
 namespace keel::cpu {
@@ -31,49 +30,35 @@ constexpr char const* dot_instruction = "Arm's BF16";
 constexpr char const* dot_instruction = nullptr;
 #endif
 
-struct Choice {
-  bool pairs = false;
-  bool amx = false;
-};
-
-bool has_amx() {
-#ifdef __x86_64__
-  // Each of oneDNN's levels has the bits of those below it.
-  constexpr unsigned amx = dnnl_cpu_isa_avx512_core_amx;
-  return (dnnl_get_effective_cpu_isa() & amx) == amx;
-#else
-  return false;
-#endif
-}
-
-Choice choose() {
+Instructions choose() {
   char const* const set = std::getenv("KEEL_BF16");
   std::string const named = set == nullptr ? "" : set;
-  if (named.empty()) return {dot_instruction != nullptr, has_amx()};
-  if (named == "pairs") return {.pairs = true};
-  if (named == "fp32") return {};
-  throw InputError("KEEL_BF16 is '" + named + "'. Use pairs or fp32, or unset it.");
-}
-
-Choice const& chosen() {
-  static Choice const choice = choose();
-  return choice;
+  if (named == "pairs") return Instructions::pairs;
+  if (named == "fp32") return Instructions::floats;
+  if (named == "amx") {
+    if (!built_for_amx() || claim_amx()) return Instructions::amx;
+    throw InputError("KEEL_BF16 is 'amx', but this system grants no AMX registers. Unset it.");
+  }
+  if (!named.empty())
+    throw InputError("KEEL_BF16 is '" + named + "'. Use amx, pairs or fp32, or unset it.");
+  if (claim_amx()) return Instructions::amx;
+  return dot_instruction != nullptr ? Instructions::pairs : Instructions::floats;
 }
 
 }  // namespace
 
-bool multiplies_pairs(DType dtype) { return dtype == DType::bf16 && chosen().pairs; }
-
-bool multiplies_on_amx(DType dtype) { return dtype == DType::bf16 && chosen().amx; }
+Instructions instructions_for(DType dtype) {
+  if (dtype != DType::bf16) return Instructions::floats;
+  static Instructions const chosen = choose();
+  return chosen;
+}
 
 std::string describe_products(DType dtype) {
-  std::string own = vectors;
-  if (multiplies_pairs(dtype)) {
-    own = dot_instruction != nullptr ? dot_instruction : own + ", imitating bf16 instructions";
-  } else if (dtype != DType::f32) {
-    own += " in fp32";
-  }
-  return multiplies_on_amx(dtype) ? "AMX, and " + own : own;
+  std::string const own = vectors;
+  auto const instructions = instructions_for(dtype);
+  if (instructions == Instructions::floats) return dtype == DType::f32 ? own : own + " in fp32";
+  if (instructions == Instructions::amx) return built_for_amx() ? "AMX" : own + ", imitating AMX";
+  return dot_instruction != nullptr ? dot_instruction : own + ", imitating bf16 instructions";
 }
 
 }  // namespace keel::cpu

@@ -1,4 +1,5 @@
 backend_sources += files(
+  'amx.cpp',
   'attention.cpp',
   'attention_head.cpp',
   'attention_work.cpp',

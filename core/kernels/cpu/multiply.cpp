@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "kernels/cpu/amx.hpp"
 #include "kernels/cpu/pairs.hpp"
 
 namespace keel::cpu {
@@ -149,7 +150,8 @@ void multiply_all(Index m, Index n, Index k, Left const& a, Right const& b, Resu
 }  // namespace
 
 void multiply(Index m, Index n, Index k, Left const& a, Right const& b, Result const& c) {
-  if (a.paired) return multiply_all<true>(m, n, words_for(k), a, b, c);
+  if (a.instructions == Instructions::amx) return multiply_on_amx(m, n, words_for(k), a, b, c);
+  if (a.instructions == Instructions::pairs) return multiply_all<true>(m, n, words_for(k), a, b, c);
   multiply_all<false>(m, n, k, a, b, c);
 }
 

@@ -2,39 +2,53 @@
 
 #include <algorithm>
 #include <cstring>
-#include <keel/half.hpp>
+
+#include "base/arithmetic.hpp"
+#include "kernels/cpu/lines.hpp"
 
 namespace keel::cpu {
 namespace {
 
 constexpr Index rows_ahead = 8;
+constexpr Index line_elements = 2 * line_words;
 
-KEEL_INLINE std::uint32_t half_of(BFloat16 const& element) { return element.bits; }
-KEEL_INLINE std::uint32_t half_of(float element) { return BFloat16::rounded(element); }
-
-template <class T>
-KEEL_INLINE void join_neighbours(T const* row, Index length, float* words) {
-#pragma omp simd
-  for (Index j = 0; j < length / 2; ++j)
-    words[j] = float_from_bits(half_of(row[2 * j]) | half_of(row[2 * j + 1]) << 16);
-  if (length % 2 == 1) words[length / 2] = float_from_bits(half_of(row[length - 1]));
+/// Calls visit(first, count) for runs of `most`. A whole run's count is a constant to the compiler.
+template <Index most, class Visit>
+KEEL_INLINE void each_run(Index length, Visit const& visit) {
+  Index first = 0;
+  for (; first + most <= length; first += most) visit(first, most);
+  if (first < length) visit(first, length - first);
 }
 
 /// Joins a row with the one below it, unless it is the last.
 template <class T>
-KEEL_INLINE void join_rows(T const* row, Index stride, bool is_last, Index length, float* words) {
-  T const* const below = is_last ? row : row + stride;
-  std::uint32_t const kept = is_last ? 0xffff : 0xffffffff;
-#pragma omp simd
-  for (Index j = 0; j < length; ++j)
-    words[j] = float_from_bits((half_of(row[j]) | half_of(below[j]) << 16) & kept);
+KEEL_INLINE void pair_rows(T const* row, Index stride, bool is_last, Index length, float* words) {
+  each_run<line_words>(
+      length, [&](Index j, Index count) __attribute__((always_inline)) {
+        store_line(join_rows(row + j, count, row + stride + j, is_last ? 0 : count), count,
+                   words + j);
+      });
 }
 
 /// Rows of a block lie far apart, so the processor does not see the next ones coming.
 void prefetch_pair(BFloat16 const* row, Index stride, Index length) {
-  for (Index j = 0; j < length; j += 32) {
+  for (Index j = 0; j < length; j += line_elements) {
     __builtin_prefetch(row + rows_ahead * stride + j, 0, 2);
     __builtin_prefetch(row + (rows_ahead + 1) * stride + j, 0, 2);
+  }
+}
+
+/// Stores the transpose of line_at(0) to line_at(15) as [rows, columns].
+template <class LineAt>
+KEEL_INLINE void store_turned(LineAt const& line_at, Index rows, Index columns, float* words,
+                              Index stride) {
+  Line lines[line_words];
+#pragma GCC unroll 16
+  for (Index i = 0; i < line_words; ++i) lines[i] = line_at(i);
+  transpose(lines);
+#pragma GCC unroll 16
+  for (Index i = 0; i < line_words; ++i) {
+    if (i < rows) store_line(lines[i], columns, words + i * stride);
   }
 }
 
@@ -58,7 +72,7 @@ Left pack_left_down(BFloat16 const* from, Index stride, Index m, Index k, float*
     Index const length = std::min(stretch, m - first);
     for (Index p = 0; p < k; p += 2) {
       prefetch_pair(from + p * stride + first, stride, length);
-      join_rows(from + p * stride + first, stride, p + 1 == k, length, line);
+      pair_rows(from + p * stride + first, stride, p + 1 == k, length, line);
       float* to = packed + first / tile_rows * tile_stride + p / 2 * tile_rows;
       for (Index i = 0; i < length; i += tile_rows, to += tile_stride)
         std::memcpy(to, line + i, tile_rows * sizeof *to);
@@ -72,26 +86,26 @@ void pack_right_down(BFloat16 const* from, Index stride, Index k, Index n, float
   for (Index p = 0; p < k; p += 2, from += 2 * stride, packed += tile_columns) {
     prefetch_pair(from, stride, n);
     for (Index j = 0; j < whole; j += tile_columns)
-      join_rows(from + j, stride, p + 1 == k, tile_columns, packed + j * words_for(k));
+      pair_rows(from + j, stride, p + 1 == k, tile_columns, packed + j * words_for(k));
     if (whole == n) continue;
     float* const last = packed + whole * words_for(k);
     std::fill_n(last, tile_columns, 0.0F);
-    join_rows(from + whole, stride, p + 1 == k, n - whole, last);
+    pair_rows(from + whole, stride, p + 1 == k, n - whole, last);
   }
 }
 
-/// For rows that do not lie in words: a tile's part of them at a time, through a copy that does.
-void pack_right_along(Stored const& source, Index k, Index n, float* packed) {
-  constexpr Index stretch = 64;
-  float words[tile_columns * stretch];
-  for (Index j = 0; j < n; j += tile_columns) {
-    Index const columns = std::min(tile_columns, n - j);
-    for (Index p = 0; p < k; p += 2 * stretch) {
-      Index const depth = std::min(2 * stretch, k - p);
-      pair_along(source.at(j, p), columns, depth, words, stretch);
-      pack_right({words, DType::f32, stretch}, true, words_for(depth), columns,
-                 packed + j * words_for(k) + p / 2 * tile_columns);
-    }
+void pack_right_along(BFloat16 const* from, Index stride, Index k, Index n, float* packed) {
+  for (Index j = 0; j < round_up(n, tile_columns); j += line_words) {
+    float* const to = packed + j / tile_columns * tile_columns * words_for(k) + j % tile_columns;
+    each_run<line_elements>(
+        k, [&](Index p, Index depth) __attribute__((always_inline)) {
+          auto const line_at = [&](Index i) __attribute__((always_inline)) {
+            __builtin_prefetch(from + (j + line_words + i) * stride + p, 0, 2);
+            return j + i < n ? join_neighbours(from + (j + i) * stride + p, depth) : Line{};
+          };
+          store_turned(line_at, words_for(depth), line_words, to + p / 2 * tile_columns,
+                       tile_columns);
+        });
   }
 }
 
@@ -99,42 +113,65 @@ void pack_right_along(Stored const& source, Index k, Index n, float* packed) {
 
 void pair_along(Stored const& source, Index rows, Index columns, float* words, Index stride) {
   with_source(source, [&](auto const* from) {
-    for (Index i = 0; i < rows; ++i)
-      join_neighbours(from + i * source.stride, columns, words + i * stride);
+    for (Index i = 0; i < rows; ++i, from += source.stride) {
+      each_run<line_elements>(
+          columns, [&](Index j, Index count) __attribute__((always_inline)) {
+            store_line(join_neighbours(from + j, count), words_for(count),
+                       words + i * stride + j / 2);
+          });
+    }
   });
 }
 
 void pair_down(Stored const& source, Index rows, Index columns, float* words, Index stride) {
   with_source(source, [&](auto const* from) {
     for (Index i = 0; i < rows; i += 2) {
-      join_rows(from + i * source.stride, source.stride, i + 1 == rows, columns,
+      pair_rows(from + i * source.stride, source.stride, i + 1 == rows, columns,
                 words + i / 2 * stride);
     }
   });
 }
 
-Left pack_left_pairs(Stored const& source, bool transposed, Index m, Index k, float* packed) {
-  if (transposed) {
-    auto const* const from = static_cast<BFloat16 const*>(source.data);
-    return pack_left_down(from, source.stride, m, k, packed).in_pairs();
+void pair_down_turned(Stored const& source, Index rows, Index columns, float* words, Index stride) {
+  Index const down = source.stride;
+  with_source(source, [&](auto const* from) {
+    each_run<line_elements>(
+        rows, [&](Index first, Index height) __attribute__((always_inline)) {
+          each_run<line_words>(
+              columns, [&](Index j, Index count) __attribute__((always_inline)) {
+                auto const line_at = [&](Index i) __attribute__((always_inline)) {
+                  if (2 * i >= height) return Line{};
+                  auto const* const row = from + (first + 2 * i) * down + j;
+                  if (sizeof *row == 2)
+                    __builtin_prefetch(row + (line_elements + j / line_words % 2) * down, 0, 2);
+                  return join_rows(row, count, row + down, 2 * i + 1 < height ? count : 0);
+                };
+                store_turned(line_at, count, words_for(height), words + j * stride + first / 2,
+                             stride);
+              });
+        });
+  });
+}
+
+Left pack_left_pairs(Instructions instructions, Stored const& source, bool transposed, Index m,
+                     Index k, float* packed) {
+  auto left = Left::rows(packed, words_for(k));
+  if (transposed && instructions == Instructions::amx) {
+    pair_down_turned(source, k, m, packed, words_for(k));
+  } else if (transposed) {
+    left = pack_left_down(static_cast<BFloat16 const*>(source.data), source.stride, m, k, packed);
+  } else if (lies_in_words(source, k)) {
+    left = Left::rows(static_cast<float const*>(source.data), source.stride / 2);
+    left.cold = true;
+  } else {
+    pair_along(source, m, k, packed, words_for(k));
   }
-  if (lies_in_words(source, k)) {
-    auto rows = Left::rows(static_cast<float const*>(source.data), source.stride / 2);
-    rows.cold = true;
-    return rows.in_pairs();
-  }
-  pair_along(source, m, k, packed, words_for(k));
-  return Left::rows(packed, words_for(k)).in_pairs();
+  return left.made_for(instructions);
 }
 
 Right pack_right_pairs(Stored const& source, bool transposed, Index k, Index n, float* packed) {
-  if (!transposed) {
-    pack_right_down(static_cast<BFloat16 const*>(source.data), source.stride, k, n, packed);
-  } else if (lies_in_words(source, k)) {
-    pack_right({source.data, DType::f32, source.stride / 2}, true, k / 2, n, packed);
-  } else {
-    pack_right_along(source, k, n, packed);
-  }
+  (transposed ? pack_right_along : pack_right_down)(static_cast<BFloat16 const*>(source.data),
+                                                    source.stride, k, n, packed);
   return Right::packed(packed, words_for(k));
 }
 

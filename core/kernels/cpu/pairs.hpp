@@ -13,8 +13,12 @@ constexpr Index words_for(Index elements) { return (elements + 1) / 2; }
 void pair_along(Stored const& source, Index rows, Index columns, float* words, Index stride);
 void pair_down(Stored const& source, Index rows, Index columns, float* words, Index stride);
 
+/// The transpose of pair_down's result: [columns, words_for(rows)].
+void pair_down_turned(Stored const& source, Index rows, Index columns, float* words, Index stride);
+
 /// Like pack_left and pack_right, for bf16. A left operand may be left where it is.
-Left pack_left_pairs(Stored const& source, bool transposed, Index m, Index k, float* packed);
+Left pack_left_pairs(Instructions instructions, Stored const& source, bool transposed, Index m,
+                     Index k, float* packed);
 Right pack_right_pairs(Stored const& source, bool transposed, Index k, Index n, float* packed);
 
 }  // namespace keel::cpu

@@ -16,6 +16,10 @@ constexpr Index tile_columns = 32;
 constexpr Index tile_columns = 16;
 #endif
 
+/// What multiplies: vectors of fp32, or of the words of kernels/cpu/pairs.hpp, or matrix registers
+/// of those words.
+enum class Instructions { floats, pairs, amx };
+
 /// Row-major elements of any float dtype.
 struct Stored {
   void* data;
@@ -31,10 +35,12 @@ struct Stored {
 struct Left {
   float const* data;
   Index tile_stride, row_stride, depth_stride;
-  bool cold = false;    // its rows are not in cache, so ask for them ahead
-  bool paired = false;  // it and the Right hold words of kernels/cpu/pairs.hpp, and p counts those
+  bool cold = false;  // its rows are not in cache, so ask for them ahead
+  Instructions instructions = Instructions::floats;  // if they take words, p counts those
 
-  Left in_pairs() const { return {data, tile_stride, row_stride, depth_stride, cold, true}; }
+  Left made_for(Instructions taking) const {
+    return {data, tile_stride, row_stride, depth_stride, cold, taking};
+  }
 
   static Left rows(float const* data, Index stride) {
     return {data, tile_rows * stride, stride, 1};
@@ -65,10 +71,14 @@ struct Result {
             start_stride, alpha};
   }
 
+  Result from_column(Index column) const {
+    return {data + column, stride, start == nullptr ? start : start + column, start_stride, alpha};
+  }
+
   static Result added_to(float* data, Index stride) { return {data, stride, data, stride}; }
 };
 
-/// c[m, n] = start + alpha · a[m, k] · b[k, n]. Each element is summed in order of k.
+/// c[m, n] = start + alpha · a[m, k] · b[k, n]. The order of an element's sum depends on k alone.
 void multiply(Index m, Index n, Index k, Left const& a, Right const& b, Result const& c);
 
 /// Packs a[m, k], which is stored as [k, m] if `transposed`.

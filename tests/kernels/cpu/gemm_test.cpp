@@ -13,18 +13,6 @@ TEST_SUITE("kernels.gemm") {
                    DType::f32, DType::f32);
   }
 
-  TEST_CASE("oneDNN's primitives agree with fp64, with the last rows or terms in Keel's tiles") {
-    int taken = 0;
-    check_products(
-        [&](Launch const& launch, Gemm const& product) {
-          if (!cpu::onednn_matmul(launch, product, launch.scratch))
-            return cpu::onednn_gemm(product);
-          ++taken;
-        },
-        DType::f32, DType::f32);
-    CHECK(taken > 0);
-  }
-
   TEST_CASE("packed products agree with fp64") {
     check_products(
         [](Launch const& launch, Gemm const& product) {
