@@ -105,8 +105,9 @@ elif not cuda
     {'name': 'strict, 1 rank', 'ranks': 1, 'args': [one_rank, not_training], 'env': strict},
     {'name': 'strict, 2 ranks', 'ranks': 2, 'args': [many_ranks, not_training], 'env': strict},
     {'name': '16 threads', 'args': repeating_bits, 'env': {'OMP_NUM_THREADS': '16'}},
-    # Where the processor has no bf16 instructions, this imitates them.
+    # Where the processor has no bf16 instructions, these imitate them.
     {'name': 'bf16 in pairs', 'args': repeating_bits, 'env': {'KEEL_BF16': 'pairs'}},
+    {'name': 'bf16 on AMX', 'args': '--test-suite=kernels.*', 'env': {'KEEL_BF16': 'amx', 'OMP_NUM_THREADS': '16'}},
   ]
 endif
 

@@ -60,6 +60,8 @@ struct AttentionSizes {
 };
 
 constexpr std::int64_t query_tile = 48;
+/// It fills AMX's registers. Its scores fit the same room, since keys in bf16 take half of theirs.
+constexpr std::int64_t amx_query_tile = 64;
 constexpr std::int64_t key_tile = 192;
 
 /// What one host thread holds of one head, in either direction.

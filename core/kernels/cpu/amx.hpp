@@ -15,6 +15,8 @@ bool built_for_amx();
 bool claim_amx();
 
 /// As `multiply`, for operands in pairs. a must lie in plain rows, and `words` is its depth.
-void multiply_on_amx(Index m, Index n, Index words, Left const& a, Right const& b, Result const& c);
+/// If `rounded` has data, the result goes there in bf16, and c's own rows may be left unfinished.
+void multiply_on_amx(Index m, Index n, Index words, Left const& a, Right const& b, Result const& c,
+                     Stored const& rounded = {});
 
 }  // namespace keel::cpu

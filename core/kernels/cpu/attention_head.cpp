@@ -17,7 +17,8 @@ namespace keel::cpu {
 namespace {
 
 using scratch::key_tile;
-using scratch::query_tile;
+
+constexpr Index tallest_strip = std::max(scratch::query_tile, scratch::amx_query_tile);
 
 /// Rows of scores are padded to whole groups of this many, so that their loops have no remainder.
 constexpr Index group = 16;
@@ -74,15 +75,18 @@ class Head {
         instructions(instructions_for(p.dtype)),
         paired(instructions != Instructions::floats),
         unapplied_scale(paired ? p.scale : 1),
+        late_scale(unapplied_scale > 0 ? unapplied_scale : 1),
         free_(scratch),
         drop_(launch, p.dropout),
         q_(take_rows()),
-        keys_(take(most_keys * width)),
-        scores_(take(std::min(query_tile, queries) * stride)),
+        keys_(take_keys()),
+        scores_(take_scores()),
         begun_(take(ceil_div(queries, task.passage.strip))) {}
 
   float* take(Index floats) { return std::exchange(free_, free_ + round_up(floats, 16)); }
 
+  float* take_keys() { return take(most_keys * width / (paired ? 2 : 1)); }
+  float* take_scores() { return take(std::min(task.passage.strip, queries) * stride); }
   QueryRows take_rows() {
     return {take(round_up(queries, 2) * width), queries, width, instructions};
   }
@@ -141,8 +145,9 @@ class Head {
       Index const key = block.keys.first + skipped;
       bool const begins = std::exchange(begun_[number], 1.0F) == 0;
       Tile const tile{query, rows, key, seen.end - key, block.stripe, skipped, begins};
-      multiply(rows, tile.padded(), p.head_dim, q_.as_left(query - first), tile.across(keys),
-               {.data = scores_, .stride = stride, .alpha = unapplied_scale});
+      multiply(
+          rows, tile.padded(), p.head_dim, q_.as_left(query - first), tile.across(keys),
+          {.data = scores_, .stride = stride, .alpha = unapplied_scale > 0 ? 1 : unapplied_scale});
       for (Index i = 0; i < rows; ++i) hide(tile, i, scores_ + i * stride);
       visit(tile, scores_);
     }
@@ -172,6 +177,7 @@ class Head {
   Instructions const instructions;
   bool const paired;
   float const unapplied_scale;  // to the queries, since in bf16 that would round them
+  float const late_scale;  // what a tile's scores still lack: only a positive one keeps their -inf
 
  private:
   void hide(Tile const& tile, Index i, float* scores) const {
@@ -200,7 +206,7 @@ class Forward : Head {
           float* scratch)
       : Head(launch, problem, of, number, scratch),
         out_(take(queries * width)),
-        values_(take(most_keys * width)),
+        values_(take_keys()),
         most_(take(queries)),
         total_(take(queries)) {}
 
@@ -237,12 +243,14 @@ class Forward : Head {
   void weigh(Tile const& tile, float* scores) const {
     float* const most = most_ + (tile.query - first);
     float* const total = total_ + (tile.query - first);
-    float shifts[query_tile];
-    float keeps[query_tile];
+    float shifts[tallest_strip];
+    float keeps[tallest_strip];
+    float const scale = late_scale;
     for (Index i = 0; i < tile.rows; ++i) {
       float const* const line = scores + i * stride;
-      shifts[i] = reduce(
-          tile.padded(), most[i], [line](Index j) { return line[j]; }, larger);
+      shifts[i] = larger(most[i], scale * reduce(
+                                              tile.padded(), -INFINITY,
+                                              [line](Index j) { return line[j]; }, larger));
     }
 #pragma omp simd
     for (Index i = 0; i < tile.rows; ++i) {
@@ -253,8 +261,8 @@ class Forward : Head {
     }
     for (Index i = 0; i < tile.rows; ++i) {
       float* const line = scores + i * stride;
-      auto const weight = [line, shift = shifts[i]](Index j) {
-        return line[j] = math::exp_below(line[j] - shift);
+      auto const weight = [line, scale, shift = shifts[i]](Index j) {
+        return line[j] = math::exp_below(line[j] * scale - shift);
       };
       total[i] = total[i] * keeps[i] + reduce(tile.padded(), 0, weight, std::plus<>());
       if (!tile.first) scale_output(tile.query - first + i, keeps[i]);
@@ -282,13 +290,13 @@ class Backward : Head {
       : Head(launch, problem, of, number, scratch),
         d_out_(take_rows()),
         d_q_(take(queries * width)),
-        values_(take(most_keys * width)),
-        key_rows_(take(most_keys * width)),
+        values_(take_keys()),
+        key_rows_(take_keys()),
         d_k_(take(most_keys * width)),
         d_v_(take(most_keys * width)),
         shifts_(take(queries)),
         log_totals_(take(queries)),
-        d_scores_(take(std::min(query_tile, queries) * stride)) {}
+        d_scores_(take_scores()) {}
 
   void run(float* apart) const {
     load_queries(task.for_keys);
@@ -330,11 +338,9 @@ class Backward : Head {
                  operand.transposed(scores, tile.rows, tile.padded()),
                  d_out_.as_right(tile.query - first),
                  Result::added_to(d_v_ + tile.skipped * width, width));
-        auto d_k = Result::added_to(d_k_ + tile.skipped * width, width);
-        d_k.alpha = unapplied_scale;
         multiply(tile.columns, width, tile.rows,
                  operand.transposed(d_scores_, tile.rows, tile.padded()), queries_as_right(tile),
-                 d_k);
+                 Result::added_to(d_k_ + tile.skipped * width, width));
       }
       if (!task.for_queries) return;
       float* const d_q = rows_of(d_q_, tile);
@@ -350,7 +356,7 @@ class Backward : Head {
           (row * p.heads + head) * p.keys + keys.first, column);
     };
     store(d_k_, width, keys.size(), p.head_dim,
-          apart != nullptr ? own(0) : of_keys(p.d_k, keys.first));
+          apart != nullptr ? own(0) : of_keys(p.d_k, keys.first), unapplied_scale);
     store(d_v_, width, keys.size(), p.head_dim,
           apart != nullptr ? own(p.head_dim) : of_keys(p.d_v, keys.first));
   }
@@ -359,8 +365,9 @@ class Backward : Head {
   void weigh(Tile const& tile, Index i, float* line, float* d_line) const {
     float const log_total = log_totals_[tile.query - first + i];
     float const shift = shifts_[tile.query - first + i];
+    float const scale = late_scale;
     auto const element = [=](Index j, float factor) {
-      float const chance = math::exp_below(line[j] - log_total);
+      float const chance = math::exp_below(line[j] * scale - log_total);
       line[j] = chance * factor;
       d_line[j] = chance * (d_line[j] * factor - shift);
     };

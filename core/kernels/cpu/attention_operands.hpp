@@ -64,8 +64,8 @@ class ScoreOperand {
     if (instructions_ == Instructions::floats) return Left::columns(scores, stride_);
     if (instructions_ == Instructions::amx) {
       pair_down_turned({scores, DType::f32, stride_}, rows, columns, words_,
-                       scratch::query_tile / 2);
-      return Left::rows(words_, scratch::query_tile / 2).made_for(instructions_);
+                       scratch::amx_query_tile / 2);
+      return Left::rows(words_, scratch::amx_query_tile / 2).made_for(instructions_);
     }
     pair_down({scores, DType::f32, stride_}, rows, columns, words_, scratch::key_tile);
     return Left::columns(words_, scratch::key_tile).made_for(instructions_);
@@ -74,7 +74,7 @@ class ScoreOperand {
  private:
   Index stride_;
   Instructions instructions_;
-  alignas(64) float words_[scratch::query_tile * scratch::key_tile / 2];
+  alignas(64) float words_[scratch::amx_query_tile * scratch::key_tile / 2];
 };
 
 }  // namespace keel::cpu

@@ -3,12 +3,11 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "kernels/cpu/instructions.hpp"
 #include "ops/scratch.hpp"
 
 namespace keel::cpu {
 namespace {
-
-using Index = std::int64_t;
 
 /// With this many tasks for each thread, the last to finish keeps the others waiting little.
 constexpr Index tasks_per_thread = 4;
@@ -74,6 +73,8 @@ std::vector<Passage> passages_of(Attention const& problem) {
   if (sight.stripes() > 1 &&
       sight.stripe_of_key(first_query) != sight.stripe_of_key(first_query + problem.queries - 1))
     throw std::logic_error("a layout split the tokens before they were dealt to the ranks");
+  bool const on_amx = instructions_for(problem.dtype) == Instructions::amx;
+  Index const strip = on_amx ? scratch::amx_query_tile : scratch::query_tile;
   std::vector<Passage> passages;
   for (Index row = 0; row < problem.batch; ++row) {
     for (Index first = 0; first < problem.queries; first = passages.back().queries.end) {
@@ -89,7 +90,7 @@ std::vector<Passage> passages_of(Attention const& problem) {
       if (!fits) throw std::logic_error("a document reaches outside its row");
       // In a short causal passage, most of a tall tile would be hidden.
       bool const is_short = problem.visibility.causal && end - first <= scratch::key_tile;
-      passages.push_back({row, {first, end}, document, scratch::query_tile / (is_short ? 2 : 1)});
+      passages.push_back({row, {first, end}, document, strip / (is_short ? 2 : 1)});
     }
   }
   return passages;

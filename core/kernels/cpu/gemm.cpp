@@ -86,6 +86,7 @@ class Blocked {
 
     auto const stored = element(product_.c, item, rows.first, columns.first);
     bool const direct = stored.dtype == DType::f32;
+    bool const rounds_itself = on_amx() && stored.dtype == DType::bf16;
     Result c = direct ? Result{static_cast<float*>(stored.data), stored.stride}
                       : Result{packed_b + room_.b, wide_};
     c.alpha = product_.alpha;
@@ -102,6 +103,7 @@ class Blocked {
         c.start = c.data;
         c.start_stride = c.stride;
       }
+      c.cold = direct && p == 0;
       Index const depth = std::min(deep_, product_.k - p);
       float* const slab = packed_b + (room_.keeps_b ? p / per_word_ * wide_ : 0);
       if (worker.packed != block) {
@@ -111,13 +113,18 @@ class Blocked {
       }
       for (Index i = 0; i < rows.size(); i += GemmBlocks::band) {
         Index const m = std::min(GemmBlocks::band, rows.size() - i);
-        multiply(m, columns.size(), depth,
-                 left(element(product_.a, item, rows.first + i, p), m, depth, packed_a),
-                 Right::packed(slab, ceil_div(depth, per_word_)), c.from_row(i));
+        auto const a = left(element(product_.a, item, rows.first + i, p), m, depth, packed_a);
+        auto const b = Right::packed(slab, ceil_div(depth, per_word_));
+        if (rounds_itself && p + depth == product_.k) {
+          multiply_on_amx(m, columns.size(), words_for(depth), a, b, c.from_row(i),
+                          stored.at(i, 0));
+        } else {
+          multiply(m, columns.size(), depth, a, b, c.from_row(i));
+        }
       }
     }
     if (room_.keeps_b) worker.packed = block;
-    if (!direct) store(c.data, c.stride, rows.size(), columns.size(), stored);
+    if (!direct && !rounds_itself) store(c.data, c.stride, rows.size(), columns.size(), stored);
   }
 
  private:

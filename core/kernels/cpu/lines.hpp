@@ -27,6 +27,10 @@ KEEL_INLINE void store_line(Line const& line, Index count, float* words) {
   _mm512_mask_storeu_epi32(words, first_lanes(count), __m512i(line));
 }
 
+KEEL_INLINE void store_line(Line const& line, Index count, BFloat16* elements) {
+  _mm512_mask_storeu_epi16(elements, first_lanes(count), __m512i(line));
+}
+
 /// The instruction drops subnormals, as the products would anyway.
 KEEL_INLINE Line rounded(float const* first, Index first_count, float const* second,
                          Index second_count) {
@@ -79,8 +83,9 @@ KEEL_INLINE void transpose(Line (&lines)[line_words]) {
 
 using Line = std::array<std::uint32_t, line_words>;
 
-KEEL_INLINE void store_line(Line const& line, Index count, float* words) {
-  std::memcpy(words, line.data(), count * sizeof *words);
+template <class T>
+KEEL_INLINE void store_line(Line const& line, Index count, T* target) {
+  std::memcpy(static_cast<void*>(target), line.data(), count * sizeof *target);
 }
 
 template <class T>

@@ -65,14 +65,16 @@ struct Result {
   float const* start = nullptr;
   Index start_stride = 0;
   float alpha = 1;
+  bool cold = false;  // as a Left
 
   Result from_row(Index row) const {
     return {data + row * stride, stride, start == nullptr ? start : start + row * start_stride,
-            start_stride, alpha};
+            start_stride,        alpha,  cold};
   }
 
   Result from_column(Index column) const {
-    return {data + column, stride, start == nullptr ? start : start + column, start_stride, alpha};
+    return {data + column, stride, start == nullptr ? start : start + column,
+            start_stride,  alpha,  cold};
   }
 
   static Result added_to(float* data, Index stride) { return {data, stride, data, stride}; }
