@@ -107,7 +107,7 @@ elif not cuda
     {'name': '16 threads', 'args': repeating_bits, 'env': {'OMP_NUM_THREADS': '16'}},
     # Where the processor has no bf16 instructions, these imitate them.
     {'name': 'bf16 in pairs', 'args': repeating_bits, 'env': {'KEEL_BF16': 'pairs'}},
-    {'name': 'bf16 on AMX', 'args': '--test-suite=kernels.*', 'env': {'KEEL_BF16': 'amx', 'OMP_NUM_THREADS': '16'}},
+    {'name': 'bf16 on AMX', 'args': '--test-suite=kernels.*', 'env': {'KEEL_BF16': 'amx'}},
   ]
 endif
 
