@@ -121,7 +121,7 @@ TEST_SUITE("command.release") {
   TEST_CASE("a released op goes on") { check_frozen({.name = "lamb", .exports = false}); }
   TEST_CASE("a released layout goes on") { check_frozen({.name = "gpipe", .ranks = 2}); }
 
-  TEST_CASE("a released layout's own split of attention holds, on padded and on packed rows") {
+  TEST_CASE("a released layout's own split of attention holds, on text and on chats") {
     Release const release;
     for (auto const* data : {"data={train: data/text.txt, tokenizer: tokenizer, seq_len: 7}",
                              "data={train: data/chat.jsonl, tokenizer: base, seq_len: 63}"}) {

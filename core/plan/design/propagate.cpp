@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <keel/places.hpp>
 #include <limits>
 
 #include "graph/queries.hpp"
@@ -14,12 +13,10 @@ namespace {
 /// Moving a weight would undo the layout's choice, so it has to lose against any activation.
 constexpr double weight_penalty = 1e9;
 
-/// A layout may be older than an op's operand of places, or than the shape of its further outputs.
+/// A layout may be older than the shape of an op's further outputs.
 /// So where the op knows a split of the same inputs and result, even for other degrees, that holds.
-Split completed_by_op(Split offered, OpDef const& op, OpSite const& site) {
+Split completed_by_op(Split const& offered, OpDef const& op, OpSite const& site) {
   if (offered.outputs.empty()) return offered;
-  if (offered.inputs.size() + 1 == site.inputs.size())
-    offered = with_places(site, std::vector{offered})[0];
   for (auto const& own : splits_of(op, site, 1)) {
     if (own.inputs == offered.inputs && own.outputs[0] == offered.outputs[0]) return own;
   }
