@@ -7,7 +7,6 @@
 #endif
 
 #include <algorithm>
-#include <cstring>
 #include <keel/half.hpp>
 
 #include "base/arithmetic.hpp"
@@ -16,10 +15,8 @@
 namespace keel::cpu {
 namespace {
 
-constexpr Index most_words = 16;  // in a register's row
-
 /// A block of c, and how many words of depth one instruction takes.
-struct Shape {
+struct BlockShape {
   Index rows, columns, step;
 };
 
@@ -67,7 +64,7 @@ struct alignas(64) Configuration {
 
 /// Registers 0 to 3 hold the block's quarters, 4 and 5 the halves of a, 6 and 7 those of b. The
 /// halves of an odd size overlap, and both give the same bits for what they share.
-void configure(Shape const& shape) {
+void configure(BlockShape const& shape) {
   Configuration wanted;
   for (int tile = 0; tile < 8; ++tile) {
     bool const of_a = tile == 4 || tile == 5;
@@ -79,7 +76,7 @@ void configure(Shape const& shape) {
 }
 
 /// Ignores c's alpha.
-KEEL_INLINE void multiply_block(Shape const& shape, Index words, Left const& a, Right const& b,
+KEEL_INLINE void multiply_block(BlockShape const& shape, Index words, Left const& a, Right const& b,
                                 Result const& c, NextStrip& next) {
   Index const lower = shape.rows / 2;
   Index const right = shape.columns / 2;
@@ -116,16 +113,16 @@ KEEL_INLINE void multiply_block(Shape const& shape, Index words, Left const& a, 
 
 #else
 
-void configure(Shape const& /*shape*/) {}
+void configure(BlockShape const& /*shape*/) {}
 
-void multiply_block(Shape const& shape, Index words, Left const& a, Right const& b, Result const& c,
-                    NextStrip& /*next*/) {
+void multiply_block(BlockShape const& shape, Index words, Left const& a, Right const& b,
+                    Result const& c, NextStrip& /*next*/) {
   auto const low = [](float word) { return float_from_bits(bits_of(word) << 16); };
   auto const high = [](float word) { return float_from_bits(bits_of(word) & 0xffff0000); };
   for (Index i = 0; i < shape.rows; ++i) {
     float sums[tile_columns] = {};
     if (c.start != nullptr) std::copy_n(c.start + i * c.start_stride, shape.columns, sums);
-    for (Index p = 0; p < round_up(words, shape.step); ++p) {
+    for (Index p = 0; p < words; ++p) {
       float const left = a.data[i * a.row_stride + p];
       float const* const right = b.data + p * b.depth_stride;
       for (Index j = 0; j < shape.columns; ++j)
@@ -138,18 +135,18 @@ void multiply_block(Shape const& shape, Index words, Left const& a, Right const&
 #endif
 
 /// Where the sums go: see multiply_on_amx.
-struct Target {
+struct Destination {
   Result c;
   Stored rounded;
 
-  Target at(Index row, Index column) const {
+  Destination at(Index row, Index column) const {
     return {c.from_row(row).from_column(column),
             rounded.data == nullptr ? rounded : rounded.at(row, column)};
   }
 };
 
-KEEL_INLINE void finish_block(Shape const& shape, Index words, Left const& a, Right const& b,
-                              Target const& target, NextStrip& next) {
+KEEL_INLINE void finish_block(BlockShape const& shape, Index words, Left const& a, Right const& b,
+                              Destination const& target, NextStrip& next) {
   auto const& c = target.c;
   if (c.alpha == 1 && target.rounded.data == nullptr)
     return multiply_block(shape, words, a, b, c, next);
@@ -172,8 +169,8 @@ KEEL_INLINE void finish_block(Shape const& shape, Index words, Left const& a, Ri
 
 /// Blocks of one shape, which divides the three sizes. A strip of a stays in the first-level cache
 /// while b streams past it.
-void multiply_blocks(Shape const& shape, Index m, Index n, Index words, Left a, Right const& right,
-                     Target const& target) {
+void multiply_blocks(BlockShape const& shape, Index m, Index n, Index words, Left a,
+                     Right const& right, Destination const& target) {
   if (m == 0 || n == 0) return;
   configure(shape);
   Index const steps = n / shape.columns * (words / shape.step);
@@ -198,7 +195,7 @@ Index even_part(Index total, Index most) { return ceil_div(total, ceil_div(total
 
 /// Changing the registers' shape is slow, so the last rows and columns come after all the others.
 void multiply_in_steps(Index m, Index n, Index words, Index step, Left const& a, Right const& b,
-                       Target const& c) {
+                       Destination const& c) {
   Index const rows = even_part(m, amx_rows);
   Index const whole = n - n % tile_columns;
   auto last_columns = b;
@@ -232,7 +229,7 @@ bool claim_amx() { return false; }
 void multiply_on_amx(Index m, Index n, Index words, Left const& a, Right const& b, Result const& c,
                      Stored const& rounded) {
   if (m == 0) return;
-  Index const step = even_part(words, most_words);
+  Index const step = even_part(words, line_words);
   Index const rest = words % step;
   multiply_in_steps(m, n, words - rest, step, a, b, {c, rest == 0 ? rounded : Stored{}});
   if (rest == 0) return;

@@ -18,8 +18,6 @@ namespace {
 
 using scratch::key_tile;
 
-constexpr Index tallest_strip = std::max(scratch::query_tile, scratch::amx_query_tile);
-
 /// Rows of scores are padded to whole groups of this many, so that their loops have no remainder.
 constexpr Index group = 16;
 
@@ -145,9 +143,8 @@ class Head {
       Index const key = block.keys.first + skipped;
       bool const begins = std::exchange(begun_[number], 1.0F) == 0;
       Tile const tile{query, rows, key, seen.end - key, block.stripe, skipped, begins};
-      multiply(
-          rows, tile.padded(), p.head_dim, q_.as_left(query - first), tile.across(keys),
-          {.data = scores_, .stride = stride, .alpha = unapplied_scale > 0 ? 1 : unapplied_scale});
+      multiply(rows, tile.padded(), p.head_dim, q_.as_left(query - first), tile.across(keys),
+               {.data = scores_, .stride = stride, .alpha = unapplied_scale / late_scale});
       for (Index i = 0; i < rows; ++i) hide(tile, i, scores_ + i * stride);
       visit(tile, scores_);
     }

@@ -8,6 +8,8 @@
 /// The operands of attention's products: in fp32 or, for bf16 instructions, in pairs.
 namespace keel::cpu {
 
+constexpr Index tallest_strip = std::max(scratch::query_tile, scratch::amx_query_tile);
+
 /// A row of `width` for each query. It takes that many floats for an even number of queries.
 class QueryRows {
  public:
@@ -63,9 +65,8 @@ class ScoreOperand {
   Left transposed(float* scores, Index rows, Index columns) {
     if (instructions_ == Instructions::floats) return Left::columns(scores, stride_);
     if (instructions_ == Instructions::amx) {
-      pair_down_turned({scores, DType::f32, stride_}, rows, columns, words_,
-                       scratch::amx_query_tile / 2);
-      return Left::rows(words_, scratch::amx_query_tile / 2).made_for(instructions_);
+      pair_down_turned({scores, DType::f32, stride_}, rows, columns, words_, tallest_strip / 2);
+      return Left::rows(words_, tallest_strip / 2).made_for(instructions_);
     }
     pair_down({scores, DType::f32, stride_}, rows, columns, words_, scratch::key_tile);
     return Left::columns(words_, scratch::key_tile).made_for(instructions_);
@@ -74,7 +75,7 @@ class ScoreOperand {
  private:
   Index stride_;
   Instructions instructions_;
-  alignas(64) float words_[scratch::amx_query_tile * scratch::key_tile / 2];
+  alignas(64) float words_[tallest_strip * scratch::key_tile / 2];
 };
 
 }  // namespace keel::cpu

@@ -3,9 +3,9 @@
 
 #include "kernels/cpu/amx.hpp"
 #include "kernels/cpu/instructions.hpp"
+#include "kernels/cpu/matrix_element.hpp"
 #include "kernels/cpu/matrix_vector.hpp"
 #include "kernels/cpu/pairs.hpp"
-#include "kernels/cpu/product_parts.hpp"
 #include "kernels/cpu/threads.hpp"
 #include "kernels/vendor.hpp"
 #include "ops/scratch.hpp"
@@ -45,8 +45,7 @@ class Blocked {
         bias_(bias),
         room_(product.m, product.n, product.k),
         instructions_(instructions_for(product.a.dtype)),
-        per_word_(paired() ? 2 : 1),
-        deep_(block_size(product.k, ceil_div(product.k, per_word_ * GemmBlocks::most_depth),
+        deep_(block_size(product.k, ceil_div(product.k, per_word() * GemmBlocks::most_depth),
                          on_amx() ? 32 : 16)),
         unit_rows_(on_amx() ? amx_rows : 2 * tile_rows) {
     // Wide blocks save passes over a, but neighbouring threads both pack the one that they share.
@@ -105,7 +104,7 @@ class Blocked {
       }
       c.cold = direct && p == 0;
       Index const depth = std::min(deep_, product_.k - p);
-      float* const slab = packed_b + (room_.keeps_b ? p / per_word_ * wide_ : 0);
+      float* const slab = packed_b + (room_.keeps_b ? p / per_word() * wide_ : 0);
       if (worker.packed != block) {
         (paired() ? pack_right_pairs : pack_right)(element(product_.b, item, p, columns.first),
                                                    product_.b.transposed, depth, columns.size(),
@@ -114,7 +113,7 @@ class Blocked {
       for (Index i = 0; i < rows.size(); i += GemmBlocks::band) {
         Index const m = std::min(GemmBlocks::band, rows.size() - i);
         auto const a = left(element(product_.a, item, rows.first + i, p), m, depth, packed_a);
-        auto const b = Right::packed(slab, ceil_div(depth, per_word_));
+        auto const b = Right::packed(slab, ceil_div(depth, per_word()));
         if (rounds_itself && p + depth == product_.k) {
           multiply_on_amx(m, columns.size(), words_for(depth), a, b, c.from_row(i),
                           stored.at(i, 0));
@@ -129,6 +128,7 @@ class Blocked {
 
  private:
   bool paired() const { return instructions_ != Instructions::floats; }
+  Index per_word() const { return paired() ? 2 : 1; }  // elements in a packed float
   bool on_amx() const { return instructions_ == Instructions::amx; }
   Index rows_at_once() const { return on_amx() ? amx_rows : tile_rows; }
   bool reads_a_in_place() const {
@@ -150,7 +150,6 @@ class Blocked {
   void const* bias_;
   GemmBlocks room_;
   Instructions instructions_;
-  Index per_word_;  // elements in a packed float
   Index deep_;
   Index unit_rows_;
   Index wide_, blocks_, units_;

@@ -31,7 +31,7 @@ KEEL_INLINE void store_line(Line const& line, Index count, BFloat16* elements) {
   _mm512_mask_storeu_epi16(elements, first_lanes(count), __m512i(line));
 }
 
-/// The instruction drops subnormals, as the products would anyway.
+/// The instruction drops subnormals, as those that multiply bf16 do.
 KEEL_INLINE Line rounded(float const* first, Index first_count, float const* second,
                          Index second_count) {
   return Line(_mm512_cvtne2ps_pbh(_mm512_maskz_loadu_ps(first_lanes(second_count), second),

@@ -125,8 +125,7 @@ __attribute__((noinline)) void multiply_rows(Index tiles, Index n, Index k, Left
       }
       multiply_tile<rows, paired, abreast>(k, a, b, c);
       b.data += abreast * b.tile_stride;
-      c.data += abreast * tile_columns;
-      if (c.start != nullptr) c.start += abreast * tile_columns;
+      c = c.from_column(abreast * tile_columns);
     };
     for (Index j = 0; j < whole / most_abreast; ++j) take.template operator()<most_abreast>();
     if (whole % most_abreast != 0) take.template operator()<1>();

@@ -3,7 +3,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "kernels/cpu/product_parts.hpp"
+#include "kernels/cpu/matrix_element.hpp"
 #include "kernels/vendor.hpp"
 
 namespace keel::cpu {
