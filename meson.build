@@ -52,8 +52,9 @@ endif
 libraries = [
   fmt, dependency('yaml-cpp'), dependency('nlohmann_json'), dependency('threads'),
   dependency('libpcre2-8'), dependency('libutf8proc'), dependency('libxxhash'), dependency('dl'),
-  dependency('zlib'), dependency('libzstd'),
+  dependency('zlib'), dependency('libzstd'), dependency('liblzma'), dependency('iconv'),
 ]
+subdir('tools/meson/plain')
 
 if emulate_gpu
   subdir('tests/emulator/gpu')
@@ -63,13 +64,15 @@ else
 endif
 
 # Where installed files find the libraries that came from conda, Spack or a module.
-library_dirs = vendor_libdirs
+library_dirs = vendor_libdirs + plain_libdirs
 foreach library : libraries
   folder = library.get_variable(pkgconfig: 'libdir', default_value: '')
   if folder != '' and folder not in library_dirs and not folder.startswith('/usr/lib')
     library_dirs += folder
   endif
 endforeach
+
+libraries += plain_libraries
 
 subdir('core')
 subdir('plugins')

@@ -131,6 +131,8 @@ huggingface:
     padding_row: pad_token_id
     head: "'classifier' if classifies else 'masked_lm'"
     classes: num_labels if classifies else null
+  dormant:
+    classes: num_labels if (num_labels or 0) > 1 else null
   write:
     architectures:
       - "'BertForSequenceClassification' if head == 'classifier' else 'BertLMHeadModel' if causal else 'BertForMaskedLM'"

@@ -13,6 +13,8 @@ huggingface:
     "*.router.weight": model.*.block_sparse_moe.router.layer.weight
     "*.mlp.input_linear.weight": model.*.block_sparse_moe.input_linear.weight
     "*.mlp.experts.down_proj.weight": model.*.block_sparse_moe.output_linear.weight
+  loaded_names:
+    "*.router.weight": model.*.block_sparse_moe.router.weight
   fused_experts:
     model.*.mlp.experts.gate_up_proj: null
     model.*.mlp.experts.down_proj: null

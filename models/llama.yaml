@@ -164,6 +164,8 @@ huggingface:
       null if rope_kind not in ['yarn', 'longrope'] else rope.attention_factor or
       ((10 + rope.mscale * log(rope_stretch)) / (10 + rope.mscale_all_dim * log(rope_stretch))
       if rope_kind == 'yarn' and rope.mscale and rope.mscale_all_dim else null)
+  dormant:
+    rope_original_length: original_max_position_embeddings or max_position_embeddings
   write:
     architectures: ["'LlamaForCausalLM'"]
     max_position_embeddings:

@@ -19,3 +19,5 @@ huggingface:
     "*.mlp.experts.gate_proj.weight": model.*.block_sparse_moe.experts.#.w1.weight
     "*.mlp.experts.up_proj.weight": model.*.block_sparse_moe.experts.#.w3.weight
     "*.mlp.experts.down_proj.weight": model.*.block_sparse_moe.experts.#.w2.weight
+  loaded_names:
+    "*.router.weight": model.*.mlp.gate.weight

@@ -16,5 +16,8 @@ huggingface:
     mlp_bias: null
   let:
     slides: "windowed and [layer >= (28 if max_window_layers == null else max_window_layers) for layer in range(num_hidden_layers)]"
+  dormant:
+    sliding:
+      "[layer >= max_window_layers for layer in range(num_hidden_layers)] if 0 < (max_window_layers or 0) < num_hidden_layers else null"
   write:
     architectures: ["'Qwen2ForCausalLM'"]

@@ -15,6 +15,8 @@ huggingface:
   read:
     sliding: null  # a window is on every layer
     routed: "[(layer + 1) % (decoder_sparse_step or 1) == 0 and layer not in (mlp_only_layers or []) for layer in range(num_hidden_layers)]"
+  dormant:
+    sliding: null
   write:
     architectures: ["'Qwen3MoeForCausalLM'"]
     layer_types: null

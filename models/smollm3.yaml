@@ -21,6 +21,8 @@ huggingface:
     slides: "[not on for on in has_rope]"
   read:
     rotary: has_rope
+  dormant:
+    sliding: slides if true in slides else null
   write:
     architectures: ["'SmolLM3ForCausalLM'"]
     no_rope_layers: "[1 if rotary[layer] else 0 for layer in range(layers)]"

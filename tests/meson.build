@@ -58,9 +58,12 @@ endforeach
 test_args = ['-O0', '-DDOCTEST_CONFIG_SUPER_FAST_ASSERTS']
 test_dependencies = [core, openmp, dependency('doctest')]
 
+# Only these see the stand-ins' headers, so that all builds share the other tests' objects.
 double_objects = []
 if not cuda
   subdir('doubles')
+endif
+if not cuda or emulate_gpu
   double_objects = static_library('doubles',
     cpp_args: test_args,
     dependencies: test_dependencies + [doubles, kokkos],

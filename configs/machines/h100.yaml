@@ -1,6 +1,7 @@
 # NVIDIA H100 SXM with 80 GB, eight to a node. Not measured: `peak` and the figures in
 # comments are the data sheet's, and the rates are assumed shares of them.
 device: cuda
+architecture: 90
 measured: false
 memory: 79GiB
 host_memory: 200GiB

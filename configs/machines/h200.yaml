@@ -1,6 +1,7 @@
 # NVIDIA H200 SXM with 141 GB, eight to a node. Not measured: `peak` and the figures in
 # comments are the data sheet's, and the rates are assumed shares of them.
 device: cuda
+architecture: 90
 measured: false
 memory: 139GiB
 host_memory: 200GiB

@@ -8,6 +8,10 @@ namespace keel {
 /// Safe in a signal handler.
 void request_stop(int signal);
 
+/// From now on the request lives in this file of one int, through which a launcher makes it for all
+/// its ranks at once, even before they have started. Does nothing if that cannot be opened.
+void share_stop_request(char const* file);
+
 /// The signal that asked this process to stop, or 0.
 int stop_signal();
 

@@ -40,6 +40,8 @@ struct CommunicatorOptions {
   std::vector<Region> staging;
   /// Those that this rank will take part in, repeats allowed. NCCL has to connect them beforehand.
   std::vector<Subgroup> subgroups = {};
+  /// Likewise those that have an all-to-all, with no members for a whole axis.
+  std::vector<Subgroup> all_to_alls = {};
 };
 
 /// This build's communicator. All ranks of the world must call it. The device must outlive it.

@@ -18,8 +18,6 @@ void Patience::renew() {
 }
 
 double Patience::seconds() const {
-  // A waiting loop looks every few milliseconds.
-  constexpr double longest_gap = 0.25;
   auto const now = std::chrono::steady_clock::now();
   waited_ += std::min(std::chrono::duration<double>(now - looked_at_).count(), longest_gap);
   looked_at_ = now;

@@ -10,6 +10,10 @@ namespace keel {
 /// Paces a loop that polls for other ranks: eager at first, then sleeping ever longer.
 class Patience {
  public:
+  /// A longer gap between two looks is taken for a suspension, and counts only as this many
+  /// seconds.
+  static constexpr double longest_gap = 0.25;
+
   explicit Patience(World const& world);
 
   /// Something moved, so the wait begins anew.

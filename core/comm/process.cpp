@@ -24,15 +24,6 @@ int number_in(char const* variable) {
   return value != nullptr ? std::atoi(value) : 0;
 }
 
-/// Whether a launcher has left the variables through which MPI finds the other ranks.
-bool has_mpi_launcher() {
-  for (char const* variable : {"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_RANK", "PMI_SIZE",
-                               "MV2_COMM_WORLD_SIZE", "PALS_RANKID", "ALPS_APP_PE"}) {
-    if (std::getenv(variable) != nullptr) return true;
-  }
-  return false;
-}
-
 World copy_of_comm_world() {
   MPI_Comm comm = MPI_COMM_NULL;
   check_mpi(MPI_Comm_dup(MPI_COMM_WORLD, &comm));
@@ -107,6 +98,14 @@ void say(std::string const& message) {
 }
 
 }  // namespace
+
+bool has_mpi_launcher() {
+  for (char const* variable : {"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_RANK", "PMI_SIZE",
+                               "MV2_COMM_WORLD_SIZE", "PALS_RANKID", "ALPS_APP_PE"}) {
+    if (std::getenv(variable) != nullptr) return true;
+  }
+  return false;
+}
 
 Process::Process() {
   World::all().set_watchdog(default_watchdog_seconds);

@@ -34,4 +34,7 @@ class Process {
   std::optional<Runtime> runtime_;
 };
 
+/// Whether a launcher has left the variables through which MPI finds the other ranks.
+bool has_mpi_launcher();
+
 }  // namespace keel

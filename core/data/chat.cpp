@@ -7,7 +7,11 @@
 #include <ctime>
 #include <set>
 
+#include "base/suggest.hpp"
+#include "base/values.hpp"
 #include "data/chat/answers.hpp"
+#include "data/chat/omissions.hpp"
+#include "data/chat/rewordings.hpp"
 #include "data/tokenizer/settings.hpp"
 #include "data/unicode.hpp"
 #include "spec/json.hpp"
@@ -72,7 +76,7 @@ Conversation sample_tool_call() {
 /// One template, with what it gets besides a conversation.
 struct ChatFormat::Layout {
   Layout(std::string_view text, Tokenizer const& tokenizer, std::tm const& date)
-      : source(text), parsed(text), today(date) {
+      : source(text), parsed(text), words(text), today(date) {
     Value::Map all = {{"tools", {}}, {"documents", {}}};
     auto const& tokens = tokenizer.settings().named_tokens;
     all.insert(all.end(), tokens.begin(), tokens.end());
@@ -110,6 +114,9 @@ struct ChatFormat::Layout {
     }
   }
 
+  LabelledTokens label(Conversation const& conversation, Script const& played,
+                       Transcript const& whole, Tokenizer const& tokenizer) const;
+
   void check_roles(Conversation const& conversation) const {
     std::set<std::string> known = {"system", "developer", "user", "assistant", "tool", "ipython"};
     for (std::size_t i = 0; i < conversation.messages.size(); ++i) {
@@ -126,6 +133,7 @@ struct ChatFormat::Layout {
 
   std::string source;
   jinja::Template parsed;
+  TemplateWords words;
   std::tm today;
   Value variables;
   TurnStyle style;
@@ -141,8 +149,9 @@ Tokens start_of_text(Tokenizer const& tokenizer, Tokens const& ids) {
   return start;
 }
 
-ChatFormat::ChatFormat(Tokenizer tokenizer, Value const& name, Value const& date)
-    : tokenizer_(std::move(tokenizer)) {
+ChatFormat::ChatFormat(Tokenizer tokenizer, Value const& name, Value const& date,
+                       Value const& variables)
+    : tokenizer_(std::move(tokenizer)), variables_(variables) {
   auto const& settings = tokenizer_.settings();
   if (flag_of(settings.config, "sanitize_control_tokens", false)) {
     throw InputError(
@@ -150,10 +159,11 @@ ChatFormat::ChatFormat(Tokenizer tokenizer, Value const& name, Value const& date
         "Remove the key from tokenizer_config.json.");
   }
   std::string_view source = tokenizer_.chat_template();
+  bool is_plain = false;
   for (auto const& plain : plain_templates) {
     if (name.is_null() || name.text() != plain.name) continue;
-    is_plain_ = source.find(plain.opener) == std::string_view::npos;
-    if (is_plain_) source = plain.source;
+    is_plain = source.find(plain.opener) == std::string_view::npos;
+    if (is_plain) source = plain.source;
   }
   if (source.empty()) {
     throw InputError(
@@ -161,14 +171,24 @@ ChatFormat::ChatFormat(Tokenizer tokenizer, Value const& name, Value const& date
   }
   auto const today = midnight_of(date);
   usual_ = with_tools_ = std::make_shared<Layout>(source, tokenizer_, today);
-  if (!is_plain_ && settings.chat_templates.contains("tool_use")) {
+  if (!is_plain && settings.chat_templates.contains("tool_use")) {
     with_tools_ =
         std::make_shared<Layout>(settings.chat_templates.at("tool_use"), tokenizer_, today);
   }
-  learn_turn_ends();
+  learn_turn_ends(is_plain);
+  check_template_variables(variables);
+  for (auto const& [variable, value] : variables.entries()) {
+    if (usual_->words.names(variable) || with_tools_->words.names(variable)) continue;
+    auto const guess = did_you_mean(variable, usual_->words.all_names());
+    if (guess.empty()) continue;
+    throw InputError(
+        fmt::format("data.chat_template_kwargs has '{}', which the chat template "
+                    "never reads.{}",
+                    variable, guess));
+  }
 }
 
-void ChatFormat::learn_turn_ends() {
+void ChatFormat::learn_turn_ends(bool is_plain) {
   auto const& style = usual_->style;
   // The last answer may have a closer of its own, which is then the one to stop at.
   auto const last = usual_->last_closer(sample_exchanges(usual_->content_in_parts), tokenizer_);
@@ -184,78 +204,103 @@ void ChatFormat::learn_turn_ends() {
     }
   };
   add_last_token(end_of_turn_, false);
-  if (!is_plain_) add_last_token(with_tools_->last_closer(sample_tool_call(), tokenizer_), true);
+  if (!is_plain) add_last_token(with_tools_->last_closer(sample_tool_call(), tokenizer_), true);
 }
 
 ChatFormat::Layout const& ChatFormat::layout_for(Conversation const& conversation) const {
   auto const& layout = conversation.variables["tools"].is_null() ? *usual_ : *with_tools_;
   layout.check_roles(conversation);
-  for (std::size_t i = 0; is_plain_ && i < conversation.messages.size(); ++i) {
-    auto const& calls = conversation.messages[i]["tool_calls"];
-    if (calls.is_null() || calls == Value::list({})) continue;
-    throw InputError(
-        fmt::format("message {} has tool calls, which data.chat_format cannot show. "
-                    "Put a chat_template.jinja beside the tokenizer.json.",
-                    i + 1));
-  }
   return layout;
 }
 
-LabelledTokens ChatFormat::encode(Conversation const& conversation) const {
-  jinja::Allowance const allowance;
-  try {
-    return encode_as_given(conversation);
-  } catch (jinja::Fault const&) {
-    // Many templates take only strings, and Transformers has no ids to keep to where they fail.
-    auto const joined = with_parts_joined(conversation);
-    if (!joined) throw;
-    return encode_as_given(*joined);
-  }
+Conversation ChatFormat::with_variables(Conversation conversation) const {
+  auto variables = variables_.entries();
+  std::erase_if(variables,
+                [&](auto const& entry) { return has_key(conversation.variables, entry.first); });
+  std::ranges::copy(conversation.variables.entries(), std::back_inserter(variables));
+  conversation.variables = Value::map(std::move(variables));
+  return conversation;
 }
 
-LabelledTokens ChatFormat::encode_as_given(Conversation const& conversation) const {
-  auto const& layout = layout_for(conversation);
-  auto const& messages = conversation.messages;
-  if (!conversation.prompt_messages &&
-      std::none_of(messages.begin(), messages.end(),
-                   [](Value const& message) { return message["role"] == "assistant"; })) {
+LabelledTokens ChatFormat::encode(Conversation const& given, IgnoredFields const& ignored) const {
+  jinja::Allowance const allowance;
+  Rewordings rewordings(with_variables(given), ignored);
+  auto const& layout = layout_for(rewordings.current());
+  auto const can_count = [](Value const& message) {
+    return message["role"] == "assistant" || mark_of(message) == TurnMark::asked_for;
+  };
+  if (!given.prompt_messages && std::ranges::none_of(given.messages, can_count)) {
     throw InputError("\"messages\" has no turn of the assistant, and so nothing to learn.");
   }
-  auto const script = layout.script(conversation);
-  auto const whole = script.render(script.size(), false);
-  auto const spans = layout.parsed.has_generation_blocks()
-                         ? generation_blocks_in(whole, script)
-                         : answers_in(whole, script, layout.style, tokenizer_);
+  std::vector<Omission> omissions;  // the fewest of any wording
+  std::exception_ptr fault;
+  bool failed = false;
+  // What is ignored may go unused, but a wording that shows more of it is still better.
+  std::optional<LabelledTokens> best;
+  std::size_t least_lost = 0;
+  do {
+    auto const& conversation = rewordings.current();
+    try {
+      auto const script = layout.script(conversation);
+      auto const whole = script.render(script.size(), false);
+      failed = false;
+      auto const lost = omissions_in(whole, conversation, script, layout.words, {}).size();
+      if (lost == 0) return layout.label(conversation, script, whole, tokenizer_);
+      auto owed = omissions_in(whole, conversation, script, layout.words, ignored);
+      if (!owed.empty()) {
+        if (omissions.empty() || owed.size() <= omissions.size()) omissions = std::move(owed);
+      } else if (!best || lost < least_lost) {
+        best = layout.label(conversation, script, whole, tokenizer_);
+        least_lost = lost;
+      }
+    } catch (jinja::Fault const&) {
+      if (!fault || !rewordings.is_trial()) fault = std::current_exception();
+      failed = true;
+    }
+  } while (rewordings.advance(layout.content_in_parts, failed));
+  if (best) return std::move(*best);
+  if (auto const& obstacles = rewordings.obstacles(); !obstacles.empty()) {
+    // They are why the template could not show that content.
+    std::erase_if(omissions, [](Omission const& each) { return each.name == "content"; });
+    omissions.insert(omissions.begin(), obstacles.begin(), obstacles.end());
+  }
+  if (omissions.empty()) std::rethrow_exception(fault);
+  refuse_omissions(omissions, ignored);
+}
+
+LabelledTokens ChatFormat::Layout::label(Conversation const& conversation, Script const& played,
+                                         Transcript const& whole,
+                                         Tokenizer const& tokenizer) const {
+  auto answers = parsed.has_generation_blocks() ? generation_blocks_in(whole, played)
+                                                : answers_in(whole, played, style, tokenizer);
+  auto const spans = with_marked_turns(std::move(answers), whole, played, style);
   if (spans.empty() && !conversation.prompt_messages) {
-    throw InputError(
-        "the chat template shows nothing of the assistant's turns. It may want each \"content\" as "
-        R"(a list, [{"type": "text", "text": "..."}], or else as a string.)");
+    throw jinja::Fault("the chat template shows nothing of the assistant's turns.");
   }
   std::vector<std::size_t> edges;
   for (auto const& span : spans) edges.insert(edges.end(), {span.begin, span.end});
-  auto placed = tokenizer_.encode_with_places(whole.text.view(), std::move(edges));
+  auto placed = tokenizer.encode_with_places(whole.text.view(), std::move(edges));
 
-  LabelledTokens tokens;
+  LabelledTokens tokens{.text = std::string(whole.text.view())};
   tokens.append(placed.ids, false);
   // A token that straddles an edge, as two newlines may, counts with the answer.
-  auto const mark = [&](bool has_weight) {
+  auto const set = [&](TurnMark mark, bool counts) {
     for (std::size_t i = 0; i < spans.size(); ++i) {
-      if (spans[i].has_weight != has_weight) continue;
+      if (spans[i].mark != mark) continue;
       std::fill(tokens.counted.begin() + placed.places[2 * i].ended,
-                tokens.counted.begin() + placed.places[2 * i + 1].begun, has_weight);
+                tokens.counted.begin() + placed.places[2 * i + 1].begun, counts);
     }
   };
-  if (!conversation.prompt_messages) {
-    mark(true);
-    return tokens;
+  if (conversation.prompt_messages) {
+    auto const prompt =
+        tokenizer.encode(played.render(*conversation.prompt_messages, true).text.view());
+    auto const shared = std::ranges::mismatch(prompt, tokens.ids).in1 - prompt.begin();
+    std::fill(tokens.counted.begin() + shared, tokens.counted.end(), true);
+    set(TurnMark::left_out, false);
+  } else {
+    set(TurnMark::unsaid, true);
   }
-  auto const prompt =
-      tokenizer_.encode(script.render(*conversation.prompt_messages, true).text.view());
-  auto const shared =
-      std::mismatch(prompt.begin(), prompt.end(), tokens.ids.begin(), tokens.ids.end()).first -
-      prompt.begin();
-  std::fill(tokens.counted.begin() + shared, tokens.counted.end(), true);
-  mark(false);
+  set(TurnMark::asked_for, true);
   return tokens;
 }
 
@@ -268,7 +313,9 @@ Tokens ChatFormat::prompt(std::vector<Message> const& messages) const {
     conversation.messages.push_back(
         Value::map({{"role", role}, {"content", usual_->content_in_parts ? parts : text}}));
   }
-  return tokenizer_.encode(usual_->script(conversation).render(messages.size(), true).text.view());
+  conversation = with_variables(std::move(conversation));
+  auto const& layout = conversation.variables["tools"].is_null() ? *usual_ : *with_tools_;
+  return tokenizer_.encode(layout.script(conversation).render(messages.size(), true).text.view());
 }
 
 std::string_view ChatFormat::source() const { return usual_->source; }

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "data/rows/field_names.hpp"
 #include "data/tokenizer/tokenizer.hpp"
 
 namespace keel {
@@ -23,16 +24,21 @@ struct Conversation {
   std::optional<std::size_t> prompt_messages = {};
 };
 
-/// From a row with "messages", or with lists as its "prompt" and "completion". Throws an
-/// InputError without a position if they are no conversation.
-Conversation conversation_in(Value const& row);
+/// From a row with "messages", or with lists as its "prompt" and "completion". Leaves out the marks
+/// that are ignored. Throws an InputError without a position if they are no conversation.
+Conversation conversation_in(Value const& row, IgnoredFields const& ignored = {});
 
-/// With each content that is a list of texts as one text; nothing if there is no such content.
-std::optional<Conversation> with_parts_joined(Conversation conversation);
+/// What a message's marks say of its part in the loss.
+enum class TurnMark { unsaid, left_out, asked_for };
+TurnMark mark_of(Value const& message);
+
+/// Throws an InputError for a variable that is an option of Transformers instead.
+void check_template_variables(Value const& variables);
 
 struct LabelledTokens {
   Tokens ids;
   std::vector<bool> counted;  // in the loss
+  std::string text = {};      // of a conversation, as it was laid out
 
   void append(Tokens const& more, bool count) {
     ids.insert(ids.end(), more.begin(), more.end());
@@ -49,12 +55,15 @@ Tokens start_of_text(Tokenizer const& tokenizer, Tokens const& ids);
 class ChatFormat {
  public:
   /// `name` is data.chat_format: null, or the plain template for a tokenizer whose own is not of
-  /// that format. `date` is data.date, or null for its default.
-  ChatFormat(Tokenizer tokenizer, Value const& name, Value const& date = {});
+  /// that format. `date` is data.date, or null for its default. `variables` is
+  /// data.chat_template_kwargs.
+  ChatFormat(Tokenizer tokenizer, Value const& name, Value const& date = {},
+             Value const& variables = {});
 
   /// What counts is the completion; else the template's `generation` blocks; else each of the
-  /// assistant's turns, with the token that ends it. A turn of weight 0 never does.
-  LabelledTokens encode(Conversation const& conversation) const;
+  /// assistant's turns, with the token that ends it. A turn's marks overrule that. Throws an
+  /// InputError if the template leaves out something that is not ignored.
+  LabelledTokens encode(Conversation const& given, IgnoredFields const& ignored = {}) const;
   /// The conversation, and the header after which the assistant answers.
   Tokens prompt(std::vector<Message> const& messages) const;
   /// Empty if the template puts nothing after an answer.
@@ -71,13 +80,13 @@ class ChatFormat {
  private:
   struct Layout;
   Layout const& layout_for(Conversation const& conversation) const;
-  LabelledTokens encode_as_given(Conversation const& conversation) const;
-  void learn_turn_ends();
+  Conversation with_variables(Conversation conversation) const;
+  void learn_turn_ends(bool is_plain);
 
   Tokenizer tokenizer_;
   std::shared_ptr<Layout const> usual_;
   std::shared_ptr<Layout const> with_tools_;
-  bool is_plain_ = false;
+  Value variables_;
   std::string end_of_turn_;
   Tokens turn_ends_;
 };

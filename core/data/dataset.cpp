@@ -1,189 +1,165 @@
 #include "data/dataset.hpp"
 
 #include <fmt/core.h>
-#include <malloc.h>
 
-#include <cmath>
+#include <algorithm>
 
+#include "base/checksum.hpp"
 #include "base/values.hpp"
-#include "data/collator.hpp"
 #include "data/label_checks.hpp"
-#include "data/rows/row_form.hpp"
-#include "data/sample_order.hpp"
-#include "data/sources/example_source.hpp"
+#include "data/sources/cache_folder.hpp"
 #include "data/sources/mix.hpp"
-#include "data/sources/sources.hpp"
+#include "data/sources/ordered_sets.hpp"
+#include "data/sources/source_parts.hpp"
 #include "data/sources/text_stream.hpp"
 
 namespace keel {
 namespace {
 
-struct Order {
-  std::uint64_t seed = 0;
-  bool shuffle = false;
-  bool new_masks_each_epoch = false;
-};
+/// A mix may have thousands of parts, and each has its line.
+void shorten(std::vector<std::string>& lines) {
+  constexpr std::size_t most = 24;
+  if (lines.size() <= most) return;
+  auto const left_out = lines.size() - (most - 1);
+  lines.erase(lines.begin() + most / 2, lines.end() - (most / 2 - 1));
+  lines.insert(lines.begin() + most / 2, fmt::format("({} more such lines)", left_out));
+  lines.shrink_to_fit();
+}
 
-class SourceDataset : public Dataset {
- public:
-  SourceDataset(std::shared_ptr<ExampleSource const> source, ItemRange range, Order order,
-                Collator collator)
-      : source_(std::move(source)), range_(range), order_(order), collator_(std::move(collator)) {}
-
-  std::int64_t size() const override { return source_->examples_in(range_); }
-
-  std::int64_t fill(std::int64_t position, Rows rows) const override {
-    return collator_.write(stored(position), masks(position), rows);
-  }
-
-  Example example(std::int64_t position) const override {
-    return collator_.labelled(stored(position), masks(position));
-  }
-
-  std::vector<std::int64_t> documents(std::int64_t position) const override {
-    return collator_.documents(stored(position));
-  }
-
- private:
-  std::int64_t index_at(std::int64_t position) const {
-    return order_.shuffle ? shuffled_sample(order_.seed, size(), position) : position % size();
-  }
-
-  Example stored(std::int64_t position) const {
-    return source_->example(range_, index_at(position));
-  }
-
-  RandomStream masks(std::int64_t position) const {
-    return RandomStream(order_.seed, order_.new_masks_each_epoch ? position : index_at(position),
-                        name_key("data.masks"));
-  }
-
-  std::shared_ptr<ExampleSource const> source_;
-  ItemRange range_;
-  Order order_;
-  Collator collator_;
-};
-
-std::int64_t items_before_split(std::int64_t items, Value const& fraction) {
-  if (!(fraction.number() > 0 && fraction.number() < 1)) {
-    throw InputError(fraction.position(), "as a fraction, data.valid has to lie between 0 and 1.");
-  }
-  // 0.07 × 100 is a hair above 7, and must not round up to 8.
-  auto const held_out = std::ceil(static_cast<double>(items) * fraction.number() * (1 - 1e-12));
-  return items - static_cast<std::int64_t>(held_out);
+std::string fingerprint_of(Examples const& examples) {
+  return fmt::format("{:016x}-{}", examples.digest, examples.items());
 }
 
 /// Opens data.train and data.valid, each of which is a mix of one part or more.
 class Opener {
  public:
   Opener(SourceContext const& context, std::uint64_t seed)
-      : context_(context), data_(context.data), seed_(seed) {}
+      : context_(context),
+        data_(context.data),
+        seed_(seed),
+        collator_(std::make_shared<Collator>(context.inputs, context.tokenizer)) {}
 
   Datasets open() {
-    open_train();
-    if (is_number(data_.valid)) {
+    auto const parts = find_parts(data_);
+    check_data_columns(data_, parts, context_.inputs);
+    open_train(parts.train);
+    if (!parts.valid.empty()) open_valid(parts.valid);
+    if (sets_.valid) sets_.valid_fingerprint = fmt::format("{:016x}", valid_digest_.value());
+    if (is_number(data_.valid) && data_.holds_out_end) {
       auto warning =
           compare_classes(*sets_.train, *sets_.valid, context_.inputs, context_.options.classes);
       if (!warning.empty()) sets_.warnings.push_back(std::move(warning));
-    } else if (!data_.valid.is_null()) {
-      open_valid();
     }
+    for (auto* lines : {&sets_.lengths, &sets_.notes, &sets_.warnings}) shorten(*lines);
+    sets_.notes.insert(sets_.notes.begin(), parts.notes.begin(), parts.notes.end());
     return std::move(sets_);
   }
 
  private:
-  struct Part {
-    std::string key;
-    Value named;
-    double weight = 1;
-    std::uint64_t seed = 0;
-    std::shared_ptr<ExampleSource const> source = nullptr;
-  };
-  using DatasetList = std::vector<std::unique_ptr<Dataset>>;
-
-  std::vector<Part> open_parts(std::string const& key, Value const& named,
-                               std::uint64_t random_seed) {
-    std::vector<Part> parts;
-    if (!is_mix(named)) parts.push_back({key, named, 1, seed_});
-    for (auto const& part : is_mix(named) ? named.items() : Value::List()) {
-      parts.push_back({fmt::format("{}.{}", key, parts.size()), part["path"],
-                       part["weight"].number(),
-                       parts.empty() ? seed_ : combined(seed_, parts.size())});
-    }
-    for (auto& part : parts) {
-      part.source = open_source(part.named, context_, random_seed);
-      report(part.key, *part.source);
-    }
-    return parts;
-  }
-
-  void report(std::string const& key, ExampleSource const& source) {
-    auto const prefix = key + ": ";
-    if (auto const lengths = source.lengths(); !lengths.empty()) {
+  std::shared_ptr<ExampleSource const> open_part(SourcePart const& part, std::uint64_t seed) {
+    auto source = open_source(part.named, part.files, context_, seed);
+    auto const prefix = (part.name.empty() ? part.key : "data.valid " + part.name) + ": ";
+    if (auto const lengths = source->lengths(); !lengths.empty()) {
       sets_.lengths.push_back(prefix + lengths + ".");
     }
-    for (auto const& remark : remarks_on(source.facts, source.items(), context_.inputs.seq)) {
+    for (auto const& remark : remarks_on(source->facts, source->count(), context_.inputs.seq)) {
       sets_.notes.push_back(prefix + remark);
     }
-    if (source.facts.unused_labels > 0) {
-      sets_.warnings.push_back(
-          prefix +
-          "the rows have a \"label\", which a language model does not learn. To classify, "
-          "use a model with a classifier's head, as with model.with.head=classifier.");
-    }
-    sets_.has_documents |= source.has_documents;
-    sets_.has_conversations |= source.facts.conversations > 0;
+    sets_.has_documents |= source->has_documents;
+    sets_.has_conversations |= source->facts.conversations > 0;
+    return source;
   }
 
-  std::unique_ptr<Dataset> dataset(Part const& part, ItemRange range, bool training) const {
-    if (part.source->examples_in(range) == 0) {
-      bool const held_out = !training && is_number(data_.valid);
-      auto const& named = held_out ? data_.valid : part.named;
-      throw InputError(
-          named.position(),
-          fmt::format("{} ({}) has {}. Give it more data.", held_out ? "data.valid" : part.key,
-                      to_string(named), part.source->shortage(range)));
-    }
-    return std::make_unique<SourceDataset>(part.source, range,
-                                           Order{part.seed, training && data_.shuffle, training},
-                                           Collator(context_.inputs, context_.tokenizer));
+  std::shared_ptr<Examples const> select(SourcePart const& part, ExampleSource const& source,
+                                         Selection const& selection) const {
+    auto examples = source.select(selection);
+    if (examples->size() > 0) return examples;
+    bool const held_out = selection.purpose == Selection::Purpose::held_out;
+    auto const& named = held_out ? data_.valid : part.named;
+    throw InputError(named.position(),
+                     fmt::format("{} ({}) has{} {}. Give it more data.",
+                                 held_out ? "data.valid" : part.key, to_string(named),
+                                 selection.fraction > 0 && !held_out ? ", beside data.valid," : "",
+                                 examples->shortage()));
   }
 
-  void open_train() {
-    DatasetList trained;
-    DatasetList held_out;
-    std::vector<double> weights;
-    auto const parts = open_parts("data.train", data_.train, seed_);
+  std::shared_ptr<Dataset const> validate_on(std::shared_ptr<Examples const> examples,
+                                             SourcePart const& part) {
+    auto const seed = seed_of_part(seed_, part.number);
+    bool const is_drawn = part.files.empty() || context_.inputs.task == Task::masked_lm;
+    auto const text =
+        fmt::format("{} {} {} {};", part.name, fingerprint_of(*examples),
+                    std::min(examples->stride(), examples->items()), is_drawn ? seed : 0);
+    valid_digest_.add(text.data(), text.size());
+    return validation_set(std::move(examples), collator_, seed);
+  }
+
+  void open_train(std::vector<SourcePart> const& parts) {
+    auto const kept = training_selection(data_, seed_);
+    auto held = kept;
+    held.purpose = Selection::Purpose::held_out;
+    std::vector<TrainingPart> trained;
+    DatasetParts held_out;
     for (auto const& part : parts) {
-      auto const items = part.source->items();
-      auto const split = is_number(data_.valid) ? items_before_split(items, data_.valid) : items;
-      trained.push_back(dataset(part, {0, split}, true));
-      if (is_number(data_.valid)) held_out.push_back(dataset(part, {split, items}, false));
-      if (!weights.empty())
-        sets_.fingerprint += fmt::format(" + {} x ", part.weight / weights.front());
-      sets_.fingerprint += fmt::format("{:016x}-{}", part.source->digest, split);
-      sets_.longest_row = std::max(sets_.longest_row, part.source->facts.longest);
-      weights.push_back(part.weight);
+      auto const source = open_part(part, seed_);
+      auto const examples = select(part, *source, kept);
+      if (held.fraction > 0) held_out.push_back(validate_on(select(part, *source, held), part));
+      if (!trained.empty())
+        sets_.fingerprint += fmt::format(" + {} x ", part.weight / parts.front().weight);
+      sets_.fingerprint += fingerprint_of(*examples);
+      sets_.has_pairs |= source->facts.paired_rows > 0;
+      sets_.longest_row = std::max(sets_.longest_row, source->facts.longest);
+      trained.push_back(
+          {examples,
+           {.paths = paths_in(part.named),
+            .contents = fmt::format("{:016x}", source->digest),
+            .fingerprint = fingerprint_of(*examples),
+            .weight = part.weight,
+            .counts_tokens = examples->counts_tokens(),
+            .items = examples->items(),
+            .examples = examples->size(),
+            .stride = examples->stride(),
+            .position = {
+                .left = examples->size(), .grain = examples->stride(), .order = part.number}}});
     }
-    sets_.train = mix_datasets(std::move(trained), weights);
+    sets_.train = training_set(std::move(trained), collator_, seed_, data_.shuffle);
     if (!held_out.empty()) sets_.valid = join_datasets(std::move(held_out));
   }
 
-  void open_valid() {
-    DatasetList datasets;
+  void open_valid(std::vector<SourcePart> const& parts) {
+    bool const has_names = !std::ranges::all_of(parts, &std::string::empty, &SourcePart::name);
+    DatasetParts datasets;
     std::vector<double> weights;
-    for (auto const& part : open_parts("data.valid", data_.valid, ~seed_)) {
-      datasets.push_back(dataset(part, {0, part.source->items()}, false));
-      weights.push_back(part.weight);
+    for (auto const& part : parts) {
+      if (has_names && part.weight != 1) {
+        throw InputError(part.named.position(),
+                         fmt::format("{} has a weight, but where sets have names, each is scored "
+                                     "whole. Leave the weights out.",
+                                     part.key));
+      }
+      auto const source = open_part(part, ~seed_);
+      datasets.push_back(validate_on(select(part, *source, {Selection::Purpose::valid}), part));
+      if (!part.name.empty()) sets_.named_valid.push_back({part.name, datasets.back()});
+      weights.push_back(part.weight / parts.front().weight);
     }
-    sets_.valid = mix_datasets(std::move(datasets), weights);
+    valid_digest_.add(weights.data(), weights.size() * sizeof(double));
+    sets_.valid =
+        has_names ? join_datasets(std::move(datasets)) : mix_datasets(std::move(datasets), weights);
   }
 
   SourceContext const& context_;
   DataSpec const& data_;
   std::uint64_t seed_;
+  std::shared_ptr<Collator const> collator_;
   Datasets sets_;
+  Checksum valid_digest_;
 };
+
+bool names_rows(Value const& named) {
+  if (named.kind() == Value::Kind::map) return false;
+  return std::ranges::any_of(paths_in(named),
+                             [](auto const& name) { return kind_of(name) == FileKind::rows; });
+}
 
 Paths all_files(DataSpec const& data) {
   auto files = files_named_by(data.train);
@@ -228,27 +204,33 @@ Tokenizer choose_tokenizer(DataSpec const& data, std::filesystem::path const& mo
   return Tokenizer::bytes();
 }
 
-bool has_ragged_examples(DataSpec const& data) {
-  if (data.train.kind() == Value::Kind::map) return false;
-  for (auto const& part : items_of(data.train)) {
-    for (auto const& name : items_of(part.kind() == Value::Kind::map ? part["path"] : part)) {
-      if (kind_of(name.text()) == FileKind::rows) return true;
-    }
+bool has_ragged_examples(DataSpec const& data) { return names_rows(data.train); }
+
+bool has_text_rows(DataSpec const& data, ModelInputs const& inputs) {
+  auto const is_text = [&](Value const& named) {
+    return are_text_rows(files_named_by(named), data, inputs);
+  };
+  auto const has_such_a_part = [&](Value const& named) {
+    if (!is_mix(named)) return is_text(named);
+    return std::ranges::any_of(named.items(),
+                               [&](auto const& part) { return is_text(part["path"]); });
+  };
+  try {
+    return inputs.is_language_model() &&
+           (has_such_a_part(data.train) || has_such_a_part(data.valid));
+  } catch (InputError const&) {
+    return false;
   }
-  return false;
 }
 
 Datasets open_datasets(DataSpec const& data, Tokenizer const& tokenizer, Graph const& graph,
                        std::uint64_t seed, DataOptions const& options) {
   ModelInputs inputs(graph);
   inputs.labelled = options.labelled;
-  if (!data.columns.is_null()) check_columns(data.columns, all_files(data), inputs);
   SourceContext const context{data, tokenizer, inputs, options};
+  auto const cache = CacheFolder::at(data.cache);
   auto sets = Opener(context, seed).open();
-  sets.reading = options.reading;
-#ifdef __GLIBC__
-  malloc_trim(0);  // what tokenizing has freed would otherwise stay resident beside the plan
-#endif
+  cache->trim(data.cache_limit);  // only now are all of this job's entries claimed
   return sets;
 }
 

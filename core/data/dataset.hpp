@@ -1,11 +1,13 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "data/data_options.hpp"
+#include "data/data_position.hpp"
 #include "data/model_inputs.hpp"
 #include "data/tokenizer/tokenizer.hpp"
 #include "graph/graph.hpp"
@@ -41,23 +43,49 @@ class Dataset {
   virtual std::vector<std::int64_t> documents(std::int64_t position) const = 0;
 };
 
+/// For each source that a job has, which of an earlier DataOrigin's it is, if any.
+using SourceMatches = std::vector<std::optional<std::size_t>>;
+
+class TrainingSet : public Dataset {
+ public:
+  virtual DataOrigin const& origin() const = 0;
+
+  /// Takes each source up where it stood once a run from `earlier` had drawn `drawn` examples.
+  /// Returns the position to go on from, which is `drawn` unless the sources or their windows have
+  /// changed. No position before it may be asked for. Call it at most once.
+  virtual std::int64_t carry_on(DataOrigin const& earlier, std::int64_t drawn,
+                                SourceMatches const& matches) = 0;
+};
+
+struct NamedDataset {
+  std::string name;
+  std::shared_ptr<Dataset const> data;
+};
+
 struct Datasets {
-  std::unique_ptr<Dataset> train;
+  std::unique_ptr<TrainingSet> train;
   std::unique_ptr<Dataset> valid;  // in file order; null without data.valid
+  /// The parts of data.valid that have names. If any has, `valid` is all parts end to end.
+  std::vector<NamedDataset> named_valid = {};
   /// Changes with the training examples, but not with where their files lie.
   std::string fingerprint;
+  std::string valid_fingerprint = {};  // likewise; empty without data.valid
   /// For the user, such as how many rows were truncated. The same on every rank.
   std::vector<std::string> notes;
   std::vector<std::string> warnings = {};
   std::vector<std::string> lengths = {};  // a line for each source that has tokens
   std::int64_t longest_row = 0;           // of data.train, before truncation; 0 if not known
   bool has_conversations = false;
+  bool has_pairs = false;      // some row of data.train has a "text_pair"
   bool has_documents = false;  // some example has more than one
-  Reading reading = Reading::current;
 };
 
 /// Whether data.train names rows, whose lengths may differ. Goes by the names alone.
 bool has_ragged_examples(DataSpec const& data);
+
+/// Whether a language model gets {"text"} rows. Reads the first row of each part, and says no for
+/// data that cannot be read.
+bool has_text_rows(DataSpec const& data, ModelInputs const& inputs);
 
 /// Reads and checks all data. Every rank calls it: a file lock lets one of them tokenize a large
 /// corpus into the cache while the others wait.

@@ -75,7 +75,7 @@ std::string compare_classes(Dataset const& train, Dataset const& valid, ModelInp
   bool const is_named = worst >= 0 && worst < std::ssize(names);
   return fmt::format(
       "data.valid holds out the end of data.train, where the class {} has {:.0f}% of the rows, "
-      "against {:.0f}% of the rest. Shuffle the file's rows, or give data.valid a file of its own.",
+      "against {:.0f}% of the rest. Set data.holdout=sample, or give data.valid a file of its own.",
       is_named ? names[worst] : std::to_string(worst), 100 * held_out[worst], 100 * trained[worst]);
 }
 

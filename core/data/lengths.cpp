@@ -17,7 +17,7 @@ void RowTally::add(EncodedRow const& row) {
   sums_.merged_prompts += row.merged_prompt ? 1 : 0;
   sums_.conversations += row.conversation ? 1 : 0;
   sums_.packed_rows += row.packed ? 1 : 0;
-  sums_.unused_labels += row.unused_label ? 1 : 0;
+  sums_.paired_rows += row.paired ? 1 : 0;
 }
 
 RowFacts RowTally::facts() const {

@@ -20,7 +20,7 @@ struct RowFacts {
   std::int64_t truncated_rows = 0;
   std::int64_t rows_without_labels = 0;
   std::int64_t merged_prompts = 0;
-  std::int64_t unused_labels = 0;
+  std::int64_t paired_rows = 0;
   std::int64_t conversations = 0;
   std::int64_t packed_rows = 0;
 };

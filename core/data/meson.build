@@ -5,6 +5,8 @@ io_sources += files(
   'label_checks.cpp',
   'lengths.cpp',
   'model_inputs.cpp',
+  'needed_length.cpp',
+  'origin_record.cpp',
   'preview.cpp',
   'unicode.cpp',
 )

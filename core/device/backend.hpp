@@ -12,6 +12,9 @@ struct Gpu {
   std::string name;
 };
 
+/// What this build is for, but for its threads.
+Target built_target();
+
 Gpu choose_gpu(HostShare const& share);
 
 /// The stream of execution_space(false): a cudaStream_t on a CUDA build, else null.

@@ -60,10 +60,7 @@ Runtime::~Runtime() {
 }
 
 Target this_target() {
-  Target target;
-#ifdef KOKKOS_ENABLE_CUDA
-  target.kind = Target::Kind::cuda;
-#endif
+  Target target = built_target();
   target.threads = running != nullptr ? running->threads : choose_share(host_facts()).threads;
   return target;
 }

@@ -71,7 +71,8 @@ struct Mean {
 struct Measure {
   std::string name;  // empty for a loss that is all one term
   std::vector<Mean> means;
-  double weight = 1;  // in the loss
+  double weight = 1;                // in the loss
+  Better better = Better::unknown;  // as the model file states it, for a metric
 };
 
 /// A model's forward pass over one micro-batch of all ranks, with whole tensors.

@@ -18,19 +18,6 @@ constexpr char const* places_name = "cache/places";
 
 bool has_tokens(TensorType const& type) { return type.leading >= 2; }
 
-std::vector<Node> nodes_for_logits(Graph const& graph) {
-  std::vector<bool> needed(graph.tensors.size(), false);
-  needed[graph.logits] = true;
-  std::vector<Node> nodes;
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    auto const is_needed = [&](TensorId output) { return needed[output]; };
-    if (std::none_of(node->outputs.begin(), node->outputs.end(), is_needed)) continue;
-    for (auto const input : node->inputs) needed[input] = true;
-    nodes.push_back(*node);
-  }
-  return {nodes.rbegin(), nodes.rend()};
-}
-
 /// A text that is being written has no padding, so such a mask hides nothing.
 bool marks_padding(Graph const& graph, TensorId mask) {
   return std::any_of(graph.inputs.begin(), graph.inputs.end(), [&](Input const& input) {

@@ -284,6 +284,14 @@ Graph add_lora(Graph const& model, LoraSpec const& lora, Value const& fresh,
   return graph;
 }
 
+std::vector<std::string> adaptable_weights(Graph const& model) {
+  std::vector<std::string> names;
+  for (auto const& [tensor, candidate] : find_candidates(model)) {
+    if (!candidate.tied) names.push_back(model.tensors[tensor].name);
+  }
+  return names;
+}
+
 std::optional<std::string> lora_target(std::string const& parameter) {
   for (std::string_view const ending : {".lora_A.weight", ".lora_B.weight"}) {
     if (parameter.ends_with(ending)) return parameter.substr(0, parameter.size() - ending.size());

@@ -11,6 +11,9 @@ namespace keel {
 Graph add_lora(Graph const& model, LoraSpec const& lora, Value const& fresh,
                Catalog const& catalog);
 
+/// The names of the weights that could be targets.
+std::vector<std::string> adaptable_weights(Graph const& model);
+
 /// For a parameter of LoRA, the linear that it belongs to.
 std::optional<std::string> lora_target(std::string const& parameter);
 

@@ -1,6 +1,7 @@
 core_sources += files(
   'bindings.cpp',
   'draft.cpp',
+  'example_lengths.cpp',
   'expression.cpp',
   'heads.cpp',
   'inheritance.cpp',

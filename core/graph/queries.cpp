@@ -85,6 +85,19 @@ std::vector<Split> splits_of(OpDef const& op, OpSite const& site, int degree) {
   return {split};
 }
 
+std::vector<Node> nodes_for_logits(Graph const& graph) {
+  std::vector<bool> needed(graph.tensors.size(), false);
+  needed[graph.logits] = true;
+  std::vector<Node> nodes;
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    auto const is_needed = [&](TensorId output) { return needed[output]; };
+    if (std::none_of(node->outputs.begin(), node->outputs.end(), is_needed)) continue;
+    for (auto const input : node->inputs) needed[input] = true;
+    nodes.push_back(*node);
+  }
+  return {nodes.rbegin(), nodes.rend()};
+}
+
 std::vector<int> producers_of(Graph const& graph) {
   std::vector<int> producers(graph.tensors.size(), -1);
   for (int index = 0; index < std::ssize(graph.nodes); ++index) {

@@ -28,6 +28,9 @@ double count_flops(FlopRule const& rule, OpSite const& site,
 /// The op's own ways to split, or the default of splitting by examples.
 std::vector<Split> splits_of(OpDef const& op, OpSite const& site, int degree);
 
+/// The nodes that Graph::logits depends on, in order.
+std::vector<Node> nodes_for_logits(Graph const& graph);
+
 /// For each tensor, the index of the node that makes it, or -1.
 std::vector<int> producers_of(Graph const& graph);
 

@@ -67,6 +67,8 @@ class ResultReader {
     Options keys = {{.name = "node", .help = "It names the node to average.", .required = true},
                     {"count"}};
     if (is_term) keys.push_back({"weight", OptionType::any, 1});
+    if (!is_term)
+      keys.push_back({.name = "better", .type = OptionType::text, .choices = {"higher", "lower"}});
     bool const is_map = entry.kind() == Value::Kind::map;
     auto const given = resolve(keys, is_map ? entry : Value::map({{"node", entry}}), where);
     auto const& node = is_map ? given["node"] : entry;
@@ -75,14 +77,17 @@ class ResultReader {
 
     auto const items = per_item(tensor, node, where);
     Measure measure;
-    measure.means = given["count"].is_null()
-                        ? inferred_means(items, node, where, is_term || is_map)
-                        : std::vector<Mean>{{items, stated_count(given["count"], items, where)}};
+    measure.means =
+        given["count"].is_null()
+            ? inferred_means(items, node, where, is_term || (is_map && given["better"].is_null()))
+            : std::vector<Mean>{{items, stated_count(given["count"], items, where)}};
     if (is_term) {
       auto const weight = Value::map({{"weight", evaluate(given["weight"], names_)}});
       measure.weight = resolve({{.name = "weight", .type = OptionType::number, .required = true}},
                                weight.at(entry.position()), where)["weight"]
                            .number();
+    } else if (!given["better"].is_null()) {
+      measure.better = given["better"] == "higher" ? Better::higher : Better::lower;
     }
     return measure;
   }

@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include "graph/queries.hpp"
+
 namespace keel {
 namespace {
 
@@ -55,8 +57,22 @@ class Record {
   std::map<std::string, Value> parts_;
 };
 
+Graph without_losses(Graph graph) {
+  graph.nodes = nodes_for_logits(graph);
+  graph.inputs.clear();
+  graph.parameters.clear();
+  graph.loss.clear();
+  graph.metrics.clear();
+  return graph;
+}
+
 }  // namespace
 
 bool same_model(Graph const& one, Graph const& other) { return Record(one) == Record(other); }
+
+bool same_predictions(Graph const& one, Graph const& other) {
+  if (one.logits < 0 || other.logits < 0) return same_model(one, other);
+  return same_model(without_losses(one), without_losses(other));
+}
 
 }  // namespace keel

@@ -8,4 +8,7 @@ namespace keel {
 /// written. Tags, split hints and the order of nodes serve recompute and layouts, and do not count.
 bool same_model(Graph const& one, Graph const& other);
 
+/// The same for what their logits depend on, whatever their losses.
+bool same_predictions(Graph const& one, Graph const& other);
+
 }  // namespace keel

@@ -1,3 +1,4 @@
+#include "kernels/epilogue.hpp"
 #include "kernels/families.hpp"
 #include "kernels/long_sum.hpp"
 #include "kernels/loops.hpp"
@@ -203,7 +204,7 @@ void add_broadcast_kernels(Registry& registry) {
   registry.add_kernel("add", KEEL_TYPED(add, inputs[0]));
   registry.add_kernel("add.gradient", KEEL_TYPED(add_gradient, inputs[0]));
   registry.add_kernel("add_bias", KEEL_TYPED(add, inputs[0]));
-  registry.add_kernel("add_bias.gradient", KEEL_TYPED(bias_gradient, inputs[0]));
+  registry.add_kernel("add_bias.gradient", add_bias_gradient);
   registry.add_kernel("multiply", KEEL_TYPED(multiply, inputs[0]));
   registry.add_kernel("multiply.gradient", KEEL_TYPED(multiply_gradient, inputs[0]));
   add_reduction(registry, "sum", false);
@@ -211,3 +212,8 @@ void add_broadcast_kernels(Registry& registry) {
 }
 
 }  // namespace keel::kernels
+
+void keel::add_bias_gradient(Launch const& launch) {
+  with_float_type(launch.inputs[0].type.dtype,
+                  [&](auto zero) { kernels::bias_gradient<decltype(zero)>(launch); });
+}

@@ -1,4 +1,5 @@
 #include "kernels/dropout.hpp"
+#include "kernels/epilogue.hpp"
 #include "kernels/families.hpp"
 #include "kernels/loops.hpp"
 #include "kernels/math.hpp"
@@ -153,3 +154,9 @@ void add_elementwise_kernels(Registry& registry) {
 }
 
 }  // namespace keel::kernels
+
+void keel::gelu_tanh_gradient(Launch const& launch) {
+  using Gelu = kernels::Activation<kernels::Gated<kernels::GeluTanhTerms>>;
+  with_float_type(launch.inputs[0].type.dtype,
+                  [&](auto zero) { Gelu::gradient<decltype(zero)>(launch); });
+}

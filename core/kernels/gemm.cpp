@@ -4,6 +4,7 @@
 
 #include <keel/elements.hpp>
 
+#include "kernels/cuda/products.hpp"
 #include "kernels/vendor.hpp"
 
 namespace keel {
@@ -54,6 +55,38 @@ void gemm_with_bias(Launch const& launch, Gemm product, void const* bias,
   cpu::onednn_gemm(product);
 #endif
 }
+
+#ifdef KOKKOS_ENABLE_CUDA
+
+bool has_gemm_by_tables(Launch const& launch, DType dtype) {
+  return cuda::trusts_tables(launch, dtype);
+}
+
+void gemm_by_tables(Launch const& launch, Gemm const& products, std::span<std::byte> scratch) {
+  if (products.batch > 0) cuda::cublas_gemm_by_tables(products, scratch, launch.step.tf32);
+}
+
+bool gemm_with(Launch const& launch, Gemm const& product, Epilogue const& epilogue,
+               std::span<std::byte> scratch) {
+  return product.m > 0 && product.n > 0 && product.k > 0 &&
+         cuda::gemm_with(launch, product, epilogue, scratch);
+}
+
+#else
+
+bool gemm_with(Launch const& /*launch*/, Gemm const& /*product*/, Epilogue const& /*epilogue*/,
+               std::span<std::byte> /*scratch*/) {
+  return false;
+}
+
+bool has_gemm_by_tables(Launch const& /*launch*/, DType /*dtype*/) { return false; }
+
+void gemm_by_tables(Launch const& /*launch*/, Gemm const& /*products*/,
+                    std::span<std::byte> /*scratch*/) {
+  throw std::logic_error("only a GPU multiplies by tables");
+}
+
+#endif
 
 void start_vendor_libraries() {
 #ifdef KOKKOS_ENABLE_CUDA

@@ -9,6 +9,13 @@ namespace keel {
 void gemm_with_bias(Launch const& launch, Gemm product, void const* bias,
                     std::span<std::byte> scratch);
 
+/// Whether gemm_by_tables can multiply this dtype. It may overwrite the launch's scratch.
+bool has_gemm_by_tables(Launch const& launch, DType dtype);
+
+/// A batch of products into fp32, in one launch. Each operand's `data` is a table in device memory
+/// of its matrices' addresses, which are multiples of 16.
+void gemm_by_tables(Launch const& launch, Gemm const& products, std::span<std::byte> scratch);
+
 /// For the user: what multiplies matrices of this dtype.
 std::string describe_products(DType dtype);
 

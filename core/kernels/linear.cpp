@@ -1,4 +1,4 @@
-
+#include "kernels/epilogue.hpp"
 #include "kernels/families.hpp"
 #include "kernels/gemm.hpp"
 #include "kernels/loops.hpp"
@@ -29,20 +29,21 @@ struct Operand {
   }
 };
 
+Gemm product_into(TensorRef const& out, Operand const& a, Operand const& b, Index batch = 1) {
+  return {.m = a.rows,
+          .n = b.columns,
+          .k = a.columns,
+          .a = a.matrix,
+          .b = b.matrix,
+          .c = Operand(out, a.rows, b.columns).matrix,
+          .accumulate = out.accumulate,
+          .batch = batch};
+}
+
 /// Writes a × b to the launch's output.
 void write_product(Launch const& launch, Operand const& a, Operand const& b, Index batch = 1,
                    void const* bias = nullptr) {
-  auto const& out = launch.outputs[0];
-  gemm_with_bias(launch,
-                 {.m = a.rows,
-                  .n = b.columns,
-                  .k = a.columns,
-                  .a = a.matrix,
-                  .b = b.matrix,
-                  .c = Operand(out, a.rows, b.columns).matrix,
-                  .accumulate = out.accumulate,
-                  .batch = batch},
-                 bias, launch.scratch);
+  gemm_with_bias(launch, product_into(launch.outputs[0], a, b, batch), bias, launch.scratch);
 }
 
 Operand tokens(TensorRef const& tensor) { return {tensor, row_count(tensor), row_width(tensor)}; }
@@ -61,6 +62,37 @@ void linear_input_gradient(Launch const& launch) {
 
 void linear_weight_gradient(Launch const& launch) {
   write_product(launch, tokens(launch.inputs[0]).turned(), tokens(launch.inputs[1]));
+}
+
+void bias_and_weight_gradients(Launch const& launch) {
+  auto const& bias = launch.outputs[0];
+  auto const product =
+      product_into(launch.outputs[1], tokens(launch.inputs[0]).turned(), tokens(launch.inputs[1]));
+  Index const sum_bytes = round_up(4 * count(bias), 256);
+  auto const* const sums = scratch_of<float>(launch, sum_bytes);
+  if (!gemm_with(launch, product, {Epilogue::Kind::row_sums, sums},
+                 launch.scratch.subspan(sum_bytes))) {
+    add_bias_gradient(launch);
+    return gemm(launch, product);
+  }
+  bool const accumulate = bias.accumulate;
+  for_each_element(
+      launch, "add_bias.gradient", count(bias),
+      KOKKOS_LAMBDA(Index, float sum, float& total) { total = accumulate ? total + sum : sum; },
+      sums, updated(data<float>(bias)));
+}
+
+void input_and_gelu_gradients(Launch const& launch) {
+  auto const& out = launch.outputs[0];
+  auto const dy = tokens(launch.inputs[0]);
+  auto const product = product_into(out, dy, {launch.inputs[1], dy.columns, row_width(out)});
+  Epilogue const slope{Epilogue::Kind::gelu_gradient, launch.inputs[2].data};
+  if (gemm_with(launch, product, slope, launch.scratch)) return;
+  gemm(launch, product);
+  std::array const operands = {out, launch.inputs[2]};
+  Launch in_place = launch;
+  in_place.inputs = operands;
+  gelu_tanh_gradient(in_place);
 }
 
 /// matmul's operands. With one matrix for b, a's outer dimensions count as more rows.
@@ -111,6 +143,8 @@ void add_linear_kernels(Registry& registry) {
   registry.add_kernel("linear+bias", linear);
   registry.add_kernel("linear.input_gradient", linear_input_gradient);
   registry.add_kernel("linear.weight_gradient", linear_weight_gradient);
+  registry.add_kernel("add_bias.gradient.then.linear.weight_gradient", bias_and_weight_gradients);
+  registry.add_kernel("linear.input_gradient.into.gelu_tanh.gradient", input_and_gelu_gradients);
   registry.add_kernel("matmul", matmul);
   registry.add_kernel("matmul.a_gradient", matmul_a_gradient);
   registry.add_kernel("matmul.b_gradient", matmul_b_gradient);

@@ -8,6 +8,7 @@ kokkos_sources += files(
   'dropout.cpp',
   'elementwise.cpp',
   'embedding.cpp',
+  'expert_order.cpp',
   'gemm.cpp',
   'grouped_linear.cpp',
   'host_copies.cpp',

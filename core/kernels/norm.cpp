@@ -8,9 +8,34 @@ namespace {
 /// What is added to rms_norm's weight to make its gain.
 float gain_offset(Launch const& launch) { return launch.attrs["plus_one"] == true ? 1 : 0; }
 
+/// A norm's input, which the same kernel may first have to add up.
 template <class T>
-void layer_norm(Launch const& launch) {
-  auto const* input = data<T>(launch.inputs[0]);
+struct NormInput {
+  /// Leaves the launch with the norm's own operands, but for the first.
+  explicit NormInput(Launch& launch) : values(data<T>(launch.inputs[0])) {
+    if (launch.outputs.size() == 2) return;
+    addend = data<T>(launch.inputs[1]);
+    sums = data<T>(launch.outputs[0]);
+    launch.inputs = launch.inputs.subspan(1);
+    launch.outputs = launch.outputs.subspan(1);
+  }
+
+  KEEL_INLINE T const* of(Row const& row, Index width) const {
+    Index const at = row.index * width;
+    if (sums == nullptr) return values + at;
+    auto const add = [](Index, T a, T b, T& sum) { sum = float{a} + float{b}; };
+    each_element(row, width, add, values + at, addend + at, sums + at);
+    return sums + at;
+  }
+
+  T const* values;
+  T const* addend = nullptr;
+  T* sums = nullptr;
+};
+
+template <class T>
+void layer_norm(Launch launch) {
+  NormInput<T> const input(launch);
   auto const* gain = data<T>(launch.inputs[1]);
   auto const* bias = launch.inputs.size() > 2 ? data<T>(launch.inputs[2]) : nullptr;
   auto* output = data<T>(launch.outputs[0]);
@@ -20,7 +45,7 @@ void layer_norm(Launch const& launch) {
   float const eps = number(launch, "eps");
   for_each_row(
       launch, "layer_norm", count(launch.inputs[0]) / width, width, KOKKOS_LAMBDA(Row const& row) {
-        auto const* x = input + row.index * width;
+        auto const* x = input.of(row, width);
         auto* y = output + row.index * width;
         auto const itself = [](Index, T value) { return float{value}; };
         float const mean = share * sum_elements(row, width, itself, x);
@@ -90,8 +115,8 @@ void layer_norm_input_gradient(Launch const& launch) {
 }
 
 template <class T>
-void rms_norm(Launch const& launch) {
-  auto const* input = data<T>(launch.inputs[0]);
+void rms_norm(Launch launch) {
+  NormInput<T> const input(launch);
   auto const* gain = data<T>(launch.inputs[1]);
   auto* output = data<T>(launch.outputs[0]);
   auto* scales = data<float>(launch.outputs[1]);
@@ -101,7 +126,7 @@ void rms_norm(Launch const& launch) {
   float const offset = gain_offset(launch);
   for_each_row(
       launch, "rms_norm", count(launch.inputs[0]) / width, width, KOKKOS_LAMBDA(Row const& row) {
-        auto const* x = input + row.index * width;
+        auto const* x = input.of(row, width);
         auto* y = output + row.index * width;
         auto const square = [](Index, T value) { return value * value; };
         float const scale = 1 / sqrtf(share * sum_elements(row, width, square, x) + eps);
@@ -180,12 +205,14 @@ void rms_norm_input_gradient(Launch const& launch) {
 }  // namespace
 
 void add_norm_kernels(Registry& registry) {
-  registry.add_kernel("layer_norm", KEEL_TYPED(layer_norm, inputs[0]));
+  for (std::string const prefix : {"", "add.then."}) {
+    registry.add_kernel(prefix + "layer_norm", KEEL_TYPED(layer_norm, inputs[0]));
+    registry.add_kernel(prefix + "rms_norm", KEEL_TYPED(rms_norm, inputs[0]));
+  }
   registry.add_kernel("layer_norm.weight_gradient",
                       KEEL_TYPED(layer_norm_weight_gradient, inputs[0]));
   registry.add_kernel("layer_norm.input_gradient",
                       KEEL_TYPED(layer_norm_input_gradient, inputs[0]));
-  registry.add_kernel("rms_norm", KEEL_TYPED(rms_norm, inputs[0]));
   registry.add_kernel("rms_norm.weight_gradient", KEEL_TYPED(rms_norm_weight_gradient, inputs[0]));
   registry.add_kernel("rms_norm.input_gradient", KEEL_TYPED(rms_norm_input_gradient, inputs[0]));
 }

@@ -114,29 +114,91 @@ struct Operands : Attention {
   DropoutMask drop;
 };
 
+/// Some features of a query's output over the keys so far, before it is divided by `total`.
+struct Attended {
+  template <class T>
+  KEEL_INLINE void add(Row const& row, float score, T const* vector, float weight_of_vector,
+                       float weight_in_total = 1) {
+    float const higher = fmaxf(most, score);
+    float const keep = math::exp(most - higher);
+    float const weight = math::exp(score - higher);
+    total = total * keep + weight * weight_in_total;
+    most = higher;
+    out.add(row, weight * weight_of_vector, vector, keep);
+  }
+
+  template <class T>
+  KEEL_INLINE void add_key(Row const& row, Operands<T> const& p, Query const& query, Index key) {
+    add(row, p.score(row, query, key), p.at(p.v, query, key), p.kept(query, key));
+  }
+
+  template <class T>
+  KEEL_INLINE void finish(Row const& row, Operands<T> const& p, Query const& query) {
+    out.store(row, p.at(p.out, query), total == 0 ? 0 : 1 / total);
+    bool const is_filler = p.sight.is_filler(query.example, query.token);
+    row.once([&] { p.log_total(query) = is_filler ? 0 : most + logf(total); });
+  }
+
+  Sums out;
+  float most = -INFINITY;
+  float total = 0;
+};
+
+/// Gives each query several rows of workers, each with a part of the keys, and then joins them.
+template <class T>
+void forward_in_parts(Launch const& launch, Attention const& problem, Index parts) {
+  Operands<T> const p(launch, problem);
+  Index const rows = p.batch * p.heads * p.queries;
+  Index const size = p.head_dim + 2;
+  auto* const results = scratch_of<float>(launch, rows * parts * size * 4);
+  for_each_row(
+      launch, "attention.parts", rows * parts, p.keys / parts * p.head_dim,
+      KOKKOS_LAMBDA(Row const& row) {
+        auto const query = p.query(row.index / parts);
+        auto const seen = p.sight.keys(query.example, query.token, 0);
+        Index const part = row.index % parts;
+        Index const end = seen.first + seen.size() * (part + 1) / parts;
+        float* const result = results + row.index * size;
+        for (Index first = 0; first < p.head_dim; first += Sums::features) {
+          Attended own{Sums(first, p.head_dim)};
+          for (Index key = seen.first + seen.size() * part / parts; key < end; ++key) {
+            if (!p.hidden(query.example, key)) own.add_key(row, p, query, key);
+          }
+          own.out.store(row, result + 2, 1);
+          row.once([&] {
+            result[0] = own.most;
+            result[1] = own.total;
+          });
+        }
+      });
+  for_each_row(
+      launch, "attention.join_parts", rows, parts * p.head_dim, KOKKOS_LAMBDA(Row const& row) {
+        for (Index first = 0; first < p.head_dim; first += Sums::features) {
+          Attended all{Sums(first, p.head_dim)};
+          for (Index part = 0; part < parts; ++part) {
+            float const* const result = results + (row.index * parts + part) * size;
+            if (result[1] != 0) all.add(row, result[0], result + 2, 1, result[1]);
+          }
+          all.finish(row, p, p.query(row.index));
+        }
+      });
+}
+
 template <class T>
 void forward(Launch const& launch, Attention const& problem) {
+  Index const rows = problem.batch * problem.heads * problem.queries;
+  if (Row::workers > 1 && problem.visibility.cached) {
+    Index const parts = scratch::key_parts(rows, problem.keys);
+    if (parts > 1) return forward_in_parts<T>(launch, problem, parts);
+  }
   Operands<T> const p(launch, problem);
   for_each_row(
-      launch, "attention", p.batch * p.heads * p.queries, p.keys * p.head_dim,
-      KOKKOS_LAMBDA(Row const& row) {
+      launch, "attention", rows, p.keys * p.head_dim, KOKKOS_LAMBDA(Row const& row) {
         auto const query = p.query(row.index);
         for (Index first = 0; first < p.head_dim; first += Sums::features) {
-          Sums out(first, p.head_dim);
-          float most = -INFINITY;
-          float total = 0;
-          p.each_key(query, [&](Index key) {
-            float const score = p.score(row, query, key);
-            float const higher = fmaxf(most, score);
-            float const keep = math::exp(most - higher);
-            float const weight = math::exp(score - higher);
-            total = total * keep + weight;
-            most = higher;
-            out.add(row, weight * p.kept(query, key), p.at(p.v, query, key), keep);
-          });
-          out.store(row, p.at(p.out, query), total == 0 ? 0 : 1 / total);
-          bool const is_filler = p.sight.is_filler(query.example, query.token);
-          row.once([&] { p.log_total(query) = is_filler ? 0 : most + logf(total); });
+          Attended all{Sums(first, p.head_dim)};
+          p.each_key(query, [&](Index key) { all.add_key(row, p, query, key); });
+          all.finish(row, p, query);
         }
       });
 }

@@ -131,8 +131,10 @@ void spread(Launch const& launch, float const* gates) {
   for_each_row(
       launch, "dispatch", line_count(out), width, KOKKOS_LAMBDA(Row const& row) {
         float const gate = gates == nullptr ? 1 : gates[row.index];
-        auto const* from = x + row.index / active * width;
-        row.each(width, [&](Index j) { y[row.index * width + j] = gate * from[j]; });
+        T const* const from = x + row.index / active * width;
+        each_element(
+            row, width, [&](Index, T value, T& copy) { copy = gate * value; }, from,
+            y + row.index * width);
       });
 }
 
@@ -214,21 +216,29 @@ void imbalance(Launch const& launch) {
   bool const sigmoid = launch.attrs["score"] == "sigmoid";
   auto* const leaders = scratch_of<std::int32_t>(launch, 4 * tokens);
   find_leaders(launch, leaders);
+  // A row of workers counts one expert's share in the examples that begin among so many tokens.
+  constexpr Index span = 32;
   for_each_row(
-      launch, "imbalance.shares", tokens, experts * active, KOKKOS_LAMBDA(Row const& row) {
-        Index const own = row.index % seq;
-        if (leaders[row.index] != own) return;
-        row.each(experts, [&](Index e) {
-          int counted = 0;
-          int chosen = 0;
-          for (Index token = row.index; token < row.index - own + seq; ++token) {
-            if (leaders[token] != own || mask[token] == 0) continue;
-            ++counted;
-            for (Index j = 0; j < active; ++j) chosen += choices[token * active + j] == e ? 1 : 0;
-          }
-          shares[row.index * experts + e] =
-              counted == 0 ? 0 : static_cast<float>(chosen) / static_cast<float>(counted);
-        });
+      launch, "imbalance.shares", ceil_div(tokens, span) * experts, span * active,
+      KOKKOS_LAMBDA(Row const& row) {
+        Index const expert = row.index % experts;
+        Index const first = row.index / experts * span;
+        for (Index leader = first; leader < first + span && leader < tokens; ++leader) {
+          Index const own = leader % seq;
+          if (leaders[leader] != own) continue;
+          auto const weight = [&](Index j) {
+            return leaders[leader + j] == own && mask[leader + j] != 0 ? 1.0F : 0.0F;
+          };
+          float const counted = row.sum(seq - own, weight);
+          float const chosen = row.sum(seq - own, [&](Index j) {
+            float times = 0;
+            for (Index k = 0; k < active; ++k)
+              times += choices[(leader + j) * active + k] == expert ? 1.0F : 0.0F;
+            return times * weight(j);
+          });
+          row.once(
+              [&] { shares[leader * experts + expert] = counted == 0 ? 0 : chosen / counted; });
+        }
       });
   for_each_row(
       launch, "imbalance", tokens, experts, KOKKOS_LAMBDA(Row const& row) {

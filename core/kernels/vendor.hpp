@@ -4,6 +4,7 @@
 #include <string>
 
 #include "kernels/attention.hpp"
+#include "kernels/epilogue.hpp"
 
 /// What a CUDA build takes from NVIDIA's libraries. Sizes are never 0 here.
 namespace keel::cuda {
@@ -16,6 +17,9 @@ void gemm(Launch const& launch, Gemm const& product, std::span<std::byte> scratc
 /// Overwrites c with the product plus a row, in one kernel. False if cuBLASLt has none for it.
 bool gemm_with_bias(Launch const& launch, Gemm const& product, void const* bias,
                     std::span<std::byte> scratch);
+
+bool gemm_with(Launch const& launch, Gemm const& product, Epilogue const& epilogue,
+               std::span<std::byte> scratch);
 
 /// These return false, having written nothing, where the portable kernels must run instead.
 bool attention_forward(Launch const& launch, Attention const& problem);

@@ -29,7 +29,7 @@ scratch::AttentionSizes sizes_of(OpSite const& site) {
   auto const longest = padded_length(site.attrs, 0);
   if (find_operand(site.attrs, site.inputs.size(), "key_cache")) {
     auto const& out = site.outputs[0].shape;
-    return {q[0], q[1], longest, out[2], out[2], out[3], longest};
+    return {q[0], q[1], longest, out[2], out[2], out[3], longest, true};
   }
   if (is_packed(site)) return {q[0], q[1], q[1], q[3], q[3], q[4], longest};
   auto const& k = site.inputs[1].shape;
@@ -122,11 +122,12 @@ fused::Problem problem_of(OpSite const& site, Target const& target, bool backwar
           .kv_heads = sizes.kv_heads,
           .head_dim = sizes.head_dim,
           .longest_document = sizes.longest,
+          .scale = site.attrs["scale"].is_null() ? 1 : site.attrs["scale"].number(),
           .causal = site.attrs["causal"].boolean(),
           .windowed = window_of(site) > 0,
           .masked = mask_of(site).has_value(),
           .stripes = stripes.is_null() ? 1 : stripes.integer(),
-          .cached = find_operand(site.attrs, site.inputs.size(), "key_cache").has_value(),
+          .cached = sizes.cached,
           .dropout = site.attrs["dropout"].number(),
           .backward = backward,
           .repeatable = !target.fast_attention};
@@ -135,7 +136,14 @@ fused::Problem problem_of(OpSite const& site, Target const& target, bool backwar
 ChoiceRule choose_kernel(bool backward) {
   return [backward](OpSite const& site, Target const& target) {
     if (target.kind == Target::Kind::cpu) return KernelChoice{};
-    return fused::choose(problem_of(site, target, backward));
+    auto const problem = problem_of(site, target, backward);
+    auto choice = fused::choose(problem, target);
+    if (choice.variant != fused::portable) {
+      choice.launches = fused::launch_count(problem);
+    } else {
+      choice.launches = problem.cached ? 4 : backward ? 2 : 1;
+    }
+    return choice;
   };
 }
 
@@ -145,8 +153,7 @@ ScratchRule attention_scratch(bool backward) {
     auto const variant = choose_kernel(backward)(site, target).variant;
     if (variant.empty() || variant == fused::portable) return own;
     // The portable kernel still runs if this GPU's cuDNN turns out to refuse.
-    auto const problem = problem_of(site, target, backward);
-    return std::max(own, fused::ScratchLayout(problem, fused::tiling_of(problem)).bytes);
+    return std::max(own, fused::scratch_bytes(problem_of(site, target, backward)));
   };
 }
 

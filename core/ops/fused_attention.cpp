@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "base/arithmetic.hpp"
@@ -12,10 +13,14 @@ namespace {
 
 using Index = std::int64_t;
 
-/// Staged sequences, and bands, are multiples of this many tokens.
-constexpr Index token_unit = 64;
+/// Staged sequences, and bands, are multiples of this many tokens. On Hopper, cuDNN's backward pass
+/// can give NaN if the keys end half way through such a unit and no causal mask hides the rest.
+constexpr Index token_unit = 128;
 constexpr Index most_documents = 64;
 constexpr Index most_staged_tokens = 16384;
+
+constexpr char const* go_fast =
+    "Set train.attention: fast, and give up bit-equal runs and Keel's dropout masks.";
 
 bool takes_mask(Problem const& p) { return p.repeatable && p.dropout > 0; }
 bool stores_scores(Problem const& p) { return p.repeatable && p.backward; }
@@ -32,6 +37,34 @@ Index largest_divisor(Index whole, Index most) {
   return divisor;
 }
 
+KernelChoice slow(std::string because, std::string remedy) {
+  return {portable, std::move(because), std::move(remedy)};
+}
+
+/// What cuDNN's front end refuses on this GPU, or in this version.
+std::optional<KernelChoice> refusal(Problem const& p, Target const& target) {
+  if (target.cudnn == 0) {
+    return slow("this build has no cuDNN front end",
+                "Give tools/build -Dcudnn_frontend=INCLUDE_FOLDER.");
+  }
+  auto const is_before = [&](int minor) { return target.cudnn < 90000 + 100 * minor; };
+  if (is_before(12)) return slow("this cuDNN is older than 9.12", "Install a newer one.");
+  bool const on_hopper = target.architecture / 10 == 9;
+  bool const on_blackwell = target.architecture / 10 == 10;
+  // For these the front end insists on the backward pass that repeats its bits, without dropout.
+  bool const is_wide_on_blackwell =
+      on_blackwell && p.head_dim == 256 && !is_before(23) && p.dropout == 0;
+  if (p.head_dim > 128 && !on_hopper && !is_wide_on_blackwell) {
+    return slow(fmt::format("its heads are {} wide, and cuDNN takes up to 128 on sm_{}", p.head_dim,
+                            target.architecture),
+                "Use a Hopper GPU.");
+  }
+  if (!on_blackwell || !p.repeatable) return std::nullopt;
+  if (p.dropout > 0) return slow("on Blackwell cuDNN cannot repeat its bits with dropout", go_fast);
+  if (!is_before(18)) return std::nullopt;
+  return slow("on Blackwell cuDNN repeats its bits only from 9.18 on", "Install a newer one.");
+}
+
 }  // namespace
 
 Tiling tiling_of(Problem const& p, Budget const& budget) {
@@ -42,7 +75,9 @@ Tiling tiling_of(Problem const& p, Budget const& budget) {
   Tiling tile{.queries = has_places ? longest : p.queries, .keys = has_places ? longest : p.keys};
   auto const scores = score_size * group * score_count(tile.queries, tile.keys);
   bool const needs_bands = scores > budget.score_bytes;
-  tile.staged = has_places || p.masked || needs_bands || (takes_mask(p) && p.keys % 8 != 0);
+  bool const has_awkward_keys =
+      (takes_mask(p) && p.keys % 8 != 0) || (!p.causal && p.keys % token_unit == token_unit / 2);
+  tile.staged = has_places || p.masked || needs_bands || has_awkward_keys;
   if (tile.staged) {
     tile.queries = round_up(tile.queries, token_unit);
     tile.keys = round_up(tile.keys, token_unit);
@@ -72,10 +107,50 @@ Tiling tiling_of(Problem const& p, Budget const& budget) {
   return tile;
 }
 
-KernelChoice choose(Problem const& p) {
-  auto const slow = [](std::string because, std::string remedy) {
-    return KernelChoice{portable, std::move(because), std::move(remedy)};
+std::vector<Problem> by_length(Problem const& p) {
+  std::vector<Problem> all;
+  for (int i = 0; i < document_classes && document_class(i) < p.longest_document; ++i)
+    all.emplace_back(p).longest_document = document_class(i);
+  all.push_back(p);
+  return all;
+}
+
+std::vector<Group> groups_of(Problem const& p, Index sequences, std::span<Index const> longer,
+                             Budget const& budget) {
+  auto const problems = by_length(p);
+  std::vector<Group> groups;
+  auto length = problems.size() - 1;
+  for (Index first = 0; first < sequences; first += groups.back().tiling.sequences) {
+    while (length > 0 && !longer.empty() && longer[length - 1] <= first) --length;
+    groups.push_back({first, problems[length], tiling_of(problems[length], budget)});
+  }
+  return groups;
+}
+
+Index launch_count(Problem const& p) {
+  bool const has_places = p.longest_document > 0;
+  auto const tile = tiling_of(p);
+  auto const sequences = has_places ? ceil_div(p.batch * p.keys, p.longest_document) : p.batch;
+  auto const count = [](std::initializer_list<bool> launched) {
+    return std::ranges::count(launched, true);
   };
+  bool const takes_seed = p.dropout > 0 && !p.repeatable;
+  auto const of_band = 1 + count({tile.staged || p.backward || takes_seed, takes_mask(p),
+                                  p.backward && tile.has_bands()});
+  auto const of_tile =
+      tile.queries / tile.band * of_band + count({tile.staged, p.stripes > 1, tile.staged});
+  return count({has_places, p.masked, has_places || (p.masked && p.backward)}) +
+         ceil_div(sequences, tile.sequences) * (p.kv_heads / tile.kv_heads) * p.stripes * of_tile;
+}
+
+Index scratch_bytes(Problem const& p) {
+  Index most = 0;
+  for (auto const& part : by_length(p))
+    most = std::max(most, ScratchLayout(part, tiling_of(part)).bytes);
+  return most;
+}
+
+KernelChoice choose(Problem const& p, Target const& target) {
   if (p.dtype == DType::f32)
     return slow("cuDNN has no fp32 attention", "Set train.precision: bf16.");
   if (p.head_dim % 8 != 0 || p.head_dim > 256) {
@@ -95,12 +170,15 @@ KernelChoice choose(Problem const& p) {
   }
   // These leave nothing for tensor cores to do.
   if (p.batch * p.heads == 0 || p.queries <= 1 || p.keys <= 1 || p.dropout == 1) return {portable};
+  // Kernels that mask before they scale would give NaN.
+  if (!(p.scale > 0)) return slow("its scale is not positive", "Use a positive one.");
+  if (auto refused = refusal(p, target)) return *refused;
   if (!p.repeatable) return {fast};
   bool const bands_line_up = p.causal ? p.dropout == 0 : !p.windowed;
   if (!bands_line_up && tiling_of(p).has_bands()) {
     return slow(fmt::format("at this length cuDNN cannot repeat its bits with {}",
                             p.causal ? "dropout" : "a two-sided window"),
-                "Set train.attention: fast, and give up bit-equal runs and Keel's dropout masks.");
+                go_fast);
   }
   return {exact};
 }
@@ -113,7 +191,7 @@ ScratchLayout::ScratchLayout(Problem const& p, Tiling const& tile) {
   Index const all_heads = tile.sequences * tile.heads;
   Index const query_elements = all_heads * tile.queries * p.head_dim;
   Index const key_elements = tile.sequences * tile.kv_heads * tile.keys * p.head_dim;
-  starts = take(p.longest_document > 0, 4 * (p.batch * p.queries + 1));
+  starts = take(p.longest_document > 0, 4 * (2 * p.batch * p.queries + 1));
   visible = take(p.masked, 4 * p.batch * (p.longest_document > 0 ? p.queries : 1));
   order = take(p.masked, 4 * p.batch * p.keys);
   query_lengths = take(true, 4 * tile.sequences);

@@ -3,6 +3,8 @@
 #include <array>
 #include <cstdint>
 #include <keel/launch.hpp>
+#include <span>
+#include <vector>
 
 /// How a GPU's attention is handed to cuDNN, which the planner and the kernel work out alike.
 /// A sequence is a padded row or, where there are places, a document.
@@ -18,6 +20,7 @@ struct Problem {
   DType dtype = DType::bf16;
   std::int64_t batch = 0, queries = 0, keys = 0, heads = 0, kv_heads = 0, head_dim = 0;
   std::int64_t longest_document = 0;  // 0 without places
+  double scale = 1;
   bool causal = false;
   bool windowed = false;
   bool masked = false;
@@ -28,7 +31,7 @@ struct Problem {
   bool repeatable = true;
 };
 
-KernelChoice choose(Problem const& problem);
+KernelChoice choose(Problem const& problem, Target const& target);
 
 /// Bounds on a tile's memory.
 struct Budget {
@@ -53,11 +56,33 @@ struct Tiling {
 /// With places it does not depend on the number of tokens, so one graph serves every micro-batch.
 Tiling tiling_of(Problem const& problem, Budget const& budget = {});
 
+/// A problem with places, once for each of the lengths that its documents are padded to: its own
+/// `longest_document` and each document_class below that, in rising order. Any other, once.
+std::vector<Problem> by_length(Problem const& problem);
+
+/// Sequences that share a tile. Documents are numbered by falling length.
+struct Group {
+  std::int64_t first_sequence;
+  Problem problem;  // one of by_length
+  Tiling tiling;
+};
+
+/// `longer` is as StepInfo::longer_documents.
+std::vector<Group> groups_of(Problem const& problem, std::int64_t sequences,
+                             std::span<std::int64_t const> longer, Budget const& budget = {});
+
+/// Kernels and calls of cuDNN, for rows or documents of the full length.
+std::int64_t launch_count(Problem const& problem);
+
+/// Enough for any group.
+std::int64_t scratch_bytes(Problem const& problem);
+
 /// Where each part of the scratch begins.
 struct ScratchLayout {
   ScratchLayout(Problem const& problem, Tiling const& tiling);
 
-  std::int64_t starts, visible, order;  // see kernels/cuda/attention_tiles.hpp
+  // These are the same for all groups; see kernels/cuda/attention_tiles.hpp.
+  std::int64_t starts, visible, order;
   std::int64_t query_lengths, key_lengths, seed, log_sum, kept, key_sums, query_sums;
   std::array<std::int64_t, 8> staged = {};  // by FusedOperand
   std::int64_t workspace, bytes;

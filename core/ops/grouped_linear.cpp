@@ -66,21 +66,54 @@ double grouped_flops(OpSite const& site) {
 
 enum class Product { forward, input_gradient, weight_gradient };
 
+using scratch::ExpertScratch;
+
+ExpertScratch::Sizes expert_sizes(OpSite const& site, Product product, Target const& target) {
+  auto const& w = site.inputs[1].shape;
+  auto const& choices = site.inputs[2];
+  bool const forward = product == Product::forward;
+  bool const of_weights = product == Product::weight_gradient;
+  auto const& result = forward ? site.outputs[0] : site.inputs[0];
+  return {.tokens = elements(leading_of(choices)),
+          .active = choices.shape.back(),
+          .experts = w[0],
+          .read = w[forward ? 2 : 1],
+          .written = w[forward ? 1 : 2],
+          .dtype = result.dtype,
+          .by_token = !of_weights && rank(result) == rank(choices),
+          .of_weights = of_weights,
+          .target = target.kind};
+}
+
 ScratchRule scratch_for(Product product) {
   return [product](OpSite const& site, Target const& target) {
-    auto const& w = site.inputs[1].shape;
-    auto const& choices = site.inputs[2];
-    bool const forward = product == Product::forward;
-    auto const read = w[forward ? 2 : 1];
-    auto const written = w[forward ? 1 : 2];
-    auto const& result = forward ? site.outputs[0] : site.inputs[0];
-    bool const needs_sums = product != Product::weight_gradient && result.dtype != DType::f32 &&
-                            rank(result) == rank(choices);
-    scratch::ExpertScratch const room(
-        {elements(leading_of(choices)), choices.shape.back(), w[0], read, written, needs_sums});
-    return room.product + (product == Product::weight_gradient
-                               ? gemm_scratch_bytes(read, written, room.band, target)
-                               : gemm_scratch_bytes(room.band, written, read, target));
+    auto const sizes = expert_sizes(site, product, target);
+    auto const bytes = [&](ExpertScratch const& room) {
+      auto const pass = room.pass + room.tile - 1;
+      return room.product + (sizes.of_weights
+                                 ? gemm_scratch_bytes(sizes.read, sizes.written, pass, target)
+                                 : gemm_scratch_bytes(pass, sizes.written, sizes.read, target));
+    };
+    // The kernel does without tiles if this GPU's cuBLAS turns out to fail its trial.
+    return std::max(bytes({sizes, false}), bytes({sizes, sizes.suits_tiles()}));
+  };
+}
+
+/// For loads of up to about eight times the mean.
+ChoiceRule launches_for(Product product) {
+  return [product](OpSite const& site, Target const& target) {
+    auto const sizes = expert_sizes(site, product, target);
+    ExpertScratch const room(sizes, sizes.suits_tiles());
+    constexpr std::int64_t sort = 2;
+    if (room.tile == 1) {
+      auto const passes = sizes.experts * ceil_div(room.rows, sizes.experts * room.pass);
+      return KernelChoice{.launches = sort + 1 + passes * (sizes.of_weights ? 2 : 3),
+                          .host_waits = 1};
+    }
+    auto const passes = ceil_div(room.rows, room.pass);
+    if (!sizes.of_weights) return KernelChoice{.launches = sort + 3 * passes};
+    // A copy to the host and a clearing; then for each pass a gather, and five lengths of run.
+    return KernelChoice{.launches = sort + 2 + 6 * passes, .host_waits = 1};
   };
 }
 
@@ -91,13 +124,15 @@ std::vector<Gradient> grouped_gradients(OpSite const& site) {
                      .fp32 = true,
                      .accumulates = true,
                      .flops = grouped_flops,
-                     .scratch = scratch_for(Product::weight_gradient)};
+                     .scratch = scratch_for(Product::weight_gradient),
+                     .choose = launches_for(Product::weight_gradient)};
   Gradient of_input{.kernel = "grouped_linear.input_gradient",
                     .of = {0},
                     .saved_inputs = {1, 2},
                     .accumulates = !has_gates(site),
                     .flops = grouped_flops,
-                    .scratch = scratch_for(Product::input_gradient)};
+                    .scratch = scratch_for(Product::input_gradient),
+                    .choose = launches_for(Product::input_gradient)};
   if (has_gates(site)) {
     of_weight.saved_inputs = {0, 2, 3};
     of_input.saved_inputs = {1, 2, 3, 0};
@@ -126,7 +161,8 @@ void add_grouped_linear_op(Registry& registry) {
       .gradients = grouped_gradients,
       .flops = grouped_flops,
       .scratch = scratch_for(Product::forward),
-      .index_limit = [](OpSite const& site) { return site.inputs[1].shape[0]; }});
+      .index_limit = [](OpSite const& site) { return site.inputs[1].shape[0]; },
+      .choose = launches_for(Product::forward)});
 }
 
 }  // namespace keel::ops

@@ -101,7 +101,12 @@ std::vector<Gradient> linear_gradients(OpSite const& /*site*/) {
            .scratch =
                [](OpSite const& site, Target const& target) {
                  auto const sizes = linear_sizes(site);
-                 return gemm_scratch_bytes(sizes.out, sizes.in, sizes.rows, target);
+                 // A GPU may have the same kernel sum the bias's gradient.
+                 auto const sums =
+                     target.kind == Target::Kind::cuda
+                         ? round_up(scratch::row_sum_bytes(sizes.rows, sizes.out), 256)
+                         : 0;
+                 return sums + gemm_scratch_bytes(sizes.out, sizes.in, sizes.rows, target);
                }},
           {.kernel = "linear.input_gradient",
            .of = {0},

@@ -79,7 +79,8 @@ OpDef cross_entropy() {
                 return std::vector<Gradient>{
                     {.kernel = "cross_entropy.gradient", .of = {0}, .saved_inputs = {1}}};
               },
-          .labels_input = 1};
+          .labels_input = 1,
+          .better = Better::lower};
 }
 
 OpDef mse() {
@@ -111,7 +112,8 @@ OpDef mse() {
                  .of = {0},
                  .saved_inputs = {0, 1},
                  .in_place = {{0, 0}}}};
-          }};
+          },
+      .better = Better::lower};
 }
 
 }  // namespace
@@ -129,7 +131,8 @@ void add_loss_ops(Registry& registry) {
                      .flops = flops_per_element(1),
                      .labels_input = 1,
                      .index_limit = classes,
-                     .padded_rows = true});
+                     .padded_rows = true,
+                     .better = Better::higher});
 }
 
 }  // namespace keel::ops

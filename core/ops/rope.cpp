@@ -1,7 +1,9 @@
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <keel/places.hpp>
 
+#include "graph/example_lengths.hpp"
 #include "ops/rotation.hpp"
 #include "ops/rules.hpp"
 #include "ops/scratch.hpp"
@@ -22,8 +24,35 @@ Types infer_rope(OpSite const& site) {
   return {x};
 }
 
+Ids build_rope(NodeBuilder& node) {
+  OpSite const site{{node.type(node.inputs()[0])}, {}, node.attrs()};
+  auto const changed = long_rotation_of(site.attrs, infer_rope(site)[0].shape.back());
+  return node.emit(
+      "rope", node.inputs(),
+      changed ? following_lengths(site.attrs, changed->beyond, changed->growth == 0) : site.attrs);
+}
+
+bool has_lengths(OpSite const& site) {
+  return find_operand(site.attrs, site.inputs.size(), "lengths").has_value();
+}
+
+/// Lengths and places are split only where the tokens are.
+std::vector<Split> rope_splits(OpSite const& site, int degree) {
+  auto splits = split_any_dim(site, degree);
+  splits.pop_back();
+  for (auto& split : splits) {
+    if (split.outputs[0].dim >= 2)
+      std::fill(split.inputs.begin() + 1, split.inputs.end(), Placement::replicated());
+  }
+  return splits;
+}
+
 std::int64_t rope_scratch(OpSite const& site, Target const& /*target*/) {
   auto const& shape = site.inputs[0].shape;
+  if (has_lengths(site)) {
+    return scratch::rope_bytes(0, shape.back()) +
+           scratch::rope_bytes(shape[0] * shape[1], shape.back());
+  }
   auto const positions = has_places(site.attrs)
                              ? std::min(shape[0] * shape[1], padded_length(site.attrs, 0))
                              : shape[1];
@@ -37,20 +66,19 @@ void add_rope_op(Registry& registry) {
       .name = "rope",
       .summary = "Rotary positions: turns features i and i + head_dim / 2 by the token's position.",
       .options = rotation_options(),
+      .build = build_rope,
       .infer = infer_rope,
-      .splits =
-          [](OpSite const& site, int degree) {
-            auto splits = split_any_dim(site, degree);
-            splits.pop_back();
-            return with_places(site, splits);
-          },
+      .splits = rope_splits,
       .gradients =
           [](OpSite const& site) {
-            return with_places(site, std::vector<Gradient>{{.kernel = "rope.gradient",
-                                                            .of = {0},
-                                                            .in_place = {{0, 0}},
-                                                            .flops = flops_per_element(3),
-                                                            .scratch = rope_scratch}});
+            return with_places(
+                site, std::vector<Gradient>{
+                          {.kernel = "rope.gradient",
+                           .of = {0},
+                           .saved_inputs = has_lengths(site) ? std::vector{1} : std::vector<int>{},
+                           .in_place = {{0, 0}},
+                           .flops = flops_per_element(3),
+                           .scratch = rope_scratch}});
           },
       .flops = flops_per_element(3),
       .scratch = rope_scratch,

@@ -100,7 +100,7 @@ void apply_llama3(Rotation& rotation, Value const& attrs) {
 }  // namespace
 
 Options rotation_options() {
-  constexpr double tiny = 1e-6;
+  static constexpr double tiny = 1e-6;
   auto const divisors = [](char const* name, char const* help) {
     return Option{.name = name, .type = OptionType::numbers, .help = help, .min = tiny};
   };
@@ -126,7 +126,7 @@ Options rotation_options() {
       number("beta_fast", {}, tiny, "yarn: like high_freq_factor; by default 32."),
       {"truncate", OptionType::boolean, {}, "yarn: round those two to whole pairs, as by default."},
       divisors("short_factor", "longrope: divides each pair's frequency."),
-      divisors("long_factor", "longrope: instead, if seq is above original_length."),
+      divisors("long_factor", "longrope: instead, in an example above original_length."),
       number("magnitude", {}, 0,
              "yarn, longrope: multiplies what turns; by default as published.")};
 }
@@ -155,6 +155,17 @@ Rotation rotation_of(Value const& attrs, std::int64_t head_dim, std::int64_t len
     for (double& frequency : rotation.frequencies) frequency /= factor;
   }
   return rotation;
+}
+
+std::optional<LongRotation> long_rotation_of(Value const& attrs, std::int64_t head_dim) {
+  auto const scaling = scaling_of(attrs);
+  if (scaling != "dynamic" && scaling != "longrope") return std::nullopt;
+  double const original = std::min(attrs["original_length"].number(), 0x1p52);
+  auto const beyond = static_cast<std::int64_t>(original);
+  if (scaling == "longrope")
+    return LongRotation{beyond, rotation_of(attrs, head_dim, beyond + 1).frequencies};
+  return LongRotation{beyond, rotation_of(attrs, head_dim, beyond).frequencies,
+                      attrs["scaling_factor"].number() / original};
 }
 
 }  // namespace keel::ops

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <keel/options.hpp>
+#include <optional>
 #include <vector>
 
 namespace keel::ops {
@@ -12,9 +13,20 @@ struct Rotation {
   double magnitude = 1;             // of the features that turn
 };
 
+/// How that changes for an example of more than `beyond` tokens.
+struct LongRotation {
+  std::int64_t beyond = 0;
+  std::vector<double> frequencies;
+  /// Pair i is slowed further, by (1 + growth × the tokens beyond) ^ (i / (pairs - 1)).
+  double growth = 0;
+};
+
 Options rotation_options();
 
-/// `length` is that of the longest sequence that there may be. Refuses options that do not fit.
+/// For an example of `length` tokens. Refuses options that do not fit.
 Rotation rotation_of(Value const& attrs, std::int64_t head_dim, std::int64_t length);
+
+/// Nothing if the length makes no difference.
+std::optional<LongRotation> long_rotation_of(Value const& attrs, std::int64_t head_dim);
 
 }  // namespace keel::ops

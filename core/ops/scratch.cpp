@@ -40,7 +40,9 @@ std::int64_t attention_bytes(AttentionSizes const& sizes, bool backward, Target 
     return std::max(row_bytes, target.threads * attention_thread_floats(sizes) * 4 +
                                    (sizes.heads == sizes.kv_heads ? 0 : apart_bytes));
   }
-  return row_bytes;
+  if (!sizes.cached) return row_bytes;
+  auto const parts = all_heads * sizes.queries * ceil_div(sizes.keys, least_keys_in_a_part);
+  return std::min(parts, most_key_parts) * (sizes.head_dim + 2) * 4;
 }
 
 }  // namespace scratch

@@ -57,7 +57,17 @@ constexpr std::int64_t rope_bytes(std::int64_t positions, std::int64_t head_dim)
 struct AttentionSizes {
   std::int64_t batch, queries, keys, heads, kv_heads, head_dim;
   std::int64_t longest = 0;  // document, if places tell them apart
+  bool cached = false;
 };
+
+/// Into how many parts a GPU splits the cached keys of each query and head, so that a few of them
+/// still fill it. Each part keeps its sums and two more floats.
+constexpr std::int64_t most_key_parts = 4096;
+constexpr std::int64_t least_keys_in_a_part = 32;
+constexpr std::int64_t key_parts(std::int64_t queries_and_heads, std::int64_t keys) {
+  return std::clamp<std::int64_t>(most_key_parts / queries_and_heads, 1,
+                                  ceil_div(keys, least_keys_in_a_part));
+}
 
 constexpr std::int64_t query_tile = 48;
 /// It fills AMX's registers. Its scores fit the same room, since keys in bf16 take half of theirs.

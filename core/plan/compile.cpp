@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <map>
 
+#include "graph/example_lengths.hpp"
 #include "graph/key_value_cache.hpp"
 #include "graph/measures.hpp"
+#include "plan/bookkeeping.hpp"
+#include "plan/first_passes.hpp"
 #include "plan/packing/stripes.hpp"
 #include "plan/rank/schedule.hpp"
 #include "plan/step/passes.hpp"
@@ -13,17 +16,17 @@
 #include "plan/verify/verify.hpp"
 
 namespace keel {
-namespace {
 
-/// Leaves in `notes` why a job that asks for packing does not get it.
 Design make_design(Job job, std::vector<std::string>& notes) {
   auto const mesh = job.mesh;
+  bool const is_cached = takes_new_tokens(job.graph);
+  job.graph = with_example_lengths(std::move(job.graph));
   auto const* const striping = token_axis(mesh);
   if (striping != nullptr) prepare_for_stripes(job, *striping);
   auto policies = make_policies(job);
   auto arrangement = arrange(job, policies);
   std::optional<Packing> packing;
-  if (job.pack && takes_new_tokens(job.graph)) {
+  if (job.pack && is_cached) {
     packing = packing_of_new_tokens(job.graph);
   } else if (striping != nullptr ||
              (job.pack && job.purpose != Purpose::predict && has_sequences(job.graph))) {
@@ -41,7 +44,6 @@ Design make_design(Job job, std::vector<std::string>& notes) {
           std::move(sharding), std::move(buckets),  std::move(packing)};
 }
 
-/// Everything that shapes the arithmetic. The passes after it only clone, copy and place.
 std::vector<StepGraph> make_stages(Design const& design, Purpose purpose) {
   auto step = forward_pass(design, purpose);
   if (purpose == Purpose::train) step = differentiate(std::move(step), design);
@@ -49,6 +51,8 @@ std::vector<StepGraph> make_stages(Design const& design, Purpose purpose) {
   if (purpose != Purpose::predict) step = make_token_regions(std::move(step), design);
   return cut_into_stages(std::move(step), design);
 }
+
+namespace {
 
 std::optional<Plan> Program::*plan_for(Purpose purpose) {
   switch (purpose) {
@@ -72,8 +76,9 @@ void add(Program& program, Purpose purpose, Scheduled scheduled) {
 }  // namespace
 
 struct Compiler::Shared {
-  explicit Shared(Job job)
+  Shared(Job job, Meter on_plan)
       : given(std::move(job)),
+        meter(std::move(on_plan)),
         design(make_design(given, notes)),
         timetable(make_timetable(design.arrangement.order, design.arrangement.chunks)) {
     auto const purpose = design.job.purpose;
@@ -91,8 +96,13 @@ struct Compiler::Shared {
     return {design.job.mesh.degrees(), design.job.mesh.coordinates(rank)};
   }
 
+  Scheduled metered(Scheduled scheduled) const {
+    if (meter) meter(std::ssize(scheduled.plan.instructions));
+    return scheduled;
+  }
+
   Plan plan(StepGraph const& stage, Storage const& storage, Purpose purpose) const {
-    return schedule_and_allocate(stage, design, timetable, storage, purpose).plan;
+    return metered(schedule_and_allocate(stage, design, timetable, storage, purpose)).plan;
   }
 
   /// By the instructions of one micro-batch, since the others only repeat them.
@@ -107,7 +117,8 @@ struct Compiler::Shared {
       auto const storage = make_storage(design, seat_of(rank));
       Program program;
       for (auto const& [purpose, graphs] : stages)
-        add(program, purpose, schedule(graphs[storage.stage], design, first, storage, purpose));
+        add(program, purpose,
+            metered(schedule(graphs[storage.stage], design, first, storage, purpose)));
       return fingerprint(program);
     });
   }
@@ -169,7 +180,17 @@ struct Compiler::Shared {
            static_cast<double>(job.batching.all_ranks);
   }
 
+  std::int64_t bookkeeping() const {
+    // The experiment keeps a graph too, and a design says about as much again of each tensor.
+    auto bytes = 2 * (bookkeeping_bytes(given.graph) + bookkeeping_bytes(design.job.graph));
+    for (auto const& entry : stages) {
+      for (auto const& stage : entry.second) bytes += bookkeeping_bytes(stage);
+    }
+    return bytes;
+  }
+
   Job given;
+  Meter meter;
   std::vector<std::string> notes;
   Design design;
   Timetable timetable;  // in ticks
@@ -177,7 +198,8 @@ struct Compiler::Shared {
   std::vector<int> representatives;  // found when first needed
 };
 
-Compiler::Compiler(Job job) : shared_(std::make_unique<Shared>(std::move(job))) {}
+Compiler::Compiler(Job job, Meter meter)
+    : shared_(std::make_unique<Shared>(std::move(job), std::move(meter))) {}
 
 Compiler::~Compiler() = default;
 
@@ -224,9 +246,17 @@ Program Compiler::program(int rank) const {
     auto scheduled = schedule_and_allocate(stages[storage.stage], shared_->design,
                                            shared_->timetable, storage, purpose);
     verify_memory(scheduled.plan);
-    add(program, purpose, std::move(scheduled));
+    add(program, purpose, shared_->metered(std::move(scheduled)));
   }
+  constexpr std::int64_t mib = 1 << 20;
+  // Planning leaves gaps in the heap, of about a quarter of what it keeps.
+  program.bookkeeping = (shared_->bookkeeping() + bookkeeping_bytes(program)) * 5 / 4 / mib * mib;
   return program;
+}
+
+Plan Compiler::unproved_plan(int rank) const {
+  auto const storage = make_storage(shared_->design, shared_->seat_of(rank));
+  return shared_->plan(shared_->stages.at(job().purpose)[storage.stage], storage, job().purpose);
 }
 
 void Compiler::verify(std::function<void(int rank, Program const&)> const& inspect) const {

@@ -29,7 +29,10 @@ struct Job {
 /// Plans a job for any of its ranks, sharing the work that they have in common.
 class Compiler {
  public:
-  explicit Compiler(Job job);
+  /// Is told the length of each plan that is made, as a measure of work. It may throw.
+  using Meter = std::function<void(std::int64_t instructions)>;
+
+  explicit Compiler(Job job, Meter meter = {});
   ~Compiler();
   Compiler(Compiler const&) = delete;
   Compiler& operator=(Compiler const&) = delete;
@@ -37,6 +40,8 @@ class Compiler {
   Job const& job() const;
   /// Throws unless it can prove that no stream touches memory that another is using.
   Program program(int rank) const;
+  /// Only the plan of the job's own purpose: to time and to size, not to run.
+  Plan unproved_plan(int rank) const;
 
   /// For each rank, the lowest one whose instructions are alike.
   std::vector<int> const& representatives() const;

@@ -1,9 +1,10 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
+#include <span>
 #include <vector>
 
+#include "plan/packing/packing.hpp"
 #include "plan/plan.hpp"
 
 namespace keel {
@@ -11,7 +12,7 @@ namespace keel {
 /// A plan's extents in one micro-batch: shrinks what was planned for the most to what is there.
 class Extents {
  public:
-  using Lengths = std::array<std::int64_t, 3>;  // as in Packing
+  using Lengths = Packing::Lengths;
 
   Extents(Plan const& plan, Lengths lengths) : extents_(plan.extents), lengths_(lengths) {}
 
@@ -22,7 +23,10 @@ class Extents {
     return std::clamp<std::int64_t>(length / planned.parts - planned.first, 0, planned.bound);
   }
 
-  std::int64_t documents() const { return lengths_.back(); }
+  std::int64_t documents() const { return lengths_[Packing::documents]; }
+  std::span<std::int64_t const> longer_documents() const {
+    return std::span(lengths_).subspan(Packing::documents + 1);
+  }
 
   Span shrink(Span span) const {
     span.offset = span.anchor + scaled(span.offset - span.anchor, span.extent);

@@ -1,5 +1,6 @@
 core_sources += files(
   'access.cpp',
+  'bookkeeping.cpp',
   'compile.cpp',
   'describe.cpp',
   'mesh.cpp',

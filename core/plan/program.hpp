@@ -60,6 +60,8 @@ struct Program {
   std::optional<Plan> predict;
   std::optional<Plan> count;  // runs before `train`, if the loss's means count different items
   ArenaSizes arenas;          // enough for each of the plans
+  /// Whole MiB of host memory beside them, for this program and its compiler; an estimate.
+  std::int64_t bookkeeping = 0;
 
   std::vector<Piece> state;      // weights and optimizer slots: all that a checkpoint holds
   std::vector<Piece> gradients;  // valid after a step; × StepState::unscale gives the true ones

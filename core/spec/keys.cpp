@@ -53,10 +53,11 @@ Options spec_keys() {
 
 Options model_keys() {
   return {
-      required({"from",
-                Type::text,
-                {},
-                "A shipped model's name, a model file, a run folder or a Hugging Face folder."}),
+      required(
+          {"from",
+           Type::text,
+           {},
+           "A shipped model, a model file, a run folder, a Hugging Face folder or a Hub name."}),
       {"with", Type::any, Value::map({}), "Values for the model file's parameters."},
       {"fresh", Type::texts, {}, "Patterns of parameters to initialise instead of loading."},
       {"lora", Type::any, {}, "Freeze the model and train low-rank adapters."},
@@ -84,7 +85,17 @@ Options data_keys() {
                 {},
                 "A path, a glob, a list of them or of {path, weight}, {INPUT: file.npy, ...} or "
                 "{random: EXAMPLES}."}),
-      {"valid", Type::any, {}, "Like train, or the last fraction of train."},
+      {"valid", Type::any, {}, "Like train, whose parts may have a name; or a fraction of train."},
+      {"holdout",
+       Type::text,
+       {},
+       "Which rows that fraction takes: a seeded sample, which is the default, or the end.",
+       false,
+       {"sample", "end"}},
+      {"join_rows",
+       Type::boolean,
+       {},
+       "Run rows of text on into windows of seq_len. Default: yes, if that is stated."},
       {"tokenizer",
        Type::text,
        {},
@@ -97,14 +108,22 @@ Options data_keys() {
        {"chatml", "llama3"}},
       {"date", Type::text, {}, "Today, for chat templates, as YYYY-MM-DD. Default: 2024-07-26."},
       {"columns", Type::any, {}, "For a field of Keel's, the file's name: {text: sentence}."},
-      count("seq_len", {}, "Tokens in one example. Sequence models need it.", most_examples),
-      {"documents", Type::boolean, false, "Keep attention inside each document of a stream."},
+      count("seq_len", {}, "The most tokens in one example. Default for rows: the longest one's.",
+            most_examples),
+      {"chat_template_kwargs", Type::any, {}, "Variables for the chat template. A row's own win."},
+      {"ignore", Type::texts, {}, "Fields of a row that may go unused."},
+      {"documents",
+       Type::boolean,
+       {},
+       "Keep attention inside each document. Default: yes for rows of text."},
       {"shuffle", Type::boolean, true, "If false, examples come in file order."},
       {"pack",
        Type::boolean,
        {},
        "Spend no work on padding. Default: yes, where examples differ in length."},
       {"cache", Type::text, {}, "Where tokenized corpora are kept. Default: ~/.cache/keel."},
+      {"cache_limit", Type::bytes, "32GiB",
+       "Beyond this, the cache drops what was used longest ago."},
   };
 }
 
@@ -117,14 +136,24 @@ Options mixed_data_keys() {
           amount("weight", 1, "Its share of the examples, against the other parts' weights.")};
 }
 
+Options valid_part_keys() {
+  return joined(mixed_data_keys(),
+                {{"name", Type::text, {}, "Adds its own figures, as in valid_loss/NAME."}});
+}
+
 Options train_keys() {
   return {
       count("steps", {}, "How many updates to make. Give this or epochs.", most_steps),
       {"epochs", Type::number, {}, "How many passes over the data to make.", false, {}, 0.0, 1e9},
       required(count("batch", {}, "Examples in one step, over all ranks.", most_examples)),
-      count("micro_batch", {},
-            "Examples in one forward pass on one rank. Default: its whole share.", most_examples),
-      choice("precision", {"fp32", "bf16", "fp16"}, "How weights and activations are stored."),
+      count("micro_batch", {}, "Examples in one forward pass on one rank. Default: as many as fit.",
+            most_examples),
+      {"precision",
+       Type::text,
+       {},
+       "How weights and activations are stored. Default: bf16 on a GPU, else fp32.",
+       false,
+       {"fp32", "bf16", "fp16"}},
       {"tf32", Type::boolean, false, "Let a GPU round the operands of fp32 products to TF32."},
       choice(
           "attention", {"exact", "fast"},
@@ -152,10 +181,10 @@ Options train_keys() {
 Options optimizer_keys() {
   return {
       {"name", Type::text, "adamw", "An optimizer plugin. Its options stand beside this key."},
-      amount("lr", 1e-3, "The learning rate at the schedule's peak."),
+      amount("lr", {}, "The learning rate at the schedule's peak. Default: as suits the job."),
       amount("weight_decay", {}, "Of matrices and embeddings. Default: 0.01 for adamw, else 0."),
-      amount("clip_norm", {}, "Scale the gradient down to this norm. Default: no clipping."),
-      {"schedule", Type::any, {}, "How the learning rate changes."},
+      {"clip_norm", Type::any, {}, "Scale the gradient down to this norm, or off. Default: 1."},
+      {"schedule", Type::any, {}, "How the learning rate changes. Default: warm-up and decay."},
       {"groups", Type::any, {}, "Other settings for the parameters that match a pattern."},
       choice("offload", {"none", "host", "disk"}, "Where moments and master weights live."),
       {"resident", Type::bytes, 0,
@@ -165,7 +194,7 @@ Options optimizer_keys() {
 
 Options schedule_keys() {
   return {
-      {"name", Type::text, "constant", "The shape of the decay after warm-up."},
+      {"name", Type::text, {}, "The shape of the decay after warm-up. Default: as suits the job."},
       span("warmup", 0, "Step t <= warmup runs at lr * t / warmup."),
   };
 }
@@ -218,7 +247,9 @@ Options layout_keys(LayoutDef const& layout) {
 Options output_keys() {
   return {
       {"dir", Type::text, {}, "The run folder. Default: runs/<the spec's name>."},
-      {"checkpoint_every", Type::any, "30m", "Steps, or a time. The last step always saves."},
+      {"checkpoint_every", Type::any, "2%",
+       "Steps, a time, or the share of the run's time that saves may take. The last step always "
+       "saves."},
       count("keep_checkpoints", 3, "How many of the newest checkpoints stay.", most_steps),
       {"keep_best",
        Type::text,

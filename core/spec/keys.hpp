@@ -16,6 +16,7 @@ Options lora_keys();
 Options data_keys();
 Options random_data_keys();
 Options mixed_data_keys();  // of one part of a weighted mix
+Options valid_part_keys();  // the same in data.valid
 Options train_keys();
 Options optimizer_keys();
 Options schedule_keys();

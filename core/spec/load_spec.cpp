@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <span>
 
+#include "base/shell.hpp"
 #include "base/suggest.hpp"
 #include "base/values.hpp"
 #include "spec/read_spec.hpp"
@@ -68,7 +69,11 @@ bool is_plugin_name(std::string const& text, fs::path const& base) {
 
 Value absolute(Value const& value, fs::path const& base, IsName is_name) {
   if (value.kind() != Kind::text) {
-    return change_parts(value, [&](Value const& part) { return absolute(part, base, is_name); });
+    auto const changed =
+        change_parts(value, [&](Value const& part) { return absolute(part, base, is_name); });
+    bool const is_named_part =
+        value.kind() == Kind::map && has_key(value, "path") && has_key(value, "name");
+    return is_named_part ? changed.with("name", value["name"]) : changed;
   }
   auto text = value.text();
   if (text.empty() || text.find('\0') != std::string::npos) {
@@ -232,10 +237,8 @@ SpecDocument make_document(Value const& written, fs::path const& file,
 SpecDocument load_spec(fs::path const& file, std::vector<std::string> const& overrides) {
   if (std::error_code ignored; fs::is_directory(file, ignored)) {
     throw InputError(
-        {file},
-        fmt::format(
-            "is a folder. Give a spec, and for the weights in this folder add model.from={}.",
-            file.string()));
+        {file}, fmt::format("is a folder. Give a spec, and for the weights in this folder add {}",
+                            text_override("model.from", file.string())));
   }
   return make_document(read_yaml(file), file, overrides);
 }

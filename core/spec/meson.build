@@ -1,9 +1,11 @@
 core_sources += files(
   'catalog.cpp',
+  'data_section.cpp',
   'json.cpp',
   'keys.cpp',
   'load_spec.cpp',
   'misplaced.cpp',
+  'optimizer_section.cpp',
   'read_spec.cpp',
   'schema.cpp',
   'yaml.cpp',

@@ -70,17 +70,19 @@ Value section_schema(Options const& options, Value::Map const& details = {}) {
   return required.empty() ? schema : schema.with("required", Value::list(required));
 }
 
-/// A section in which `name` picks one of `defs`, whose options stand beside `core`.
+/// A section in which `name` picks one of `defs`, whose options stand beside `core`. Without a name
+/// it has those of `unnamed`, or else of the default.
 template <class Def>
 Value named_section(Options const& core, std::map<std::string, Def> const& defs,
-                    Value::Map details = {}) {
+                    Value::Map details = {}, std::string const& unnamed = {}) {
   Options core_names;
   for (auto const& option : core) core_names.push_back({option.name});
   Value::List cases;
   for (auto const& [name, def] : defs) {
     auto condition =
         Value::map({{"properties", Value::map({{"name", Value::map({{"const", name}})}})}});
-    if (core.front().fallback != name) condition = condition.with("required", texts({"name"}));
+    if (core.front().fallback != name && unnamed != name)
+      condition = condition.with("required", texts({"name"}));
     auto const then =
         Value::map({{"properties", section_schema(joined(core_names, def.options))["properties"]},
                     {"additionalProperties", false}});
@@ -101,6 +103,8 @@ Value data_schema() {
                           .with("additionalProperties", path);
   auto const or_fraction =
       source.with("type", texts({"string", "array", "object", "number", "null"}))
+          .with("items",
+                section_schema(valid_part_keys()).with("type", texts({"string", "object"})))
           .with("exclusiveMinimum", 0)
           .with("exclusiveMaximum", 1);
   return section_schema(
@@ -120,7 +124,9 @@ Value optimizer_schema(Catalog const& catalog) {
   auto const groups = group.with("type", texts({"array", "object", "null"})).with("items", group);
   return named_section(
       optimizer_keys(), catalog.optimizers,
-      {{"schedule", named_section(schedule_keys(), schedule_shapes())}, {"groups", groups}});
+      {{"schedule", named_section(schedule_keys(), schedule_shapes(), {}, "linear")},
+       {"groups", groups},
+       {"clip_norm", of_types({"number", "string", "boolean", "null"})}});
 }
 
 Value parallel_schema(Catalog const& catalog) {

@@ -35,6 +35,12 @@ struct DataSpec {
   Value columns = {};  // a map from Keel's field to the file's, or null
   Value date = {};     // for chat templates, as YYYY-MM-DD; null for the default
   bool pack = true;
+  std::optional<bool> documents = {};    // unset: as suits each source
+  Value chat_template_kwargs = {};       // a map, or null
+  std::vector<std::string> ignore = {};  // fields of a row that may go unused
+  std::int64_t cache_limit = std::int64_t{32} << 30;
+  bool holds_out_end = false;  // whether a fraction in `valid` is the end of `train`, or a sample
+  bool join_rows = true;       // whether rows of text run on into windows of seq_len
 };
 
 struct TrainSpec {
@@ -97,6 +103,7 @@ struct OutputSpec {
   std::filesystem::path dir;
   std::optional<std::int64_t> checkpoint_steps;
   std::optional<double> checkpoint_seconds;
+  std::optional<double> checkpoint_share;  // of the run's time; one of these three is set
   std::int64_t keep_checkpoints = 3;
   std::optional<std::int64_t> eval_every;
   std::optional<std::int64_t> eval_batches;

@@ -75,12 +75,17 @@ Checkpoint::Checkpoint(fs::path folder, bool claimed) : folder_(std::move(folder
   manifest_ = parse_manifest(text, path);
 }
 
-void Checkpoint::verify(int share, int shares) const {
+void Checkpoint::verify(int share, int shares, Mend mend) const {
   int number = 0;
   for (auto const& [name, expected] : manifest_.files) {
     if (number++ % shares != share) continue;
-    auto const file = File::open(openable(folder_ / name));
-    check_file(file.path(), {file.size(), file_checksum(file)}, expected);
+    auto const path = openable(folder_ / name);
+    try {
+      auto const file = File::open(path);
+      check_file(path, {file.size(), file_checksum(file)}, expected);
+    } catch (InputError const&) {
+      if (mend == nullptr || !mend(*this, name)) throw;
+    }
   }
 }
 

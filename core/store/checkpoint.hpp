@@ -31,8 +31,10 @@ class Checkpoint : public TensorSource {
   Manifest const& manifest() const { return manifest_; }
 
   /// Checks the size and checksum of every `shares`-th file, from number `share` on, so that ranks
-  /// can divide the work. Throws an InputError that names the first damaged one.
-  void verify(int share = 0, int shares = 1) const;
+  /// can divide the work. Throws an InputError that names the first damaged one that `mend` fails
+  /// on.
+  using Mend = bool (*)(Checkpoint const& checkpoint, std::string const& file);
+  void verify(int share = 0, int shares = 1, Mend mend = nullptr) const;
 
   bool has_file(std::string const& name) const { return manifest_.files.contains(name); }
   /// The contents of one of its small files, checked.

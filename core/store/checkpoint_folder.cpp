@@ -6,8 +6,9 @@
 
 #include <charconv>
 #include <random>
+#include <thread>
 
-#include "base/checksum.hpp"
+#include "base/clock.hpp"
 #include "base/file.hpp"
 #include "store/checkpoint.hpp"
 
@@ -87,10 +88,10 @@ PendingCheckpoint::~PendingCheckpoint() {
   fs::remove_all(folder_, ignored);
 }
 
-void PendingCheckpoint::commit(Manifest manifest, FileSet const& files) {
+void PendingCheckpoint::commit(Manifest manifest, PackedFiles const& files) {
   for (auto const& [name, contents] : files) {
-    write_whole_file(folder_ / name, contents);
-    manifest.files[name] = {std::ssize(contents), checksum(contents)};
+    contents.write_to(folder_ / name);
+    manifest.files[name] = {contents.size(), contents.checksum()};
   }
   for (auto const& file : manifest.files) {
     if (fs::exists(folder_ / file.first)) continue;
@@ -103,6 +104,18 @@ void PendingCheckpoint::commit(Manifest manifest, FileSet const& files) {
   fs::rename(folder_, target_);
   sync_folder(target_.parent_path());
   sync_folder(target_.parent_path().parent_path());
+}
+
+File create_once_visible(fs::path const& file, double seconds) {
+  for (auto const began = std::chrono::steady_clock::now();;) {
+    try {
+      return File::create(file);
+    } catch (std::system_error const& error) {
+      if (error.code() != std::errc::no_such_file_or_directory || seconds_since(began) >= seconds)
+        throw;
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  }
 }
 
 std::set<std::int64_t> checkpoint_steps(fs::path const& run_dir) {

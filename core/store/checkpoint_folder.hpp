@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "base/file.hpp"
+#include "base/packed_bytes.hpp"
 #include "store/checkpoint_manifest.hpp"
 
 // The folders under RUN_DIR/checkpoints. One named step-N was whole when it got that name.
@@ -28,12 +28,16 @@ class PendingCheckpoint {
 
   /// Once the shards that `manifest` lists are synced: adds the small files and the manifest, and
   /// gives the folder its name.
-  void commit(Manifest manifest, FileSet const& files);
+  void commit(Manifest manifest, PackedFiles const& files);
 
  private:
   std::filesystem::path target_;
   std::filesystem::path folder_;
 };
+
+/// Creates a file in a folder that another host has just made, which a network file system may deny
+/// for a while. Throws a std::system_error if the folder is still missing after `seconds`.
+File create_once_visible(std::filesystem::path const& file, double seconds);
 
 /// The steps of a run folder's checkpoints.
 std::set<std::int64_t> checkpoint_steps(std::filesystem::path const& run_dir);

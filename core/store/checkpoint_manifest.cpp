@@ -91,6 +91,9 @@ Progress parse_progress(Json const& json) {
   progress.mean_loss = field(json, "mean_loss", Json::value_t::number_float).get<double>();
   progress.lowest_mean_loss =
       field(json, "lowest_mean_loss", Json::value_t::number_float).get<double>();
+  if (json.contains("loss_spread")) {
+    progress.loss_spread = field(json, "loss_spread", Json::value_t::number_float).get<double>();
+  }
   return progress;
 }
 
@@ -234,7 +237,8 @@ std::string to_json(Manifest const& manifest) {
                       {"skipped_in_a_row", progress.skipped_in_a_row},
                       {"healthy_step", progress.healthy_step},
                       {"mean_loss", progress.mean_loss},
-                      {"lowest_mean_loss", progress.lowest_mean_loss}};
+                      {"lowest_mean_loss", progress.lowest_mean_loss},
+                      {"loss_spread", progress.loss_spread}};
   auto const files = lines_of(manifest.files, [](SavedFile const& file) {
     return Json{{"bytes", file.bytes}, {"xxh3", hex(file.checksum)}};
   });

@@ -49,6 +49,7 @@ struct Progress {
   /// The running mean of such losses, and the lowest that it has been. Both 0 before the first.
   double mean_loss = 0;
   double lowest_mean_loss = 0;
+  double loss_spread = 0;  // their usual distance from that mean
 
   bool operator==(Progress const&) const = default;
 };

@@ -26,10 +26,17 @@ void check_fresh(Value const& fresh, Graph const& graph, std::vector<std::string
 
 void check_left_out(Value const& fresh, std::string const& stored, Position const& where) {
   if (matches_any(fresh, stored)) return;
-  throw InputError(where, fmt::format("the model has no use for the stored tensor {}. Check "
-                                      "model.with against the weights, or list the tensor in "
-                                      "model.fresh to leave it out.",
-                                      stored));
+  throw InputError(where, fmt::format("the model has no use for the stored tensor {}. {}", stored,
+                                      advice_on_shape()));
+}
+
+std::string advice_on_shape() {
+  return "Make model.with and the config agree with the weights. (In model.fresh, a tensor loses "
+         "its training.)";
+}
+
+std::string advice_on_absence(std::string const& parameter) {
+  return fmt::format("If it was never trained, add '{}' to model.fresh.", parameter);
 }
 
 }  // namespace keel

@@ -15,4 +15,8 @@ void check_fresh(Value const& fresh, Graph const& graph, std::vector<std::string
 /// Refuses to lose a stored tensor that the model has no place for, unless model.fresh names it.
 void check_left_out(Value const& fresh, std::string const& stored, Position const& where);
 
+/// What to do about a parameter that is stored in another shape, or not at all.
+std::string advice_on_shape();
+std::string advice_on_absence(std::string const& parameter);
+
 }  // namespace keel

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "store/elements.hpp"
+#include "store/fresh.hpp"
 
 namespace keel {
 namespace {
@@ -21,10 +22,8 @@ class GrownWeights : public TensorSource {
       if (!old || *old == type.shape) continue;
       auto const width = elements(type.shape) / type.shape[0];
       if (elements(*old) != old->front() * width || old->front() > type.shape[0]) {
-        throw InputError(
-            fmt::format("{} cannot grow from {} to {}, which is not by rows. To "
-                        "initialise it instead, list it in model.fresh.",
-                        name, to_string(*old), to_string(type.shape)));
+        throw InputError(fmt::format("{} cannot grow from {} to {}, which is not by rows. {}", name,
+                                     to_string(*old), to_string(type.shape), advice_on_shape()));
       }
       grown_[name] = {type.shape, elements(*old), width};
     }

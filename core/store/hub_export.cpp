@@ -13,8 +13,10 @@
 #include "graph/model_file.hpp"
 #include "graph/same_model.hpp"
 #include "spec/json.hpp"
+#include "store/adapter_base.hpp"
 #include "store/export_folder.hpp"
 #include "store/hub_mapping.hpp"
+#include "store/lora_targets.hpp"
 #include "store/peft_adapter.hpp"
 #include "store/stored_runs.hpp"
 #include "store/tensor_files.hpp"
@@ -24,12 +26,17 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Dropout and initial weights matter only in training, and whoever loads a classifier's adapter
-/// chooses the head.
-bool leaves_base_as_it_is(std::string const& parameter) {
-  return parameter.find("dropout") != std::string::npos || parameter.starts_with("init_") ||
-         parameter == "padding_row" || parameter == "head" || parameter == "classes";
+/// Transformers notes in its settings where it found them.
+Value without_paths(Value const& settings) {
+  auto entries = settings.entries();
+  std::erase_if(entries, [](auto const& entry) {
+    return entry.second.kind() == Value::Kind::text &&
+           matches_any(Value::list({"*_path", "*_file", "*_dir"}), entry.first);
+  });
+  return Value::map(entries);
 }
+
+Value text_or_null(std::string const& text) { return text.empty() ? Value() : Value(text); }
 
 Value stored_json(FileSet const& files, char const* name) {
   return files.contains(name) ? parse_json(files.at(name), name) : Value();
@@ -50,7 +57,7 @@ Value with_classes(Value const& config, std::vector<std::string> const& classes)
 
 /// What a model file says of stored tensors, as opposed to config.json.
 Value tensor_rules(Value const& definition) {
-  return without(definition["huggingface"], {"keys", "let", "read", "write", "refuse"});
+  return without(definition["huggingface"], {"keys", "let", "read", "dormant", "write", "refuse"});
 }
 
 class Exporter {
@@ -63,7 +70,10 @@ class Exporter {
         graph_(build_graph(model.definition, {model.with, 1, model.seq}, catalog)),
         complete_(build_graph(model.definition, {mapping_.completed(model.with), 1, model.seq},
                               catalog)) {
-    if (model.lora) graph_ = add_lora(graph_, *model.lora, model.trained_beside_lora, catalog);
+    if (model.lora) {
+      graph_ = add_lora(graph_, with_own_targets(*model.lora, model.definition, graph_),
+                        model.trained_beside_lora, catalog);
+    }
     for (auto const& parameter : graph_.parameters) {
       auto const& [name, type] = graph_.tensors[parameter.tensor];
       if (model.weights->shape(name) != type.shape) {
@@ -107,27 +117,23 @@ class Exporter {
 
   void write_tokenizer(fs::path const& folder) const {
     if (!model_.tokenizer) return;
-    for (auto const& [name, contents] :
-         model_.tokenizer->files_for_transformers(mapping_.model_type())) {
-      write_whole_file(folder / name, contents);
-    }
+    write_tokenizer_files(folder, model_.tokenizer->files_for_transformers(mapping_.model_type()));
   }
 
   void write_adapter(fs::path const& folder, LoraSpec const& lora) const {
-    check_same_base();
     PeftAdapter const adapter(mapping_, graph_, lora, *model_.weights);
     std::set<std::string> saved;
     std::vector<Outgoing> tied;
     for (auto const& parameter : graph_.parameters) {
       auto const& name = graph_.tensors[parameter.tensor].name;
       if (lora_target(name)) continue;
-      auto const stored = mapping_.stored_names(name)[0];
-      if (parameter.frozen && !is_thawed(name) && !is_in_classifier(stored)) continue;
+      auto const loaded = mapping_.loaded_name(name);
+      if (parameter.frozen && !is_thawed(name) && !is_in_classifier(loaded)) continue;
       if (parameter.experts > 0) {
         throw InputError(fmt::format(
             "{} was trained, and PEFT cannot hold whole experts. Export without --adapter.", name));
       }
-      saved.insert(saved_module(stored));
+      saved.insert(saved_module(loaded));
       // PEFT unties the copy that it saves, so each user of a tied weight needs its own.
       for (auto const& copy :
            is_tied(parameter) ? mapping_.copies(name) : std::vector<std::string>()) {
@@ -138,9 +144,17 @@ class Exporter {
     }
     // PEFT replaces whole modules, so a trained bias takes its frozen weight along.
     auto tensors = outgoing(graph_, false);
+    for (auto& tensor : tensors)
+      tensor.name = mapping_.loaded_name(tensor.sources.begin()->second.parameter);
     std::erase_if(tensors, [&](Outgoing const& tensor) {
       return !saved.contains(saved_module(tensor.name));
     });
+    std::set<std::string> carried;
+    for (auto const& tensor : tensors) {
+      for (auto const& source : tensor.sources) carried.insert(source.second.parameter);
+    }
+    check_adapter_base(model_, graph_, carried, catalog_);
+    write_classes(folder, model_.classes);
     tensors.insert(tensors.end(), tied.begin(), tied.end());
     for (auto const& name : adapter.names()) {
       auto const shape = adapter.shape(name).value_or(Shape());
@@ -161,7 +175,8 @@ class Exporter {
                     {"task_type", graph_.task == Task::causal_lm        ? Value("CAUSAL_LM")
                                   : graph_.task == Task::classification ? Value("SEQ_CLS")
                                                                         : Value()},
-                    {"base_model_name_or_path", model_.base},
+                    {"base_model_name_or_path", text_or_null(model_.base.name)},
+                    {"revision", text_or_null(model_.base.revision)},
                     {"bias", "none"},
                     {"inference_mode", true},
                     {"modules_to_save",
@@ -182,20 +197,6 @@ class Exporter {
     return std::count_if(graph_.nodes.begin(), graph_.nodes.end(), [&](Node const& node) {
              return std::count(node.inputs.begin(), node.inputs.end(), parameter.tensor) > 0;
            }) > 1;
-  }
-
-  /// PEFT builds the model from its base's config.json, which an adapter cannot change.
-  void check_same_base() const {
-    auto const original = stored_json(model_.hub_files, "config.json");
-    if (original.is_null()) return;
-    auto changes = differences(model_parameters(model_.definition, mapping_.read_config(original)),
-                               model_parameters(model_.definition, model_.with));
-    std::erase_if(changes,
-                  [](Difference const& change) { return leaves_base_as_it_is(change.key); });
-    if (changes.empty()) return;
-    throw InputError("an adapter cannot carry what model.with changed:" +
-                     describe(changes, "in the base", "in the run") +
-                     "\nExport without --adapter.");
   }
 
   /// PEFT takes a classifier's head from the adapter, trained or not, and as one module.
@@ -232,9 +233,8 @@ class Exporter {
 
   Value config() const {
     auto const& files = model_.hub_files;
-    auto original = files.contains("config.json")
-                        ? parse_json(files.at("config.json"), "config.json")
-                        : Value::map({});
+    auto original = files.contains("config.json") ? without_paths(stored_json(files, "config.json"))
+                                                  : Value::map({});
     for (std::string const role : {"bos", "eos"}) {
       if (files.contains("config.json")) break;
       auto const id = model_.tokenizer ? model_.tokenizer->special(role) : std::nullopt;
@@ -274,7 +274,7 @@ class Exporter {
   /// The model file with this run's parameters as its defaults, since config.json may lack some.
   Value own_model() const {
     auto const with = mapping_.completed(model_.with);
-    auto definition = with_defaults(model_.definition, with);
+    auto definition = with_parameter_defaults(model_.definition, with);
     if (is_read_back_by(definition)) return definition;
     auto const changes =
         differences(model_parameters(model_.definition, with),
@@ -294,6 +294,22 @@ class Exporter {
 };
 
 }  // namespace
+
+void write_tokenizer_files(fs::path const& folder, FileSet const& files) {
+  for (auto const& [name, contents] : files) {
+    auto const settings = name == "tokenizer_config.json" ? parse_json(contents, name) : Value();
+    if (settings.is_null() || settings == without_paths(settings)) {
+      write_whole_file(folder / name, contents);
+    } else {
+      write_json(folder / name, without_paths(settings));
+    }
+  }
+}
+
+void write_classes(fs::path const& folder, std::vector<std::string> const& classes) {
+  if (!classes.empty())
+    write_json(folder / "classes.json", Value::list({classes.begin(), classes.end()}));
+}
 
 void export_hub_folder(TrainedModel const& model, Catalog const& catalog,
                        ExportSettings const& settings, fs::path const& out) {

@@ -6,9 +6,17 @@
 #include "data/tokenizer/tokenizer.hpp"
 #include "graph/graph.hpp"
 #include "spec/spec.hpp"
+#include "store/hub_folder.hpp"
 #include "store/tensor_source.hpp"
 
 namespace keel {
+
+/// The model that an adapter is for.
+struct AdapterBase {
+  std::optional<HubFolder> folder;  // if it is at hand
+  std::string name = {};            // on the Hub, if it has one
+  std::string revision = {};
+};
 
 /// A model with its weights, wherever they lie.
 struct TrainedModel {
@@ -17,8 +25,8 @@ struct TrainedModel {
   std::int64_t seq = 1;
   std::optional<LoraSpec> lora;
   Value trained_beside_lora;  // patterns, or null
-  std::string base;           // where its first weights came from
-  FileSet hub_files;          // of the Hugging Face folder that it came from
+  AdapterBase base;
+  FileSet hub_files;  // of the Hugging Face folder that it came from
   std::optional<Tokenizer> tokenizer;
   TensorSource const* weights = nullptr;
   std::vector<std::string> classes = {};
@@ -30,6 +38,7 @@ struct ExportSettings {
   DType dtype = DType::f32;
   bool adapter = false;  // LoRA's matrices alone, for PEFT; otherwise they are merged
   std::int64_t shard_bytes = std::int64_t{5} * 1000 * 1000 * 1000;
+  bool unbiased = false;  // see UnbiasedRounding; otherwise each weight takes its nearest
 };
 
 /// Writes a folder for Transformers, a few MiB at a time. `out` must be absent or empty, and
@@ -41,7 +50,11 @@ void export_hub_folder(TrainedModel const& model, Catalog const& catalog,
 void export_plain(TrainedModel const& model, Catalog const& catalog, ExportSettings const& settings,
                   std::filesystem::path const& out);
 
+/// Writes a tokenizer's files, or classes.json for a classifier's names.
+void write_tokenizer_files(std::filesystem::path const& folder, FileSet const& files);
+void write_classes(std::filesystem::path const& folder, std::vector<std::string> const& classes);
+
 /// A model file whose defaults are these parameters.
-Value with_defaults(Value definition, Value const& with);
+Value with_parameter_defaults(Value definition, Value const& with);
 
 }  // namespace keel

@@ -60,6 +60,9 @@ class Shards : public TensorSource {
   }
 
   std::vector<std::string> names() const { return keys_of(homes_); }
+  bool has_any(std::vector<std::string> const& names) const {
+    return std::ranges::any_of(names, [&](auto const& name) { return homes_.contains(name); });
+  }
   SafetensorsReader const& home(std::string const& name) const { return *homes_.at(name); }
 
   std::optional<Shape> shape(std::string const& name) const override {
@@ -88,22 +91,35 @@ class Shards : public TensorSource {
   std::map<std::string, SafetensorsReader const*> homes_;
 };
 
+constexpr char const* tying_key = "tie_word_embeddings";
+
+Value config_of(HubFolder const& folder) {
+  return parse_json(folder.files.at("config.json"), "config.json");
+}
+
 class HubWeights : public TensorSource {
  public:
   HubWeights(HubFolder const& folder, Graph const& graph, Value const& fresh)
       : where_{folder.path},
         mapping_(read_model_file(folder.model_file)),
         shards_(folder.path),
-        tied_(parse_json(folder.files.at("config.json"), "config.json")["tie_word_embeddings"] !=
-              Value(false)) {
-    check_fresh(fresh, graph, shards_.names());
+        tied_(config_of(folder)[tying_key] != Value(false)),
+        stores_tied_(mapping_.write_config(folder.with, 1, config_of(folder))[tying_key] ==
+                     Value(true)) {
     std::set<std::string> used;
     for (auto const& parameter : graph.parameters) {
-      auto const& name = graph.tensors[parameter.tensor].name;
-      if (lora_target(name)) continue;
-      auto const runs = stored_runs(mapping_, graph, parameter);
-      for (auto const& run : runs) used.insert(run.names.begin(), run.names.end());
-      if (!matches_any(fresh, name)) add(graph.tensors[parameter.tensor], runs);
+      if (lora_target(graph.tensors[parameter.tensor].name)) continue;
+      for (auto const& run : runs_of(graph, parameter))
+        used.insert(run.names.begin(), run.names.end());
+    }
+    auto others = shards_.names();
+    std::erase_if(others, [&](auto const& stored) { return used.contains(stored); });
+    check_fresh(fresh, graph, others);
+    note_stray(others, graph, fresh);
+    for (auto const& parameter : graph.parameters) {
+      auto const& tensor = graph.tensors[parameter.tensor];
+      if (!lora_target(tensor.name) && !matches_any(fresh, tensor.name))
+        add(tensor, runs_of(graph, parameter));
     }
     for (auto const& parameter : graph.parameters) {
       auto const& name = graph.tensors[parameter.tensor].name;
@@ -144,6 +160,44 @@ class HubWeights : public TensorSource {
     bool transposed = false;
   };
 
+  /// In the layout that the folder has, or else in the family's usual one.
+  std::vector<StoredRun> runs_of(Graph const& graph, Parameter const& parameter) const {
+    auto const& name = graph.tensors[parameter.tensor].name;
+    auto const completed = [&](std::vector<StoredRun> runs) {
+      for (auto& run : runs) {
+        if (runs.size() == 1 && mapping_.stack_of(name).size() == 1)
+          run.names.push_back(mapping_.loaded_name(name));
+        run.names = mapping_.with_other_prefixes(std::move(run.names));
+      }
+      return runs;
+    };
+    auto fused = completed(fused_runs(mapping_, graph, parameter));
+    if (!fused.empty() && shards_.has_any(fused[0].names)) return fused;
+    return completed(stored_runs(mapping_, graph, parameter));
+  }
+
+  void note_stray(std::vector<std::string> const& unused, Graph const& graph, Value const& fresh) {
+    std::set<std::string> copies;
+    for (auto const& parameter : graph.parameters) {
+      for (auto const& copy : mapping_.copies(graph.tensors[parameter.tensor].name))
+        copies.insert(copy);
+    }
+    auto const stray = std::ranges::find_if(unused, [&](auto const& stored) {
+      return !copies.contains(stored) && !mapping_.is_optional(stored) &&
+             !matches_any(fresh, stored);
+    });
+    if (stray != unused.end()) stray_ = *stray;
+  }
+
+  /// A tensor that nothing reads may be the missing one, in a layout that the model file lacks.
+  std::string advice_on_missing(std::string const& parameter) const {
+    if (stray_.empty()) return advice_on_absence(parameter);
+    return fmt::format(
+        "The folder has {} instead, which the model file does not name. Save the model again with "
+        "Transformers.",
+        stray_);
+  }
+
   void add(Tensor const& tensor, std::vector<StoredRun> runs) {
     bool const transposed = runs[0].shape.size() == 2 && mapping_.is_transposed(tensor.name);
     for (auto& run : runs) run.names = {find(tensor, run, transposed)};
@@ -155,21 +209,25 @@ class HubWeights : public TensorSource {
     for (auto const& copy : mapping_.copies(tensor.name)) {
       if (tied_) names.push_back(copy);
     }
-    auto const advice =
-        fmt::format("To initialise it instead, add '{}' to model.fresh.", tensor.name);
+    // A weight that model.with unties starts as the one that it was tied to.
+    if (auto const original = mapping_.tied_original(tensor.name); original && stores_tied_) {
+      for (auto const& name : mapping_.stored_names(*original)) names.push_back(name);
+    }
     auto const stored = std::find_if(names.begin(), names.end(), [&](auto const& name) {
       return shards_.shape(name).has_value();
     });
     if (stored == names.end()) {
-      throw InputError(where_, fmt::format("the tensor {} is missing. {}", names[0], advice));
+      throw InputError(where_, fmt::format("the tensor {} is missing. {}", names[0],
+                                           advice_on_missing(tensor.name)));
     }
     auto const found = shards_.shape(*stored).value_or(Shape());
     bool const is_as_in_keel =
         !transposed && found == tensor.type.shape && elements(found) == elements(run.shape);
     if (found != run.shape && !is_as_in_keel) {
-      throw InputError({shards_.home(*stored).file().path()},
-                       fmt::format("the tensor {} has the shape {}, but the model needs {}. {}",
-                                   *stored, to_string(found), to_string(run.shape), advice));
+      throw InputError(
+          {shards_.home(*stored).file().path()},
+          fmt::format("the tensor {} has the shape {}, but the model needs {}. {}", *stored,
+                      to_string(found), to_string(run.shape), advice_on_shape()));
     }
     shards_.read(*stored, 0, {});  // refuses its dtype now, and not halfway through loading
     return *stored;
@@ -200,7 +258,9 @@ class HubWeights : public TensorSource {
   Position where_;
   HubMapping mapping_;
   Shards shards_;
-  bool tied_;
+  bool tied_;          // it may be, for all that the config says
+  bool stores_tied_;   // it is
+  std::string stray_;  // a stored tensor that has no use
   std::map<std::string, Entry> entries_;
   mutable TransposedReader transposer_;
 };
@@ -272,6 +332,37 @@ HubFolder open_hub_folder(fs::path const& path) {
   folder.model_file = model_file_for(path, config);
   folder.with = HubMapping(read_model_file(folder.model_file)).read_config(config);
   return folder;
+}
+
+std::vector<std::string> missing_weight_files(fs::path const& folder) {
+  if (fs::exists(folder / "model.safetensors")) return {};
+  auto const index = read_json_if_any(folder / "model.safetensors.index.json");
+  if (index.is_null()) return {"model.safetensors"};
+  std::set<std::string> missing;
+  for (auto const& entry : index["weight_map"].entries())
+    missing.insert(file_of_entry(entry.second));
+  std::erase_if(missing, [&](auto const& name) { return fs::exists(folder / name); });
+  return {missing.begin(), missing.end()};
+}
+
+DType stored_dtype(HubFolder const& folder) {
+  Shards const shards(folder.path);
+  std::map<std::string, std::int64_t> counts;
+  for (auto const& name : shards.names()) {
+    auto const& tensor = shards.home(name).tensors().at(name);
+    counts[tensor.dtype == "F64" ? "F32" : tensor.dtype] += elements(tensor.shape);
+  }
+  return std::max({DType::f32, DType::bf16, DType::f16}, [&](DType one, DType other) {
+    return counts[safetensors_dtype(one)] < counts[safetensors_dtype(other)];
+  });
+}
+
+std::vector<std::string> not_stored(HubFolder const& folder, std::vector<std::string> parameters) {
+  HubMapping const mapping(read_model_file(folder.model_file));
+  Shards const shards(folder.path);
+  std::erase_if(parameters,
+                [&](auto const& name) { return shards.has_any(mapping.stored_names(name)); });
+  return parameters;
 }
 
 std::unique_ptr<TensorSource> open_hub_weights(HubFolder const& folder, Graph const& graph,

@@ -30,6 +30,15 @@ std::vector<std::string> classes_in(FileSet const& files);
 /// Reads no weights.
 HubFolder open_hub_folder(std::filesystem::path const& path);
 
+/// The files of weights that a folder should have, and lacks.
+std::vector<std::string> missing_weight_files(std::filesystem::path const& folder);
+
+/// The type that most of its weights are stored in; fp32 for any wider one.
+DType stored_dtype(HubFolder const& folder);
+
+/// Those of a model's parameters that the folder has under none of their names.
+std::vector<std::string> not_stored(HubFolder const& folder, std::vector<std::string> parameters);
+
 /// The folder's weights under the graph's names and in its shapes. Left out, and so to be
 /// initialised, are LoRA's parameters and those that match `fresh` (patterns, or null). Any other
 /// that is missing or has another shape is an InputError, and so is a stored tensor with no use

@@ -10,6 +10,7 @@
 #include "base/suggest.hpp"
 #include "base/values.hpp"
 #include "graph/expression.hpp"
+#include "graph/inheritance.hpp"
 #include "graph/model_file.hpp"
 #include "spec/yaml.hpp"
 
@@ -22,10 +23,12 @@ Options const section_keys = {{.name = "model_type", .type = OptionType::text, .
                               {.name = "keys", .required = true},
                               {"let"},
                               {"read"},
+                              {"dormant"},
                               {"write"},
                               {"refuse"},
                               {"zero_filled"},
                               {"names"},
+                              {"loaded_names"},
                               {"stacked"},
                               {"fused_experts"},
                               {"old_names"},
@@ -169,27 +172,33 @@ HubMapping::HubMapping(Value model) : model_(std::move(model)) {
   section_ = resolve(section_keys, model_["huggingface"], "huggingface");
 }
 
-Value HubMapping::read_config(Value const& given) const {
+Value HubMapping::with_lets(Value const& given) const {
   auto config = given;
   // Transformers saves only the labels' names, and counts them.
   if (!config["id2label"].is_null()) {
     config = config.with("num_labels", std::int64_t{std::ssize(config["id2label"].entries())});
   }
-  for (auto const* key : never_implemented) {
-    if (is_true(config[key])) refuse_key(config, key, "");
-  }
   for (auto const& [name, expression] : section_["let"].entries()) {
     config = config.with(name, on_config(expression, config.at(given.position())));
   }
-  config = config.at(given.position());
+  return config.at(given.position());
+}
+
+Value HubMapping::read_config(Value const& given) const {
+  for (auto const* key : never_implemented) {
+    if (is_true(given[key])) refuse_key(given, key, "");
+  }
+  auto const config = with_lets(given);
   for (auto const& [key, condition] : section_["refuse"].entries()) {
     if (is_true(on_config(condition, config))) refuse_key(config, key, "");
   }
 
   auto with = Value::map({});
+  std::set<std::string> stated;
   for (auto const& [key, entry] : section_["keys"].entries()) {
     auto const rule = key_rule(entry);
     with = with.with(rule["with"].text(), read_key(config, key, rule));
+    if (!config[key].is_null()) stated.insert(rule["with"].text());
   }
   for (auto const& [name, expression] : section_["read"].entries()) {
     auto const value = on_config(expression, config);
@@ -200,14 +209,29 @@ Value HubMapping::read_config(Value const& given) const {
       !causal.is_null() && is_true(causal) != (model_task(model_, with) == Task::causal_lm)) {
     refuse_key(config, "is_causal", "");
   }
-  // What follows from other parameters is left to follow, so that `dropout: 0` in a spec reaches
-  // every dropout that the config gives the same rate.
+  // What the config does not state is left to follow the other parameters. So is what only training
+  // needs, so that `dropout: 0` in a spec reaches every dropout of the same rate.
   for (auto const& [name, fallback] : model_["with"].entries()) {
     if (fallback.kind() != Kind::text || with[name].is_null()) continue;
+    if (stated.contains(name) && !is_for_training(name)) continue;
     auto const fewer = without(with, {name});
     if (model_parameters(model_, fewer)[name] == with[name]) with = fewer;
   }
   return with;
+}
+
+Value HubMapping::with_woken(Value const& before, Value const& after, Value const& config) const {
+  auto result = after;
+  for (auto const& entry : section_["dormant"].entries()) {
+    auto const& name = entry.first;
+    auto const value = after[name].is_null() ? on_config(entry.second, with_lets(config)) : Value();
+    if (value.is_null()) continue;
+    auto const matters = [&](Value const& with) {
+      return write_config(with, 1, config) != write_config(with.with(name, value), 1, config);
+    };
+    if (matters(after) && !matters(before)) result = result.with(name, value);
+  }
+  return result;
 }
 
 Value HubMapping::write_config(Value const& with, std::int64_t seq, Value const& original) const {
@@ -276,6 +300,25 @@ std::vector<std::string> HubMapping::stored_names(std::string const& parameter) 
   return names;
 }
 
+std::string HubMapping::loaded_name(std::string const& parameter) const {
+  for (auto const& [pattern, spelling] : section_["loaded_names"].entries()) {
+    if (matches(pattern, parameter)) return carried_over(pattern, parameter, spelling.text());
+  }
+  return stored_names(parameter).front();
+}
+
+std::vector<std::string> HubMapping::with_other_prefixes(std::vector<std::string> names) const {
+  auto const spellings = items_of(section_["names"]["*"]);
+  for (auto const& name : std::vector(names)) {
+    if (spellings.empty() || !matches(spellings[0].text(), name)) continue;
+    for (auto const& spelling : spellings) {
+      auto other = carried_over(spellings[0].text(), name, spelling.text());
+      if (std::ranges::count(names, other) == 0) names.push_back(std::move(other));
+    }
+  }
+  return names;
+}
+
 bool HubMapping::is_repeated(std::string const& parameter) const {
   return matches_any(section_["repeated"], parameter);
 }
@@ -285,9 +328,14 @@ std::vector<std::string> HubMapping::stack_of(std::string const& parameter) cons
   return stack ? stack->parts : std::vector{parameter};
 }
 
+std::optional<FusedExperts> HubMapping::find_fused_experts(std::string const& parameter) const {
+  auto const stack = find_stack(section_["fused_experts"], parameter);
+  if (!stack) return std::nullopt;
+  return FusedExperts{stack->whole, stack->place, stack->parts};
+}
+
 FusedExperts HubMapping::fused_experts(std::string const& parameter) const {
-  if (auto const stack = find_stack(section_["fused_experts"], parameter))
-    return {stack->whole, stack->place, stack->parts};
+  if (auto const fused = find_fused_experts(parameter)) return *fused;
   throw InputError(model_["huggingface"].position(),
                    fmt::format("`fused_experts` does not say where PEFT finds {}. Add it, or "
                                "export without --adapter.",
@@ -298,6 +346,14 @@ std::vector<std::string> HubMapping::copies(std::string const& parameter) const 
   std::vector<std::string> names;
   for (auto const& name : items_of(section_["copies"][parameter])) names.push_back(name.text());
   return names;
+}
+
+std::optional<std::string> HubMapping::tied_original(std::string const& parameter) const {
+  for (auto const& entry : section_["copies"].entries()) {
+    if (std::ranges::count(copies(entry.first), stored_names(parameter).front()) > 0)
+      return entry.first;
+  }
+  return std::nullopt;
 }
 
 bool HubMapping::is_transposed(std::string const& parameter) const {
@@ -315,6 +371,30 @@ Shape HubMapping::stored_shape(Graph const& graph, Parameter const& parameter) c
     return {count};
   auto const columns = count / parameter.rows;
   return is_transposed(name) ? Shape{columns, parameter.rows} : Shape{parameter.rows, columns};
+}
+
+bool is_for_training(std::string const& parameter) {
+  return parameter.find("dropout") != std::string::npos || parameter.starts_with("init_") ||
+         parameter == "padding_row";
+}
+
+Value with_later_entries(Value definition) {
+  auto section = definition["huggingface"];
+  if (section.kind() != Kind::map || section["model_type"].kind() != Kind::text) return definition;
+  auto const file = shipped_model_for(section["model_type"].text());
+  if (!file) return definition;
+  auto const shipped = read_model_file(*file)["huggingface"];
+  auto const lacks = [&](char const* key) {
+    return !has_key(section, key) && has_key(shipped, key);
+  };
+  if (lacks("loaded_names")) section = section.with("loaded_names", shipped["loaded_names"]);
+  if (lacks("dormant")) {
+    auto entries = shipped["dormant"].entries();
+    std::erase_if(entries,
+                  [&](auto const& one) { return !has_key(definition["with"], one.first); });
+    section = section.with("dormant", Value::map(entries));
+  }
+  return definition.with("huggingface", section);
 }
 
 std::optional<std::filesystem::path> shipped_model_for(std::string const& model_type) {

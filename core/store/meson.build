@@ -1,4 +1,6 @@
 io_sources += files(
+  'adapter_base.cpp',
+  'base_model.cpp',
   'checkpoint.cpp',
   'checkpoint_folder.cpp',
   'checkpoint_manifest.cpp',
@@ -6,11 +8,15 @@ io_sources += files(
   'elements.cpp',
   'export_folder.cpp',
   'fresh.cpp',
+  'frozen_file.cpp',
   'grown_weights.cpp',
+  'hf_program.cpp',
   'hub_cache.cpp',
+  'hub_download.cpp',
   'hub_export.cpp',
   'hub_folder.cpp',
   'hub_mapping.cpp',
+  'lora_targets.cpp',
   'peft_adapter.cpp',
   'plain_export.cpp',
   'safetensors.cpp',
@@ -18,4 +24,5 @@ io_sources += files(
   'stored_runs.cpp',
   'tensor_files.cpp',
   'transposed_reader.cpp',
+  'unbiased_rounding.cpp',
 )

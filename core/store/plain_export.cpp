@@ -7,7 +7,7 @@
 
 namespace keel {
 
-Value with_defaults(Value definition, Value const& with) {
+Value with_parameter_defaults(Value definition, Value const& with) {
   for (auto const& [name, value] : with.entries()) {
     if (!value.is_null())
       definition = definition.with("with", definition["with"].with(name, value));
@@ -29,15 +29,10 @@ void export_plain(TrainedModel const& model, Catalog const& catalog, ExportSetti
   }
   ExportFolder folder(out);
   write_weights(folder.path(), tensors, model, graph, settings);
-  write_json(folder.path() / own_model_file, with_defaults(model.definition, model.with));
-  if (!model.classes.empty()) {
-    write_json(folder.path() / "classes.json",
-               Value::list({model.classes.begin(), model.classes.end()}));
-  }
-  if (model.tokenizer && graph.task != Task::generic) {
-    for (auto const& [name, contents] : model.tokenizer->files())
-      write_whole_file(folder.path() / name, contents);
-  }
+  write_json(folder.path() / own_model_file, with_parameter_defaults(model.definition, model.with));
+  write_classes(folder.path(), model.classes);
+  if (model.tokenizer && graph.task != Task::generic)
+    write_tokenizer_files(folder.path(), model.tokenizer->files());
   folder.commit();
 }
 

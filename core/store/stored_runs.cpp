@@ -15,11 +15,11 @@ struct Rows {
 };
 
 Rows stacked_rows(HubMapping const& mapping, Graph const& graph, Parameter const& parameter,
-                  std::int64_t matrices) {
+                  std::vector<std::string> const& stack, std::int64_t matrices) {
   auto const& name = graph.tensors[parameter.tensor].name;
   auto const shape = mapping.stored_shape(graph, parameter);
   Rows rows{.own = shape[0] / matrices};
-  for (auto const& part : mapping.stack_of(name)) {
+  for (auto const& part : stack) {
     auto const* other = part == name ? &parameter : find_parameter(graph, part);
     auto const other_shape = other != nullptr ? mapping.stored_shape(graph, *other) : Shape();
     bool const fits = other_shape.size() == shape.size() &&
@@ -45,21 +45,12 @@ std::vector<std::string> numbered(std::vector<std::string> names, std::int64_t n
   return names;
 }
 
-}  // namespace
-
-Parameter const* find_parameter(Graph const& graph, std::string const& name) {
-  for (auto const& parameter : graph.parameters) {
-    if (graph.tensors[parameter.tensor].name == name) return &parameter;
-  }
-  return nullptr;
-}
-
-std::vector<StoredRun> stored_runs(HubMapping const& mapping, Graph const& graph,
-                                   Parameter const& parameter) {
-  auto const names = mapping.stored_names(graph.tensors[parameter.tensor].name);
+std::vector<StoredRun> runs_in(std::vector<std::string> const& names,
+                               std::vector<std::string> const& stack, HubMapping const& mapping,
+                               Graph const& graph, Parameter const& parameter) {
   auto const experts = parameter.experts;
   auto const matrices = std::max<std::int64_t>(experts, 1);
-  auto const rows = stacked_rows(mapping, graph, parameter, matrices);
+  auto const rows = stacked_rows(mapping, graph, parameter, stack, matrices);
   auto shape = mapping.stored_shape(graph, parameter);
   auto const columns = elements(shape) / shape[0];
   shape[0] = rows.total;
@@ -75,6 +66,29 @@ std::vector<StoredRun> stored_runs(HubMapping const& mapping, Graph const& graph
                     .count = rows.own * columns});
   }
   return runs;
+}
+
+}  // namespace
+
+Parameter const* find_parameter(Graph const& graph, std::string const& name) {
+  for (auto const& parameter : graph.parameters) {
+    if (graph.tensors[parameter.tensor].name == name) return &parameter;
+  }
+  return nullptr;
+}
+
+std::vector<StoredRun> stored_runs(HubMapping const& mapping, Graph const& graph,
+                                   Parameter const& parameter) {
+  auto const& name = graph.tensors[parameter.tensor].name;
+  return runs_in(mapping.stored_names(name), mapping.stack_of(name), mapping, graph, parameter);
+}
+
+std::vector<StoredRun> fused_runs(HubMapping const& mapping, Graph const& graph,
+                                  Parameter const& parameter) {
+  if (parameter.experts == 0) return {};
+  auto const fused = mapping.find_fused_experts(graph.tensors[parameter.tensor].name);
+  if (!fused) return {};
+  return runs_in({fused->name}, fused->parts, mapping, graph, parameter);
 }
 
 }  // namespace keel

@@ -23,4 +23,9 @@ Parameter const* find_parameter(Graph const& graph, std::string const& name);
 std::vector<StoredRun> stored_runs(HubMapping const& mapping, Graph const& graph,
                                    Parameter const& parameter);
 
+/// The same, as Transformers holds experts once it has loaded them, and may save them. Nothing for
+/// any other parameter.
+std::vector<StoredRun> fused_runs(HubMapping const& mapping, Graph const& graph,
+                                  Parameter const& parameter);
+
 }  // namespace keel

@@ -10,6 +10,7 @@
 #include "store/export_folder.hpp"
 #include "store/safetensors.hpp"
 #include "store/transposed_reader.hpp"
+#include "store/unbiased_rounding.hpp"
 
 namespace keel {
 
@@ -151,9 +152,13 @@ void write_tensors(fs::path const& file, std::span<Outgoing const> tensors,
 
 void write_weights(fs::path const& folder, std::span<Outgoing const> tensors,
                    TrainedModel const& model, Graph const& graph, ExportSettings const& settings) {
-  if (!model.lora) return write_shards(folder, tensors, *model.weights, settings);
+  auto const write = [&](TensorSource const& weights) {
+    if (!settings.unbiased) return write_shards(folder, tensors, weights, settings);
+    write_shards(folder, tensors, UnbiasedRounding(weights, settings.dtype), settings);
+  };
+  if (!model.lora) return write(*model.weights);
   check_mergeable(graph, *model.weights);
-  write_shards(folder, tensors, MergedWeights(*model.weights, *model.lora), settings);
+  write(MergedWeights(*model.weights, *model.lora));
 }
 
 void write_json(fs::path const& file, Value const& value) {

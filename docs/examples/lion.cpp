@@ -39,6 +39,7 @@ KEEL_PLUGIN(registry) {
       {.name = "lion",
        .summary = "Steps by the sign of the momentum.",
        .options = {fraction("beta1", 0.9, "The momentum's share in the direction."),
-                   fraction("beta2", 0.99, "How much of the momentum is left after a step.")}},
+                   fraction("beta2", 0.99, "How much of the momentum is left after a step.")},
+       .default_rates = {1e-4, 2e-6, 5e-5, 1e-5}},  // a tenth of Adam's, as its paper advises
       keel::SlotOf<float>{"momentum"}));
 }

@@ -63,6 +63,7 @@ KEEL_PLUGIN(registry) {
        .options = {number("beta1", 0.9, 0.999, "The average's share in the weights that train."),
                    number("beta2", 0.999, 0.999999, "The decay of the gradient's mean square."),
                    number("eps", 1e-8, 1, "Added to the denominator.")},
-       .evaluated_slot = "average"},
+       .evaluated_slot = "average",
+       .default_rates = {.decay = false}},
       keel::SlotOf<float>{"average"}, keel::SlotOf<float>{"square"}));
 }

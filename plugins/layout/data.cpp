@@ -30,7 +30,8 @@ std::vector<Value> choices(TuningProblem const& problem) {
   auto const node = problem.ranks_per_node;
   bool const spans_nodes = node > 1 && problem.degree > node && problem.degree % node == 0;
   std::vector<Value> settings;
-  for (int zero = problem.degree > 1 ? 3 : 0; zero >= 0; --zero) {
+  // Even one rank's `zero` counts, since other axes may join in its storage.
+  for (int zero = 0; zero <= 3; ++zero) {
     settings.push_back(Value::map({{"zero", zero}, {"shard_degree", {}}}));
     if (spans_nodes && zero >= 2)
       settings.push_back(Value::map({{"zero", zero}, {"shard_degree", node}}));

@@ -19,22 +19,18 @@ struct Cuts {
 };
 
 /// The cuts with the lowest score, which `join` makes of the score so far and one more run's cost.
-/// In a tie the later chunks get more, since they hold fewer micro-batches.
+/// In a tie the later chunks get more, since they hold fewer micro-batches. `before` has the cost
+/// of all units before each, and no run may cost more than `most`.
 template <class Join>
-Cuts best_cuts(std::vector<LayoutUnit> const& units, int chunks, Join const& join) {
-  int const count = static_cast<int>(units.size());
-  std::vector<double> before{0};
-  for (auto const& unit : units) {
-    before.push_back(before.back() + unit.flops + unit.input_gradient_flops +
-                     unit.weight_gradient_flops);
-  }
-
+Cuts best_cuts(std::vector<double> const& before, int chunks, double most, Join const& join) {
+  int const count = static_cast<int>(before.size()) - 1;
   std::vector least(chunks + 1, std::vector(count + 1, never));
   std::vector last_cut(chunks + 1, std::vector(count + 1, 0));
   least[0][0] = 0;
   for (int made = 1; made <= chunks; ++made) {
-    for (int end = made; end <= count; ++end) {
-      for (int begin = made - 1; begin < end; ++begin) {
+    for (int end = made, first = made - 1; end <= count; ++end) {
+      while (before[end] - before[first] > most * (1 + rounding)) ++first;
+      for (int begin = first; begin < end; ++begin) {
         auto const score = join(least[made - 1][begin], before[end] - before[begin]);
         if (score >= least[made][end] * (1 - rounding)) continue;
         least[made][end] = score;
@@ -53,12 +49,19 @@ Cuts best_cuts(std::vector<LayoutUnit> const& units, int chunks, Join const& joi
 /// The dearest chunk sets the pace, so it is made as cheap as can be. The least sum of squares
 /// then evens out the others.
 std::vector<int> balance(std::vector<LayoutUnit> const& units, int chunks) {
-  auto const dearest =
-      best_cuts(units, chunks, [](double most, double cost) { return std::max(most, cost); }).score;
-  auto const squares = [&](double sum, double cost) {
-    return cost > dearest * (1 + rounding) ? never : sum + cost * cost;
-  };
-  return best_cuts(units, chunks, squares).chunk_of_unit;
+  std::vector<double> before{0};
+  double dearest_unit = 0;
+  for (auto const& unit : units) {
+    auto const cost = unit.flops + unit.input_gradient_flops + unit.weight_gradient_flops;
+    before.push_back(before.back() + cost);
+    dearest_unit = std::max(dearest_unit, cost);
+  }
+  // Cutting wherever an even share is passed does no worse than this.
+  auto const enough = before.back() / chunks + dearest_unit;
+  auto const larger = [](double most, double cost) { return std::max(most, cost); };
+  auto const squares = [](double sum, double cost) { return sum + cost * cost; };
+  return best_cuts(before, chunks, best_cuts(before, chunks, enough, larger).score, squares)
+      .chunk_of_unit;
 }
 
 /// One forward, one backward, after enough forward passes to fill the pipeline. Interleaving takes

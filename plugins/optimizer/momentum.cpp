@@ -37,6 +37,9 @@ KEEL_PLUGIN(registry) {
                    {.name = "nesterov",
                     .type = keel::OptionType::boolean,
                     .fallback = false,
-                    .help = "Look ahead along the velocity."}}},
+                    .help = "Look ahead along the velocity."}},
+       // The velocity grows to ten times the gradient.
+       .default_rates =
+           {.from_scratch = 0.03, .pretrained = 0.002, .adapters = 0.01, .classifier = 0.01}},
       keel::SlotOf<float>{"velocity"}));
 }

@@ -135,8 +135,11 @@ void update(Launch const& launch) {
   auto* spare = in_scratch<float>(launch, at.x[1]);
   find_direction(launch, x);
   normalise(launch, x, in_scratch<double>(launch, at.norm));
+  // The iteration is only approximate, and a 16-bit run rounds the weight further than TF32 does.
+  Launch on_tensor_cores = launch;
+  on_tensor_cores.step.tf32 = launch.step.tf32 || launch.step.precision != DType::f32;
   for (std::int64_t i = 0; i < launch.attrs["ns_steps"].integer(); ++i) {
-    orthogonalise(launch, at, x, spare);
+    orthogonalise(on_tensor_cores, at, x, spare);
     std::swap(x, spare);
   }
   with_float_type(launch.outputs.back().type.dtype,

@@ -17,5 +17,7 @@ KEEL_PLUGIN(registry) {
   registry.add(keel::with_update_rule<Sgd>({
       .name = "sgd",
       .summary = "Plain gradient descent; weight decay is added to the gradient.",
+      .default_rates =
+          {.from_scratch = 0.3, .pretrained = 0.02, .adapters = 0.1, .classifier = 0.1},
   }));
 }

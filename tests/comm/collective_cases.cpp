@@ -204,6 +204,8 @@ CommunicatorOptions Rig::communicator_options(std::vector<int> const& degrees, i
   if (degrees.back() == 4 && rank % 4 != 1) {
     options.subgroups = {{static_cast<int>(degrees.size()) - 1, {0, 2, 3}}};
   }
+  options.all_to_alls = options.subgroups;
+  for (int axis = 0; axis < std::ssize(degrees); ++axis) options.all_to_alls.push_back({axis, {}});
   return options;
 }
 

@@ -3,6 +3,7 @@
 #include <keel/places.hpp>
 
 #include "../kernels/harness.hpp"
+#include "../kernels/reference.hpp"
 #include "kernels/cuda/fused_attention.hpp"
 
 namespace keel::test {
@@ -49,6 +50,7 @@ struct Trial {
     for (int const length : lengths) {
       --example;
       step.documents += length > 0 ? 1 : 0;
+      for (int i = 0; i < document_classes; ++i) longer[i] += length > document_class(i) ? 1 : 0;
       for (int i = 0; i < std::abs(length); ++i) {
         auto const place = length > 0 ? Place{example, i + 2, i, i, length - 1 - i} : Place{};
         for (int const field :
@@ -84,6 +86,7 @@ struct Trial {
     auto const with = [&](KernelCall call, bool backward) {
       call.scratch_bytes = scratch_bytes;
       call.step = step;
+      call.step.longer_documents = longer;
       call.kernel = [&, backward](Launch launch) {
         launch.variant = variant;
         auto problem = backward ? attention_gradient_of(launch) : attention_of(launch);
@@ -125,6 +128,7 @@ struct Trial {
 
   Primitive node;
   StepInfo step = test_step;
+  std::array<Index, document_classes> longer = {};
   Index first_query = 0;
   std::string_view variant = fused::exact;
 };
@@ -155,6 +159,18 @@ TEST_SUITE("cuda.attention") {
     Trial({"attention", "{scale: 0.2}", crossed}).compare();
   }
 
+  TEST_CASE("it agrees with the fp64 reference on heads as wide as real models'") {
+    for (Index const width : {64, 128}) {
+      auto const kv = floats({1, 136, 1, width}, 2);
+      Trial const trial({"attention", "{causal: true}", {floats({1, 136, 2, width}, 2), kv, kv}});
+      cuda::FusedAttention attention(cuda::cudnn());
+      check_close(trial.fused(attention).outputs[0],
+                  reference("attention", trial.node.site, trial.node.inputs)[0],
+                  tolerance(DType::bf16));
+      trial.compare();
+    }
+  }
+
   TEST_CASE("its backward pass takes as many heads at a time as fit") {
     Trial const trial({"attention", "{causal: true}", heads(4, 9, 4, 2)});
     CHECK(trial.compare(room_for(3)) == 1 + 8);
@@ -164,7 +180,7 @@ TEST_SUITE("cuda.attention") {
   TEST_CASE("rows too long for that go in bands of queries") {
     for (auto const* options : {"{causal: true}", "{causal: true, window: 20}", "{}"}) {
       INFO(options);
-      CHECK(Trial({"attention", options, heads(1, 135, 2, 1)}).compare(room_for(2)) == 1 + 3);
+      CHECK(Trial({"attention", options, heads(1, 135, 2, 1)}).compare(room_for(2)) == 1 + 2);
     }
   }
 
@@ -186,7 +202,7 @@ TEST_SUITE("cuda.attention") {
       INFO(options);
       Trial trial({"attention", options, heads(1, 40, 4, 2)});
       trial.pack({11, -2, 1, 19, 4, 2, -1}, 24);
-      CHECK(trial.compare({.staged_bytes = 2 * 2 * 4 * 3 * 64 * 8 * 2}) == 2 * 3);
+      CHECK(trial.compare({.staged_bytes = 2 * 2 * 4 * 3 * 128 * 8 * 2}) == 2 * 3);
     }
     auto inputs = heads(1, 20, 2, 2);
     inputs.push_back(ints({1, 20}, {1, 1, 0, 1, 1, 1, 0}));
@@ -198,6 +214,36 @@ TEST_SUITE("cuda.attention") {
     banded.compare(room_for(1));
   }
 
+  TEST_CASE("documents of like lengths share tiles") {
+    Trial trial({"attention", "{causal: true, window: 9}", heads(1, 480, 1, 1)});
+    trial.pack({5, 130, 3, -2, 7, 257, 6, 40, 2, 9, 4, 15}, 300);
+    // There is room for one document of 300, two of 256 or four of 128.
+    CHECK(trial.compare({.staged_bytes = 512 * 4 * 2 * 8 * 2}) == 2 * 4);
+  }
+
+  TEST_CASE("two-sided rows of 64 tokens are padded, since Hopper's kernel can give NaN") {
+    Trial({"attention", "{}", heads(1, 64, 1, 1)}).compare();
+  }
+
+  TEST_CASE("a cache's keys give the same result in parts") {
+    auto inputs = heads(1, 150, 4, 2);
+    inputs[0] = floats({1, 1, 4, 8}, 2);
+    auto const node = build({"attention", "{}", inputs}, DType::f32)[0];
+    auto call = forward_call(node);
+    auto const expected = run(call);
+    call.inputs.push_back(ints({1, 1, place_fields}, {0, 149, 149, 149, 0}));
+    call.scratch_bytes = scratch_bytes;
+    call.kernel = [](Launch launch) {
+      auto const* const place = static_cast<Place const*>(launch.inputs.back().data);
+      launch.inputs = launch.inputs.first(3);
+      auto problem = attention_of(launch);
+      problem.visibility = {.causal = true, .places = place, .cached = true};
+      portable::attention_forward(launch, problem);
+    };
+    auto const seen = run(call);
+    for (int const i : {0, 1}) check_close(seen[i], expected[i], tolerance(DType::f32));
+  }
+
   TEST_CASE("a context rank's queries meet the keys one stripe at a time") {
     for (auto const* options :
          {"{causal: true}", "{causal: true, window: 8}", "{causal: true, window: 2}", "{}"}) {
@@ -206,13 +252,13 @@ TEST_SUITE("cuda.attention") {
         Trial trial({"attention", options, heads(1, 42, 4, 2)});
         trial.pack({11, -2, 1, 19, 4, 2, -3}, 24);
         trial.deal(stripe, 3);
-        trial.compare({.staged_bytes = 3 * 2 * 4 * 3 * 64 * 8 * 2});
+        trial.compare({.staged_bytes = 3 * 2 * 4 * 3 * 128 * 8 * 2});
       }
     }
     Trial banded({"attention", "{causal: true, window: 101}", heads(1, 280, 1, 1)});
     banded.pack({9, 271}, 272);
     banded.deal(0, 2);
-    CHECK(banded.compare(room_for(1)) == 2 + 2 * 2 * 3);
+    CHECK(banded.compare(room_for(1)) == 2 + 2 * (2 + 1));
   }
 
   TEST_CASE("`fast` agrees without dropout, and with it has one mask for both passes") {

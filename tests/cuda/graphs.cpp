@@ -75,11 +75,14 @@ class Checker {
                         .variant = signature.choice.variant};
     bool const backward = signature.kernel != "attention";
     auto const problem = backward ? attention_gradient_of(launch) : attention_of(launch);
-    for (auto const& part : cuda::by_stripe(problem)) check_part(call, launch, part, backward);
+    for (auto const& part : cuda::by_stripe(problem)) {
+      for (auto const& planned : fused::by_length(cuda::planned_problem(launch, part, backward)))
+        check_part(call, launch, part, planned);
+    }
   }
 
-  void check_part(Call const& call, Launch const& launch, Attention const& problem, bool backward) {
-    auto const planned = cuda::planned_problem(launch, problem, backward);
+  void check_part(Call const& call, Launch const& launch, Attention const& problem,
+                  fused::Problem const& planned) {
     auto const tiling = fused::tiling_of(planned);
     auto const shape = cuda::shape_of(problem, planned, tiling);
     auto const wanted = support(shape).workspace_bytes;

@@ -43,8 +43,8 @@ Conversation row(std::string const& fields) {
 
 /// The text, with «» around what counts.
 std::string marked(Tokenizer const& tokenizer, std::string const& fields, Value const& name = {},
-                   Value const& date = {}) {
-  auto const tokens = ChatFormat(tokenizer, name, date).encode(row(fields));
+                   Value const& date = {}, IgnoredFields const& ignored = {}) {
+  auto const tokens = ChatFormat(tokenizer, name, date).encode(row(fields), ignored);
   std::string text;
   for (std::size_t i = 0; i < tokens.ids.size(); ++i) {
     if (tokens.counted[i] && (i == 0 || !tokens.counted[i - 1])) text += "«";
@@ -78,7 +78,8 @@ TEST_SUITE("data.chat") {
   TEST_CASE("the folder's template decides, default system prompt included") {
     auto const tokenizer = bytes_with(seed_file("chat.jinja"));
     CHECK(marked(tokenizer, R"("messages": [{"role": "user", "content": "a"},
-                                {"role": "assistant", "content": "thought| b "}])") ==
+                                {"role": "assistant", "content": "thought| b "}])",
+                 {}, {}, IgnoredFields({"content"})) ==
           "<|im_start|>system\nBe kind.<|im_end|>\n<|im_start|>user\na<|im_end|>\n"
           "<|im_start|>assistant\n«b<|im_end|>»\n");
     CHECK(
@@ -124,7 +125,8 @@ TEST_SUITE("data.chat") {
     CHECK(marked(tool_template,
                  replaced(with_tool_call, R"([{"name": "f"}])", R"("[{\"name\": \"f\"}]")")) ==
           marked(tool_template, with_tool_call));
-    check_refused([] { marked(Tokenizer::bytes(), with_tool_call, "chatml"); }, "has tool calls");
+    check_refused([] { marked(Tokenizer::bytes(), with_tool_call, "chatml"); },
+                  "the \"tool_calls\" of message 2");
   }
 
   TEST_CASE("content may be a list, or empty") {
@@ -135,7 +137,7 @@ TEST_SUITE("data.chat") {
               {"role": "user", "content": [{"text": "b"}]},
               {"role": "assistant", "content": [{"text": "c"}, {"text": "d"}]}])") ==
           "<user>a<end><assistant>«<end>»<user>b<end><assistant>«cd<end>»");
-    check_refused([&] { marked(source); }, "as a list");
+    CHECK(marked(source) == "<user>a<end><assistant>« b<end>»<user>c<end><assistant>«d<end>»");
   }
 
   TEST_CASE("a template that fails on a list of texts gets them joined") {
@@ -147,7 +149,7 @@ TEST_SUITE("data.chat") {
         [&] {
           marked(Tokenizer::bytes(), replaced(fields, R"("text",)", R"("image",)"), "chatml");
         },
-        "a text and a list");
+        "the \"image\" part of message 1");
   }
 
   TEST_CASE("generation blocks say what counts, and a weight of 0 overrules either way") {

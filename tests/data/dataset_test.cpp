@@ -3,13 +3,11 @@
 #include <doctest/doctest.h>
 
 #include <bit>
-#include <future>
 #include <set>
 
 #include "../support/refusal.hpp"
 #include "data/files/array_file.hpp"
 #include "data/sample_order.hpp"
-#include "data/sources/corpus_cache.hpp"
 #include "data_setup.hpp"
 
 namespace keel::test {
@@ -52,8 +50,8 @@ TEST_SUITE("data.datasets") {
     CHECK(setup.at(*sets.train, 4)["labels"] == ids("hijklm"));
     CHECK(setup.at(*sets.train, 4)["tokens"] == Ints{6});
     CHECK(setup.at(*sets.valid, 0)["labels"] == ids("wxyz01"));
-    setup.data.valid = 0.1;
-    check_refused([&] { setup.open(); }, "has 3 tokens, and one window of data.seq_len 6 takes 7");
+    setup.data.valid = 0.9;
+    check_refused([&] { setup.open(); }, "2 tokens, and one window of data.seq_len 6 takes 7");
   }
 
   TEST_CASE("characters are numbered in order, over training and validation text") {
@@ -79,7 +77,7 @@ TEST_SUITE("data.datasets") {
     for (auto const& variant :
          {"\xEF\xBB\xBF" + a + "\r\n\r\n  \r\n" + b, a + "\r" + b, " [" + a + "," + b + "]\n",
           "[\n" + a + ",\n" + b + "\n]", replaced(a + b, "{", "{\n"),
-          replaced(a, "{", R"({"text": 3, "messages": null, "x": {"prompt": [1, []]}, )") + "\n" +
+          replaced(a, "{", R"({"id": 3, "messages": null, "x": {"prompt": [1, []]}, )") + "\n" +
               b}) {
       CHECK_MESSAGE(setup.open("rows.JSON", variant).fingerprint == rows, variant);
     }
@@ -119,7 +117,7 @@ TEST_SUITE("data.datasets") {
     setup.tokenizer = small_tokenizer("bpe");
     auto const sets =
         setup.open("d.jsonl", "{\"text\": \"b c\"}\n{\"text\": \"cc\"}\n{\"text\": \"a\"}");
-    CHECK(setup.at(*sets.train, 0)["labels"] == Ints{3, 2, 20, 2, 2, 20});
+    CHECK(setup.at(*sets.train, 0)["labels"] == Ints{3, 2, 20, -100, 2, 20});
   }
 
   TEST_CASE("the first token of a completion counts, and the last of its prompt does not") {
@@ -146,6 +144,7 @@ TEST_SUITE("data.datasets") {
 
   TEST_CASE("a list under \"label\" gives a sequence its labels, and a class does not") {
     DataSetup setup;
+    setup.data.ignore = {"label"};
     auto const sets = setup.open("d.jsonl", R"({"input_ids": [5, 6, 7], "label": [-100, -100, 7]}
 {"input_ids": [5, 6, 7], "label": 1})");
     CHECK(setup.at(*sets.train, 0)["labels"] == Ints{-100, 7, -100, -100, -100, -100});
@@ -270,46 +269,6 @@ TEST_SUITE("data.datasets") {
     CHECK(setup.at(*sets.train, 360'000)["input_ids"] == ids(text.substr(2'160'000, 6)));
     CHECK(!std::filesystem::is_empty(setup.dir / "cache/corpora"));
     CHECK(setup.open().fingerprint == sets.fingerprint);
-  }
-
-  TEST_CASE("building a corpus removes what a killed build of it left") {
-    TempDir const dir;
-    CorpusRecipe const recipe{{dir.write("source", "one")}, "settings", 0, [](Corpus& corpus) {
-                                corpus.words.append("words", 5);
-                              }};
-    obtain_corpus(dir / "cache", recipe);
-    auto const entry = std::filesystem::directory_iterator(dir / "cache/corpora")->path();
-    auto const leftover = entry.string() + ".partial-0123abcd";
-    auto const another = dir / "cache/corpora/another.partial-0123abcd";
-    std::filesystem::rename(entry, leftover);
-    std::filesystem::create_directory(another);
-    CHECK(obtain_corpus(dir / "cache", recipe).words.size() == 5);
-    CHECK(!std::filesystem::exists(leftover));
-    CHECK(std::filesystem::exists(another));
-  }
-
-  TEST_CASE("a corpus is built once, and again when it is damaged or its source changes") {
-    TempDir const dir;
-    std::atomic<int> builds = 0;
-    CorpusRecipe const recipe{{dir.write("source", "one")}, "settings", 0, [&](Corpus& corpus) {
-                                ++builds;
-                                if (read_file(dir / "source") == "bad!")
-                                  throw InputError("bad row");
-                                corpus.words.append("words", 5);
-                              }};
-    auto const obtain = [&] { return obtain_corpus(dir / "cache", recipe).words.size(); };
-    auto other = std::async(std::launch::async, obtain);
-    CHECK(obtain() == 5);
-    CHECK(other.get() == 5);
-    CHECK(builds == 1);
-    for (auto const& entry : std::filesystem::directory_iterator(dir / "cache/corpora")) {
-      std::filesystem::resize_file(entry.path() / "words", 2);
-    }
-    CHECK(obtain() == 5);
-    CHECK(builds == 2);
-    dir.write("source", "bad!");
-    check_refused(obtain, "bad row");
-    CHECK(std::distance(std::filesystem::directory_iterator(dir / "cache/corpora"), {}) == 1);
   }
 }
 

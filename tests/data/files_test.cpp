@@ -1,38 +1,36 @@
 #include <doctest/doctest.h>
-#include <zlib.h>
-#include <zstd.h>
 
 #include "../support/refusal.hpp"
 #include "../support/skip.hpp"
 #include "base/paths.hpp"
 #include "data/files/row_reader.hpp"
+#include "data/files/text_reader.hpp"
 #include "data/rows/class_names.hpp"
 #include "data_setup.hpp"
+#include "packers.hpp"
 #include "spec/json.hpp"
 
 namespace keel::test {
 namespace {
 
-std::string gzipped(std::string const& text) {
+Value rows_of(std::string const& name, std::string const& contents,
+              BlankRows blank = BlankRows::skip) {
   TempDir const dir;
-  auto* const file = gzopen((dir / "packed").c_str(), "wb");
-  gzwrite(file, text.data(), text.size());
-  gzclose(file);
-  return read_file(dir / "packed");
-}
-
-std::string zstd_packed(std::string const& text) {
-  std::string packed(ZSTD_compressBound(text.size()), '\0');
-  packed.resize(ZSTD_compress(packed.data(), packed.size(), text.data(), text.size(), 1));
-  return packed;
-}
-
-Value rows_of(std::string const& name, std::string const& contents) {
-  TempDir const dir;
-  auto const reader = open_rows(dir.write(name, contents));
+  auto const reader = open_rows(dir.write(name, contents), blank);
   Value::List rows;
-  while (auto const row = reader->next()) rows.push_back(parse_json(row->text, name));
+  while (auto const raw = reader->next()) {
+    DataRow const row(*raw);
+    Value::Map fields;
+    for (auto const& field : row.fields()) fields.emplace_back(field.column, field.value({}));
+    rows.push_back(Value::map(fields));
+  }
   return Value::list(rows);
+}
+
+Value::List column_of(Value const& rows, char const* name) {
+  Value::List cells;
+  for (auto const& row : rows.items()) cells.push_back(row[name]);
+  return cells;
 }
 
 Value json(std::string const& text) { return parse_json(text, "expected"); }
@@ -55,9 +53,72 @@ TEST_SUITE("data.files") {
              "\n,,,\n, text ,\"label\",\n0," + quoted + ",x,\n,,,\n\n1,5\" disk,,\n",
              "text,label\n" + quoted + ",x\ntext,label\n5\" disk,\n",
              utf16(u"\uFEFFtext\tlabel\r\n\"a, \"\"b\"\"\né\"\tx\r\n5\" disk\t\r\n")}) {
-      CHECK_MESSAGE(rows_of("t.CSV", variant) == expected, variant);
+      auto const rows = rows_of("t.CSV", variant);
+      for (auto const* name : {"text", "label"}) {
+        CHECK_MESSAGE(column_of(rows, name) == column_of(expected, name), variant);
+      }
     }
     CHECK(rows_of("t.tsv", "a,b,c\td\n1,2,3\t4\n") == json(R"([{"a,b,c": "1,2,3", "d": "4"}])"));
+  }
+
+  TEST_CASE("quotes in a TSV file are content, unless the file shows that they enclose cells") {
+    auto const texts = [](Value::List const& written, std::string table = "label\ttext\n") {
+      for (auto const& text : written) table += "0\t" + text.text() + "\n";
+      return column_of(rows_of("t.tsv", table), "text");
+    };
+    for (auto const& plain : std::vector<Value::List>{{R"(" Good , " he said .)", "Cold ."},
+                                                      {R"("Oh no)", "fine", R"(a screen of 15")"},
+                                                      {"one", R"("Hello")"},
+                                                      {R"("Yes, sir")", "no, sir"},
+                                                      {"a", R"("never closed)"}}) {
+      CHECK(texts(plain) == plain);
+    }
+    CHECK(texts({R"("say ""hi""")", "b"}) == Value::List{R"(say "hi")", "b"});
+    CHECK(texts({"\"two\nlines\"", "\"a\ttab\""}) == Value::List{"two\nlines", "a\ttab"});
+    CHECK(texts({R"("Yes, sir")", "no"}) == Value::List{"Yes, sir", "no"});
+    CHECK(texts({R"("a")", R"("b")"}) == Value::List{"a", "b"});
+    CHECK(texts({R"("a")", "b"}, "\"label\"\t\"text\"\n") == Value::List{"a", "b"});
+    check_refused([&] { texts({R"("a" b)", "c", "d\te"}); }, "t.tsv:4: this row has 3 cells");
+    check_refused([] { rows_of("t.tsv", "text\n\"a\nb\"\n"); }, "one row or several");
+  }
+
+  TEST_CASE("a row of empty cells is kept where each row needs an answer") {
+    std::string const table = "text\na\n\"\"\n\nb\n";
+    CHECK(column_of(rows_of("t.csv", table), "text") == Value::List{"a", "b"});
+    CHECK(column_of(rows_of("t.csv", table, BlankRows::keep), "text") == Value::List{"a", "", "b"});
+    CHECK(rows_of("t.tsv", "a\tb\n\t\n", BlankRows::keep) == json(R"([{"a": "", "b": ""}])"));
+  }
+
+  TEST_CASE("a row keeps each value's kind, however it is stored") {
+    std::string const row = R"({"a": [[1, 2.0], [true, -3]], "b": [1, [2], "c"], "c": [[], [1]], )"
+                            R"("d": [1, 9007199254740993], "e": {"f": [0.5, null]}, "g": false})";
+    CHECK(to_string(rows_of("r.jsonl", row).items().at(0)) == row);
+  }
+
+  TEST_CASE("a row of one byte over the limit is refused") {
+    std::string const text(max_passage_bytes - 8, 'a');
+    TempDir const dir;
+    CHECK(open_rows(dir.write("r.jsonl", R"({"a":")" + text + "\"}\n"))->next().has_value());
+    check_refused([&] { open_rows(dir.write("r.jsonl", R"({"ab":")" + text + "\"}\n"))->next(); },
+                  "longer than 64");
+    check_refused([&] { open_rows(dir.write("r.csv", "a\n" + text + "123456789\n"))->next(); },
+                  "longer than 64");
+  }
+
+  TEST_CASE("UTF-16 reads in either byte order, across blocks") {
+    std::u16string wide = u"\uFEFF";
+    std::string narrow;
+    for (int i = 0; i < 40'000; ++i) {
+      wide += u"😀";
+      narrow += "😀";
+    }
+    auto swapped = utf16(wide);
+    for (std::size_t i = 0; i < swapped.size(); i += 2) std::swap(swapped[i], swapped[i + 1]);
+    DataSetup setup;
+    auto const plain = setup.open("a.txt", narrow).fingerprint;
+    CHECK(setup.open("a.txt", utf16(wide)).fingerprint == plain);
+    CHECK(setup.open("a.txt", swapped).fingerprint == plain);
+    check_refused([&] { setup.open("a.txt", utf16(wide.substr(0, 4))); }, "UTF-16 at byte 6");
   }
 
   TEST_CASE("a table that could mean two things is refused with its line and the cause") {
@@ -71,6 +132,8 @@ TEST_SUITE("data.files") {
     refused("text,label\n\"a,b\nc,d\n", "t.csv:2: a quote is never closed");
     refused("text,label\n\"a,b\n\"c,d\n",
             "t.csv:2: a cell goes on after its closing quote, in line 3");
+    refused("text,label\n\"Oh no,0\nfine,1\n15\",0\n",
+            "t.csv:2: quotes make one row of the lines up to 4");
     refused("text,text\na,b\n", "two columns are named \"text\"");
     refused(std::string(20'000, ','), "more than 16384 cells");
     check_refused([] { DataSetup().open("t.csv", "text\ncaf\xE9\n"); }, "t.csv:2: the byte 0xE9");
@@ -95,12 +158,13 @@ TEST_SUITE("data.files") {
       text += std::to_string(line * 2654435761U) + "\r\n";
     auto const plain = setup.open("a.txt", text).fingerprint;
     auto const rows = seed_file("rows.jsonl");
-    for (auto const pack : {gzipped, zstd_packed}) {
+    for (auto const pack : {gzipped, zstd_packed, xz_packed, bzip2_packed}) {
       auto const packed = pack(text);
       CHECK(setup.open("a.txt.gz", packed).fingerprint == plain);
       CHECK(setup.open("a.zst", pack(text.substr(0, 9)) + pack("") + pack(text.substr(9)))
                 .fingerprint == plain);
-      CHECK(rows_of("r.jsonl.zst", pack(rows)) == rows_of("r.jsonl", rows));
+      CHECK(setup.open("a.txt.xz", packed + std::string(200'000, '\0')).fingerprint == plain);
+      CHECK(rows_of("r.jsonl.bz2", pack(rows)) == rows_of("r.jsonl", rows));
       check_refused([&] { setup.open("a.gz", packed.substr(0, packed.size() - 2)); }, "cut short");
       check_refused([&] { setup.open("a.gz", packed + "and more bytes"); }, "cannot be unpacked");
       check_refused([&] { setup.open("ids.bin.gz", packed); }, "Unpack it");
@@ -108,7 +172,18 @@ TEST_SUITE("data.files") {
     auto damaged = gzipped(text);
     damaged[damaged.size() - 6] ^= 1;
     check_refused([&] { setup.open("a.gz", damaged); }, "incorrect data check");
-    check_refused([&] { setup.open("a.jsonl.xz", "\xFD\x37zXZ and more"); }, "xz");
+    check_refused([&] { setup.open("a.txt.lz4", "\x04\x22\x4D\x18 and more"); }, "packed with LZ4");
+  }
+
+  TEST_CASE("zstd may have a long window, and frames to skip") {
+    using namespace std::string_literals;
+    std::string const text = "a text to read";
+    auto const long_window = "\x28\xB5\x2F\xFD\0\xA8\x71\0\0"s + text;
+    DataSetup setup;
+    auto const plain = setup.open("a.txt", text).fingerprint;
+    CHECK(setup.open("a.zst", long_window).fingerprint == plain);
+    auto const skippable = "\x5F\x2A\x4D\x18\x02\0\0\0hi"s;
+    CHECK(setup.open("a.zst", skippable + zstd_packed(text) + skippable).fingerprint == plain);
   }
 
   TEST_CASE("a file that unpacks to far too much is refused") {
@@ -142,15 +217,39 @@ TEST_SUITE("data.files") {
     auto const file = seed_file("rows.parquet");
     CHECK(rows_of("r.parquet", file) == json(R"([
 {"text": "a \"b\"\n", "label": "yes", "input_ids": [1, 2], "score": 1.0, "kept": true,
- "messages": [{"role": "user", "content": "hi", "weight": null}, {"role": "assistant", "content": "yo", "weight": 0}],
- "tools": [{"a": 1}], "day": {"unsupported Parquet type": "date32"}},
+ "messages": [{"role": "user", "content": "hi"}, {"role": "assistant", "content": "yo", "weight": 0}],
+ "tools": [{"a": 1}], "day": "2024-01-01"},
 {"text": "café", "label": "no", "input_ids": [3], "score": null, "kept": false, "messages": [], "tools": null, "day": null},
 {"text": "", "label": "yes", "input_ids": null, "score": 0.25, "kept": null, "messages": null, "tools": null, "day": null}])"));
     DataSetup setup;
     setup.data.train = setup.dir.write("r.parquet", file).string();
-    CHECK(class_names_in(setup.data) == std::vector<std::string>{"no", "yes"});
+    CHECK(class_labels_in(setup.data).names == std::vector<std::string>{"no", "yes"});
     check_refused([&] { rows_of("r.parquet", file.substr(0, file.size() - 9)); },
                   "r.parquet: cannot be read as Parquet");
+  }
+
+  TEST_CASE("Parquet adds no nulls, and has real dates, maps and classes") {
+    if (!has_parquet()) return skip("it needs tools/build --parquet");
+    auto const file = seed_file("typed.parquet");
+    CHECK(rows_of("r.parquet", file) == json(R"([
+{"text": "a", "label": "yes", "calls": [{"function": {"name": "f", "arguments": {"town": "here", "day": "2024-05-06"}}}],
+ "pairs": {"k": 1, "none": null}, "moment": "2024-05-06T07:08:09", "clock": "07:08:09", "narrow": 0.1, "price": 1.25,
+ "key": "01234567-89ab-cdef-0123-456789abcdef", "image": "plain"},
+{"text": "b", "label": "no", "calls": [{"function": {"name": "f", "arguments": {"count": 2}}}],
+ "pairs": {}, "moment": "2024-05-06T07:08:09.5", "clock": null, "narrow": null, "price": 3, "key": null, "image": null}])"));
+
+    DataSetup setup("bert", "{head: classifier, classes: 3}");
+    setup.data.train = setup.dir.write("r.parquet", file).string();
+    CHECK(class_labels_in(setup.data).names == std::vector<std::string>{"yes", "maybe", "no"});
+    setup.data.ignore = {"calls"};
+    check_refused([&] { setup.open(); }, "has \"image\"");
+    setup.data.ignore = {"calls", "image"};
+    CHECK(setup.at(*setup.open().train, 1)["labels"] == Ints{2});
+    setup.options.classes = {"NO", "YES", "MAYBE"};
+    CHECK(setup.at(*setup.open().train, 0)["labels"] == Ints{1});
+    CHECK(setup.at(*setup.open().train, 1)["labels"] == Ints{0});
+    setup.data.columns = json(R"({"text": "image"})");
+    check_refused([&] { setup.open(); }, "r.parquet:2: \"image\" holds Parquet's type binary");
   }
 
   TEST_CASE(

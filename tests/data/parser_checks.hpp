@@ -8,9 +8,9 @@
 #include "../support/temp_dir.hpp"
 #include "data/chat.hpp"
 #include "data/files/array_file.hpp"
-#include "data/files/json_row.hpp"
 #include "data/files/row_reader.hpp"
 #include "data/rows/conversation_rows.hpp"
+#include "data/rows/unused_fields.hpp"
 #include "data/tokenizer/tokenizer.hpp"
 #include "data/unicode.hpp"
 #include "spec/json.hpp"
@@ -90,19 +90,23 @@ inline bool check_token_file(TempDir const& dir, std::string const& bytes) {
   });
 }
 
+inline void check_row(RawRow const& raw) {
+  DataRow const row(raw);
+  for (auto const& field : row.fields()) {
+    must_hold(!field.numeric || std::ssize(field.numbers) == elements(field.shape),
+              "numbers do not fill their shape");
+    must_hold(field.value(row.where()).kind() == field.kind, "a field changes its kind");
+  }
+  is_read([&] { refuse_unused_fields(row, {}, search_in("a text")); });
+  for (auto const form : {RowForm::messages, RowForm::sharegpt, RowForm::alpaca}) {
+    is_read([&] { conversation_fields(row, form, {}); });
+  }
+}
+
 inline bool check_rows(std::filesystem::path const& file) {
   return is_read([&] {
     auto const reader = open_rows(file);
-    while (auto const passage = reader->next()) {
-      JsonRow const row(*passage);
-      for (auto const& [name, field] : row.fields()) {
-        must_hold(!field.numeric || std::ssize(field.numbers) == elements(field.shape),
-                  "numbers do not fill their shape");
-      }
-      for (auto const form : {RowForm::messages, RowForm::sharegpt, RowForm::alpaca}) {
-        is_read([&] { conversation_fields(row, form); });
-      }
-    }
+    while (auto const raw = reader->next()) check_row(*raw);
   });
 }
 
@@ -119,11 +123,13 @@ inline bool check_chat_template(std::string const& bytes) {
   files["chat_template.jinja"] = bytes;
   return is_read([&] {
     ChatFormat const format(Tokenizer::from_files(files, "tokenizer.json"), {});
-    auto const tokens = format.encode(conversation);
+    is_read([&] { format.encode(conversation); });
+    IgnoredFields const all({"*"});
+    auto const tokens = format.encode(conversation, all);
     must_hold(tokens.counted.size() == tokens.ids.size(), "the mask and the ids differ in length");
     must_hold(find_invalid_utf8(plain.decode(tokens.ids)) == std::string::npos,
               "a character is cut");
-    must_hold(format.encode(conversation).ids == tokens.ids, "rendering leaves a trace");
+    must_hold(format.encode(conversation, all).ids == tokens.ids, "rendering leaves a trace");
   });
 }
 

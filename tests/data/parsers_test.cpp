@@ -33,6 +33,8 @@ TEST_SUITE("data.parsers") {
          {"rows.jsonl", "rows.json", "rows.csv", "rows.jsonl.gz", "rows.jsonl.zst"}) {
       try_mutations(seed, [&](auto const& bytes) { return check_rows(dir.write(seed, bytes)); });
     }
+    try_mutations("rows.tsv",
+                  [&](auto const& bytes) { return check_rows(dir.write("a.tsv", bytes)); });
     try_mutations("tensors.safetensors",
                   [&](auto const& bytes) { return check_safetensors(dir, bytes); });
     for (auto const* seed : {"chat.jinja", "tools.jinja"}) try_mutations(seed, check_chat_template);

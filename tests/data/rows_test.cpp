@@ -47,37 +47,9 @@ keel::Example first_example(DataSetup& setup, std::string const& row) {
   return setup.open("d.jsonl", row).train->example(0);
 }
 
-Value part(std::filesystem::path const& file, double weight) {
-  return Value::map({{"path", file.string()}, {"weight", weight}});
-}
-
 }  // namespace
 
 TEST_SUITE("data.rows") {
-  TEST_CASE("each row of text has one start token and one end token") {
-    DataSetup setup("llama", "{}", 7);
-    setup.tokenizer = with_start_and_end();
-    auto const rows = R"({"text": "abc"})"
-                      "\n"
-                      R"({"text": "ca</s>"})";
-    CHECK(first_example(setup, rows)[0] == Ints{0, 5, 4, 1, 0, 4, 2, 1});
-    setup.data.train = Value::list({setup.dir.write("a.txt", "c").string(),
-                                    setup.dir.write("b.jsonl", R"({"text": "a"})").string(),
-                                    setup.dir.write("c.txt", "bbb").string()});
-    CHECK(setup.open().train->example(0)[0] == Ints{4, 1, 0, 2, 1, 3, 3, 3});
-  }
-
-  TEST_CASE("a stream's documents end after each end-of-text token, if asked") {
-    DataSetup setup;
-    setup.options.documents = true;
-    check_refused([&] { setup.open("a.txt", "some long text"); }, "the tokenizer has none");
-    setup.tokenizer = with_start_and_end();
-    auto const sets = setup.open("a.txt", "c</s></s>cc</s>c");
-    CHECK(sets.has_documents);
-    CHECK(sets.train->documents(0) == std::vector<std::int64_t>{2, 1, 3});
-    CHECK(setup.at(*sets.train, 0)["labels"] == Ints{1, no, no, 4, 1, no});
-  }
-
   TEST_CASE("a prompt is tokenized together with its completion") {
     DataSetup setup;
     setup.tokenizer = with_start_and_end();
@@ -88,8 +60,6 @@ TEST_SUITE("data.rows") {
     CHECK(first_example(setup, R"({"prompt": "c", "completion": "a</s>"})")[1] ==
           Ints{no, no, 2, 1});
     CHECK(setup.open().notes.empty());
-    setup.options.reading = Reading::first_release;
-    CHECK(first_example(setup, row)[0] == Ints{0, 4, 2, 3, 4, 1});
   }
 
   TEST_CASE("Alpaca, ShareGPT and lists as prompt and completion are conversations") {
@@ -149,14 +119,16 @@ TEST_SUITE("data.rows") {
         Ints{no, no, 7, no});
     CHECK(labels(R"("completion_mask": [0, 0, 1, 1], "attention_mask": [0, 1, 1, 1])") ==
           Ints{no, 7, 8});
-    CHECK(labels(R"("completion_mask": [0, 0, 1, 1], "labels": [5, 6, -100, -100])") ==
-          Ints{5, 6, no, no});
+    CHECK(labels(R"("completion_mask": [0, 0, 1, 1], "labels": [5, -100, -100, 8])") ==
+          Ints{5, no, no, 8});
+    check_refused([&] { labels(R"("completion_mask": [0, 0, 1, 1], "labels": [5, 6, 7, 8])"); },
+                  "\"completion_mask\", which would go unused");
     check_refused([&] { labels(R"("completion_mask": [0, 1])"); },
                   "has 2 positions and the ids have 4");
     check_refused([&] { labels(R"("completion_mask": [0, 1, 0.5, 1])"); }, "has to be 0 or 1");
-    check_refused([&] { labels(R"("loss_mask": [0, 1, 1, 1])"); }, "takes no \"loss_mask\"");
-    check_refused([&] { labels(R"("token_type_ids": [0, 0, 1, 1])"); },
-                  "takes no \"token_type_ids\"");
+    check_refused([&] { labels(R"("loss_mask": [0, 1, 1, 1])"); },
+                  "data.columns.completion_mask=loss_mask");
+    check_refused([&] { labels(R"("token_type_ids": [0, 0, 1, 1])"); }, "has \"token_type_ids\"");
   }
 
   TEST_CASE("positions that restart part documents, and any others are refused by name") {
@@ -214,14 +186,17 @@ TEST_SUITE("data.rows") {
     DataSetup setup("bert", "{head: classifier, classes: 3}");
     auto const names = [&](std::string const& file, std::string const& contents) {
       setup.data.train = setup.dir.write(file, contents).string();
-      return class_names_in(setup.data);
+      return class_labels_in(setup.data).names;
     };
     CHECK(names("d.csv", "text,label\na,1\nb,0.0\n").empty());
     check_refused([&] { names("d.csv", "text,label\na,Good\nb,good\n"); },
                   "d.csv:3: the class 'good' is spelt 'Good'");
     check_refused([&] { names("d.csv", "text,label\na,caf\u00e9\nb,cafe\u0301.\n"); }, "is spelt");
+    CHECK(names("d.csv", "text,label\na,caf\u00e9\nb,cafe\u0301\n").size() == 1);
     setup.options.classes = names("d.csv", "Text,Label\na,good\nb, bad \nc,Fair\nd,good\n");
     CHECK(setup.options.classes == std::vector<std::string>{"Fair", "bad", "good"});
+    CHECK(class_labels_in(setup.data, {"GOOD", "BAD"}).names ==
+          std::vector<std::string>{"Fair", "BAD", "GOOD"});
     auto const sets = setup.open();
     CHECK(setup.at(*sets.train, 0)["labels"] == Ints{2});
     CHECK(setup.at(*sets.train, 1)["labels"] == Ints{1});
@@ -230,67 +205,29 @@ TEST_SUITE("data.rows") {
     check_refused([&] { setup.open("d.csv", "text,label\na,\n"); }, "d.csv:2: \"label\" is ''");
   }
 
-  TEST_CASE("a label that nothing learns, and a sorted file's tail, get a warning") {
-    CHECK(DataSetup()
-              .open("d.csv", "text,label\nsome long text,1\n")
-              .warnings.at(0)
-              .find("does not learn") != std::string::npos);
-    CHECK(DataSetup()
-              .open("d.jsonl", R"({"prompt": "a", "completion": "b", "label": false})")
-              .warnings.size() == 1);
-    CHECK(DataSetup().open("d.jsonl", R"({"text": "some long text"})").warnings.empty());
-
-    DataSetup setup("bert", "{head: classifier}");
-    setup.data.valid = 0.2;
-    std::string sorted = "text,label\n";
-    auto alternating = sorted;
-    for (int row = 0; row < 100; ++row) {
-      sorted += row < 50 ? "a,0\n" : "a,1\n";
-      alternating += row % 2 == 0 ? "a,0\n" : "a,1\n";
-    }
-    CHECK(setup.open("d.csv", alternating).warnings.empty());
-    CHECK(setup.open("d.csv", sorted)
-              .warnings.at(0)
-              .find("class 1 has 100% of the rows, against 3") != std::string::npos);
-  }
-
-  TEST_CASE("a mix holds each part in its share, and each part goes through its own epochs") {
-    DataSetup setup;
-    auto const rows = [](int first, int count) {
-      std::string text;
-      for (int id = first; id < first + count; ++id)
-        text += R"({"input_ids": [)" + std::to_string(id) + ", 1]}\n";
-      return text;
+  TEST_CASE("one word among numbers is refused, and renumbers nothing") {
+    DataSetup setup("bert", "{head: classifier, classes: 3}");
+    auto const labels = [&](std::string const& file, std::string const& contents) {
+      setup.data.train = setup.dir.write(file, contents).string();
+      return class_labels_in(setup.data);
     };
-    auto const small = setup.dir.write("small.jsonl", rows(0, 5));
-    auto const large = setup.dir.write("large.jsonl", rows(10, 20));
-    auto const text = setup.dir.write("a.txt", std::string(61, 'x'));
-    setup.data.train = Value::list({part(small, 3), part(large, 1), part(text, 1)});
-    setup.data.shuffle = true;
-    auto const sets = setup.open();
-    CHECK(sets.train->size() == 35);
-    std::map<int, int> seen;
-    int from_small = 0;
-    for (int position = 0; position < 100; ++position) {
-      int const id = setup.at(*sets.train, position)["input_ids"][0];
-      ++seen[id];
-      from_small += id < 5 ? 1 : 0;
-      REQUIRE(std::abs(from_small - 0.6 * (position + 1)) <= 1);
-    }
-    CHECK(seen.size() == 26);
-    for (auto const& [id, count] : seen) CHECK(count == (id < 5 ? 12 : id == 'x' ? 20 : 1));
-
-    setup.data.train = Value::list({part(small, 6), part(large, 2), part(text, 2)});
-    CHECK(setup.open().fingerprint == sets.fingerprint);
-    setup.data.train = Value::list({part(small, 1), part(large, 1), part(text, 1)});
-    CHECK(setup.open().fingerprint != sets.fingerprint);
-
-    setup.data.valid = 0.2;
-    auto const held_out = setup.open();
-    Ints firsts;
-    for (int i = 0; i < held_out.valid->size(); ++i)
-      firsts.push_back(setup.at(*held_out.valid, i)["input_ids"][0]);
-    CHECK(firsts == Ints{4, 26, 27, 28, 29, 'x', 'x'});
+    std::string table = "text,label\n";
+    for (int i = 0; i < 30; ++i) table += "a,0\nb,2\n";
+    CHECK(labels("d.csv", table).names.empty());
+    CHECK(labels("d.csv", table).count == 3);
+    check_refused([&] { labels("d.csv", table + "c,#N/A\n"); }, "d.csv:62: the label '#N/A'");
+    check_refused([&] { labels("d.csv", table + "c,l\nd,l\n"); },
+                  "d.csv:62: the label 'l' is a word");
+    check_refused([&] { labels("d.csv", "text,label\na,0\nb,1\nc,NA\nd,NA\n"); }, "'NA' is a word");
+    check_refused([&] { labels("d.csv", "text,label\na,good\nb,#REF!\n"); }, "spreadsheet's error");
+    check_refused([&] { labels("d.json", R"([{"label": "0"}, {"label": "1"}, {"label": "?"}])"); },
+                  "'?' is a word");
+    check_refused([&] { labels("d.json", R"([{"label": "a"}, {"label": "b"}, {"label": 0}])"); },
+                  "others in the file are strings");
+    CHECK(labels("d.csv", "text,label\na,1\nb,2\nc,3+\nd,3+\n").names ==
+          std::vector<std::string>{"1", "2", "3+"});
+    CHECK(labels("d.jsonl", R"({"input_ids": [1, 2], "labels": [1, 2]})").count == 0);
+    CHECK(labels("d.jsonl", R"({"text": "a", "label": 0.5})").count == 0);
   }
 
   TEST_CASE("lengths are told, and examples in which nothing counts are refused") {

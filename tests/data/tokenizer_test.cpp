@@ -37,6 +37,20 @@ TEST_SUITE("data.tokenizer") {
     check_refused([&] { tokenizer.encode("\xE9"); }, "UTF-8");
   }
 
+  TEST_CASE("a tokenizer that has freed its tables gives the same ids and files") {
+    FileSet const files = {{"tokenizer_config.json", R"({"pad_token": "<new>"})"},
+                           {"notes.txt", std::string(600'001, 'x') + "end"}};
+    auto const tokenizer = small_tokenizer("bpe", files);
+    auto const before = tokenizer.encode("abc<new>a");
+    tokenizer.release_tables();
+    CHECK(tokenizer.is_special(static_cast<Token>(tokenizer.vocab_size() - 1)));
+    CHECK(tokenizer.encode("abc<new>a") == before);
+    CHECK(tokenizer.files().at("notes.txt") == files.at("notes.txt"));
+    TempDir const dir;
+    tokenizer.packed_files().at("notes.txt").write_to(dir / "notes.txt");
+    CHECK(read_file(dir / "notes.txt") == files.at("notes.txt"));
+  }
+
   TEST_CASE("BPE merges by rank, leftmost first, within words") {
     auto const tokenizer = small_tokenizer("bpe");
     CHECK(tokenizer.encode("abc") == Tokens{0, 8});

@@ -66,13 +66,6 @@ std::vector<Value> lines_of(std::string const& text) {
   return lines;
 }
 
-/// Makes a checkpoint look as if 0.1.0 had read its data.
-void backdate(fs::path const& folder) {
-  auto manifest = Checkpoint(folder).manifest();
-  REQUIRE(manifest.files.erase("reading.json") == 1);
-  write_whole_file(folder / manifest_name, seal(to_json(manifest)));
-}
-
 }  // namespace
 
 TEST_SUITE("command.workflows") {
@@ -106,7 +99,7 @@ output: {dir: run})");
     auto const again = lines_of(read_file(folder.dir / "labels.jsonl")).at(0);
     CHECK(again["label"] == "sleepy");
     CHECK(again["scores"].items().at(2).number() == doctest::Approx(scores.at(2).number()));
-    folder.refuses({"predict", "out", "new.csv"}, "no form that the model can use");
+    folder.refuses({"predict", "out", "new.csv"}, "has no column \"text\"");
 
     // Data with fewer classes keeps the folder's numbers.
     folder.dir.write("rows.csv", "review,mood\nzzz,sleepy\nhh,glad\n");
@@ -256,42 +249,6 @@ loss: loss)");
     std::vector<float> saved(3);
     Checkpoint(folder.dir / "run/checkpoints/step-1").read("fit.weight", 0, saved);
     CHECK(folder.tensor("out/model.safetensors", "fit.weight") == saved);
-  }
-
-  TEST_CASE("a run of 0.1.0 that read a table's characters as plain text goes on doing so") {
-    Folder const folder;
-    std::string const table = "name,town\nAda,London\nEmmy,Erlangen\n";
-    folder.dir.write("names.txt", table);
-    folder.dir.write("names.csv", table);
-    folder.keel({"train", "run.yaml", "data.tokenizer=chars", "data.train=names.txt"});
-    backdate(folder.dir / "run/checkpoints/step-1");
-    auto const resumed = folder.keel(
-        {"train", "run.yaml", "data.tokenizer=chars", "data.train=names.csv", "train.steps=2"});
-    CHECK(contains(resumed.err, "goes on reading its data as it did"));
-  }
-
-  TEST_CASE("a run of 0.1.0 resumes where a correction reads its data otherwise, and says so") {
-    Folder const folder;
-    auto const train = [](char const* stop) {
-      return Words{"train", "run.yaml", "train.steps=9", stop};
-    };
-    // 0.1.0 passed over the fields that are added below, and so gave them the fingerprint of this
-    // row.
-    folder.dir.write("rows.jsonl", R"({"input_ids": [1, 2, 3, 4]})");
-    folder.keel(train("train.stop_at=1"));
-    std::string const masked = R"({"input_ids": [1, 2, 3, 4], "assistant_masks": [0, 0, 1, 1]})";
-    folder.dir.write("rows.jsonl", masked);
-    folder.refuses(train("train.stop_at=2"), "another experiment");
-
-    backdate(folder.dir / "run/checkpoints/step-1");
-    folder.dir.write("rows.jsonl", replaced(masked, "4", "5"));
-    folder.refuses(train("train.stop_at=2"), "another experiment");
-    folder.dir.write("rows.jsonl", R"({"input_ids": [1, 2, 3, 4], "position_ids": [5, 6, 7, 8]})");
-    CHECK(
-        contains(folder.keel(train("train.stop_at=2")).err, "goes on reading its data as it did"));
-    folder.dir.write("rows.jsonl", masked);
-    CHECK(contains(folder.keel(train("train.stop_at=3")).err, "a correction has since changed"));
-    CHECK(!contains(folder.keel(train("train.stop_at=4")).err, "correction"));
   }
 }
 

@@ -40,13 +40,19 @@ Gpu& gpu() {
   return instance;
 }
 
-bool holds(Gpu::Blocks const& blocks, void const* memory, std::size_t bytes) {
+std::span<char const> block_around(Gpu::Blocks const& blocks, void const* memory) {
   std::lock_guard const lock(gpu().mutex);
-  auto const* const first = static_cast<char const*>(memory);
-  auto block = blocks.upper_bound(first);
-  if (block == blocks.begin()) return false;
+  auto block = blocks.upper_bound(static_cast<char const*>(memory));
+  if (block == blocks.begin()) return {};
   --block;
-  return first + bytes <= block->first + block->second;
+  if (memory >= block->first + block->second) return {};
+  return {block->first, block->second};
+}
+
+bool holds(Gpu::Blocks const& blocks, void const* memory, std::size_t bytes) {
+  auto const block = block_around(blocks, memory);
+  return bytes == 0 || (!block.empty() &&
+                        static_cast<char const*>(memory) + bytes <= block.data() + block.size());
 }
 
 cudaError_t allocate(Gpu::Blocks& blocks, void** memory, std::size_t bytes) {
@@ -98,16 +104,17 @@ GpuControls& gpu_controls() {
 
 void enqueue(cudaStream_t stream, Work work) {
   std::lock_guard const lock(gpu().mutex);
-  if (gpu_controls().dry) {
-    ++gpu_controls().dropped;
-    return;
-  }
+  ++gpu_controls().enqueued;
+  if (gpu_controls().dry) return;
   queue_of(stream)->work.push_back(std::move(work));
   ++queue_of(stream)->enqueued;
 }
 
 bool is_device_memory(void const* memory, std::size_t bytes) {
   return holds(gpu().memory, memory, bytes);
+}
+std::span<char const> allocation_around(void const* memory) {
+  return block_around(gpu().memory, memory);
 }
 bool is_pinned(void const* memory) { return holds(gpu().pinned, memory, 1); }
 int synchronizations() { return gpu().synchronizations; }

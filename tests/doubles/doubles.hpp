@@ -3,6 +3,7 @@
 #include <cuda_runtime_api.h>
 
 #include <functional>
+#include <span>
 
 /// What tests can see of, and do to, the stand-ins for NVIDIA's libraries.
 namespace keel::doubles {
@@ -13,6 +14,8 @@ using Work = std::function<bool()>;
 void enqueue(cudaStream_t stream, Work work);
 
 bool is_device_memory(void const* memory, std::size_t bytes);
+/// The block of device memory that holds this address, or an empty one.
+std::span<char const> allocation_around(void const* memory);
 bool is_pinned(void const* memory);
 /// How often the host has waited for a stream.
 int synchronizations();
@@ -20,15 +23,17 @@ int synchronizations();
 struct GpuControls {
   int major = 9, minor = 0;  // the compute capability
   std::size_t capacity = std::size_t{1} << 30;
-  /// If set, streams count their work and drop it, and new memory is left untouched.
+  /// If set, streams drop their work, and new memory is left untouched.
   bool dry = false;
-  int dropped = 0;
+  int enqueued = 0;  // pieces of work, on any stream
 };
 GpuControls& gpu_controls();
 
 struct NcclControls {
   int communicators = 0;  // alive
   int aborted = 0;
+  int version = 22809;
+  int connections = 0;  // to or from a peer, each made by the first send or receive
   bool network_down = false;
   std::function<void()> on_joining;
 };

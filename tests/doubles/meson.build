@@ -6,6 +6,7 @@ under_test = files(
   '../../core/device/cuda/gpu_device.cpp',
   '../../core/device/cuda/handles.cpp',
   '../../core/kernels/cuda/cublas_gemm.cpp',
+  '../../core/kernels/cuda/epilogues.cpp',
   '../../core/kernels/cuda/gemm.cpp',
   '../../core/kernels/cuda/portable_gemm.cpp',
   '../../core/kernels/cuda/trial.cpp',

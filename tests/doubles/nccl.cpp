@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstring>
 #include <memory>
+#include <set>
 #include <string>
 #include <thread>
 #include <vector>
@@ -19,6 +20,7 @@ struct Team {
   int rank = 0;
   int tag = 0;  // for collectives; the next is for sends, and the one after that for joining
   std::vector<int> world_ranks;
+  std::set<std::pair<bool, long>> connected;  // whether for sending, and the peer
   bool aborted = false;
   bool broken = false;
   std::thread::id owner = std::this_thread::get_id();
@@ -203,6 +205,10 @@ ncclResult_t issue(Header header, void const* from, void* to, ncclComm_t comm,
                       static_cast<std::byte*>(to)};
   if (char const* const fault = operation.fault()) return refuse(fault);
   if (!group.empty() && stream != group_stream) return refuse("a group uses two streams");
+  if (operation.to_a_peer() &&
+      comm->team->connected.emplace(header.kind == Kind::send, header.root).second) {
+    ++keel::doubles::nccl().connections;
+  }
   group_stream = stream;
   group.push_back(std::move(operation));
   if (group_depth == 0) launch_group();
@@ -221,6 +227,11 @@ char const* ncclGetErrorString(ncclResult_t result) {
 }
 
 char const* ncclGetLastError(ncclComm_t /*comm*/) { return last_error.c_str(); }
+
+ncclResult_t ncclGetVersion(int* version) {
+  *version = keel::doubles::nccl().version;
+  return ncclSuccess;
+}
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   static int made = 0;

@@ -41,8 +41,10 @@ TEST_SUITE("mpi.doubles") {
     for (auto const& degrees : meshes) {
       Gpus const gpus(degrees);
       if (degrees.front() == 2) CHECK(doubles::nccl().communicators == 2);
+      int const connections = doubles::nccl().connections;
       test::check_collectives(
           {*gpus.device, *gpus.communicator, gpus.world.rank(), degrees, false});
+      CHECK_MESSAGE(doubles::nccl().connections == connections, "it connected at first use");
     }
     CHECK(doubles::nccl().communicators == 0);
     CHECK(doubles::nccl().aborted == aborted);
@@ -61,6 +63,35 @@ TEST_SUITE("mpi.doubles") {
     doubles::nccl().on_joining = {};
     REQUIRE((reported.wait_for(std::chrono::seconds(0)) == std::future_status::ready));
     CHECK(reported.get().find("join NCCL") != std::string::npos);
+  }
+
+  TEST_CASE("the watchdog reports a hang while the host is blocked") {
+    auto const world = World::all().split(0);
+    if (world.size() == 1) return;
+    Collective const lonely{
+        .label = "stage 0", .kind = Collective::Kind::receive, .members = {1}, .counts = {1}};
+    std::promise<std::string> report;
+    auto reported = report.get_future();
+    auto const device = cuda::make_gpu_device(Rig::device_options({world.size()}));
+    auto const communicator =
+        cuda::make_nccl_communicator(world, *device, {{world.size()}},
+                                     {0, [&](std::string const& text) { report.set_value(text); }});
+    if (world.rank() == 0) {
+      world.set_watchdog(0.5);
+      communicator->start(lonely, {}, operand);
+      bool const arrived = reported.wait_for(std::chrono::seconds(30)) == std::future_status::ready;
+      CHECK((arrived && reported.get().find("the receive 'stage 0'") != std::string::npos));
+    }
+    World::all().barrier();
+  }
+
+  TEST_CASE("an NCCL that cannot order two communicators gets only one") {
+    if (World::all().size() != 4) return;
+    int const version = std::exchange(doubles::nccl().version, 22501);
+    CHECK_THROWS_WITH(Gpus({2, 2}), doctest::Contains("this is NCCL 2.25"));
+    auto const world = World::all().split(0);
+    CHECK_NOTHROW(cuda::NcclTeams(world, axes_through(world.rank(), 4, {4}), {}));
+    doubles::nccl().version = version;
   }
 
   TEST_CASE("events order an axis's stream both ways, and the host waits for neither") {

@@ -1,5 +1,7 @@
 // keel-launches SPEC [KEY=VALUE...]: walks one training step of the CUDA back end at full size,
 // running only samples of its kernels, and holds what it launches to a GPU's needs.
+// keel-launches --documents LENGTH SPEC [KEY=VALUE...]: sets a step on packed documents beside one
+// on full rows.
 
 #include <fmt/core.h>
 #include <sys/mman.h>
@@ -21,6 +23,7 @@ namespace keel {
 namespace {
 
 constexpr int most_launches = 600;
+constexpr int most_for_packing = 1500;
 constexpr std::int64_t least_blocks = 264;  // two for each multiprocessor of an H100
 constexpr std::int64_t large_bytes = 4 << 20;
 
@@ -85,7 +88,7 @@ int audit(char const* spec, std::vector<std::string> const& overrides) {
     ++entry->second.launches;
   };
   doubles::cublas() = {};
-  doubles::gpu_controls().dropped = 0;
+  doubles::gpu_controls().enqueued = 0;
   int const waits_before = doubles::synchronizations();
   scheduler.run(step);
   int const waits = doubles::synchronizations() - waits_before - 1;  // the step ends with one
@@ -107,7 +110,7 @@ int audit(char const* spec, std::vector<std::string> const& overrides) {
     narrow += is_narrow ? 1 : 0;
   }
   auto const& products = doubles::cublas();
-  int const calls = doubles::gpu_controls().dropped;
+  int const calls = doubles::gpu_controls().enqueued;
   double const misaligned = 100 * products.misaligned_flops / products.flops;
   std::array const met = {
       holds(own + calls <= most_launches,
@@ -124,6 +127,42 @@ int audit(char const* spec, std::vector<std::string> const& overrides) {
   return std::count(met.begin(), met.end(), false) == 0 ? 0 : 1;
 }
 
+/// Of a step that has one micro-batch. Without a length, its rows are not packed.
+int launches_of(Experiment const& experiment, std::int64_t document_length) {
+  auto wanted = experiment.job(1, this_target(), Purpose::train);
+  wanted.pack = document_length > 0;
+  Compiler const compiler(wanted);
+  auto const& job = compiler.job();
+  auto const program = compiler.program(0);
+  Machine const machine(program, World::self(), job.mesh.degrees(), {});
+  Scheduler scheduler(program.train.value(), *job.catalog, machine.device(),
+                      machine.communicator());
+  if (wanted.pack) {
+    if (compiler.packing() == nullptr) throw std::runtime_error("this job cannot be packed");
+    auto const tokens = compiler.packing()->capacity;
+    Packing::Lengths lengths{tokens, tokens, tokens / document_length};
+    for (int i = 0; i < document_classes && document_length > document_class(i); ++i)
+      lengths[Packing::longer_documents + i] = lengths[Packing::documents];
+    scheduler.set_lengths({lengths}, {true});
+  }
+  StepInfo const step{.step = 1, .examples = job.batching.batch};
+  scheduler.run(step);
+  doubles::gpu_controls().enqueued = 0;
+  scheduler.run(step);
+  return doubles::gpu_controls().enqueued;
+}
+
+int audit_packing(std::int64_t length, char const* spec,
+                  std::vector<std::string> const& overrides) {
+  Experiment const experiment(spec, overrides);
+  int const full = launches_of(experiment, 0);
+  int const packed = launches_of(experiment, length);
+  auto const figure =
+      fmt::format("{} launches on documents of {} tokens, and {} on full rows (at most {} more)",
+                  packed, length, full, most_for_packing);
+  return holds(packed - full <= most_for_packing, figure) ? 0 : 1;
+}
+
 }  // namespace
 }  // namespace keel
 
@@ -132,9 +171,11 @@ int main(int argc, char** argv) {
   try {
     if (argc < 2) throw std::runtime_error("Usage: keel-launches SPEC [KEY=VALUE...]");
     auto& gpu = keel::doubles::gpu_controls();
-    gpu.capacity = std::size_t{80} << 30;
+    gpu.capacity = std::size_t{256} << 30;
     gpu.dry = true;
     process.runtime();
+    if (argc > 3 && std::string(argv[1]) == "--documents")
+      return keel::audit_packing(std::stol(argv[2]), argv[3], {argv + 4, argv + argc});
     return keel::audit(argv[1], {argv + 2, argv + argc});
   } catch (std::exception const& error) {
     process.fail(error.what(), 2);

@@ -174,8 +174,13 @@ TEST_SUITE("kernels.ops") {
       }
     }
     for (auto const& op : builtins().ops) CHECK_MESSAGE(ops.count(op.first) == 1, op.first);
-    for (auto const& kernel : builtins().kernels)
-      CHECK_MESSAGE(kernels.count(kernel.first) == 1, kernel.first);
+    for (auto const& kernel : builtins().kernels) {
+      auto const& name = kernel.first;
+      auto const joint = std::min(name.find(".then."), name.find(".into."));
+      CHECK_MESSAGE(kernels.count(name.substr(0, joint)) == 1, name);
+      if (joint != std::string::npos)
+        CHECK_MESSAGE(kernels.count(name.substr(joint + 6)) == 1, name);
+    }
   }
 
   TEST_CASE("every op agrees with its reference in fp32") {

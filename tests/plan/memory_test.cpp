@@ -1,7 +1,9 @@
 #include <doctest/doctest.h>
+#include <malloc.h>
 
 #include <random>
 
+#include "../support/skip.hpp"
 #include "../support/temp_dir.hpp"
 #include "plan/access.hpp"
 #include "plan/rank/allocate.hpp"
@@ -34,6 +36,22 @@ Plan train_plan(std::vector<std::string> const& overrides, int ranks) {
 }  // namespace
 
 TEST_SUITE("plan.memory") {
+  TEST_CASE("a deep model's host bytes cover what its own plan takes") {
+    auto const heap = [] {
+      return static_cast<std::int64_t>(mallinfo2().uordblks + mallinfo2().hblkhd);
+    };
+    auto job =
+        job_of(small_llama({"model.with.layers=40", "model.lora={}", "recompute.name=full"}), 1);
+    auto const before = heap();
+    Compiler const compiler(std::move(job));
+    auto const program = compiler.program(0);
+    auto const taken = heap() - before;
+    if (taken <= 0) return skip("this allocator does not say what it holds");
+    auto const planned = summarize(program, compiler.job().mesh).arenas.host - program.arenas.host;
+    CHECK(planned >= taken);
+    CHECK(planned <= 2 * taken);
+  }
+
   TEST_CASE("random lifetimes are packed without overlap") {
     std::mt19937 random(1);
     for (int round = 0; round < 50; ++round) {

@@ -7,6 +7,7 @@
 #include "plan/simulate/forecast.hpp"
 #include "plan/simulate/machine_pace.hpp"
 #include "plan/simulate/step_timer.hpp"
+#include "plan/step_kernels.hpp"
 #include "planning.hpp"
 #include "spec/yaml.hpp"
 
@@ -133,6 +134,26 @@ TEST_SUITE("plan.simulate") {
     CHECK(seconds("{slow: 0.01}") > 2 * seconds("{}"));
   }
 
+  TEST_CASE("a kernel pays for each of its launches, and for each wait of the host") {
+    auto machine = machine_with("launch: 0", "launch: 3e-6");
+    machine.host.latency = 1e-5;
+    Mesh const mesh;
+    TrainSpec const train;
+    Call const call{
+        std::make_shared<Signature>(Signature{.choice = {.launches = 40, .host_waits = 2}})};
+    CHECK(machine_pace(machine, train, mesh).seconds({}, {call}) == about(40 * 3e-6 + 2 * 1e-5));
+  }
+
+  TEST_CASE("a copy out of a large tensor takes only the time of its own bytes") {
+    auto const machine = machine_with("memory_bandwidth: 1e15", "memory_bandwidth: 1e6");
+    Mesh const mesh;
+    TrainSpec const train;
+    Call const call{std::make_shared<Signature>(Signature{.kernel = step_kernels::copy_window}),
+                    {{.bytes = 8000}},
+                    {{.bytes = 1000}}};
+    CHECK(machine_pace(machine, train, mesh).seconds({}, {call}) == about(2e-3));
+  }
+
   TEST_CASE("Muon's own products take time") {
     auto const seconds = [](int steps) {
       return Timed({"optimizer={name: muon, ns_steps: " + std::to_string(steps) + "}"}, 1,
@@ -222,6 +243,8 @@ TEST_SUITE("plan.simulate") {
       auto const text = to_yaml(machine);
       CHECK(to_yaml(read_machine_profile(parse_yaml(text, name), name)) == text);
     }
+    auto const written = parse_yaml(to_yaml(load_machine_profile("a100")), "a100");
+    CHECK(read_machine_profile(written, "a100").target.architecture == 80);
   }
 }
 

@@ -77,6 +77,34 @@ TEST_SUITE("plan.verify") {
                       doctest::Contains("deadlock:\n  rank 0 is at the reduce_scatter"));
   }
 
+  TEST_CASE(
+      "two axes that ranks start in different orders, which only independent streams survive") {
+    auto const mesh = job_of(small_llama({"parallel.tensor.degree=2"}), 4).mesh;
+    auto const verify = [&](std::vector<int> const& first_axis_of_rank) {
+      verify_communication({0, 1, 2, 3}, mesh, [&](int rank) {
+        auto const first = first_axis_of_rank[rank];
+        return Program{Plan{.instructions = {{Collective{.axis = first, .counts = {1}}},
+                                             {Collective{.axis = 1 - first, .counts = {1}}},
+                                             {Wait{0}},
+                                             {Wait{1}}}}};
+      });
+    };
+    CHECK_NOTHROW(verify({0, 0, 0, 0}));
+    CHECK_THROWS_WITH(verify({0, 1, 1, 0}), doctest::Contains("the plan would deadlock"));
+  }
+
+  TEST_CASE("the shipped schedules get through with blocking starts, beside other axes") {
+    for (std::string const schedule : {"1f1b", "zero_bubble"}) {
+      for (std::string const chunks : {"1", "2"}) {
+        auto const setup = small_llama(
+            {"parallel.pipeline={degree: 3, schedule: " + schedule + ", chunks: " + chunks + "}",
+             "parallel.tensor={degree: 2, sequence: true}", "parallel.data.zero=3",
+             "train.batch=14", "train.micro_batch=1"});
+        CHECK_NOTHROW(Compiler(job_of(setup, 12)).verify());
+      }
+    }
+  }
+
   TEST_CASE("a loop that ends otherwise than it began") {
     Plans planted({"parallel.pipeline.degree=2", "train.batch=40", "train.micro_batch=1"});
     auto& loop = planted.plans[0].loop;

@@ -1,6 +1,8 @@
 test_sources += files(
   'check_test.cpp',
   'engine_test.cpp',
+  'estimate_test.cpp',
+  'example_lengths_test.cpp',
   'pages_test.cpp',
   'plugin_loader_test.cpp',
   'predictor_test.cpp',

@@ -2,13 +2,18 @@
 #include <fmt/core.h>
 
 #include <cmath>
+#include <fstream>
 
+#include "../support/command.hpp"
 #include "../support/temp_dir.hpp"
 #include "../support/trainer.hpp"
+#include "base/shell.hpp"
 #include "run/experiment/learning_rate.hpp"
 #include "run/train/health.hpp"
+#include "run/train/lease.hpp"
 #include "run/train/metrics_log.hpp"
 #include "spec/json.hpp"
+#include "store/checkpoint_folder.hpp"
 
 namespace keel::test {
 
@@ -74,8 +79,11 @@ TEST_SUITE("run.training") {
 
   TEST_CASE("weights are healthy if the next loss is ordinary, however slowly it has risen") {
     Progress progress;
+    LossWatch watch(INFINITY);
     auto const step = [&](double loss) {
-      watch_loss({.step = ++progress.step, .state = {.loss = loss, .counted = 1}}, progress);
+      watch.watch(
+          {.step = ++progress.step, .state = {.loss = loss, .counted = 1, .gradient_norm = 1}},
+          progress);
     };
     for (int i = 0; i < 100; ++i) step(i % 2 == 0 ? 1.5 : 2.5);
     CHECK(progress.healthy_step == 99);
@@ -86,6 +94,68 @@ TEST_SUITE("run.training") {
     CHECK(progress.healthy_step == 102);
     for (int i = 0; i < 1000; ++i) step(2 + 0.01 * i);
     CHECK(progress.healthy_step < 310);
+  }
+
+  TEST_CASE("a wrecked model is never healthy, though its loss be under twice the lowest") {
+    double const guessing = std::log(256.0);
+    StepState wreck{.loss = guessing, .counted = 1, .gradient_norm = 1};
+    bool collapses = true;
+    SUBCASE("it guesses") {}
+    SUBCASE("it has no gradient") { wreck = {.loss = 3.2, .counted = 1}; }
+    SUBCASE("its gradient is not finite") {
+      wreck = {.loss = 3, .counted = 1, .gradient_norm = NAN, .skip = 1};
+      collapses = false;  // watch_skips ends this run
+    }
+    SUBCASE("it knows only how common each token is") {
+      wreck.loss = 4;
+      collapses = false;
+    }
+    Progress progress;
+    LossWatch watch(guessing);
+    for (int i = 0; i < 100; ++i) {
+      watch.watch({.step = ++progress.step,
+                   .state = {.loss = i % 2 == 0 ? 2.9 : 3.1, .counted = 1, .gradient_norm = 1}},
+                  progress);
+    }
+    CHECK_NOTHROW(watch.require_no_collapse(progress));
+    for (int i = 0; i < 100; ++i) watch.watch({.step = ++progress.step, .state = wreck}, progress);
+    CHECK(final_healthy_step(progress) == 99);
+    if (collapses) CHECK_THROWS_AS(watch.require_no_collapse(progress), Diverged);
+  }
+
+  TEST_CASE("a lease of another host holds while its file keeps changing, and no longer") {
+    TempDir const dir;
+    auto first = Lease::take(dir.path(), true);
+    REQUIRE(first);
+    std::fstream(dir / ".owner") << "another-host 1\n";
+    CHECK(!Lease::take(dir.path(), true));
+    // As if the first had been suspended for longer than the second's patience.
+    auto const second = Lease::take(dir.path(), true, 0);
+    REQUIRE(second);
+    CHECK(!first->is_held());
+    first.reset();
+    CHECK(second->is_held());
+  }
+
+  TEST_CASE("a rank waits for a folder that its file system does not show yet") {
+    TempDir const dir;
+    CHECK_THROWS_AS(create_once_visible(dir / "late/file", 0), std::system_error);
+    std::jthread const other_host([&] {
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
+      std::filesystem::create_directory(dir / "late");
+    });
+    create_once_visible(dir / "late/file", 60);
+    CHECK(std::filesystem::exists(dir / "late/file"));
+  }
+
+  TEST_CASE("a printed path comes back whole through a shell and an override") {
+    for (std::string const path : {"/a/b", "/my runs/a #1", "/it's: [x]", "/a/*$HOME\"", "123"}) {
+      auto const echoed =
+          RunningCommand({"sh", "-c", "printf %s " + text_override("output.keep_best", path)})
+              .wait()
+              .out;
+      CHECK(parse_spec("", "spec.yaml", {echoed}).settings["output"]["keep_best"] == Value(path));
+    }
   }
 
   TEST_CASE("a step's line reads back as itself") {

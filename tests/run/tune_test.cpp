@@ -22,6 +22,7 @@ struct Tuner {
       return parse_spec(small_llama().spec, source_dir() / "test.yaml", overrides);
     };
     task.ranks = 2;
+    task.headroom = 0;
     Link const link{1e-5, 1e9};
     task.machine = {.memory = 1 << 30,
                     .host_memory = 1 << 30,
@@ -108,9 +109,11 @@ TEST_SUITE("run.tune") {
     Tuner tuner;
     tuner.task.pinned = {"optimizer.offload=none", "recompute.offload=none"};
     tuner.task.machine.memory = 1 << 20;
+    tuner.task.headroom = 0.05;
     auto const failed = tuner.run();
     CHECK(failed.fitting.empty());
-    tuner.task.machine.memory = failed.smallest.value_or(Candidate{}).need.device;
+    tuner.task.machine.memory =
+        tuner.task.memory_for(failed.smallest.value_or(Candidate{}).need.device);
     CHECK(!tuner.run().fitting.empty());
   }
 
@@ -132,6 +135,134 @@ TEST_SUITE("run.tune") {
     tuner.task.machine.node = {0, 1e12};
     tuner.task.pinned = {"parallel.mine.degree=2"};
     CHECK(std::ranges::count(tuner.run().fitting.at(0).overrides, "parallel.mine.works=true") == 1);
+  }
+
+  TEST_CASE("by default a twentieth of the device stays free") {
+    Tuner tuner;
+    auto const full = tuner.task.machine.memory = tuner.run().fitting.at(0).need.device;
+    tuner.task.headroom = TuningTask{}.headroom;
+    auto const tuning = tuner.run();
+    REQUIRE(!tuning.fitting.empty());
+    for (auto const& candidate : tuning.fitting) CHECK(candidate.need.device <= full - full / 20);
+  }
+
+  TEST_CASE("an outside strategy is tried, with its choices and a budget") {
+    Tuner tuner;
+    auto catalog = std::make_shared<Catalog>(*shared_catalog());
+    auto const full = catalog->strategies.at("full");
+    RecomputeDef mine{.name = "mine"};
+    auto const replay = [choose = full.choose](RecomputeProblem problem) {
+      problem.options = Value::map({{"granularity", "full"}});
+      return choose(problem);
+    };
+    std::string expected;
+    SUBCASE("a choice") {
+      mine.options = {{"mood", OptionType::text, "idle", "", false, {"idle", "a: b"}}};
+      mine.choose = [replay](RecomputeProblem const& problem) {
+        return problem.options["mood"] == "idle" ? RecomputeChoice(problem.activations.size())
+                                                 : replay(problem);
+      };
+      expected = R"(recompute.mood="a: b")";
+    }
+    SUBCASE("a budget") {
+      mine.options = {{.name = "limit", .type = OptionType::bytes, .required = true}};
+      mine.choose = replay;
+      expected = "recompute.limit=";
+    }
+    tuner.task.ranks = 1;
+    tuner.task.pinned = {"model.with.layers=6", "train.micro_batch=8", "optimizer.offload=none",
+                         "recompute.offload=none"};
+    auto settings = tuner.task.pinned;
+    settings.emplace_back("recompute.name=full");
+    tuner.task.machine.memory = tuner.plan(settings).need.device;
+    std::erase_if(catalog->strategies, [](auto const& entry) { return entry.first != "none"; });
+    catalog->add(mine);
+    tuner.catalog = catalog;
+    auto const best = tuner.run().fitting.at(0);
+    CHECK(std::ranges::count(best.overrides, "recompute.name=mine") == 1);
+    CHECK(best.overrides.back().starts_with(expected));
+    CHECK(tuner.plan(best.overrides).step_seconds == best.step_seconds);
+  }
+
+  TEST_CASE("the options of the spec's strategy do not outlive it") {
+    Tuner tuner;
+    tuner.task.load = [load = tuner.task.load](std::vector<std::string> overrides) {
+      overrides.insert(overrides.begin(), "recompute={name: full, exempt: [0]}");
+      return load(overrides);
+    };
+    tuner.task.ranks = 1;
+    tuner.task.pinned = {"train.micro_batch=8", "optimizer.offload=none", "recompute.offload=none"};
+    auto settings = tuner.task.pinned;
+    settings.emplace_back("recompute.exempt=null");
+    auto const frugal = tuner.plan(settings);
+    tuner.task.machine.memory = frugal.need.device;
+    auto const best = tuner.run().fitting.at(0);
+    CHECK(best.step_seconds <= frugal.step_seconds);
+    CHECK(tuner.plan(best.overrides).fits());
+  }
+
+  TEST_CASE("a pinned budget is met, however much more the device has") {
+    Tuner tuner;
+    auto const budget =
+        tuner.plan({"parallel.pipeline.degree=2", "train.micro_batch=1", "recompute.name=full"})
+            .need.arena;
+    tuner.task.pinned = {fmt::format("recompute={{name: auto, budget: {}}}", budget)};
+    tuner.task.effort = 0.1;
+    CHECK(tuner.run().fitting.at(0).need.arena <= budget);
+  }
+
+  TEST_CASE("state is sharded over the experts' ranks, though the data axis has only one") {
+    Tuner tuner;
+    tuner.task.pinned = {"model.from=mixtral", "parallel.expert.degree=2", "train.micro_batch=1",
+                         "recompute={name: none, offload: none}", "optimizer.offload=none"};
+    tuner.task.machine.memory = tuner.plan(tuner.task.pinned).need.device - 1;
+    CHECK(tuner.run().fitting.at(0).overrides.back().starts_with("parallel.data.zero="));
+  }
+
+  TEST_CASE("the micro-batch is always given, even if the spec has it") {
+    Tuner tuner;
+    tuner.task.load = [load = tuner.task.load](std::vector<std::string> overrides) {
+      overrides.insert(overrides.begin(), {"train.batch=1", "train.micro_batch=1"});
+      return load(overrides);
+    };
+    for (auto const& candidate : tuner.run().fitting)
+      CHECK(std::ranges::count(candidate.overrides, "train.micro_batch=1") == 1);
+  }
+
+  TEST_CASE("the bound on its work ends the search, after at least one plan") {
+    Tuner tuner;
+    tuner.task.ranks = 4;
+    auto const usual = tuner.run();
+    CHECK(usual.estimates > 20 * usual.plans);
+    SUBCASE("by its effort") { tuner.task.effort = 1e-6; }
+    SUBCASE("by its caller") {
+      tuner.task.goes_on = [](int, Candidate const*) { return false; };
+    }
+    auto const cut_short = tuner.run();
+    CHECK(cut_short.plans == 1);
+    CHECK(cut_short.fitting.size() == 1);
+    CHECK(!cut_short.is_complete);
+  }
+
+  TEST_CASE("more effort plans more, and ends with nothing slower") {
+    Tuner tuner;
+    tuner.task.ranks = 4;
+    auto const usual = tuner.run();
+    tuner.task.effort = 1.5;
+    auto const wider = tuner.run();
+    CHECK(wider.plans >= usual.plans);
+    CHECK(wider.fitting.at(0).step_seconds <= usual.fitting.at(0).step_seconds);
+  }
+
+  TEST_CASE("the waits of a profile are taken off the kernels' times") {
+    constexpr double launch = 3e-6;
+    constexpr double round_trip = 8e-6;
+    std::vector<KernelSample> samples(9, {"tiny", {1, 8}, launch + round_trip});
+    samples.push_back({"large", {1e9, 1e6}, 1e-3 + round_trip});
+    auto const flowing = 9 * launch + 1e-3;
+    remove_round_trips(samples, {flowing + 10 * round_trip, flowing, 10});
+    CHECK(fit_launch(samples) == doctest::Approx(launch).scale(0));
+    CHECK(samples.back().seconds == doctest::Approx(1e-3).scale(0));
   }
 
   TEST_CASE("fitted rates give back the times of a machine that follows them") {

@@ -212,8 +212,9 @@ parallel: {tensor: {degree: 2}, data: {zero: 1}}
     refuses({"data.valid=1.5"}, "a fraction between 0 and 1");
     refuses({"data.train={randm: 5}"}, "Did you mean 'random'?");
     refuses({"optimizer.name=adamv"}, "unknown optimizer 'adamv'. Did you mean");
-    refuses({"optimizer.clip_norm=0"}, "set it to null");
-    refuses({"optimizer.schedule={name: linear, min_lr: 1}"}, "above optimizer.lr");
+    refuses({"optimizer.clip_norm=0"}, "set it to off");
+    refuses({"optimizer.lr=0.1", "optimizer.schedule={name: linear, min_lr: 1}"},
+            "above optimizer.lr");
     refuses({"optimizer.groups=[]", "optimizer.groups.0.frozen=true"}, "not an index");
     refuses({"parallel.tensor.sequence=true"}, "parallel.tensor.degree is required");
     refuses({"parallel.tensr.degree=2"}, "Did you mean 'tensor'?");

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <keel/random.hpp>
+#include <regex>
 
 #include "../data/samples.hpp"
 #include "../support/refusal.hpp"
@@ -15,6 +16,7 @@
 #include "spec/yaml.hpp"
 #include "store/hub_export.hpp"
 #include "store/hub_folder.hpp"
+#include "store/lora_targets.hpp"
 #include "store/safetensors.hpp"
 
 namespace keel::test {
@@ -42,7 +44,9 @@ class Exported : public TensorSource {
                        .lora = lora,
                        .weights = this};
     graph = build_graph(model.definition, {model.with, 1, 4}, *shared_catalog());
-    if (lora) graph = add_lora(graph, *lora, {}, *shared_catalog());
+    if (lora)
+      graph =
+          add_lora(graph, with_own_targets(*lora, model.definition, graph), {}, *shared_catalog());
     export_hub_folder(model, *shared_catalog(), settings, folder);
   }
 
@@ -63,6 +67,32 @@ class Exported : public TensorSource {
     auto const changes = parse_yaml(yaml, "changes");
     for (auto const& [key, value] : changes.entries()) config = config.with(key, value);
     dir.write("model/config.json", pretty_json(config));
+  }
+
+  /// Stores the tensors again. Those that get one name are joined in the order of their old names.
+  void rearrange(std::function<std::string(std::string const&)> const& rename,
+                 std::map<std::string, Shape> const& shapes = {}) const {
+    std::map<std::string, std::vector<float>> joined;
+    std::map<std::string, Shape> all_shapes = shapes;
+    SafetensorsReader const stored(folder / "model.safetensors");
+    for (auto const& [name, tensor] : stored.tensors()) {
+      std::ranges::copy(whole(stored, name), std::back_inserter(joined[rename(name)]));
+      all_shapes.try_emplace(rename(name), tensor.shape);
+    }
+    std::vector<TensorEntry> entries;
+    for (auto const& entry : joined)
+      entries.push_back({entry.first, DType::f32, all_shapes.at(entry.first)});
+    SafetensorsWriter writer(folder / "model.safetensors", entries);
+    for (auto const& entry : joined) writer.append(entry.second, DType::f32);
+    writer.finish();
+  }
+
+  void check_comes_back() const {
+    auto const weights = load();
+    for (auto const& parameter : graph.parameters) {
+      auto const& name = graph.tensors[parameter.tensor].name;
+      CHECK_MESSAGE(whole(*weights, name) == whole(*this, name), name);
+    }
   }
 
   Graph loaded_graph() const {
@@ -120,11 +150,7 @@ TEST_SUITE("store.hub") {
               (shard_bytes == 2000));
         CHECK(!fs::exists(exported.folder / "keel_model.yaml"));
         CHECK(same_model(exported.loaded_graph(), exported.graph));
-        auto const weights = exported.load();
-        for (auto const& parameter : exported.graph.parameters) {
-          auto const& name = exported.graph.tensors[parameter.tensor].name;
-          CHECK(whole(*weights, name) == whole(exported, name));
-        }
+        exported.check_comes_back();
       }
     }
   }
@@ -220,6 +246,65 @@ TEST_SUITE("store.hub") {
     CHECK(read_json(adapter.folder /
                     "adapter_config.json")["alpha_pattern"]["model." + attention + "qkv_proj"] ==
           12);
+  }
+
+  TEST_CASE("experts are found fused, as Transformers holds them, and without the model's prefix") {
+    using Renaming = std::vector<std::pair<char const*, char const*>>;
+    Renaming const apart = {{R"(\.\d\.(gate_proj|up_proj|w1|w3)\.weight)", ".gate_up_proj"},
+                            {R"(\.\d\.(down_proj|w2)\.weight)", ".down_proj"},
+                            {"block_sparse_moe", "mlp"}};
+    Renaming const granite = {{"input_linear.weight", "experts.gate_up_proj"},
+                              {"output_linear.weight", "experts.down_proj"},
+                              {"router.layer", "router"}};
+    for (std::string const family : {"mixtral", "qwen3_moe", "olmoe", "granitemoe"}) {
+      INFO(family);
+      Exported const exported(family, "{experts: 3, ffn: 6}");
+      std::map<std::string, Shape> shapes;
+      for (std::string const layer : {"model.layers.0", "model.layers.1"}) {
+        shapes[layer + ".mlp.experts.gate_up_proj"] = {3, 12, 8};
+        shapes[layer + ".mlp.experts.down_proj"] = {3, 8, 6};
+      }
+      exported.rearrange(
+          [&](std::string name) {
+            for (auto const& [from, to] : family == "granitemoe" ? granite : apart)
+              name = std::regex_replace(name, std::regex(from), to);
+            return name;
+          },
+          shapes);
+      exported.check_comes_back();
+      exported.rearrange(
+          [](auto const& name) { return name.substr(name.starts_with("model.") ? 6 : 0); });
+      exported.check_comes_back();
+    }
+  }
+
+  TEST_CASE("a tensor under an unknown name is pointed out, and model.fresh is not advised") {
+    Exported const exported("llama");
+    exported.rearrange(
+        [](std::string const& name) { return name == "model.norm.weight" ? "last_norm" : name; });
+    check_refused([&] { exported.load(); },
+                  "model.norm.weight is missing. The folder has last_norm instead");
+    check_refused([] { Exported("phi3").load(Value::list({"*qkv_proj*"})); },
+                  "matches no parameter");
+  }
+
+  TEST_CASE("LoRA's targets may have Transformers' names") {
+    auto const adapted = [](char const* family, char const* target) {
+      Exported const exported(family, "{ffn: 4}", {}, LoraSpec{2, 6, Value::list({target})});
+      std::string names;
+      for (auto const& parameter : exported.graph.parameters) {
+        auto const& name = exported.graph.tensors[parameter.tensor].name;
+        if (name.starts_with("layers.1.") && name.ends_with(".lora_A.weight"))
+          names += name.substr(9, name.size() - 9 - 14) + " ";
+      }
+      return names;
+    };
+    CHECK(adapted("phi3", "*qkv_proj") == "self_attn.q_proj self_attn.k_proj self_attn.v_proj ");
+    CHECK(adapted("phi3", "gate_up_proj") == "mlp.gate_proj mlp.up_proj ");
+    CHECK(adapted("phi3", "*up_proj") == "mlp.up_proj ");
+    CHECK(adapted("mixtral", "*w2") == "mlp.experts.down_proj ");
+    CHECK(adapted("olmoe", "experts.gate_up_proj") == "mlp.experts.gate_proj mlp.experts.up_proj ");
+    check_refused([&] { adapted("llama", "*qkv_proj"); }, "matches no linear");
   }
 
   TEST_CASE("fresh parameters need not be stored") {

@@ -25,6 +25,7 @@ std::vector<char*> pointers(std::vector<std::string>& texts) {
 std::vector<std::string> environment_with(std::vector<std::string> settings) {
   settings.emplace_back("OMPI_ALLOW_RUN_AS_ROOT=1");
   settings.emplace_back("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1");
+  settings.emplace_back("HF_HUB_OFFLINE=1");
   auto result = settings;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     std::string const inherited = *entry;
@@ -64,6 +65,7 @@ RunningCommand::RunningCommand(std::vector<std::string> const& command,
   sigset_t defaults;
   sigemptyset(&defaults);
   sigaddset(&defaults, SIGINT);
+  sigaddset(&defaults, SIGHUP);
   posix_spawnattr_setsigdefault(&attributes, &defaults);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGDEF);
   int const error = posix_spawnp(&pid_, words[0].c_str(), &actions, &attributes,

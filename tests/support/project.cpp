@@ -30,6 +30,7 @@ optimizer:
   lr: 1e-2
   clip_norm: 1
   schedule: {name: cosine, warmup: 10, min_lr: 1e-3}
+output: {checkpoint_every: 30m}
 )");
 }
 
@@ -54,6 +55,11 @@ CommandResult Project::must_train(std::string const& run, std::vector<std::strin
   auto result = train(run, more, ranks);
   if (result.status != 0) throw std::runtime_error("keel train failed:\n" + result.err);
   return result;
+}
+
+std::int64_t Project::logged_steps(std::string const& run) const {
+  auto const log = dir / run / "metrics.jsonl";
+  return fs::exists(log) ? occurrences(read_file(log), "\n") : 0;
 }
 
 Value Project::status(std::string const& run) const { return read_json(dir / run / "status.json"); }

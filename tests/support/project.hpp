@@ -25,6 +25,13 @@ class Project {
   CommandResult must_train(std::string const& run, std::vector<std::string> const& more = {},
                            int ranks = 0) const;
 
+  /// Any other command, in this folder.
+  CommandResult run(std::vector<std::string> const& words) const {
+    return run_keel(words, options());
+  }
+
+  /// How many lines metrics.jsonl has so far.
+  std::int64_t logged_steps(std::string const& run = "run") const;
   Value status(std::string const& run) const;
   /// The whole lines of metrics.jsonl, without `seconds`.
   std::vector<Value> metrics(std::string const& run) const;
@@ -46,6 +53,11 @@ inline std::vector<std::string> operator+(std::vector<std::string> words,
                                           std::vector<std::string> const& more) {
   words.insert(words.end(), more.begin(), more.end());
   return words;
+}
+
+inline std::string last_line(std::string const& text) {
+  auto const start = text.rfind('\n', text.size() - 2) + 1;
+  return text.substr(start, text.size() - start - 1);
 }
 
 inline bool contains(std::string const& text, std::string const& part) {

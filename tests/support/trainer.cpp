@@ -32,6 +32,12 @@ SpecDocument document_for(TrainerSetup const& setup, TempDir const& dir) {
   settings = with_default(settings, "data", "train", Value::map({{"random", 1000}}));
   if (settings["train"]["epochs"].is_null())
     settings = with_default(settings, "train", "steps", 1000);
+  // The arithmetic is tested plain, whatever would suit the job.
+  settings = with_default(settings, "train", "precision", "fp32");
+  settings = with_default(settings, "optimizer", "lr", 1e-3);
+  settings = with_default(settings, "optimizer", "clip_norm", "off");
+  auto const schedule = with_default(settings["optimizer"], "schedule", "name", "constant");
+  settings = settings.with("optimizer", schedule);
   return document;
 }
 

@@ -18,11 +18,6 @@ nodes: {line: {op: linear, in: x, features: 1}, error: {op: mse, in: [line, y]}}
 loss: error
 )";
 
-std::string last_line(std::string const& text) {
-  auto const start = text.rfind('\n', text.size() - 2) + 1;
-  return text.substr(start, text.size() - start - 1);
-}
-
 }  // namespace
 
 TEST_SUITE("command.divergence") {
@@ -44,7 +39,7 @@ TEST_SUITE("command.divergence") {
     CHECK(project.checkpoints("run").ends_with(".diverged"));
     CHECK(contains(read_file(project.dir / "run/metrics.1.jsonl"), "skipped"));
 
-    auto const advice = "PATH='" + build_dir().string() + "':$PATH;" + last_line(failed.err);
+    auto const advice = last_line(failed.err);
     REQUIRE(RunningCommand({"sh", "-c", advice}, project.options()).wait().status == 0);
     project.must_train("whole", settings);
     CHECK(bit_equal(project.state("run"), project.state("whole")));
@@ -64,26 +59,36 @@ TEST_SUITE("command.divergence") {
     CHECK(checkpoint_steps(project.dir / "run") == std::set<std::int64_t>{5});
   }
 
-  TEST_CASE("output.keep_best saves the best evaluation's checkpoint, and never prunes it") {
+  TEST_CASE("a model that collapses to guessing fails, and its advice runs on as many ranks") {
     Project const project;
-    // Text unlike the training text gets worse again once that has been learnt.
-    project.dir.write("other.txt", "is squared squared is is 1 1 1 is 2 squared 3 is squared");
-    Words const settings = {"data.valid=other.txt",      "train.steps=80",
-                            "output.eval_every=3",       "output.checkpoint_every=10",
-                            "output.keep_checkpoints=1", "output.keep_best=valid_loss"};
-    project.must_train("run", settings + Words{"train.stop_at=61"});
-    auto const result = project.must_train("run", settings);
-    auto lines = project.metrics("run");
-    std::erase_if(lines, [](Value const& line) { return line["valid_loss"].is_null(); });
-    auto const best = (*std::ranges::min_element(
-        lines, {}, [](Value const& line) { return line["valid_loss"].number(); }))["step"]
-                          .integer();
-    REQUIRE(best < 60);
-    CHECK(checkpoint_steps(project.dir / "run") == std::set<std::int64_t>{best, 80});
-    CHECK(last_line(result.out).ends_with("step-" + std::to_string(best)));
+    Words const settings = {
+        "model={from: llama, with: {layers: 1, hidden: 16, heads: 2}}",
+        "optimizer={name: sgd, lr: 0.1, clip_norm: off, schedule: {name: constant}}",
+        "train.steps=130", "output.checkpoint_every=3"};
+    std::string const run = "my run";
+    project.must_train(run, settings + Words{"train.stop_at=100"}, 2);
+    auto const failed =
+        project.train(run, settings + Words{"optimizer.lr=1000", "--resume-changed"}, 2);
+    INFO(failed.err);
+    CHECK(failed.status == 1);
+    CHECK(*checkpoint_steps(project.dir / run).rbegin() == 100);
 
-    CHECK(contains(project.train("no", {"output.keep_best=loss"}).err, "figures are valid_loss"));
-    CHECK(project.train("no", {"output.keep_best=valid_loss", "data.valid=null"}).status == 2);
+    auto const start = failed.err.find("\n  " + (build_dir() / "keel").string()) + 1;
+    auto const advice = failed.err.substr(start, failed.err.find('\n', start) - start);
+    auto const again = RunningCommand({"sh", "-c", advice}, project.options()).wait();
+    REQUIRE_MESSAGE(again.status == 0, advice, again.err);
+    project.must_train("whole", settings, 2);
+    CHECK(bit_equal(project.state(run), project.state("whole")));
+  }
+
+  TEST_CASE("a run that only skipped steps fails") {
+    Project const project;
+    project.dir.write("line.yaml", line_model);
+    project.dir.write("huge.jsonl", R"({"x": [1e9, 1], "y": [1]})");
+    auto const result = project.train("run", {"model={from: line.yaml}", "data={train: huge.jsonl}",
+                                              "train.steps=3", "train.precision=fp16"});
+    CHECK(result.status == 1);
+    CHECK_MESSAGE(contains(result.err, "steps 1 to 3 were all skipped"), result.err);
   }
 
   TEST_CASE("a loss scale that sinks until gradients vanish ends the run, saved") {

@@ -1,7 +1,12 @@
 test_sources += files(
+  'base_model_test.cpp',
+  'class_head_test.cpp',
+  'defaults_test.cpp',
   'divergence_test.cpp',
+  'evaluation_test.cpp',
   'failure_test.cpp',
   'file_system_test.cpp',
+  'hub_name_test.cpp',
   'kernel_choices_test.cpp',
   'new_plugin_test.cpp',
   'packed_rows_test.cpp',
@@ -9,6 +14,7 @@ test_sources += files(
   'resume_test.cpp',
   'saved_work_test.cpp',
   'starter_test.cpp',
+  'stopping_test.cpp',
   'tune_test.cpp',
   'train_test.cpp',
 )

@@ -39,6 +39,24 @@ TEST_SUITE("command.packed_rows") {
     CHECK(contains(refused.err, "several documents"));
   }
 
+  TEST_CASE("rows of text train as if each stood alone, also where Keel cannot pack") {
+    Project const project;
+    std::string const rows = "{\"text\": \"abc\"}\n{\"text\": \"defg\"}";
+    auto const settings = [&](int batch) {
+      return with_rows(project, "text.jsonl", rows, batch) + "model.with.vocab=256";
+    };
+    project.must_train("alone", settings(2) + "data.join_rows=false" + "data.pack=false");
+    project.must_train("joined", settings(1));
+    CHECK(matches(project.state("joined"), project.state("alone")));
+    project.must_train("unpacked", settings(1) + "data.pack=false");
+    CHECK(matches(project.state("unpacked"), project.state("alone")));
+
+    auto const lazy = project.must_train(
+        "lazy", settings(2) + "model.with.tied=false" + "optimizer={name: adamw, lazy: true}");
+    CHECK(contains(lazy.err, "each row of text is an example of its own"));
+    CHECK(project.metrics("lazy").at(0)["tokens"] == 8);
+  }
+
   TEST_CASE("a packed run resumes to the same bits, and may carry on padded") {
     Project const project;
     auto const settings = with_rows(project, "apart.jsonl", apart, 2);
@@ -55,7 +73,7 @@ TEST_SUITE("command.packed_rows") {
     Project const project;
     auto const settings = with_rows(project, "apart.jsonl", apart, 64) + "data.seq_len=128" +
                           "recompute={name: auto, budget: 2MiB}";
-    auto const refused = project.train("run", settings);
+    auto const refused = project.train("run", settings + "train.micro_batch=64");
     REQUIRE_MESSAGE(contains(refused.err, "fits is train.micro_batch="), refused.err);
     auto const largest = std::stoi(refused.err.substr(refused.err.rfind('=') + 1));
     CHECK(project.train("run", settings + ("train.micro_batch=" + std::to_string(largest + 1)))

@@ -15,10 +15,11 @@ namespace {
 namespace fs = std::filesystem;
 using Words = std::vector<std::string>;
 
-/// A copy of tests/fixtures/release-0.1, with its plugins as this build has compiled them.
+/// A copy of tests/fixtures/release-NAME, with its plugins as this build has compiled them.
 struct Release {
-  Release() {
-    fs::copy(source_dir() / "tests/fixtures/release-0.1", dir.path(), fs::copy_options::recursive);
+  explicit Release(std::string const& version = "0.1") {
+    fs::copy(source_dir() / ("tests/fixtures/release-" + version), dir.path(),
+             fs::copy_options::recursive);
     for (auto const& entry : fs::directory_iterator(build_dir() / "tests")) {
       auto const name = entry.path().filename();
       if (name.string().starts_with("librelease_") && name.extension() == ".so") {
@@ -53,6 +54,7 @@ struct FrozenRun {
   double tolerance = 1e-4;
   int ranks = 0;
   bool exports = true;
+  std::string release = "0.1";
 };
 
 constexpr double in_16_bits = 1e-2;
@@ -71,8 +73,20 @@ void check_same_figures(std::vector<Value> const& actual, std::vector<Value> con
   }
 }
 
+/// The changelog's step for a spec that relied on the old defaults.
+Words upgrade_of(fs::path const& spec) {
+  auto const settings = load_spec(spec).settings;
+  auto const& optimizer = settings["optimizer"];
+  Words overrides = {"data.holdout=end", "data.documents=false"};
+  if (optimizer["lr"].is_null()) overrides.emplace_back("optimizer.lr=1e-3");
+  if (optimizer["clip_norm"].is_null()) overrides.emplace_back("optimizer.clip_norm=off");
+  if (optimizer["schedule"]["name"].is_null())
+    overrides.emplace_back("optimizer.schedule.name=constant");
+  return overrides;
+}
+
 void check_frozen(FrozenRun const& frozen) {
-  Release release;
+  Release release(frozen.release);
   auto const spec = frozen.name + ".yaml";
   auto const run = "runs/" + frozen.name;
   auto const expected = release.lines("expected/" + frozen.name + ".jsonl");
@@ -85,7 +99,8 @@ void check_frozen(FrozenRun const& frozen) {
   // Adam's first update is the gradient's sign, which bf16 instructions may round the other way
   // where it is nearly zero. So a run from the start takes the release's arithmetic.
   release.environment.emplace_back("KEEL_BF16=fp32");
-  release.must_run({"train", spec, "output.dir=afresh"}, frozen.ranks);
+  release.must_run(Words{"train", spec, "output.dir=afresh"} + upgrade_of(release.dir / spec),
+                   frozen.ranks);
   check_same_figures(release.lines("afresh/metrics.jsonl"), expected, frozen.tolerance);
 }
 
@@ -120,6 +135,21 @@ TEST_SUITE("command.release") {
   TEST_CASE("a released optimizer and recompute strategy go on") { check_frozen({"lion"}); }
   TEST_CASE("a released op goes on") { check_frozen({.name = "lamb", .exports = false}); }
   TEST_CASE("a released layout goes on") { check_frozen({.name = "gpipe", .ranks = 2}); }
+
+  TEST_CASE("runs that left their settings to e16ce43 go on with those") {
+    for (std::string const name :
+         {"text-rows", "full-chat", "lora-best", "classifier", "mix-sharded"}) {
+      CAPTURE(name);
+      check_frozen({.name = name, .ranks = name == "mix-sharded" ? 2 : 0, .release = "e16ce43"});
+    }
+  }
+
+  TEST_CASE("the best checkpoint that e16ce43 kept is still the best") {
+    Release const release("e16ce43");
+    release.must_run({"train", "lora-best.yaml"});
+    auto const scored = release.must_run({"eval", "lora-best.yaml"});
+    CHECK_MESSAGE(contains(scored.err, "step-2, the best"), scored.err);
+  }
 
   TEST_CASE("a released layout's own split of attention holds, on text and on chats") {
     Release const release;

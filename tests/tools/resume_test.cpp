@@ -123,6 +123,23 @@ TEST_SUITE("command.resume") {
     CHECK(project.train("run", changes).status == 0);
   }
 
+  TEST_CASE("a run keeps its place in the text under another length, and in later jobs") {
+    Project const project;
+    Words const frozen = {"model.with.dropout=0", "optimizer={name: sgd, lr: 1e-30}",
+                          "data.shuffle=false", "train.batch=1"};
+    project.must_train("short", frozen + Words{"data.seq_len=2"});
+    project.must_train("run", frozen + Words{"data.seq_len=6", "train.stop_at=2"});
+    project.must_train("run",
+                       frozen + Words{"data.seq_len=2", "train.stop_at=3", "--resume-changed"});
+    project.must_train("run", frozen + Words{"data.seq_len=2", "train.stop_at=4"});
+    CHECK(project.metrics("run").at(2)["loss"] == project.metrics("short").at(6)["loss"]);
+    CHECK(project.metrics("run").at(3)["loss"] == project.metrics("short").at(7)["loss"]);
+
+    project.dir.write("text.txt", read_file(project.dir / "text.txt") + "1");
+    auto const refused = project.train("run", frozen + Words{"data.seq_len=2"});
+    CHECK(contains(refused.err, "text.txt has changed, or is now read differently"));
+  }
+
   TEST_CASE("a damaged checkpoint is passed over with a warning") {
     Project const project;
     project.must_train("run", {"output.checkpoint_every=5"});
@@ -160,7 +177,8 @@ TEST_SUITE("command.resume") {
     fs::create_directory(project.dir / "old");
     fs::copy(fixture / "checkpoints", project.dir / "old/checkpoints", fs::copy_options::recursive);
     auto const train = [&](std::string const& run) {
-      return run_keel({"train", fixture / "spec.yaml", "output.dir=" + run, "data.cache=cache"},
+      return run_keel({"train", fixture / "spec.yaml", "output.dir=" + run, "data.cache=cache",
+                       "optimizer.clip_norm=off", "optimizer.schedule.name=constant"},
                       project.options());
     };
     auto const resumed = train("old");

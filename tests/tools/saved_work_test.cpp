@@ -19,25 +19,34 @@ namespace {
 namespace fs = std::filesystem;
 using Words = std::vector<std::string>;
 
-std::int64_t logged_steps(Project const& project) {
-  auto const log = project.dir / "run/metrics.jsonl";
-  return fs::exists(log) ? occurrences(read_file(log), "\n") : 0;
-}
-
 constexpr char const* endless = "train.steps=10000000";
-
-CommandResult run_in(Project const& project, Words const& words) {
-  return run_keel(words, project.options());
-}
 
 }  // namespace
 
 TEST_SUITE("command.saved_work") {
-  TEST_CASE("a spec that says nothing saves every 30 minutes") {
+  TEST_CASE("a spec that says nothing saves as it goes, so a kill loses little") {
     Project const project;
-    project.must_train("run");
-    auto const spec = Checkpoint(project.dir / "run/checkpoints/step-12").record("spec.json");
-    CHECK(spec["output"]["checkpoint_every"] == Value("30m"));
+    Words const settings = {endless, "output.checkpoint_every=null"};
+    RunningCommand job(project.train_command("run", settings), project.options());
+    wait_until(job, [&] { return !checkpoint_steps(project.dir / "run").empty(); });
+    kill(job.pid(), SIGKILL);
+    job.wait();
+    auto const step = *checkpoint_steps(project.dir / "run").rbegin();
+    auto const spec = Checkpoint(checkpoint_folder(project.dir / "run", step)).record("spec.json");
+    CHECK(spec["output"]["checkpoint_every"] == Value("2%"));
+    auto const resumed =
+        project.must_train("run", settings + Words{"train.stop_at=" + std::to_string(step + 1)});
+    CHECK(contains(resumed.err, "resuming from"));
+    CHECK(project.train("no", {"output.checkpoint_every=100%"}).status == 2);
+  }
+
+  TEST_CASE("a command that has nothing to do deletes nothing") {
+    Project const project;
+    project.must_train("run", {"output.checkpoint_every=2", "output.keep_checkpoints=100"});
+    project.dir.write("run/checkpoints/.partial-step-13-0123abcd/rank-00000.safetensors", "half");
+    auto const before = project.snapshot("run");
+    CHECK(contains(project.must_train("run").out, "already finished"));
+    CHECK(project.snapshot("run") == before);
   }
 
   TEST_CASE("a restart from step 1 says so, and keeps the earlier logs") {
@@ -59,11 +68,13 @@ TEST_SUITE("command.saved_work") {
     while (text.size() < 1500000) text += read_file(project.dir / "text.txt");
     project.dir.write("long.txt", text);
     Words const settings = {"data.valid=long.txt", "train.steps=3"};
+    project.must_train("run", settings + Words{"train.stop_at=2", "output.eval_batches=1",
+                                               "output.keep_checkpoints=1"});
     int signal = SIGTERM;
     SUBCASE("SIGTERM") {}
     SUBCASE("SIGKILL") { signal = SIGKILL; }
     RunningCommand job(project.train_command("run", settings), project.options());
-    wait_until(job, [&] { return project.checkpoints("run") == "step-3"; });
+    wait_until(job, [&] { return project.checkpoints("run") == "step-2 step-3"; });
     kill(job.pid(), signal);
     CHECK(job.wait().status == (signal == SIGTERM ? 0 : 128 + SIGKILL));
     CHECK(project.status("run")["status"].text() != "finished");
@@ -97,7 +108,7 @@ TEST_SUITE("command.saved_work") {
     RunningCommand job(
         project.train_command("run", {endless, "train.watchdog=3s", "parallel.pipeline.degree=2"}),
         project.options(2));
-    wait_until(job, [&] { return logged_steps(project) >= 2; });
+    wait_until(job, [&] { return project.logged_steps() >= 2; });
     auto const ranks = job.children();
     // The second is stopped while it waits for the first, and woken before it.
     for (auto const rank : ranks) {
@@ -147,7 +158,7 @@ loss: error
       lose_base = [&] { fs::remove_all(project.dir / "parent"); };
     }
     SUBCASE("the Hugging Face folder under a LoRA has gone") {
-      REQUIRE(run_in(project, {"export", "parent", "base"}).status == 0);
+      REQUIRE(project.run({"export", "parent", "base"}).status == 0);
       settings[0] = "model={from: ./base, lora: {rank: 2}}";
       lose_base = [&] { fs::remove_all(project.dir / "base"); };
     }
@@ -156,7 +167,7 @@ loss: error
     lose_base();
     project.must_train("run", settings);
     CHECK(bit_equal(project.state("run"), project.state("whole")));
-    auto const scored = run_in(project, Words{"eval", "spec.yaml", "output.dir=run"} + settings);
+    auto const scored = project.run(Words{"eval", "spec.yaml", "output.dir=run"} + settings);
     REQUIRE_MESSAGE(scored.status == 0, scored.err);
     CHECK(parse_json(scored.out, "out")["valid_loss"] ==
           project.metrics("run").back()["valid_loss"]);
@@ -167,7 +178,7 @@ loss: error
 
     fs::copy(project.dir / "run/checkpoints/step-12", project.dir / "copy");
     fs::remove_all(project.dir / "run");
-    CHECK(run_in(project, {"export", "copy", "exported"}).status == 0);
+    CHECK(project.run({"export", "copy", "exported"}).status == 0);
   }
 
   TEST_CASE("train.epochs counts the examples seen, also after the batch changes") {
@@ -192,7 +203,7 @@ loss: error
       ranks = 2;
     }
     RunningCommand job(project.train_command("run", {endless}), project.options(ranks));
-    wait_until(job, [&] { return logged_steps(project) >= 2; });
+    wait_until(job, [&] { return project.logged_steps() >= 2; });
     auto const processes = ranks == 0 ? std::vector{job.pid()} : job.children();
     for (auto const process : processes) kill(process, SIGSTOP);
     fs::rename(project.dir / "run", project.dir / "renamed");
@@ -215,18 +226,17 @@ loss: error
     Project const project;
     project.dir.write("other.txt", read_file(project.dir / "text.txt") + "more");
     for (std::string const name : {"text", "other"}) {
-      REQUIRE(run_in(project, {"tokenize", "bytes", name + ".txt", "-o", name + ".npy"}).status ==
-              0);
+      REQUIRE(project.run({"tokenize", "bytes", name + ".txt", "-o", name + ".npy"}).status == 0);
     }
     auto const original = read_file(project.dir / "text.npy");
     Words settings = {endless, "data.train=text.npy", "data.tokenizer=bytes"};
     RunningCommand job(project.train_command("run", settings), project.options(2));
-    wait_until(job, [&] { return logged_steps(project) >= 2; });
+    wait_until(job, [&] { return project.logged_steps() >= 2; });
     std::fstream(project.dir / "text.npy") << read_file(project.dir / "other.npy");
     auto const result = job.wait();
     CHECK(result.status == 2);
     CHECK_MESSAGE(contains(result.err, "text.npy: has changed"), result.err);
-    auto const steps = logged_steps(project);
+    auto const steps = project.logged_steps();
     CHECK(project.checkpoints("run") == "step-" + std::to_string(steps));
 
     project.dir.write("text.npy", original);
@@ -245,10 +255,10 @@ loss: error
     project.must_train(
         "donn\xe9"
         "es");
-    auto const result = run_in(project, {"export",
-                                         "donn\xe9"
-                                         "es",
-                                         "mod\xe8le"});
+    auto const result = project.run({"export",
+                                     "donn\xe9"
+                                     "es",
+                                     "mod\xe8le"});
     CHECK_MESSAGE(result.status == 0, result.err);
   }
 
@@ -260,7 +270,7 @@ loss: error
     auto const notes = project.dir.write("out.partial-notes", "mine");
     auto const running = project.dir.write("out.partial-4567abcd/.exporting", "");
     Claim const claim(running, Claim::Kind::to_read);
-    CHECK(run_in(project, {"export", "run", "out"}).status == 0);
+    CHECK(project.run({"export", "run", "out"}).status == 0);
     CHECK(!fs::exists(beside.parent_path()));
     CHECK(!fs::exists(inside.parent_path()));
     CHECK(fs::exists(running));
@@ -273,12 +283,12 @@ loss: error
     project.must_train("run", often + Words{"train.stop_at=1"});
     std::optional<Checkpoint> reader(std::in_place, project.dir / "run/checkpoints/step-1", true);
     RunningCommand job(project.train_command("run", often), project.options());
-    wait_until(job, [&] { return logged_steps(project) >= 6; });
+    wait_until(job, [&] { return project.logged_steps() >= 6; });
     CHECK_NOTHROW(reader->verify());
     reader.reset();
     wait_until(job, [&] { return !fs::exists(project.dir / "run/checkpoints/step-1"); });
     for (int round = 0; round < 5; ++round) {
-      auto const result = run_in(project, {"export", "run", "out-" + std::to_string(round)});
+      auto const result = project.run({"export", "run", "out-" + std::to_string(round)});
       CHECK_MESSAGE(result.status == 0, result.err);
     }
   }
@@ -286,11 +296,11 @@ loss: error
   TEST_CASE("an export refuses weights that are not finite in its dtype") {
     Project const project;
     project.must_train("run", {"optimizer.lr=1e7", "train.steps=1"});
-    auto const result = run_in(project, {"export", "run", "out", "--dtype", "fp16"});
+    auto const result = project.run({"export", "run", "out", "--dtype", "fp16"});
     CHECK(result.status == 2);
     CHECK_MESSAGE(contains(result.err, "not finite in fp16"), result.err);
     CHECK(!fs::exists(project.dir / "out"));
-    CHECK(run_in(project, {"export", "run", "out"}).status == 0);
+    CHECK(project.run({"export", "run", "out"}).status == 0);
   }
 
   TEST_CASE("80,000 parameters of a model are refused, in a spec or in a model file") {
@@ -334,7 +344,7 @@ loss: error
     }
 
     auto const host_bytes = [&](Words const& more) {
-      auto const plan = run_in(project, Words{"plan", "spec.yaml", "--json"} + more);
+      auto const plan = project.run(Words{"plan", "spec.yaml", "--json"} + more);
       return parse_json(plan.out, "plan")["ranks"].items().at(0)["host_bytes"].integer();
     };
     std::int64_t state = 0;

@@ -67,9 +67,8 @@ TEST_SUITE("command.train") {
     CHECK(std::log(parse_json(trained.out, "output")["perplexity"].number()) == expected);
     CHECK(valid_loss_of(eval(project, {"model.from=run", "train.batch=5"}, 2)) == expected);
     CHECK(valid_loss_of(eval(project, {"model.from=run/checkpoints/step-28"})) != expected);
-    auto const fresh = eval(project, {});
-    CHECK(contains(fresh.err, "fresh weights"));
-    CHECK(valid_loss_of(fresh) > 1.2 * metrics.back()["valid_loss"].number());
+    CHECK(read_json(project.dir / "run/baseline.json")["valid_loss"].number() >
+          1.2 * metrics.back()["valid_loss"].number());
     CHECK(eval(project, {"output.dir=run", "model.with.eps=0.1"}).status == 2);
     CHECK(eval(project, {"data.valid=null"}).status == 2);
     CHECK(!fs::exists(project.dir / "runs"));
@@ -133,16 +132,13 @@ inputs: {input_ids: {dtype: int32, shape: [batch, seq]}, labels: {dtype: int32, 
 nodes:
   embed: {op: embedding, in: input_ids, rows: vocab, features: hidden}
   qkv: {op: linear, in: embed, features: [3, heads, hidden / heads]}
-  mix: {op: attention, in: qkv}
+  mix: {op: attention, in: qkv, causal: true}
   head: {op: linear, in: mix, features: vocab}
   loss: {op: cross_entropy, in: [head, labels]}
 loss: loss
 huggingface: {model_type: own, keys: {hidden_size: hidden}}
 )");
-    auto const trained =
-        project.must_train("run", {"model={from: own.yaml, with: {hidden: 16, heads: 2}}"});
-    CHECK(contains(trained.err,
-                   "warning: the model is to predict each next token, but mix can see it"));
+    project.must_train("run", {"model={from: own.yaml, with: {hidden: 16, heads: 2}}"});
     REQUIRE(run_keel({"export", "run", "out"}, project.options()).status == 0);
     CHECK(valid_loss_of(eval(project, {"model={from: out}"})) ==
           valid_loss_of(eval(project, {"model={from: run}"})));
@@ -150,8 +146,8 @@ huggingface: {model_type: own, keys: {hidden_size: hidden}}
     auto const foreign = eval(project, {"model={from: out}", "data.tokenizer=bytes",
                                         "data.valid={random: 2}", "data.train={random: 2}"});
     CHECK(contains(foreign.err, "warning: data.tokenizer differs"));
-    auto const passed_over = eval(project, {"model={from: out}", "output.dir=run"});
-    CHECK(contains(passed_over.err, "warning: passing over"));
+    auto const named = eval(project, {"model={from: out}", "output.dir=run"});
+    CHECK(contains(named.err, "evaluating " + (project.dir / "out").string()));
   }
 
   TEST_CASE("bad input gets one message, status 2, and writes nothing") {
@@ -187,10 +183,10 @@ nodes:
   lm: {op: cross_entropy, in: [logits, labels]}
   z: {op: logsumexp, in: logits}
 )" + loss);
-      auto command = project.train_command(
-          "run", {"model={from: " + model.string() + "}", "data.tokenizer=bytes"});
-      command[1] = "eval";
-      auto const result = RunningCommand(command, project.options()).wait();
+      fs::remove_all(project.dir / "run");
+      project.must_train("run", {"model={from: " + model.string() + "}", "data.tokenizer=bytes",
+                                 "optimizer={lr: 0}"});
+      auto const result = project.run({"eval", "run", "text.txt"});
       REQUIRE_MESSAGE(result.status == 0, result.err);
       auto const figures = parse_json(result.out, "output");
       CHECK(figures["valid_loss"].number() == doctest::Approx(2 * std::log(256.0)));

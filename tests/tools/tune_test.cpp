@@ -113,6 +113,25 @@ TEST_SUITE("command.tune") {
         {"tune", "run.yaml", "--ranks", "1", "--machine", "a100", "--memory", "1MiB"});
     CHECK(result.status == 2);
     CHECK(contains(result.err, "fits in 1.00 MiB of device memory. The least is"));
+    std::string const before = "The least is ";
+    auto const least = std::stoll(result.err.substr(result.err.find(before) + before.size()));
+    CHECK(Folder()
+              .keel({"tune", "run.yaml", "--ranks", "1", "--machine", "a100", "--memory",
+                     std::to_string(least)})
+              .status == 0);
+  }
+
+  TEST_CASE("--seconds ends the search, and bad numbers are refused") {
+    Folder const folder;
+    auto const tune = [&](std::string const& flag, std::string const& value) {
+      return folder.keel({"tune", "run.yaml", "--ranks", "4", "--machine", "a100", flag, value});
+    };
+    auto const hurried = tune("--seconds", "1e-9");
+    CHECK(contains(hurried.err, " 1 planned; more --seconds may find"));
+    CHECK(contains(hurried.out, "train.micro_batch="));
+    for (auto const* flag : {"--seconds", "--effort", "--headroom"})
+      CHECK(contains(tune(flag, "-1").err, std::string(flag) + " must be"));
+    CHECK(contains(tune("--headroom", "5").err, "0.05 for 5%"));
   }
 }
 

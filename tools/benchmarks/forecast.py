@@ -109,7 +109,8 @@ def compare_tuning(folder: Path, rounds: int, seconds: float) -> bool:
         tried = [running.keel(WORKLOAD, *settings, ranks=2, threads=1) for settings in grid]
         tuned: dict[int, Contender] = {}
         for cap in (min(needs), statistics.median_low(needs), max(needs)):
-            best = ask("tune", model, 2, machine, "--memory", str(cap))["candidates"][0]
+            flags = ("--memory", str(cap), "--headroom", "0")
+            best = ask("tune", model, 2, machine, *flags)["candidates"][0]
             print(f"  tuned under {cap / 2**20:.0f} MiB:", *best["overrides"][len(model) :])
             tuned[cap] = running.keel(WORKLOAD, *best["overrides"], ranks=2, threads=1)
         running.run(rounds)

@@ -5,6 +5,7 @@ They run one after another, since each may want most of the GPU's memory.
 
 import argparse
 import json
+import math
 import statistics
 import subprocess
 import sys
@@ -55,10 +56,11 @@ class Workload:
 class Result:
     seconds: float  # of the median step
     peak_bytes: float
+    figures: list[float]  # each step's loss and gradient norm, of Keel's runs
 
     @staticmethod
-    def of(seconds: list[float], peak_bytes: float) -> "Result":
-        return Result(statistics.median(seconds[WARM_UP_STEPS:]), peak_bytes)
+    def of(seconds: list[float], peak_bytes: float, figures: list[float]) -> "Result":
+        return Result(statistics.median(seconds[WARM_UP_STEPS:]), peak_bytes, figures)
 
 
 def run_keel(work: Workload, *more: str) -> Result:
@@ -71,8 +73,9 @@ def run_keel(work: Workload, *more: str) -> Result:
                 time.sleep(0.1)
         if process.returncode != 0:
             sys.exit(f"keel train ended with status {process.returncode}.")
-        lines = Path(folder, "metrics.jsonl").read_text().splitlines()
-    return Result.of([json.loads(line)["seconds"] for line in lines], peak - before)
+        steps = list(map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines()))
+    figures = [step[key] for step in steps for key in ("loss", "grad_norm")]
+    return Result.of([step["seconds"] for step in steps], peak - before, figures)
 
 
 def run_pytorch(work: Workload, compiled: bool) -> Result:
@@ -97,10 +100,10 @@ def run_pytorch(work: Workload, compiled: bool) -> Result:
         optimizer.zero_grad()
         loss.item()  # waits for the GPU, as Keel's step does
         seconds.append(time.perf_counter() - began)
-    return Result.of(seconds, torch.cuda.max_memory_allocated() if device == "cuda" else 0)
+    return Result.of(seconds, torch.cuda.max_memory_allocated() if device == "cuda" else 0, [])
 
 
-def report(work: Workload, results: dict[str, Result]) -> bool:
+def report(work: Workload, results: dict[str, Result], any_speed: bool) -> bool:
     """Prints the figures, and returns whether they meet their targets."""
     hardware = torch.cuda.get_device_name() if work.device == "cuda" else "the CPU"
     length = work.sizes["positions"]
@@ -109,9 +112,13 @@ def report(work: Workload, results: dict[str, Result]) -> bool:
     for name, result in results.items():
         rate = work.batch * length / result.seconds
         print(f"  {name:18}{result.seconds * 1e3:12.1f}{rate:10,.0f}{result.peak_bytes / MIB:12,.0f}")
+    # Later steps drift apart by rounding alone.
+    pairs = zip(results["Keel, exact"].figures[:6], results["Keel, fast"].figures[:6], strict=True)
+    gaps = [abs(fast - exact) / exact for exact, fast in pairs]
+    gap = max(gaps) if all(map(math.isfinite, gaps)) else math.nan
+    met = [verdict("fast, % off exact's first losses and gradient norms", 100 * gap, most=2)]
     if work.device != "cuda":
-        return True
-    met = []
+        return all(met)
     for attention in ("exact", "fast"):
         plan, result = work.plan(f"train.attention={attention}"), results[f"Keel, {attention}"]
         planned = plan["ranks"][0]["device_bytes"] + sum(plan["assumed_bytes"].values())
@@ -121,7 +128,7 @@ def report(work: Workload, results: dict[str, Result]) -> bool:
             print(f"  {attention}, share of an H100 SXM's bf16 peak: {share:.0%}")
     if compiled := results.get("PyTorch, compiled"):
         ratio = compiled.seconds / results["Keel, fast"].seconds
-        met.append(verdict("fast, speed over compiled PyTorch's", ratio, least=1))
+        met.append(verdict("fast, speed over compiled PyTorch's", ratio, least=1) or any_speed)
     return all(met)
 
 
@@ -132,6 +139,7 @@ def main() -> int:
     only = parser.add_mutually_exclusive_group()
     only.add_argument("--eager-only", action="store_true")
     only.add_argument("--compiled-only", action="store_true")
+    parser.add_argument("--any-speed", action="store_true", help="being slower is no failure")
     parser.add_argument("--rehearse", action="store_true", help="a tiny model, on the CPU build")
     parser.add_argument("--keel", type=Path, help="default: that of the build")
     options = parser.parse_args()
@@ -152,7 +160,7 @@ def main() -> int:
         results["PyTorch, eager"] = run_pytorch(work, compiled=False)
     if not options.eager_only:
         results["PyTorch, compiled"] = run_pytorch(work, compiled=True)
-    return 0 if report(work, results) else 1
+    return 0 if report(work, results, options.any_speed) else 1
 
 
 if __name__ == "__main__":

@@ -37,7 +37,10 @@ def write_rows(file: Path, rows: Sequence[Row]) -> str:
 def write_spec(run: Path, spec: Row) -> Path:
     file = run.with_suffix(".yaml")
     data = {**spec["data"], "shuffle": False, "cache": str(run.parent / "cache")}
-    file.write_text(json.dumps({**spec, "data": data, "output": {"dir": str(run)}}))
+    # The references neither clip nor change their rate unless they are told to.
+    plain = {"lr": 1e-3, "clip_norm": "off", "schedule": {"name": "constant"}}
+    stated = {"data": data, "optimizer": {**plain, **spec.get("optimizer", {})}}
+    file.write_text(json.dumps({**spec, **stated, "output": {"dir": str(run)}}))
     return file
 
 

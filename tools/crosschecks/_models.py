@@ -16,6 +16,7 @@ transformers.logging.disable_progress_bar()
 
 STEPS = 10
 BATCH = 2
+FP32 = ("--dtype", "fp32")  # by default, an export is rounded to its base's type
 # One SGD step this long dwarfs the weights, so the gradient can be read from it without rounding.
 LONG_STEP = 2.0**20
 
@@ -88,7 +89,7 @@ def check_gradients(subject: Subject, model: Any, scratch: Path) -> None:
     expect("loss", abs(train(run, spec)[0]["loss"] - loss.item()), 1e-4)
 
     loss.backward()
-    exported = export(run)
+    exported = export(run, *FP32)
     stepped = dict(subject.load(exported).named_parameters())
     used = {name: p for name, p in model.named_parameters() if p.grad is not None}
     whole = sum(p.grad.double().square().sum() for p in used.values()) ** 0.5
@@ -118,7 +119,7 @@ def check_training(subject: Subject, model: Any, scratch: Path) -> None:
         optimizer.step()
         optimizer.zero_grad()
     expect(f"losses of {STEPS} steps", max(errors), 1e-3)
-    check_loss("exported loss", subject.load(export(run)), subject.rows[:BATCH], metrics[-1])
+    check_loss("exported loss", subject.load(export(run, *FP32)), subject.rows[:BATCH], metrics[-1])
 
 
 def check_loss(what: str, model: Any, rows: Sequence[Row], metrics: Row) -> None:

@@ -1,6 +1,10 @@
-"""Every chat template that TRL ships, with tools and reasoning: ids and masks against Transformers."""
+"""Every chat template that TRL ships, with tools and reasoning: ids and masks against Transformers.
+
+Under some of them, a marker in any field of a row has to be in the ids, or the row refused.
+"""
 
 import argparse
+import csv
 import datetime
 import importlib.metadata
 import itertools
@@ -8,12 +12,16 @@ import json
 import re
 import sys
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import pyarrow
+import pyarrow.parquet
 import transformers as hf
-from _harness import Failure, Row, keel, run_cases, write_rows, write_spec
+from _harness import ROOT, Failure, Row, keel, run_cases, write_rows, write_spec
+from _marked_rows import MARKER, MarkedRows
 from _texts import source_text
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
@@ -21,6 +29,9 @@ DATE = datetime.datetime(2031, 3, 9)
 LEAST_SHARE_EQUAL = 0.95
 SPECIAL = {"bos_token": "<bos>", "eos_token": "<eos>", "pad_token": "<pad>", "unk_token": "<unk>"}
 TAG = re.compile(r"<[|｜][^<>\s'\"]+>|<\w+\|>|</?\w+_of_\w+>|\[/?[A-Z_]{4,}\]")
+PRINTED_PART = re.compile("['\"]type['\"]")
+TRACED = "smollm2 qwen2_5 qwen3 qwen3_coder llama3_1 gemma3 gemma4 gptoss glm4moe mistral_v3".split()
+FORMS = {"messages": 12, "parts": 5, "completion": 4, "sharegpt": 4, "alpaca": 2}
 
 # Only the assistant says "zebra", and only the others say "quince".
 PARAMETERS = {
@@ -122,6 +133,24 @@ def reference(tokenizer: Any, template: str, row: Row) -> Row | None:
     return encoded if "zebra" in tokenizer.decode(encoded["input_ids"]) else None
 
 
+def with_parts_joined(row: Row, wrap: Callable[[str], Any]) -> Row:
+    texts = ["".join(part["text"] for part in m["content"]) for m in row["messages"]]
+    return {"messages": [says(m["role"], wrap(t)) for m, t in zip(row["messages"], texts, strict=True)]}
+
+
+def expectation(tokenizer: Any, template: str, key: str) -> Row | None:
+    """Keel joins parts where the template would drop some, or print them as Python does."""
+    row = ROWS[key]
+    if key != "content lists":
+        return reference(tokenizer, template, row)
+    for wording in (row, with_parts_joined(row, str), with_parts_joined(row, parts)):
+        encoded = reference(tokenizer, template, wording)
+        text = tokenizer.decode(encoded["input_ids"]) if encoded else ""
+        if text.count("zebra") == text.count("quince") == 4 and not PRINTED_PART.search(text):
+            return encoded
+    return None
+
+
 def difference(tokenizer: Any, ours: Row, theirs: Row) -> str | None:
     if ours["input_ids"] != theirs["input_ids"]:
         return "the ids differ"
@@ -135,8 +164,25 @@ def difference(tokenizer: Any, ours: Row, theirs: Row) -> str | None:
     return None
 
 
-def preview(scratch: Path, rows: list[Row]) -> list[Row]:
-    data = {"train": write_rows(scratch / "rows.jsonl", rows), "seq_len": 16384}
+def write_as(file: Path, rows: list[Row]) -> str:
+    """Parquet and CSV give each row the columns of all."""
+    columns = list(dict.fromkeys(name for row in rows for name in row))
+    if file.suffix == ".jsonl":
+        return write_rows(file, rows)
+    if file.suffix == ".parquet":
+        table = pyarrow.table({name: [row.get(name) for row in rows] for name in columns})
+        pyarrow.parquet.write_table(table, file)
+        return str(file)
+    with file.open("w", newline="") as out:
+        writer = csv.DictWriter(out, columns, delimiter="," if file.suffix == ".csv" else "\t")
+        writer.writeheader()
+        for row in rows:
+            writer.writerow({k: v if isinstance(v, str) else json.dumps(v) for k, v in row.items()})
+    return str(file)
+
+
+def preview(scratch: Path, rows: list[Row], ending: str = "jsonl", **more: Any) -> list[Row]:
+    data = {"train": write_as(scratch / f"rows.{ending}", rows), "seq_len": 16384, **more}
     spec = {
         "model": {"from": "llama", "with": {"layers": 1, "hidden": 16, "heads": 2}},
         "data": data | {"tokenizer": str(scratch / "tokenizer"), "date": f"{DATE:%Y-%m-%d}"},
@@ -152,13 +198,13 @@ def check(scratch: Path) -> None:
     tokenizer.save_pretrained(scratch / "tokenizer")
     tally: Counter[str] = Counter()
     for name, template in templates.items():
-        expected = {key: reference(tokenizer, template, row) for key, row in ROWS.items()}
+        expected = {key: expectation(tokenizer, template, key) for key in ROWS}
         taken = {key: encoded for key, encoded in expected.items() if encoded}
         if not taken:
             raise Failure(f"Transformers takes no row under {name}")
         (scratch / "tokenizer/chat_template.jinja").write_text(template)
         try:
-            examples = preview(scratch, [ROWS[key] for key in taken])
+            examples = preview(scratch, [ROWS[key] for key in taken], ignore=["*"])
         except Failure as cause:
             print(f"  {name}: {cause}")
             tally["refused"] += 1
@@ -180,7 +226,59 @@ def check(scratch: Path) -> None:
         raise Failure("too few templates agree")
 
 
+def loses_nothing(tokenizer: Any, template: str, row: Row) -> bool:
+    """Whether Transformers shows all of a row that has only messages and tools."""
+    if row.keys() - {"messages", "tools"} or '"image"' in json.dumps(row):
+        return False
+    try:
+        text = tokenizer.apply_chat_template(
+            row["messages"], tools=row.get("tools"), chat_template=template, tokenize=False
+        )
+    except Exception:  # whatever Python raises inside a template
+        return False
+    # A call's name and keys are in the tools too, but its values are nowhere else.
+    return set(MARKER.findall(json.dumps(row))) <= set(MARKER.findall(text))
+
+
+def check_markers(scratch: Path) -> None:
+    templates = {name: text for name, text in shipped_templates().items() if name in TRACED}
+    tokenizer = make_tokenizer(templates)
+    tokenizer.save_pretrained(scratch / "tokenizer")
+    endings = ["csv", "tsv"]
+    if (ROOT / "build/core/libkeel-parquet.so").exists():
+        endings.append("parquet")
+    source = MarkedRows(seed=1)
+    tally: Counter[str] = Counter()
+    for (name, template), (form, count) in itertools.product(templates.items(), FORMS.items()):
+        (scratch / "tokenizer/chat_template.jinja").write_text(template)
+        taken, examples = [], []
+        for row in (source.row(form) for _ in range(count)):
+            try:
+                (example,) = preview(scratch, [row])
+            except Failure as cause:
+                if "ended with 2" not in str(cause) or loses_nothing(tokenizer, template, row):
+                    raise Failure(f"{name} should take {row}: {cause}") from None
+                tally["refused"] += 1
+                continue
+            markers = set(MARKER.findall(json.dumps(row)))
+            if lost := markers - set(MARKER.findall(tokenizer.decode(example["input_ids"]))):
+                raise Failure(f"{name} loses {lost} of {row}")
+            tally.update(taken=1, markers=len(markers))
+            taken.append(row)
+            examples.append(example)
+        for ending in endings if taken else []:
+            if preview(scratch, taken, ending) != examples:
+                raise Failure(f"under {name}, {form} rows differ as {ending}")
+    print(
+        f"  under {len(templates)} templates, {tally['refused']} rows are refused, and "
+        f"{tally['taken']} keep all {tally['markers']} markers, also as {', '.join(endings)}"
+    )
+    if tally["taken"] < tally["refused"]:
+        raise Failure("too few rows are taken")
+
+
 if __name__ == "__main__":
     clock = mock.Mock(now=lambda: DATE)
     with mock.patch("transformers.utils.chat_template_utils.datetime", clock):
-        sys.exit(run_cases({"trl": check}, argparse.ArgumentParser(description=__doc__)))
+        cases = {"trl": check, "markers": check_markers}
+        sys.exit(run_cases(cases, argparse.ArgumentParser(description=__doc__)))

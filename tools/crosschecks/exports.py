@@ -50,10 +50,9 @@ def check_predictions(scratch: Path, family: str, positions: int) -> None:
     table = scratch / "reviews.csv"
     with table.open("w", newline="") as file:
         csv.writer(file).writerows([("text", "label"), *REVIEWS])
-    fresh = ["classifier.*", "pooler.*"] if family == "bert" else ["classifier.*"]
     run = scratch / "run"
     spec = {
-        "model": {"from": str(base), "with": {"head": "classifier"}, "fresh": fresh},
+        "model": {"from": str(base)},
         "data": {"train": str(table), "seq_len": 24},
         "train": {"steps": 3, "batch": 4},
     }

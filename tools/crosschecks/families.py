@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import peft
+import tokenizers
 import torch
 import transformers as hf
 from _harness import Failure, Row, expect, export, keel, run_cases, train, write_rows
-from _models import BATCH, STEPS, Subject, causal_row, check_loss, check_model, masked_row
+from _models import BATCH, FP32, STEPS, Subject, causal_row, check_loss, check_model, masked_row
 from safetensors.torch import load_file, save_file
 
 VOCAB = 97
@@ -162,7 +163,7 @@ def qwen(scratch: Path) -> Subject:
     return Subject(folder, hf.Qwen2ForCausalLM, CAUSAL, convert=as_qwen2)
 
 
-def decoder(model_type: str, **config: Any) -> Callable[[Path], Subject]:
+def decoder(model_type: str, fused: bool = False, /, **config: Any) -> Callable[[Path], Subject]:
     """Its rows are longer than any window or original length below."""
 
     def make(scratch: Path) -> Subject:
@@ -170,7 +171,8 @@ def decoder(model_type: str, **config: Any) -> Callable[[Path], Subject]:
         settings = {**SIZES, "num_key_value_heads": 2, **tokens, **config}
         described = hf.AutoConfig.for_model(model_type, **settings)
         model_class = hf.MODEL_FOR_CAUSAL_LM_MAPPING[type(described)]
-        return Subject(save_random(model_class, described, scratch), model_class, CAUSAL)
+        folder = save_random(model_class, described, scratch, save_original_format=not fused)
+        return Subject(folder, model_class, CAUSAL)
 
     return make
 
@@ -236,23 +238,88 @@ DECODERS = {
     "qwen3-moe": decoder("qwen3_moe", **EXPERTS, moe_intermediate_size=20, mlp_only_layers=[0]),
     "olmoe": decoder("olmoe", **EXPERTS),
     "granitemoe": decoder("granitemoe", **EXPERTS, **GRANITE_SCALES),
+    **{
+        f"{family}-fused": decoder(family, True, **EXPERTS, moe_intermediate_size=20)
+        for family in ("mixtral", "qwen3_moe", "olmoe", "granitemoe")
+    },
 }
 
 
-def check_lora(subject: Subject, scratch: Path, parallel: Row, **model: Any) -> None:
-    spec = subject.spec(scratch, 4, {"name": "adam", "lr": 0.02})
-    spec["model"].update(lora={"rank": 3, "alpha": 5}, **model)
+def check_lora(
+    subject: Subject, scratch: Path, parallel: Row, thawed: str = "", **model: Any
+) -> None:
+    groups = [{"match": thawed, "frozen": False}] if thawed else []
+    spec = subject.spec(scratch, 4, {"name": "adam", "lr": 0.02, "groups": groups})
+    spec["model"].update({"lora": {"rank": 3, "alpha": 5}, **model})
     run = scratch / "lora"
     last = train(run, {**spec, "parallel": parallel}, ranks=2)[-1]
     rows = subject.rows[:BATCH]
-    check_loss("merged loss", subject.load(export(run)), rows, last)
+    check_loss("merged loss", subject.load(export(run, *FP32)), rows, last)
     base = subject.load(subject.folder, exactly=False)
     adapted = peft.PeftModel.from_pretrained(base, export(run, "--adapter"))
     check_loss("adapter's loss", adapted.eval(), rows, last)
 
 
 def check_expert_lora(make: Callable[[Path], Subject], scratch: Path) -> None:
-    check_lora(make(scratch), scratch, {"expert": {"degree": 2}})
+    """The routers are trained too, in full."""
+    check_lora(make(scratch), scratch, {"expert": {"degree": 2}}, thawed="*router*")
+
+
+def stacked_targets(scratch: Path) -> None:
+    lora = {"rank": 3, "alpha": 5, "targets": ["qkv_proj", "*gate_up_proj"]}
+    check_lora(DECODERS["phi3"](scratch), scratch, {}, lora=lora)
+
+
+def check_lengths(make: Callable[[Path], Subject], scratch: Path) -> None:
+    """Rows and a sampled text on both sides of an original length of 16."""
+    subject = make(scratch)
+    model = subject.load(subject.folder)
+
+    def whole_pass(ids: list[int]) -> Any:
+        with torch.no_grad():
+            model(torch.tensor([[0]]))  # Transformers keeps a dynamic scaling until a short text
+            return model(torch.tensor([ids]), labels=torch.tensor([ids]))
+
+    texts = [random.Random(n).choices(range(VOCAB), k=n) for n in (9, 16, 17, 31)]
+    wanted = sum((len(ids) - 1) * whole_pass(ids).loss.item() for ids in texts)
+    wanted /= sum(len(ids) - 1 for ids in texts)
+    subject.rows = [{"input_ids": ids} for ids in texts]
+    for index, (length, pack, context) in enumerate([(31, True, 1), (99, False, 1), (64, True, 2)]):
+        spec = subject.spec(scratch, 1, {"name": "sgd", "lr": 0})
+        spec["data"].update(seq_len=length, pack=pack)
+        spec["train"]["batch"] = len(texts)
+        spec["parallel"] = {"context": {"degree": context}}
+        loss = train(scratch / f"run-{index}", spec, ranks=context)[0]["loss"]
+        expect(f"loss at {length}, packed: {pack}, on {context}", abs(loss - wanted), 1e-4)
+
+    letters = [chr(0x100 + token) for token in range(VOCAB)]
+    vocabulary = {letter: token for token, letter in enumerate(letters)}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, []))
+    tokenizer.decoder = tokenizers.decoders.Fuse()
+    tokenizer.save(str(subject.folder / "tokenizer.json"))
+    (subject.folder / "generation_config.json").unlink()
+    ids = list(texts[0])
+    for _ in range(20):
+        ids.append(int(whole_pass(ids).logits[0, -1].argmax()))
+    text = "".join(letters[token] for token in ids)
+    ours = keel(
+        "sample", subject.folder, "--prompt", text[:9], "--temperature=0", "--max-tokens=20"
+    )
+    if ours != text + "\n":
+        raise Failure(f"keel sample wrote {ours!r}, not {text!r}")
+    print("  greedy text: equal")
+
+
+def stretched_by_spec(scratch: Path) -> None:
+    """YaRN that the spec switches on stretches the folder's own length."""
+    subject = decoder("qwen3", head_dim=16, max_position_embeddings=24)(scratch)
+    subject.settings = {"rope_type": "yarn", "rope_factor": 4}
+    first = train(scratch / "run", subject.spec(scratch, 1, {"name": "sgd", "lr": 0}))[0]
+    config = hf.AutoConfig.from_pretrained(subject.folder)
+    config.rope_parameters.update(rope_type="yarn", factor=4.0, original_max_position_embeddings=24)
+    model = subject.model_class.from_pretrained(subject.folder, config=config)
+    check_loss("loss", model, subject.rows[:BATCH], first)
+    check_loss("exported loss", subject.load(export(scratch / "run")), subject.rows[:BATCH], first)
 
 
 def balancing(scratch: Path) -> None:
@@ -275,8 +342,7 @@ def balancing(scratch: Path) -> None:
 def fresh_classifier(scratch: Path) -> None:
     subject = bert(scratch, hf.BertForPreTraining, CLASSIFIED, num_labels=3)
     subject.model_class = hf.BertForSequenceClassification
-    subject.settings.update(head="classifier", classes=3)
-    check_lora(subject, scratch, {"pipeline": {"degree": 2}}, fresh=["classifier.*"])
+    check_lora(subject, scratch, {"pipeline": {"degree": 2}})
 
 
 def fresh_roberta_classifier(scratch: Path) -> None:
@@ -335,6 +401,16 @@ CASES: dict[str, Callable[[Path], None]] = {
         lambda at: roberta(at, hf.XLMRobertaForSequenceClassification, CLASSIFIED)
     ),
     "lora-phi3": lambda at: check_lora(DECODERS["phi3"](at), at, {"tensor": {"degree": 2}}),
+    "lora-phi3-targets": stacked_targets,
+    "lengths-dynamic": partial(
+        check_lengths,
+        decoder("llama", max_position_embeddings=16, rope_parameters=rope("dynamic", factor=4.0)),
+    ),
+    "lengths-longrope": partial(
+        check_lengths,
+        decoder("phi3", original_max_position_embeddings=16, rope_parameters=LONGROPE),
+    ),
+    "yarn-by-spec": stretched_by_spec,
     "balancing": balancing,
     **{
         f"lora-{name}": partial(check_expert_lora, DECODERS[name])

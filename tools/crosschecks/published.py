@@ -8,7 +8,17 @@ from typing import Any
 import torch
 import transformers as hf
 from _harness import Failure, Unavailable, expect, export, run_cases, train
-from _models import BATCH, STEPS, Subject, causal_row, check_loss, check_model, loss_of, masked_row
+from _models import (
+    BATCH,
+    FP32,
+    STEPS,
+    Subject,
+    causal_row,
+    check_loss,
+    check_model,
+    loss_of,
+    masked_row,
+)
 from _texts import check_chat, check_ids, odd_text, source_text
 from huggingface_hub import snapshot_download
 
@@ -92,7 +102,7 @@ def granite(scratch: Path) -> None:
     expect("loss", abs(plain[0]["loss"] - reference), 1e-4)
     gaps = [abs(one["loss"] - two["loss"]) for one, two in zip(plain, split, strict=True)]
     expect("losses on two expert ranks", max(gaps), 1e-3)
-    tuned = subject.load(export(scratch / "split"))
+    tuned = subject.load(export(scratch / "split", *FP32))
     check_loss("exported loss", tuned, rows, split[-1])
     output = tuned.generate(torch.tensor([prompt]), max_new_tokens=10, do_sample=False)
     said = tokenizer.decode(output[0, len(prompt) :])

@@ -52,6 +52,10 @@ class ParallelCommand : public Command {
   /// Returns the exit status, which must be the same on all ranks.
   virtual int run(World const& world) = 0;
 
+  /// Whether it saves its work when it is asked to stop.
+  virtual bool saves() const { return false; }
+
+  std::optional<std::int64_t> ranks;  // from --ranks
   /// Set before `run`.
   Runtime const* runtime = nullptr;
 };

@@ -1,88 +1,202 @@
+#include <algorithm>
 #include <iostream>
 
+#include "base/shell.hpp"
+#include "base/values.hpp"
 #include "command.hpp"
-#include "run/engine/checkpointing.hpp"
+#include "data/dataset.hpp"
+#include "graph/lora.hpp"
+#include "model_argument.hpp"
 #include "run/experiment/changes.hpp"
 #include "run/experiment/evaluation.hpp"
 #include "run/experiment/experiment_data.hpp"
 #include "run/experiment/model_source.hpp"
 #include "run/experiment/preflight.hpp"
 #include "run/messages.hpp"
+#include "run/train/chosen_checkpoint.hpp"
 #include "spec/json.hpp"
+#include "store/checkpoint_folder.hpp"
 
 namespace keel {
 namespace {
 
-/// What `keel train` has made of this model in output.dir, if anything; else model.from itself.
-void set_weights(Engine& engine, Experiment const& experiment) {
-  auto const& world = engine.world();
-  auto const& spec = experiment.spec();
-  auto const& model = experiment.model();
-  if (auto const trained = newest_sound_checkpoint(spec.output.dir, world)) {
-    auto changes = changes_since(*trained, experiment, world);
-    std::erase_if(changes, [](Difference const& change) {
-      return !change.key.starts_with("model.") && change.key != "data.tokenizer";
-    });
-    if (changes.empty()) {
-      inform(world, "evaluating " + trained->folder().string());
-      world.together([&] { engine.load(*trained); });
-      return;
+namespace fs = std::filesystem;
+
+constexpr std::int64_t rows_in_a_batch = 16;
+
+/// A spec that scores a model on a file, and reads that as the model's run read its own data.
+SpecDocument scoring_spec(ChosenModel const& model, std::string const& file,
+                          std::vector<std::string> const& overrides) {
+  Value const path(fs::absolute(file).string());
+  auto data = Value::map({{"train", path}, {"valid", path}});
+  auto train = Value::map({{"batch", rows_in_a_batch}, {"steps", 1}});
+  if (model.checkpoint) {
+    auto const stored = model.checkpoint->record(checkpoint_files::spec);
+    for (auto const* key : {"chat_format", "chat_template_kwargs", "date", "columns", "ignore"}) {
+      if (!stored["data"][key].is_null()) data = data.with(key, stored["data"][key]);
     }
-    auto const mismatch =
-        "holds another model:" + describe(changes, "in the checkpoint", "now") +
-        "\nTo evaluate its weights all the same, add model.from=" + spec.output.dir.string();
-    if (model.folder.empty()) throw InputError({spec.output.dir}, "this folder " + mismatch);
-    warn(world, "passing over " + spec.output.dir.string() + ", which " + mismatch);
+    // A published model and its fine-tunes get the same windows, so that their figures compare.
+    bool const is_published = !saved_model(*model.checkpoint).hub_files.empty();
+    if (!is_published && !has_ragged_examples({.train = path}))
+      data = data.with("seq_len", stored["data"]["seq_len"]);
+    train =
+        train.with("precision", stored["train"]["precision"]).with("seed", stored["train"]["seed"]);
   }
-  if (model.folder.empty()) {
-    warn(world, "evaluating fresh weights: " + spec.output.dir.string() +
-                    " has no checkpoint, and model.from is no folder");
-  } else {
-    inform(world, "evaluating " + spec.model.from.text());
-    if (!spec.model.fresh.is_null()) warn(world, "the parameters in model.fresh are untrained");
-  }
-  experiment.set_first_weights(engine);
+  auto const from = fs::absolute(model.path).string();
+  auto const settings = Value::map({{"model", Value::map({{"from", from}})},
+                                    {"data", data},
+                                    {"train", train},
+                                    {"output", Value::map({{"dir", no_run_folder}})}});
+  return parse_spec(to_string(settings), "keel eval", overrides);
 }
 
-std::string to_json(Evaluation evaluation) {
+/// Throws unless model.from has a trained value for every weight that matters.
+void require_trained(Experiment const& experiment, World const& world) {
+  auto const& spec = experiment.spec();
+  auto const* const stored = experiment.stored_weights(world);
+  auto const& graph = experiment.example_graph();
+  for (auto const& parameter : graph.parameters) {
+    auto const& name = graph.tensors[parameter.tensor].name;
+    // A new adapter changes nothing.
+    if (stored != nullptr && (stored->shape(name) || lora_target(name))) continue;
+    throw InputError(spec.model.from.position(),
+                     fmt::format("there is nothing trained to evaluate: {} would be random. Train "
+                                 "first, or name the run's folder.",
+                                 name));
+  }
+}
+
+/// Whether model.from is to be scored although output.dir holds a run: it names weights of that
+/// run, or the command line names another model.
+bool asks_for_model(Experiment const& experiment, std::vector<std::string> const& overrides) {
+  auto const& spec = experiment.spec();
+  auto const way = fs::path(spec.model.from.text()).lexically_relative(spec.output.dir);
+  if (!way.empty() && *way.begin() != "..") return true;
+  auto const sets_model = [](std::string const& word) {
+    return word.starts_with("model.from=") || word.starts_with("model=");
+  };
+  return std::ranges::any_of(overrides, sets_model) && !experiment.has_recorded_base() &&
+         !experiment.model().folder.empty();
+}
+
+void require_same_model(Checkpoint const& checkpoint, Experiment const& experiment,
+                        World const& world) {
+  auto changes = changes_since(checkpoint, experiment, world);
+  std::erase_if(changes, [](Difference const& change) {
+    return !change.key.starts_with("model.") && change.key != "data.tokenizer";
+  });
+  if (changes.empty()) return;
+  auto const& dir = experiment.spec().output.dir;
+  throw InputError(
+      {dir},
+      fmt::format("this folder holds another model:{}\nTo evaluate the spec's own, set another "
+                  "output.dir. To evaluate the run's weights all the same, add {}",
+                  describe(changes, "in the checkpoint", "now"), text_override("model.from", dir)));
+}
+
+std::string to_json(Evaluation evaluation, bool is_base) {
   if (evaluation.perplexity) evaluation.means.emplace_back("perplexity", *evaluation.perplexity);
   std::string json = "{";
   for (auto const& [name, value] : evaluation.means) {
     json += to_string(Value(name)) + ": " + json_number(value) + ", ";
   }
-  return json + "\"examples\": " + std::to_string(evaluation.examples) + "}";
+  return json + "\"examples\": " + std::to_string(evaluation.examples) +
+         (is_base ? ", \"trained\": false}" : "}");
 }
 
 class Eval : public ParallelCommand {
  public:
-  std::vector<Argument> arguments() override { return spec_.with(); }
+  std::vector<Argument> arguments() override {
+    return {{"SPEC|DIR", &first_,
+             "A spec, or a model: a run folder, a Hugging Face folder or a Hub name", true},
+            {"FILE|OVERRIDE", &rest_,
+             "After a model, the file to score it on. KEY=VALUE sets a key of the spec"},
+            step_option(step_)};
+  }
 
   int run(World const& world) override {
-    auto const experiment = open_experiment(spec_.file, spec_.overrides, world);
-    auto const& spec = experiment->spec();
-    if (spec.data.valid.is_null()) {
-      throw InputError({spec_.file},
-                       "there is nothing to evaluate on. Set data.valid to a file, or "
-                       "to the last fraction of data.train, such as 0.1.");
+    auto const is_file = [](std::string const& word) {
+      std::error_code ignored;
+      return word.find('=') == std::string::npos || fs::exists(word, ignored);
+    };
+    std::error_code ignored;
+    bool const names_model = fs::is_directory(first_, ignored) ||
+                             (!fs::exists(first_, ignored) && !rest_.empty() && is_file(rest_[0]));
+    if (!names_model) return score_spec(world);
+    if (rest_.empty() || !is_file(rest_[0])) {
+      throw InputError(
+          {first_}, "is a folder. Give the file to score it on after it, or a spec in its place.");
     }
-    auto const compiler = compile_for(*experiment, Purpose::evaluate, world);
-    auto program = checked_program(*compiler, world);
-    open_data(*experiment, world);
-    require_separate_documents(*experiment, *compiler);
-    check_labels(*experiment, false, world);
-    Engine engine(*compiler, std::move(program), world, spec.output.scratch);
-    set_weights(engine, *experiment);
-    auto const evaluation = evaluate(*experiment, engine);
-    if (world.rank() == 0) std::cout << to_json(evaluation) << std::endl;
-    return 0;
+    auto const model = chosen_model(first_, step_, world);
+    auto const experiment = open_experiment(
+        [&] {
+          return scoring_spec(model, rest_[0], {rest_.begin() + 1, rest_.end()});
+        },
+        world);
+    return score(*experiment, model.checkpoint.get(), false, world);
   }
 
  private:
-  SpecArguments spec_;
+  int score_spec(World const& world) const {
+    auto const experiment = open_experiment(first_, rest_, world);
+    auto const& spec = experiment->spec();
+    if (spec.data.valid.is_null()) {
+      throw InputError({first_},
+                       "there is nothing to evaluate on. Set data.valid to a file, or to a "
+                       "fraction of data.train, such as 0.1.");
+    }
+    bool const is_asked_for = asks_for_model(*experiment, rest_);
+    if (auto const trained =
+            is_asked_for ? nullptr : chosen_checkpoint(spec.output.dir, step_, world)) {
+      require_same_model(*trained, *experiment, world);
+      return score(*experiment, trained.get(), false, world);
+    }
+    if (std::error_code ignored;
+        !is_asked_for && fs::exists(spec.output.dir / "status.json", ignored)) {
+      throw InputError({spec.output.dir},
+                       "the run in this folder has no checkpoint to evaluate. For the model that "
+                       "it starts from, set another output.dir.");
+    }
+    auto const& run = experiment->model().run;
+    auto const chosen =
+        chosen_checkpoint(run.empty() ? experiment->model().folder : run, step_, world);
+    if (!chosen) return score(*experiment, nullptr, !is_asked_for, world);
+    auto overrides = rest_;
+    overrides.push_back("model.from=" + to_string(Value(chosen->folder().string())));
+    return score(*open_experiment(first_, overrides, world), nullptr, false, world);
+  }
+
+  /// Without a checkpoint, it takes the weights of model.from. `is_base` marks the result as
+  /// theirs.
+  static int score(Experiment const& experiment, Checkpoint const* checkpoint, bool is_base,
+                   World const& world) {
+    auto const& spec = experiment.spec();
+    auto [compiler, program] = compile_for(experiment, Purpose::evaluate, world);
+    open_data(experiment, world);
+    require_separate_documents(experiment, *compiler);
+    check_labels(experiment, false, world);
+    if (checkpoint == nullptr) require_trained(experiment, world);
+    Engine engine(*compiler, std::move(program), world, spec.output.scratch);
+    if (checkpoint != nullptr) {
+      inform(world, "evaluating " + checkpoint->folder().string());
+      world.together([&] { engine.load(*checkpoint); });
+    } else {
+      inform(world, "evaluating " + spec.model.from.text() +
+                        (is_base ? ", since " + spec.output.dir.string() + " holds no run" : ""));
+      experiment.set_first_weights(engine);
+    }
+    auto const evaluation = evaluate(experiment, engine);
+    if (world.rank() == 0) std::cout << to_json(evaluation, is_base) << std::endl;
+    return 0;
+  }
+
+  std::string first_;
+  std::vector<std::string> rest_;
+  std::string step_;
 };
 
-Registration<Eval> const eval_command{"eval",
-                                      "Print the loss, and perplexity or accuracy, on data.valid"};
+Registration<Eval> const eval_command{
+    "eval", "Print a model's loss, and perplexity or accuracy, on a file or on data.valid"};
 
 }  // namespace
 }  // namespace keel

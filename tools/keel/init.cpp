@@ -3,6 +3,7 @@
 #include <keel/error.hpp>
 
 #include "base/paths.hpp"
+#include "base/shell.hpp"
 #include "base/text_file.hpp"
 #include "command.hpp"
 
@@ -23,10 +24,11 @@ class Init : public LocalCommand {
     }
     constexpr std::int64_t limit = 1 << 20;
     write_text_file(file_, read_text_file(configs_dir() / "starter.yaml", limit));
-    fmt::print(
-        "Wrote {0}. Point its data.train at your text, then run:\n  keel plan {0}\n  keel train "
-        "{0}\n",
-        file_);
+    // A name that starts with a dash would be taken for an option.
+    auto const spec = file_.starts_with('-') ? "./" + file_ : file_;
+    fmt::print("Wrote {}. Point its data.train at your text, then run:\n  {}\n  {}\n", file_,
+               shell_line({program_name(), "plan", spec}),
+               shell_line({program_name(), "train", spec}));
     return 0;
   }
 

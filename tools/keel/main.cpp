@@ -8,6 +8,7 @@
 #include "base/suggest.hpp"
 #include "comm/process.hpp"
 #include "command.hpp"
+#include "launcher.hpp"
 
 namespace keel {
 namespace {
@@ -84,7 +85,7 @@ void check_command_name(std::string const& word) {
 
 /// Null if the words asked for help or the version, which has then been printed.
 std::unique_ptr<Command> parse(int count, char** words) {
-  CLI::App parser("Keel trains transformers from a YAML spec, alone or under mpirun.", "keel");
+  CLI::App parser("Keel trains transformers from a YAML spec, on one rank or many.", "keel");
   parser.set_version_flag("--version", "keel " KEEL_VERSION);
   parser.require_subcommand(1);
   parser.get_formatter()->label("SUBCOMMAND", "COMMAND");
@@ -97,6 +98,12 @@ std::unique_ptr<Command> parse(int count, char** words) {
     own->footer("");
     candidates.emplace_back(own, entry.make());
     for (auto const& argument : candidates.back().second->arguments()) declare(*own, argument);
+    if (auto* const parallel = dynamic_cast<ParallelCommand*>(candidates.back().second.get())) {
+      declare(*own, {.name = "--ranks",
+                     .variable = &parallel->ranks,
+                     .help = "Start this many ranks on this machine",
+                     .value_name = "N"});
+    }
   }
 
   if (count < 2) throw InputError("no command was given.\n" + parser.help());
@@ -118,9 +125,16 @@ std::unique_ptr<Command> parse(int count, char** words) {
 }
 
 int run_on_all_ranks(ParallelCommand& command) {
+  listen_to_launcher();
   command.prepare();
   Process process;
   try {
+    if (auto const size = process.world().size(); command.ranks.value_or(size) != size) {
+      throw InputError(
+          fmt::format("--ranks is {}, but a launcher has started this job on {}. Leave out the one "
+                      "or the other.",
+                      *command.ranks, size));
+    }
     command.runtime = &process.runtime();
     return command.run(process.world());
   } catch (...) {
@@ -132,6 +146,9 @@ int run_on_all_ranks(ParallelCommand& command) {
 int run(int count, char** words) {
   auto const command = parse(count, words);
   if (auto* const parallel = dynamic_cast<ParallelCommand*>(command.get())) {
+    int const ranks = checked_count(parallel->ranks.value_or(1), "--ranks");
+    if (ranks > 1 && !is_launched())
+      return launch(ranks, {words + 1, words + count}, parallel->saves());
     return run_on_all_ranks(*parallel);
   }
   if (!command || !is_first_process()) return 0;

@@ -9,6 +9,7 @@
 #include "run/experiment/experiment_data.hpp"
 #include "run/experiment/memory_check.hpp"
 #include "run/report/plan_page.hpp"
+#include "run/train/job_record.hpp"
 #include "run/tune/example_sizes.hpp"
 #include "spec/json.hpp"
 
@@ -43,6 +44,47 @@ std::optional<std::int64_t> steps_of(Experiment const& experiment) {
   }
 }
 
+/// True where the memory is not known: on a GPU, or with more ranks than this machine would run.
+bool has_room(PlanSummary const& summary, Job const& job,
+              std::optional<MachineProfile> const& machine) {
+  MemoryNeed need;
+  std::int64_t of_all_ranks = 0;
+  for (auto const& rank : summary.ranks) {
+    need.add(rank.arenas, job);
+    of_all_ranks += std::ssize(rank.ranks) * (rank.arenas.device + rank.arenas.host);
+  }
+  if (machine) return need.share_of(*machine) <= usable_share;
+  auto const ranks = job.mesh.ranks();
+  bool const runs_here =
+      job.target.kind == Target::Kind::cpu && ranks <= std::ssize(usable_cores());
+  return !runs_here || of_all_ranks <= usable_host_memory(available_host_memory(), ranks);
+}
+
+/// With the micro-batch that the run would choose, if the spec leaves that open.
+std::pair<std::unique_ptr<Compiler>, PlanSummary> plan_to_fit(
+    Experiment const& experiment, int ranks, Target const& target,
+    std::optional<MachineProfile> const& machine) {
+  auto const resize = [&](std::int64_t micro_batch) {
+    auto spec = experiment.spec();
+    spec.train.micro_batch = micro_batch;
+    return experiment.job(spec, ranks, target);
+  };
+  bool const chooses = !experiment.spec().train.micro_batch;
+  auto compiler = compile_within_budget(experiment.job(ranks, target), chooses ? resize : Resize());
+  auto summary = summarize(*compiler);
+  if (!chooses || has_room(summary, compiler->job(), machine))
+    return {std::move(compiler), std::move(summary)};
+  auto const fitting = smaller_micro_batch(compiler->job(), [&](Compiler const& smaller) {
+    return has_room(summarize(smaller), smaller.job(), machine);
+  });
+  // A job that cannot fit at all is meant for another machine.
+  if (fitting > 0) {
+    compiler = std::make_unique<Compiler>(resize(fitting));
+    summary = summarize(*compiler);
+  }
+  return {std::move(compiler), std::move(summary)};
+}
+
 class PlanCommand : public LocalCommand {
  public:
   std::vector<Argument> arguments() override {
@@ -69,13 +111,13 @@ class PlanCommand : public LocalCommand {
   }
 
   int run() override {
-    Experiment const experiment(spec_.file, spec_.overrides);
-    auto const ranks = ranks_ ? checked_count(*ranks_, "--ranks") : least_ranks(experiment.spec());
     auto const machine = machine_ ? std::optional(load_machine_profile(*machine_)) : std::nullopt;
-    auto const compiled = compile_within_budget(
-        experiment.job(ranks, machine ? target_on(*machine) : target_here(ranks)));
+    Experiment const experiment(load_spec(spec_.file, spec_.overrides), nullptr,
+                                machine ? machine->target.kind : target_here(1).kind);
+    auto const ranks = ranks_ ? checked_count(*ranks_, "--ranks") : least_ranks(experiment.spec());
+    auto const target = machine ? target_on(*machine) : target_here(ranks);
+    auto [compiled, summary] = plan_to_fit(experiment, ranks, target, machine);
     auto const& compiler = *compiled;
-    auto summary = summarize(compiler);
     std::optional<Forecast> time;
     if (machine) {
       time = forecast(compiler, summary, *machine, experiment.spec().train, steps_of(experiment),
@@ -92,6 +134,8 @@ class PlanCommand : public LocalCommand {
     }
     fmt::print("{}{}", plan_as_text(compiler, summary, details),
                time ? forecast_as_text(*time) : "");
+    if (auto const line = describe_defaults(experiment, compiler.job(), false); !line.empty())
+      fmt::print("{}\n", line);
     for (auto const& note : compiler.notes()) fmt::print("{}\n", note);
     for (auto const& line : describe_data_quickly(experiment)) fmt::print("{}\n", line);
     return 0;

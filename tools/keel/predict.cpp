@@ -3,15 +3,19 @@
 #include <algorithm>
 #include <cmath>
 #include <iostream>
+#include <map>
 
-#include "base/stop_request.hpp"
+#include "base/bisect.hpp"
+#include "base/number.hpp"
 #include "base/suggest.hpp"
 #include "base/values.hpp"
 #include "command.hpp"
-#include "data/files/data_files.hpp"
-#include "data/files/json_row.hpp"
-#include "data/files/row_reader.hpp"
+#include "data/collator.hpp"
+#include "data/files/row_writer.hpp"
+#include "data/rows/row_encoder.hpp"
+#include "data/rows/rows_to_label.hpp"
 #include "device/runtime.hpp"
+#include "model_argument.hpp"
 #include "run/engine/engine.hpp"
 #include "run/experiment/experiment.hpp"
 #include "run/experiment/experiment_data.hpp"
@@ -26,19 +30,128 @@ namespace fs = std::filesystem;
 
 constexpr std::int64_t tokens_in_batch = 2048;
 
-std::string prediction(std::span<float const> logits, std::vector<std::string> const& classes) {
-  auto const best = std::max_element(logits.begin(), logits.end());
+Value::List probabilities(std::span<float const> logits) {
+  double const highest = std::ranges::max(logits);
   double total = 0;
-  for (double const logit : logits) total += std::exp(logit - *best);
+  for (double const logit : logits) total += std::exp(logit - highest);
   if (!std::isfinite(total)) throw std::runtime_error("the model's scores are not finite");
-  std::vector<float> scores;
-  for (double const logit : logits)
-    scores.push_back(static_cast<float>(std::exp(logit - *best) / total));
-  auto const number = best - logits.begin();
-  auto const label = number < std::ssize(classes) ? Value(classes[number]) : Value(number);
-  return fmt::format("{{\"label\": {}, \"scores\": [{}]}}\n", to_string(label),
-                     fmt::join(scores, ", "));
+  Value::List scores;
+  for (double const logit : logits) {
+    // With the digits that a float has.
+    auto const score = static_cast<float>(std::exp(logit - highest) / total);
+    scores.emplace_back(parse_number(fmt::format("{}", score)).number());
+  }
+  return scores;
 }
+
+/// A line has the row's number, the file's columns, the label and the scores.
+class PredictionLines {
+ public:
+  PredictionLines(RowWriter writer, std::vector<std::string> const& given,
+                  std::vector<std::string> const& names, std::int64_t classes)
+      : writer_(std::move(writer)) {
+    std::vector<std::string> own = {"label"};
+    for (std::int64_t i = 0; i < classes; ++i) {
+      labels_.push_back(i < std::ssize(names) ? Value(names[i]) : Value(i));
+      score_columns_.push_back("score_" + unquoted_text(labels_.back()));
+      if (writer_.is_table()) own.push_back(score_columns_.back());
+    }
+    std::set<std::string> reserved(own.begin(), own.end());
+    reserved.insert({"row", "scores"});
+    std::vector<std::string> columns = {"row"};
+    for (auto const& column : given) {
+      auto name = column;
+      while (reserved.contains(name) || (name != column && std::ranges::count(given, name) > 0))
+        name.insert(0, "given_");
+      columns.push_back(renamed_[column] = name);
+    }
+    columns.insert(columns.end(), own.begin(), own.end());
+    header = writer_.header(std::move(columns));
+  }
+
+  Value::Map start(DataRow const& row) {
+    Value::Map line = {{"row", ++rows_}};
+    std::set<std::string> seen;
+    for (auto const& field : row.fields()) {
+      bool const is_overruled = field.kind == Value::Kind::null && row.has(field.column);
+      if (field.mapped || is_overruled || !seen.insert(field.column).second) continue;
+      line.emplace_back(renamed_[field.column], field.value(row.where()));
+    }
+    return line;
+  }
+
+  /// Without logits, the label and the scores are null.
+  std::string finish(Value::Map line, std::span<float const> logits) const {
+    auto const best = std::ranges::max_element(logits) - logits.begin();
+    line.emplace_back("label", logits.empty() ? Value() : labels_[best]);
+    auto const scores = logits.empty() ? Value::List() : probabilities(logits);
+    if (writer_.is_table()) {
+      for (std::size_t i = 0; i < scores.size(); ++i)
+        line.emplace_back(score_columns_[i], scores[i]);
+    } else {
+      line.emplace_back("scores", logits.empty() ? Value() : Value::list(scores));
+    }
+    return writer_.line(Value::map(std::move(line)));
+  }
+
+  std::string header;
+
+ private:
+  RowWriter writer_;
+  Value::List labels_;
+  std::vector<std::string> score_columns_;
+  std::map<std::string, std::string> renamed_;
+  std::int64_t rows_ = 0;
+};
+
+/// Nothing for a row that gives the model no token to read.
+std::optional<EncodedRow> encode_if_any(RowEncoder const& encoder, DataRow const& row) {
+  if (row.has_column("text") && !row.has("text") && !row.has("input_ids")) return std::nullopt;
+  auto encoded = encoder.encode(row);
+  auto const is_empty = [](auto const& words) { return words && words->empty(); };
+  if (std::ranges::any_of(encoded.example, is_empty)) return std::nullopt;
+  return encoded;
+}
+
+/// Runs a classifier on batches of examples.
+class Classifier {
+ public:
+  Classifier(Experiment const& experiment, Spec const& spec)
+      : compiler_(experiment.job(spec, 1, this_target(), Purpose::predict)),
+        engine_(compiler_, World::self()),
+        collator_(ModelInputs(build_model(experiment.model(), 1, spec.data.seq_len, DType::f32,
+                                          experiment.catalog())),
+                  experiment.tokenizer()) {
+    experiment.set_first_weights(engine_);
+  }
+
+  std::int64_t classes() const {
+    return engine_.graph().tensors[engine_.graph().logits].type.shape.back();
+  }
+
+  /// One example's after another's.
+  std::vector<float> logits(std::vector<Example> const& examples) {
+    if (examples.empty()) return {};
+    auto const& stored = engine_.program().logits;
+    if (!stored) throw std::logic_error("the plan for predicting has no logits");
+    std::vector<void*> places(engine_.graph().inputs.size());
+    auto const write = [&](std::int64_t index, auto rows) {
+      for (std::size_t i = 0; i < rows.size(); ++i) places[i] = rows[i].data();
+      return collator_.write(examples[index], RandomStream(0, 0, 0), places);
+    };
+    engine_.feed(std::ssize(examples), write,
+                 [&](std::int64_t index) { return collator_.documents(examples[index]); });
+    engine_.predict({.examples = std::ssize(examples)});
+    std::vector<float> all(examples.size() * classes());
+    engine_.read(*stored, 0, all);
+    return all;
+  }
+
+ private:
+  Compiler compiler_;
+  Engine engine_;
+  Collator collator_;
+};
 
 class Predict : public ParallelCommand {
  public:
@@ -46,7 +159,8 @@ class Predict : public ParallelCommand {
     return {
         {"DIR", &folder_, "A classifier's run folder or Hugging Face folder", true},
         {"FILE", &file_, "Rows in any format that data.train takes; they need no label", true},
-        {"-o,--output", &output_, "Write here instead of printing", false, {}, "OUT.jsonl"},
+        {"-o,--output", &output_, "Write here, as .jsonl, .csv or .tsv", false, {}, "OUT"},
+        step_option(step_),
         {"--column", &columns_, "As in data.columns; default: the run's", false, {}, "FIELD=NAME"},
         {"--plugin", &plugins_, "A plugin that the model needs", false, {}, "FILE"}};
   }
@@ -59,32 +173,26 @@ class Predict : public ParallelCommand {
   }
 
  private:
-  void check_files() const {
-    auto const files = find_data_files(file_);
+  void check_output(Paths const& files) const {
+    if (!output_) return;
     for (auto const& file : files) {
-      if (kind_of(file) != FileKind::rows) {
-        throw InputError({file}, "has to be rows: JSON Lines, CSV, TSV or Parquet.");
-      }
-      if (output_ && fs::exists(*output_) && fs::equivalent(file, *output_)) {
+      if (fs::exists(*output_) && fs::equivalent(file, *output_)) {
         throw InputError({file}, "is the input. Name another file to write.");
       }
     }
-    if (!output_) return;
     if (!fs::is_directory(fs::absolute(*output_).parent_path()) ||
         (fs::exists(*output_) && !fs::is_regular_file(*output_))) {
       throw InputError({*output_}, "has to be a regular file in a folder that exists.");
     }
   }
 
-  /// Those of the run's that the file has, and the command line's on top.
-  Value chosen_columns(Value const& trained) const {
-    auto columns = Value::map({});
-    if (auto const first = open_rows(find_data_files(file_).front())->next()) {
-      JsonRow const row(*first, trained);
-      for (auto const& [field, column] : trained.entries()) {
-        if (row.is_mapped(field)) columns = columns.with(field, column);
-      }
+  /// The run's for its inputs, and the command line's on top.
+  Value chosen_columns(Value const& trained, ModelInputs const& inputs) const {
+    std::set<std::string> labels = {"label"};
+    for (auto const& input : inputs.all) {
+      if (input.use == InputRole::labels) labels.insert(input.name);
     }
+    auto columns = without(trained, labels);
     for (auto const& pair : columns_) {
       auto const equals = pair.find('=');
       if (equals == std::string::npos)
@@ -94,101 +202,122 @@ class Predict : public ParallelCommand {
     return columns;
   }
 
-  /// Where rows are cut: as in the run, or else as in Transformers.
-  static std::int64_t longest_input(Experiment const& experiment, Value const& run_length) {
-    if (!run_length.is_null()) return run_length.integer();
+  /// Where rows are cut if the run's spec did not say: at the model's own limit.
+  static std::int64_t longest_input(Experiment const& experiment) {
     auto const& model = experiment.model();
-    double length = 1 << 13;
+    double length = 1 << 17;
     for (auto const& limit :
          {read_json_if_any(model.folder / "config.json")["max_position_embeddings"],
           read_json_if_any(model.folder / "tokenizer_config.json")["model_max_length"]}) {
       if (is_number(limit) && limit.number() >= 1) length = std::min(length, limit.number());
     }
     // RoBERTa's table of positions has rows that no token can have.
-    for (auto fitting = static_cast<std::int64_t>(length);; --fitting) {
+    return last_index_where(static_cast<std::int64_t>(length) + 1, [&](std::int64_t tokens) {
       try {
-        build_model(model, 1, fitting, DType::f32, experiment.catalog());
-        return fitting;
+        build_model(model, 1, tokens, DType::f32, experiment.catalog());
+        return true;
       } catch (InputError const&) {
-        if (fitting == 1 || static_cast<double>(fitting) <= length - 2) throw;
+        return false;
       }
-    }
+    });
   }
 
-  static Datasets open_rows_at(Spec const& spec, Experiment const& experiment) {
-    auto const graph =
-        build_model(experiment.model(), 1, spec.data.seq_len, DType::f32, experiment.catalog());
-    return open_datasets(spec.data, experiment.tokenizer(), graph, 0,
-                         {.text_objection = text_objection(experiment), .labelled = false});
+  /// Checks every row before any is labelled, and returns the longest's tokens.
+  std::int64_t check_rows(RowsToLabel const& rows, RowEncoder const& encoder,
+                          std::int64_t limit) const {
+    std::int64_t longest = 0;
+    std::int64_t cut = 0;
+    std::int64_t empty = 0;
+    rows.for_each([&](DataRow const& row) {
+      auto const encoded = encode_if_any(encoder, row);
+      longest = std::max(longest, encoded ? encoded->length : 0);
+      cut += encoded && encoded->cut_tokens > 0 ? 1 : 0;
+      empty += encoded ? 0 : 1;
+    });
+    auto const note = [&](std::int64_t count, std::string const& what) {
+      if (count == 0) return;
+      inform(World::self(), fmt::format("{}: {} of {} rows {}", file_, count, rows.size(), what));
+    };
+    note(cut, fmt::format("were truncated to {} tokens.", limit));
+    note(empty, "have no text, and so get no label.");
+    return longest;
   }
 
   void predict() const {
-    check_files();
-    Experiment const experiment(folder_spec(folder_, 1, 1, plugins_));
+    auto const files = find_data_files(file_);
+    check_output(files);
+    RowWriter const writer(output_.value_or(""));
+    auto const chosen = chosen_model(folder_, step_);
+    Experiment const experiment(folder_spec(chosen.path, 1, 1, plugins_));
     auto const& graph = experiment.example_graph();
     if (graph.logits < 0 || graph.tensors[graph.logits].type.shape.size() != 2) {
       throw InputError(
           {folder_},
           "does not hold a classifier. A language model writes text with `keel sample`.");
     }
-    auto const trained =
-        read_json_if_any(experiment.model().folder / checkpoint_files::spec)["data"];
+    auto const& model = experiment.model();
+    auto const trained = read_json_if_any(model.folder / checkpoint_files::spec)["data"];
     auto spec = experiment.spec();
-    spec.data.train = file_;
-    spec.data.shuffle = false;
-    spec.data.columns = chosen_columns(trained["columns"]);
-    spec.data.seq_len = longest_input(experiment, trained["seq_len"]);
-    if (!trained["cache"].is_null() && fs::is_directory(trained["cache"].text()))
-      spec.data.cache = trained["cache"].text();
-    auto data = open_rows_at(spec, experiment);
-    for (auto const& note : data.notes) inform(World::self(), file_ + note.substr(note.find(':')));
+    auto const record = RowsRecord::of(model.folder, trained);
+    auto const run_length = trained["seq_len"].is_null() ? 0 : trained["seq_len"].integer();
+    auto const limit = record.asks_to_cut ? run_length : longest_input(experiment);
+    ModelInputs inputs(build_model(model, 1, limit, DType::f32, experiment.catalog()));
+    inputs.labelled = false;
+    RowsToLabel const rows(files, chosen_columns(trained["columns"], inputs), record.has_pairs,
+                           inputs);
+    DataOptions const options{.text_objection = text_objection(experiment), .labelled = false};
+    RowEncoder const encoder({spec.data, experiment.tokenizer(), inputs, options});
+    auto const longest = check_rows(rows, encoder, limit);
     // Padding that a mask hides changes nothing, and costs as much as text does.
-    bool const masks_padding = ModelInputs(graph).find(InputRole::attention_mask) >= 0;
-    if (auto const enough = data.longest_row + 1; masks_padding && enough < spec.data.seq_len) {
-      spec.data.seq_len = enough;
-      data = open_rows_at(spec, experiment);
-    }
-    spec.train.batch = std::clamp<std::int64_t>(tokens_in_batch / spec.data.seq_len.value_or(1), 1,
-                                                data.train->size());
-    write_predictions(experiment, spec, *data.train);
-  }
+    bool const masks_padding = inputs.find(InputRole::attention_mask) >= 0;
+    auto const length = std::min(limit, std::max(longest + 1, masks_padding ? 0 : run_length));
+    spec.data.seq_len = length;
+    spec.train.batch = std::clamp<std::int64_t>(tokens_in_batch / length, 1, rows.size());
 
-  void write_predictions(Experiment const& experiment, Spec const& spec,
-                         Dataset const& rows) const {
-    Compiler const compiler(experiment.job(spec, 1, this_target(), Purpose::predict));
-    Engine engine(compiler, World::self());
-    experiment.set_first_weights(engine);
-    auto const& stored = engine.program().logits;
-    if (!stored) throw std::logic_error("the plan for predicting has no logits");
-    auto const& classes = experiment.model().classes;
-    if (!classes.empty()) inform(World::self(), "scores are of " + listing(classes, "and"));
-
+    Classifier classifier(experiment, spec);
+    if (!model.classes.empty())
+      inform(World::self(), "scores are of " + listing(model.classes, "and"));
+    PredictionLines lines(writer, rows.columns(), model.classes, classifier.classes());
     std::optional<Staged> staged;
     std::optional<File> out;
     if (output_) out = File::create(staged.emplace(*output_).path());
-    std::vector<float> logits(engine.graph().tensors[engine.graph().logits].type.shape.back());
-    for (std::int64_t first = 0; first < rows.size(); first += spec.train.batch) {
-      heed_stop_request();
-      auto const examples = std::min(spec.train.batch, rows.size() - first);
-      feed_dataset(engine, rows, first, examples);
-      engine.predict({.examples = examples});
-      std::string lines;
-      for (std::int64_t row = 0; row < examples; ++row) {
-        engine.read(*stored, row * std::ssize(logits), logits);
-        lines += prediction(logits, classes);
-      }
-      if (out) {
-        out->append(lines);
-      } else {
-        std::cout << lines;
-      }
-    }
+    label_rows(rows, encoder, classifier, spec.train.batch, lines, [&](std::string const& text) {
+      if (out) return out->append(text);
+      std::cout << text;
+    });
     if (out) out->sync();
     if (staged) staged->commit();
   }
 
+  static void label_rows(RowsToLabel const& rows, RowEncoder const& encoder, Classifier& classifier,
+                         std::int64_t batch, PredictionLines& lines,
+                         std::function<void(std::string const&)> const& write) {
+    std::vector<std::pair<Value::Map, bool>> waiting;  // and whether it has an example
+    std::vector<Example> examples;
+    auto const flush = [&] {
+      auto const logits = classifier.logits(std::exchange(examples, {}));
+      std::span<float const> rest = logits;
+      std::string text;
+      for (auto& [line, has_example] : std::exchange(waiting, {})) {
+        auto const own = rest.first(has_example ? classifier.classes() : 0);
+        text += lines.finish(std::move(line), own);
+        rest = rest.subspan(own.size());
+      }
+      write(text);
+    };
+    write(lines.header);
+    rows.for_each([&](DataRow const& row) {
+      auto encoded = encode_if_any(encoder, row);
+      waiting.emplace_back(lines.start(row), encoded.has_value());
+      if (encoded) examples.push_back(std::move(encoded->example));
+      if (std::ssize(waiting) == batch) flush();
+    });
+    flush();
+  }
+
   std::string folder_;
   std::string file_;
+  std::string step_;
   std::optional<std::string> output_;
   std::vector<std::string> columns_;
   std::vector<std::string> plugins_;

@@ -1,12 +1,15 @@
 #include <algorithm>
 #include <iostream>
+#include <limits>
 #include <set>
 
 #include "base/values.hpp"
 #include "command.hpp"
 #include "data/chat.hpp"
 #include "data/unicode.hpp"
+#include "graph/example_lengths.hpp"
 #include "graph/key_value_cache.hpp"
+#include "model_argument.hpp"
 #include "run/experiment/experiment_data.hpp"
 #include "run/experiment/model_source.hpp"
 #include "run/messages.hpp"
@@ -24,15 +27,18 @@ constexpr std::int64_t shortest_window = 32;
 /// these.
 constexpr std::int64_t first_new_tokens = 1024;
 
-/// The length that a run was trained on, or that a published model takes.
-std::int64_t own_context(fs::path const& folder) {
-  auto const config = read_json_if_any(folder / "config.json");
+/// The length that a published model takes, or that a run was trained on if that is more.
+std::int64_t own_context(Experiment const& experiment) {
+  if (stretches_to_any_length(experiment.example_graph()))
+    return std::numeric_limits<std::int32_t>::max();
+  auto const& model = experiment.model();
+  auto const config = read_json_if_any(model.folder / "config.json");
+  std::int64_t longest = 0;
   for (auto const& length :
-       {config["max_position_embeddings"], config["n_positions"],
-        read_json_if_any(folder / checkpoint_files::spec)["data"]["seq_len"]}) {
-    if (!length.is_null()) return length.integer();
+       {config["max_position_embeddings"], config["n_positions"], model.stored_length}) {
+    if (!length.is_null()) longest = std::max(longest, length.integer());
   }
-  return 1024;
+  return longest > 0 ? longest : 1024;
 }
 
 std::set<Token> end_tokens(fs::path const& folder, Tokenizer const& tokenizer) {
@@ -67,7 +73,7 @@ class Sample : public ParallelCommand {
  public:
   std::vector<Argument> arguments() override {
     return {
-        {"DIR", &folder_, "A run folder or a Hugging Face folder", true},
+        {"DIR", &folder_, "A run folder, a Hugging Face folder or a Hub name", true},
         {"--prompt", &prompt_, "The text to go on from", false, {}, "TEXT"},
         {"--chat", &chat_, "Put the prompt as a user's message, and print the answer"},
         {"--system", &system_, "With --chat: the system prompt", false, {}, "TEXT"},
@@ -89,6 +95,7 @@ class Sample : public ParallelCommand {
          .variable = &context_,
          .help = "Tokens that the model sees. Default: the model's own length",
          .value_name = "N"},
+        step_option(step_),
         {"--plugin", &plugins_, "A plugin that the model needs", false, {}, "FILE"},
     };
   }
@@ -121,7 +128,8 @@ class Sample : public ParallelCommand {
   void sample() {
     check_arguments();
     sampling_.seed = seed_;
-    Experiment const experiment(folder_spec(folder_, 1, 1, plugins_));
+    auto const chosen = chosen_model(folder_, step_);
+    Experiment const experiment(folder_spec(chosen.path, 1, 1, plugins_));
     auto const& graph = experiment.example_graph();
     if (ModelInputs(graph).task != Task::causal_lm || graph.logits < 0) {
       throw InputError({folder_},
@@ -137,7 +145,8 @@ class Sample : public ParallelCommand {
     std::string end_of_turn;
     if (chat_) {
       auto const data = read_json_if_any(folder / checkpoint_files::spec)["data"];
-      ChatFormat const format(tokenizer, data["chat_format"], data["date"]);
+      ChatFormat const format(tokenizer, data["chat_format"], data["date"],
+                              data["chat_template_kwargs"]);
       std::vector<Message> messages = {{"user", prompt_}};
       if (system_) messages.insert(messages.begin(), {"system", *system_});
       ids = format.prompt(messages);
@@ -153,7 +162,7 @@ class Sample : public ParallelCommand {
   void generate(Experiment const& experiment, Tokens ids, std::set<Token> const& ends,
                 std::string const& end_of_turn) const {
     auto const& tokenizer = experiment.tokenizer();
-    auto const context = context_.value_or(own_context(experiment.model().folder));
+    auto const context = context_.value_or(own_context(experiment));
     auto const hidden = ids.size() - (chat_ ? 0 : tokenizer.encode(prompt_).size());
     auto const obstacle =
         obstacle_to_caching(build_model(experiment.model(), 1, std::min(context, shortest_window),
@@ -190,6 +199,7 @@ class Sample : public ParallelCommand {
   }
 
   std::string folder_;
+  std::string step_;
   std::string prompt_;
   bool chat_ = false;
   std::optional<std::string> system_;

@@ -15,7 +15,8 @@ class Tokenize : public LocalCommand {
   std::vector<Argument> arguments() override {
     return {{"TOKENIZER", &tokenizer_, "bytes, chars, a tokenizer.json or a folder with one", true},
             {"FILE", &inputs_, "Plain text, or rows with a \"text\"", true},
-            {"-o,--output", &output_, "Where the ids go, as one array", true, {}, "OUT.npy"}};
+            {"-o,--output", &output_, "Where the ids go, as one array", true, {}, "OUT.npy"},
+            {"--ignore", &ignored_, "A field of the rows that may go unused", false, {}, "FIELD"}};
   }
 
   int run() override {
@@ -29,10 +30,11 @@ class Tokenize : public LocalCommand {
     auto out = File::create(staged.path());
     auto const start = std::ssize(npy_header(type, 0));
     std::int64_t count = 0;
-    tokenize_files(files, tokenizer, {}, tokenizer.vocab_size(), [&](Tokens const& ids) {
-      auto const bytes = pack_ids(ids, type.bytes);
+    TextLayout const layout{.ignored = IgnoredFields(ignored_, IgnoredFields::Origin::options)};
+    tokenize_files(files, tokenizer, layout, tokenizer.vocab_size(), [&](StreamPiece const& piece) {
+      auto const bytes = pack_ids(piece.ids, type.bytes);
       out.write(start + count * type.bytes, bytes.data(), std::ssize(bytes));
-      count += std::ssize(ids);
+      count += std::ssize(piece.ids);
     });
     if (count == 0) throw InputError({files.front()}, "has no text to tokenize.");
     out.write(0, npy_header(type, count).data(), start);
@@ -61,6 +63,7 @@ class Tokenize : public LocalCommand {
   std::string tokenizer_;
   std::vector<std::string> inputs_;
   std::string output_;
+  std::vector<std::string> ignored_;
 };
 
 Registration<Tokenize> const tokenize_command{"tokenize",

@@ -1,5 +1,6 @@
 #include <iostream>
 
+#include "base/shell.hpp"
 #include "base/stop_request.hpp"
 #include "command.hpp"
 #include "device/runtime.hpp"
@@ -10,6 +11,16 @@
 
 namespace keel {
 namespace {
+
+/// Collective. The words that start as many ranks again.
+std::vector<std::string> launch_words(World const& world) {
+  auto const ranks = std::to_string(world.size());
+  if (world.size() == 1) return {program_name(), "train"};
+  if (world.same_host().size() == world.size()) return {program_name(), "train", "--ranks", ranks};
+  bool const by_slurm =
+      std::getenv("SLURM_PROCID") != nullptr && std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr;
+  return {by_slurm ? "srun" : "mpirun", "-n", ranks, program_name(), "train"};
+}
 
 class Train : public ParallelCommand {
  public:
@@ -28,8 +39,11 @@ class Train : public ParallelCommand {
 
   void prepare() override { catch_stop_signals(); }
 
+  bool saves() const override { return true; }
+
   int run(World const& world) override {
-    options_.command = {"keel", "train", spec_.file};
+    options_.command = launch_words(world);
+    options_.command.push_back(spec_.file);
     options_.command.insert(options_.command.end(), spec_.overrides.begin(), spec_.overrides.end());
     try {
       auto const experiment = open_experiment(spec_.file, spec_.overrides, world);

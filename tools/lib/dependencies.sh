@@ -46,10 +46,35 @@ missing_dependencies() {
   have_library libxxhash xxhash.h || echo "libxxhash-dev xxHash"
   have_library zlib zlib.h || echo "zlib1g-dev zlib"
   have_library libzstd zstd.h || echo "libzstd-dev Zstandard"
+  have_library liblzma lzma.h || echo "liblzma-dev liblzma"
+  have_library bzip2 bzlib.h || echo "libbz2-dev bzip2"
+  have_library libcsv csv.h || echo "libcsv-dev libcsv, which Spack has and conda-forge lacks"
+}
+
+# Builds libcsv from the distribution's source, which needs no root, and adds it to the prefixes.
+provide_libcsv() {
+  # shellcheck disable=SC2154 # common.sh sets it
+  local folder=$cache/libcsv work
+  if [[ ! -d $folder ]]; then
+    mkdir -p "$cache"
+    work=$(mktemp -d "$folder.XXXXXX")
+    mkdir -p "$work"/{source,kept/include,kept/lib}
+    # shellcheck disable=SC2086 # CXX may carry a launcher
+    if private_apt "$work" deb-src source --download-only libcsv &&
+      tar -xf "$work"/libcsv_*.orig.tar.* -C "$work/source" --strip-components=1 --no-same-owner &&
+      quietly ${CXX:-c++} -x c -O2 -fPIC -c "$work/source/libcsv.c" -o "$work/libcsv.o"; then
+      ar rcs "$work/kept/lib/libcsv.a" "$work/libcsv.o"
+      cp "$work/source/csv.h" "$work/kept/include"
+      mv -T "$work/kept" "$folder"
+    fi
+    rm -rf "$work"
+  fi
+  [[ ! -d $folder ]] || export CMAKE_PREFIX_PATH=${CMAKE_PREFIX_PATH:+$CMAKE_PREFIX_PATH:}$folder
 }
 
 install_dependencies() {
   use_user_prefixes
+  have_library libcsv csv.h || can_install || provide_libcsv
   local missing packages
   missing=$(missing_dependencies)
   [[ -n $missing ]] || return 0

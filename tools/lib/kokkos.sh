@@ -15,6 +15,9 @@ fetch_kokkos_source() {
   mv "$work/source" "$cache/kokkos-source"
 }
 
+# Raise it when adapt_kokkos_to_cuda changes, so that what the cache holds is built again.
+readonly cuda_edits=2
+
 # Kokkos 3.4 is older than the CUDA toolkits that it meets.
 adapt_kokkos_to_cuda() {
   local cuda=$1/core/src/Cuda gpu=$2 name
@@ -27,6 +30,10 @@ adapt_kokkos_to_cuda() {
     sed -i "s/case 86: return 8;/case ${gpu#sm_}: &/" "$cuda/Kokkos_Cuda_BlockSize_Deduction.hpp"
   fi
   sed -i "s/^default_arch=.*/default_arch=\"$gpu\"/" "$1/bin/nvcc_wrapper"
+  # It asks for the least L1 cache for team kernels and the most for others, and each change may
+  # wait for the GPU. The driver knows what a kernel needs.
+  sed -i -E 's/cudaFuncCachePrefer(Shared|L1)/cudaFuncCachePreferNone/g' \
+    "$cuda/Kokkos_Cuda_KernelLaunch.hpp" "$cuda/Kokkos_Cuda_Instance.cpp"
   # Its fp16 header no longer compiles, and Keel has 16-bit types of its own.
   : >"$cuda/Kokkos_Cuda_Half.hpp"
   if (($(nvcc --version | sed -n 's/.*release \([0-9]*\).*/\1/p') >= 13)); then
@@ -55,7 +62,7 @@ build_kokkos() {
       quietly cmake --install "$work/build" --prefix "$work/prefix"
   } || die "Kokkos did not build. Set Kokkos_ROOT to a shared build of your own."
   cp "$work/kokkos/LICENSE" "$work/prefix"
-  touch "$work/prefix/built-by-keel"
+  echo "$cuda_edits" >"$work/prefix/built-by-keel"
   # Renamed last, so that an interrupted build is never taken for a whole one.
   mv -T "$work/prefix" "$prefix"
 }
@@ -63,7 +70,10 @@ build_kokkos() {
 # provide_kokkos openmp|cuda [PREFIX...]: as find-kokkos, but builds one if there is none.
 provide_kokkos() {
   local backend=$1 status=0 prefix=$cache/kokkos-$1
-  [[ $backend != cuda ]] || prefix+=-${KEEL_GPU:-$default_gpu}
+  if [[ $backend == cuda ]]; then
+    prefix+=-${KEEL_GPU:-$default_gpu}
+    [[ ! -e $prefix/built-by-keel || $(<"$prefix/built-by-keel") == "$cuda_edits" ]] || rm -rf "$prefix"
+  fi
   "$root/tools/lib/find-kokkos" "$@" || status=$?
   ((status == 1)) || return "$status"
   mkdir -p "$cache"

@@ -20,16 +20,18 @@ namespace {
 
 class NcclCommunicator : public Communicator {
  public:
-  NcclCommunicator(World const& world, Device& device, CommunicatorOptions const& options)
+  NcclCommunicator(World const& world, Device& device, CommunicatorOptions const& options,
+                   LastResort const& last_resort)
       : world_(world),
         device_(device),
         axes_(axes_through(world.rank(), world.size(), options.degrees)),
-        teams_(world, axes_, options.subgroups),
+        teams_(world, axes_, options, last_resort.give_up),
         lanes_(axes_.size()),
         stillness_(world) {
     int gpu = 0;
     check(cudaGetDevice(&gpu), "find the current GPU");
-    if (world.size() > 1) guard_ = std::thread([this, gpu] { guard(gpu); });
+    if (world.size() > 1)
+      guard_ = std::thread([this, gpu, last_resort] { guard(gpu, last_resort); });
   }
 
   ~NcclCommunicator() override {
@@ -164,18 +166,18 @@ class NcclCommunicator : public Communicator {
 
   /// Behind a stuck collective the main thread can block inside CUDA, and never get to `settle`.
   /// Then this one has to end the process.
-  void guard(int gpu) {
-    constexpr int grace_seconds = 10;
+  void guard(int gpu, LastResort const& last_resort) {
+    constexpr std::chrono::duration<double> between_looks(0.1);
+    static_assert(between_looks.count() < Patience::longest_gap / 2, "the watchdog would run slow");
     cudaSetDevice(gpu);
     std::unique_lock lock(mutex_);
-    for (int troubled = 0;
-         !closed_.wait_for(lock, std::chrono::seconds(1), [&] { return closing_; });) {
+    for (int troubled = 0; !closed_.wait_for(lock, between_looks, [&] { return closing_; });) {
       try {
         throw_any_trouble();
         troubled = 0;
       } catch (std::exception const& error) {
-        if (++troubled < grace_seconds) continue;
-        exit_with_report(fmt::format("rank {}: {}", world_.rank(), error.what()));
+        if (++troubled * between_looks.count() < last_resort.grace_seconds) continue;
+        return last_resort.give_up(fmt::format("rank {}: {}", world_.rank(), error.what()));
       }
     }
   }
@@ -199,8 +201,9 @@ class NcclCommunicator : public Communicator {
 }  // namespace
 
 std::unique_ptr<Communicator> make_nccl_communicator(World const& world, Device& device,
-                                                     CommunicatorOptions const& options) {
-  return std::make_unique<NcclCommunicator>(world, device, options);
+                                                     CommunicatorOptions const& options,
+                                                     LastResort const& last_resort) {
+  return std::make_unique<NcclCommunicator>(world, device, options, last_resort);
 }
 
 }  // namespace keel::cuda

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <stdexcept>
+#include <utility>
 
 #include "comm/cuda/deadline.hpp"
 #include "comm/cuda/nccl_calls.hpp"
@@ -39,6 +40,26 @@ ncclUniqueId find_id(std::string const& invitations, std::size_t team) {
 
 int first_of(std::vector<int> const& members) { return members.empty() ? 0 : members.front(); }
 
+int place_in(std::vector<int> const& members, Axis const& line) {
+  if (members.empty()) return line.coordinate;
+  return static_cast<int>(std::ranges::find(members, line.coordinate) - members.begin());
+}
+
+int team_size(std::vector<int> const& members, Axis const& line) {
+  return members.empty() ? line.degree : static_cast<int>(members.size());
+}
+
+/// Each member sends a byte to the one that is so many places on.
+void send_around(ncclComm_t comm, int self, int size, int distance) {
+  Stream const stream;
+  DeviceMemory const bytes(2, stream);
+  grouped([&] {
+    check(ncclSend(bytes.data(), 1, ncclInt8, (self + distance) % size, comm, stream));
+    check(ncclRecv(bytes.data() + 1, 1, ncclInt8, (self + size - distance) % size, comm, stream));
+  });
+  synchronize(stream);
+}
+
 }  // namespace
 
 void exit_with_report(std::string const& report) {
@@ -47,7 +68,7 @@ void exit_with_report(std::string const& report) {
 }
 
 NcclTeams::NcclTeams(World const& world, std::vector<Axis> const& axes,
-                     std::vector<Subgroup> const& subgroups,
+                     CommunicatorOptions const& options,
                      std::function<void(std::string const&)> const& give_up)
     : teams_(axes.size()) {
   // Without this, operations of two axes that are in flight together can deadlock.
@@ -56,7 +77,7 @@ NcclTeams::NcclTeams(World const& world, std::vector<Axis> const& axes,
   // for.
   setenv("NCCL_RUNTIME_CONNECT", "0", 0);
 
-  for (Subgroup const& subgroup : subgroups) {
+  for (Subgroup const& subgroup : options.subgroups) {
     if (std::ssize(subgroup.members) < axes.at(subgroup.axis).degree) {
       teams_[subgroup.axis][subgroup.members] = nullptr;
     }
@@ -72,6 +93,7 @@ NcclTeams::NcclTeams(World const& world, std::vector<Axis> const& axes,
         mine.append(reinterpret_cast<char const*>(&invitation), sizeof invitation);
       }
     }
+    require_ordered_launches();
   });
   auto const invitations = world.all_gather(mine);
 
@@ -82,34 +104,49 @@ NcclTeams::NcclTeams(World const& world, std::vector<Axis> const& axes,
   for (std::size_t axis = 0; axis < axes.size(); ++axis) {
     Axis const& line = axes[axis];
     for (auto& [members, comm] : teams_[axis]) {
-      auto const place =
-          std::find(members.begin(), members.end(), line.coordinate) - members.begin();
       check(ncclCommInitRank(
-          &comm, members.empty() ? line.degree : static_cast<int>(members.size()),
+          &comm, team_size(members, line),
           find_id(invitations[line.rank_at(first_of(members))], team_hash(axis, members)),
-          members.empty() ? line.coordinate : static_cast<int>(place)));
+          place_in(members, line)));
     }
   }
-  connect_neighbours(axes);
+  connect_peers(axes, options.all_to_alls);
 }
 
-/// Sends and receives always connect on first use, so make that now for those of a pipeline.
-void NcclTeams::connect_neighbours(std::vector<Axis> const& axes) const {
+/// An older NCCL ignores NCCL_LAUNCH_ORDER_IMPLICIT, which only a single communicator can do
+/// without.
+void NcclTeams::require_ordered_launches() const {
+  std::size_t count = 0;
+  for (auto const& of_axis : teams_) count += of_axis.size();
+  int version = 0;
+  check(ncclGetVersion(&version));
+  if (count <= 1 || version >= 22600) return;
+  throw std::runtime_error(fmt::format(
+      "this is NCCL {}.{}, with which collectives among different groups of ranks can deadlock. "
+      "Install NCCL 2.26 or later, or use only one axis under `parallel`.",
+      version / 10000, version / 100 % 100));
+}
+
+/// Sends and receives connect on first use, which blocks the host and takes memory. So that happens
+/// now: between neighbours for a pipeline, and between all members for an all-to-all.
+void NcclTeams::connect_peers(std::vector<Axis> const& axes,
+                              std::vector<Subgroup> const& all_to_alls) const {
   for (std::size_t axis = 0; axis < axes.size(); ++axis) {
     Axis const& line = axes[axis];
-    if (line.degree == 1) continue;
-    Stream const stream;
-    DeviceMemory const bytes(2, stream);
-    ncclComm_t comm = teams_[axis].at({});
-    int const next = (line.coordinate + 1) % line.degree;
-    int const previous = (line.coordinate + line.degree - 1) % line.degree;
-    for (bool const forward : {true, false}) {
-      grouped([&] {
-        check(ncclSend(bytes.data(), 1, ncclInt8, forward ? next : previous, comm, stream));
-        check(ncclRecv(bytes.data() + 1, 1, ncclInt8, forward ? previous : next, comm, stream));
+    for (auto const& team : teams_[axis]) {
+      auto const& members = team.first;
+      int const size = team_size(members, line);
+      bool const reaches_all = std::ranges::any_of(all_to_alls, [&](Subgroup const& group) {
+        return std::cmp_equal(group.axis, axis) &&
+               (members.empty() ? team_size(group.members, line) == size
+                                : group.members == members);
       });
+      for (int distance = 1; distance < size; ++distance) {
+        bool const is_neighbour = members.empty() && (distance == 1 || distance == size - 1);
+        if (reaches_all || is_neighbour)
+          send_around(team.second, place_in(members, line), size, distance);
+      }
     }
-    synchronize(stream);
   }
 }
 

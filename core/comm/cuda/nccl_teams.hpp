@@ -19,8 +19,7 @@ class NcclTeams {
  public:
   /// All ranks of the world must call it. `give_up` gets a report, on another thread, if joining
   /// takes longer than the world's watchdog allows.
-  NcclTeams(World const& world, std::vector<Axis> const& axes,
-            std::vector<Subgroup> const& subgroups,
+  NcclTeams(World const& world, std::vector<Axis> const& axes, CommunicatorOptions const& options,
             std::function<void(std::string const&)> const& give_up = exit_with_report);
   ~NcclTeams();
   NcclTeams(NcclTeams const&) = delete;
@@ -38,7 +37,8 @@ class NcclTeams {
  private:
   using Members = std::vector<int>;  // coordinates; empty for the whole axis
 
-  void connect_neighbours(std::vector<Axis> const& axes) const;
+  void require_ordered_launches() const;
+  void connect_peers(std::vector<Axis> const& axes, std::vector<Subgroup> const& all_to_alls) const;
 
   std::vector<std::map<Members, ncclComm_t>> teams_;  // by axis
 };

@@ -96,7 +96,7 @@ class AnswerFinder {
  private:
   void add(std::size_t begin, std::size_t end, std::size_t message) {
     if (!spans_.empty()) begin = std::max(begin, spans_.back().end);
-    if (begin < end) spans_.push_back({begin, end, script_.has_weight(message)});
+    if (begin < end) spans_.push_back({begin, end, script_.mark(message)});
   }
 
   /// An answer of which the template shows no field still has its closer.
@@ -218,12 +218,31 @@ std::vector<AnswerSpan> generation_blocks_in(Transcript const& whole, Script con
     bool const next_answers = next != quotes.end() && script.is_answer(next->message);
     bool const last_answers = next != quotes.begin() && script.is_answer(std::prev(next)->message);
     if (next_answers && (next->end <= span.end || !last_answers)) {
-      span.has_weight = script.has_weight(next->message);
+      span.mark = script.mark(next->message);
     } else if (last_answers) {
-      span.has_weight = script.has_weight(std::prev(next)->message);
+      span.mark = script.mark(std::prev(next)->message);
     }
   }
   return spans;
+}
+
+std::vector<AnswerSpan> with_marked_turns(std::vector<AnswerSpan> answers, Transcript const& whole,
+                                          Script const& script, TurnStyle const& style) {
+  auto const& quotes = whole.quotes;
+  for (std::size_t first = 0, past = 0; first < quotes.size(); first = past) {
+    auto const message = quotes[first].message;
+    while (past < quotes.size() && quotes[past].message == message) ++past;
+    if (script.is_answer(message) || script.mark(message) == TurnMark::unsaid) continue;
+    auto const gap = whole.before(past);
+    auto const closer = style.open_ended ? npos : gap.find(style.closer);
+    auto const closed = closer == npos ? 0 : closer + style.closer.size();
+    answers.push_back({quotes[first].begin, quotes[past - 1].end + closed, script.mark(message)});
+  }
+  std::ranges::stable_sort(answers, {}, &AnswerSpan::begin);
+  for (std::size_t i = 1; i < answers.size(); ++i) {
+    answers[i - 1].end = std::min(answers[i - 1].end, answers[i].begin);
+  }
+  return answers;
 }
 
 }  // namespace keel

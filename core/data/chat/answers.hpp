@@ -12,7 +12,7 @@ namespace keel {
 struct AnswerSpan {
   std::size_t begin = 0;
   std::size_t end = 0;
-  bool has_weight = true;
+  TurnMark mark = TurnMark::unsaid;
 };
 
 /// How a template sets off a plain answer.
@@ -33,5 +33,10 @@ std::vector<AnswerSpan> answers_in(Transcript const& whole, Script const& script
 
 /// What each `generation` block wrote. In order.
 std::vector<AnswerSpan> generation_blocks_in(Transcript const& whole, Script const& script);
+
+/// `answers`, and among them the turns of other roles that have a mark: each from its first field
+/// through its closer.
+std::vector<AnswerSpan> with_marked_turns(std::vector<AnswerSpan> answers, Transcript const& whole,
+                                          Script const& script, TurnStyle const& style);
 
 }  // namespace keel

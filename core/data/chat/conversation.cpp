@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/values.hpp"
 #include "data/chat.hpp"
 #include "data/files/json_walk.hpp"
 #include "spec/json.hpp"
@@ -38,15 +39,9 @@ Value variables_in(Value const& row) {
   }
   if (is_list_of_maps(row["documents"])) variables.emplace_back("documents", row["documents"]);
   auto const more = unpacked(row, "chat_template_kwargs", Kind::map);
+  check_template_variables(more);
   for (auto const& entry : more.entries()) {
-    for (auto const* option :
-         {"messages", "chat_template", "add_generation_prompt", "continue_final_message",
-          "sanitize_control_tokens", "truncation", "max_length", "padding", "tokenizer_kwargs"}) {
-      if (entry.first != option || entry.second.is_null() || entry.second == Value(false)) continue;
-      throw InputError(fmt::format(
-          "\"chat_template_kwargs\" has \"{}\", which a row cannot set. Remove it.", option));
-    }
-    variables.push_back(entry);
+    if (!entry.second.is_null()) variables.push_back(entry);
   }
   return Value::map(std::move(variables));
 }
@@ -74,54 +69,77 @@ std::string fault_of(Value const& message) {
   return "has " + describe_json(content.kind()) + " as its \"content\"";
 }
 
-void append_messages(Value const& row, std::string const& name, Value::List& messages) {
+bool is_on(Value const& mark) { return mark == 1 || mark == Value(true); }
+bool is_off(Value const& mark) { return mark == 0 || mark == Value(false); }
+
+Value with_checked_marks(Value message, std::size_t number, IgnoredFields const& ignored) {
+  for (auto const* name : turn_marks) {
+    auto const mark = message[name];
+    if (mark.is_null()) continue;
+    if (ignored.contains(name)) {
+      message = without(message, {name});
+    } else if (!is_on(mark) && !is_off(mark)) {
+      throw InputError(
+          fmt::format("message {} has the \"{}\" {:.40}, but a turn counts whole or not at all. "
+                      "Write 0 or 1 or, to go on without that mark, add {}",
+                      number, name, to_string(mark), ignored.override_with({name})));
+    }
+  }
+  return message;
+}
+
+void append_messages(Value const& row, std::string const& name, IgnoredFields const& ignored,
+                     Value::List& messages) {
   if (row[name].kind() != Kind::list) {
     throw InputError(fmt::format("\"{}\" is {}; it has to be a list of messages.", name,
                                  describe_json(row[name].kind())));
   }
   for (auto const& message : row[name].items()) {
-    messages.push_back(message);
+    auto const number = messages.size() + 1;
     if (auto const fault = fault_of(message); !fault.empty()) {
-      throw InputError(
-          fmt::format(R"(message {} {}. Each has to be {{"role": "...", "content": "..."}}.)",
-                      messages.size(), fault));
+      throw InputError(fmt::format(
+          R"(message {} {}. Each has to be {{"role": "...", "content": "..."}}.)", number, fault));
     }
-    auto const& weight = message["weight"];
-    if (weight.is_null() || weight.kind() == Kind::boolean || weight == 0 || weight == 1) continue;
-    throw InputError(fmt::format("message {} has the \"weight\" {:.40}; it has to be 0 or 1.",
-                                 messages.size(), to_string(weight)));
+    messages.push_back(with_checked_marks(message, number, ignored));
   }
 }
 
 }  // namespace
 
-Conversation conversation_in(Value const& row) {
+void check_template_variables(Value const& variables) {
+  for (auto const& [name, value] : variables.entries()) {
+    for (auto const* option :
+         {"messages", "chat_template", "add_generation_prompt", "continue_final_message",
+          "sanitize_control_tokens", "truncation", "max_length", "padding", "tokenizer_kwargs"}) {
+      if (name != option || value.is_null() || value == Value(false)) continue;
+      throw InputError(fmt::format(
+          "\"chat_template_kwargs\" has \"{}\", which is not for it to set. Remove it.", option));
+    }
+  }
+}
+
+Conversation conversation_in(Value const& row, IgnoredFields const& ignored) {
   Conversation conversation{{}, variables_in(row)};
   if (!row["messages"].is_null()) {
-    append_messages(row, "messages", conversation.messages);
+    append_messages(row, "messages", ignored, conversation.messages);
     return conversation;
   }
-  append_messages(row, "prompt", conversation.messages);
+  append_messages(row, "prompt", ignored, conversation.messages);
   conversation.prompt_messages = conversation.messages.size();
-  append_messages(row, "completion", conversation.messages);
+  append_messages(row, "completion", ignored, conversation.messages);
   return conversation;
 }
 
-std::optional<Conversation> with_parts_joined(Conversation conversation) {
-  auto const is_text = [](Value const& part) {
-    return part.kind() == Kind::map && part["type"] == "text" && part["text"].kind() == Kind::text;
-  };
-  bool changed = false;
-  for (auto& message : conversation.messages) {
-    if (message["content"].kind() != Kind::list) continue;
-    auto const& parts = message["content"].items();
-    if (!std::all_of(parts.begin(), parts.end(), is_text)) continue;
-    std::string text;
-    for (auto const& part : parts) text += part["text"].text();
-    message = message.with("content", std::move(text));
-    changed = true;
+TurnMark mark_of(Value const& message) {
+  auto said = TurnMark::unsaid;
+  for (std::string_view const name : turn_marks) {
+    auto const& mark = message[name];
+    if (mark.is_null()) continue;
+    if (is_on(mark) == (name == "masked")) return TurnMark::left_out;
+    // A "weight" of 1 is what a turn has anyway.
+    if (name != "weight") said = TurnMark::asked_for;
   }
-  return changed ? std::optional(std::move(conversation)) : std::nullopt;
+  return said;
 }
 
 }  // namespace keel

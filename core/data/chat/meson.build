@@ -1,5 +1,8 @@
 io_sources += files(
   'answers.cpp',
   'conversation.cpp',
+  'omissions.cpp',
+  'rewordings.cpp',
   'script.cpp',
+  'template_words.cpp',
 )

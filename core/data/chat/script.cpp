@@ -1,5 +1,6 @@
 #include "data/chat/script.hpp"
 
+#include <algorithm>
 #include <set>
 
 namespace keel {
@@ -9,8 +10,14 @@ using jinja::Object;
 using jinja::Text;
 
 /// Templates know a message's reasoning under two names, and data sets under three.
+constexpr std::array reasoning_names = {"reasoning_content", "thinking", "reasoning"};
+
+bool names_reasoning(std::string const& key) {
+  return std::ranges::count(reasoning_names, key) > 0;
+}
+
 Value with_reasoning_aliases(Value const& message) {
-  for (auto const* key : {"reasoning_content", "thinking", "reasoning"}) {
+  for (auto const* key : reasoning_names) {
     auto const& reasoning = message[key];
     if (reasoning.is_null()) continue;
     Value::Map entries = {
@@ -35,31 +42,43 @@ Script::Script(Conversation const& conversation, jinja::Template const& layout,
                Value const& variables, std::tm const& today)
     : layout_(layout), today_(today) {
   jinja::check_count(conversation.messages.size());
-  for (auto const* group : {&variables, &conversation.variables}) {
-    for (auto const& [name, value] : group->entries()) {
-      variables_.emplace_back(Text(name), jinja::from_value(value));
-    }
+  for (auto const& [name, value] : variables.entries()) {
+    variables_.emplace_back(Text(name), jinja::from_value(value));
+  }
+  for (auto const& [name, value] : conversation.variables.entries()) {
+    jinja::set_entry(variables_, Text(name),
+                     jinja::from_value(value, [&](std::string_view) { return add_field({}); }));
   }
   for (auto const& message : conversation.messages) add(with_reasoning_aliases(message));
 }
 
+jinja::Source Script::add_field(Field field) {
+  fields_.push_back(field);
+  return static_cast<jinja::Source>(fields_.size() - 1);
+}
+
 void Script::add(Value const& message) {
-  auto const& weight = message["weight"];
-  Turn const turn{message["role"] == "assistant", weight != 0 && weight != Value(false)};
+  Turn const turn{message["role"] == "assistant", mark_of(message)};
   Object::Entries entries;
+  std::optional<Object> reasoning;  // one source, under whichever name the template takes it
   for (auto const& [key, value] : message.entries()) {
     if (value.is_null()) continue;
     bool const in_header = key == "role" || (key == "name" && turn.is_answer);
     bool const in_calls = key == "tool_calls";
     auto const source_for = [&](std::string_view holder) {
       if (in_header) return jinja::no_source;
-      fields_.push_back({messages_.size(), in_calls && (holder == "name" || holder == "id")});
-      return static_cast<jinja::Source>(fields_.size() - 1);
+      return add_field({messages_.size(), in_calls && (holder == "name" || holder == "id")});
     };
-    entries.emplace_back(Text(key), jinja::from_value(value, source_for));
+    bool const is_alias = names_reasoning(key) && value == message["reasoning_content"];
+    if (is_alias && !reasoning) reasoning = jinja::from_value(value, source_for);
+    entries.emplace_back(Text(key), is_alias ? *reasoning : jinja::from_value(value, source_for));
   }
   messages_.push_back(jinja::make_dict(std::move(entries)));
   turns_.push_back(turn);
+}
+
+Object const* Script::variable(std::string const& name) const {
+  return jinja::find_entry(variables_, Text(name));
 }
 
 Transcript Script::render(std::size_t count, bool open_answer) const {
@@ -72,8 +91,8 @@ Transcript Script::render(std::size_t count, bool open_answer) const {
   for (auto const& run : transcript.text.runs()) {
     if (run.source == jinja::no_source) continue;
     auto const& field = fields_[run.source];
-    if (field.names_call && !named.insert(run.source).second) continue;
-    transcript.quotes.push_back({run.begin, run.end, run.source, field.message});
+    if (!field.message || (field.names_call && !named.insert(run.source).second)) continue;
+    transcript.quotes.push_back({run.begin, run.end, run.source, *field.message});
   }
   return transcript;
 }

@@ -37,18 +37,23 @@ class Script {
 
   std::size_t size() const { return messages_.size(); }
   bool is_answer(std::size_t message) const { return turns_[message].is_answer; }
-  /// False for a "weight" of 0.
-  bool has_weight(std::size_t message) const { return turns_[message].has_weight; }
+  TurnMark mark(std::size_t message) const { return turns_[message].mark; }
+
+  // What the template gets. Each text, key and number has its source.
+  jinja::Object const& message(std::size_t index) const { return messages_[index]; }
+  /// Null if there is none.
+  jinja::Object const* variable(std::string const& name) const;
 
  private:
   struct Turn {
     bool is_answer = false;
-    bool has_weight = true;
+    TurnMark mark = TurnMark::unsaid;
   };
   struct Field {
-    std::size_t message = 0;
-    bool names_call = false;  // the header of the tool's reply may repeat it
+    std::optional<std::size_t> message = {};  // unset in a variable
+    bool names_call = false;                  // the header of the tool's reply may repeat it
   };
+  jinja::Source add_field(Field field);
   void add(Value const& message);
 
   jinja::Template const& layout_;

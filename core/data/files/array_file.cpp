@@ -6,6 +6,7 @@
 #include <array>
 #include <bit>
 #include <charconv>
+#include <cstring>
 #include <keel/error.hpp>
 #include <keel/half.hpp>
 #include <vector>
@@ -19,6 +20,7 @@ using namespace std::string_view_literals;
 
 constexpr auto npy_magic = "\x93NUMPY"sv;
 constexpr std::int64_t max_npy_header = 1 << 16;
+constexpr std::int64_t megatron_header = 34;
 
 [[noreturn]] void fail(File const& file, std::string const& message) {
   throw InputError({file.path().string()}, message);
@@ -66,7 +68,13 @@ Array make_array(File file, std::int64_t offset, ElementType type, Shape shape) 
   }
   auto name = file.path().string();
   auto const stamp = stamp_of(name);
-  return {std::move(name), Blob(std::move(file)), offset, type, std::move(shape), false, stamp};
+  return {std::move(name),
+          Blob::reading(std::move(file)),
+          offset,
+          type,
+          std::move(shape),
+          false,
+          stamp};
 }
 
 /// What follows `key` in the header's Python dictionary.
@@ -124,7 +132,6 @@ Array open_npy(File file) {
 }
 
 Array open_megatron(File file, File const& index) {
-  constexpr std::int64_t header = 34;
   if (index.read(0, 9) != "MMIDIDX\0\0"sv || read_number<std::uint64_t>(index, 9) != 1) {
     fail(index, "is not a Megatron index of version 1.");
   }
@@ -135,7 +142,7 @@ Array open_megatron(File file, File const& index) {
   auto const type = types[code - 1];
   auto const sequences = read_number<std::int64_t>(index, 18);
   auto const documents = read_number<std::int64_t>(index, 26);
-  auto const room = index.size() - header;
+  auto const room = index.size() - megatron_header;
   if (sequences < 0 || documents < 0 || sequences > room / 12 ||
       documents > (room - sequences * 12) / 8) {
     fail(index, fmt::format("is cut short: it has no room for its {} sequences.", sequences));
@@ -145,8 +152,8 @@ Array open_megatron(File file, File const& index) {
     auto const count = std::min<std::int64_t>(1 << 16, sequences - first);
     std::vector<std::int32_t> lengths(count);
     std::vector<std::int64_t> starts(count);
-    index.read(header + first * 4, lengths.data(), count * 4);
-    index.read(header + sequences * 4 + first * 8, starts.data(), count * 8);
+    index.read(megatron_header + first * 4, lengths.data(), count * 4);
+    index.read(megatron_header + sequences * 4 + first * 8, starts.data(), count * 8);
     for (std::int64_t i = 0; i < count; ++i) {
       if (lengths[i] < 0 || starts[i] != tokens * type.bytes) {
         fail(index,
@@ -155,7 +162,9 @@ Array open_megatron(File file, File const& index) {
       tokens += lengths[i];
     }
   }
-  return make_array(std::move(file), 0, type, {tokens});
+  auto array = make_array(std::move(file), 0, type, {tokens});
+  array.index_file = index.path().string();
+  return array;
 }
 
 Array open_bin(File file) {
@@ -229,6 +238,37 @@ Array open_array(std::filesystem::path const& path) {
   auto const index = std::filesystem::path(path).replace_extension(".idx");
   if (std::filesystem::exists(index)) return open_megatron(std::move(file), File::open(index));
   return open_bin(std::move(file));
+}
+
+void for_each_document_start(Array const& array, std::function<void(std::int64_t)> const& visit) {
+  constexpr std::int64_t block = 1 << 13;
+  auto const index = File::open(array.index_file);
+  auto const sequences = read_number<std::int64_t>(index, 18);
+  auto const documents = read_number<std::int64_t>(index, 26);
+  auto const numbers = [&](std::int64_t table, std::int64_t first, std::int64_t end) {
+    std::vector<std::int64_t> values(std::min(block, end - first));
+    index.read(megatron_header + table + first * 8, values.data(), std::ssize(values) * 8);
+    return values;
+  };
+  std::vector<std::int64_t> pointers;  // in bytes, of the sequences from `pointed` on
+  std::int64_t pointed = 0;
+  std::int64_t previous = 0;
+  for (std::int64_t first = 0; first < documents; first += block) {
+    for (auto const sequence : numbers(sequences * 12, first, documents)) {
+      if (sequence < previous || sequence > sequences) {
+        fail(index, fmt::format("has a document that starts at sequence {}, after one at {}, and "
+                                "has {} sequences. It is damaged.",
+                                sequence, previous, sequences));
+      }
+      previous = sequence;
+      if (sequence == sequences) continue;
+      if (sequence >= pointed + std::ssize(pointers)) {
+        pointed = sequence;
+        pointers = numbers(sequences * 4, pointed, sequences);
+      }
+      visit(pointers[sequence - pointed] / array.type.bytes);
+    }
+  }
 }
 
 std::string pack_ids(std::span<std::int32_t const> ids, int width) {

@@ -1,11 +1,12 @@
 #pragma once
 
+#include <functional>
 #include <keel/tensor.hpp>
 #include <span>
 #include <string>
 
 #include "base/file_stamp.hpp"
-#include "data/files/blob.hpp"
+#include "data/sources/blob.hpp"
 
 namespace keel {
 
@@ -25,6 +26,7 @@ struct Array {
   Shape shape = {};
   bool column_major = false;
   std::optional<FileStamp> stamp = {};  // of a user's file, when it was opened
+  std::string index_file = {};          // the path of its Megatron .idx, if it has one
 
   /// Elements from `first` on, in row-major order. It is an InputError if the file has changed.
   void read(std::int64_t first, std::span<double> to) const;
@@ -37,6 +39,9 @@ struct Array {
 /// Opens a .npy, or a .bin: Megatron's if an .idx lies beside it, else llm.c's if it has that
 /// header, else nanoGPT's bare 16-bit ids.
 Array open_array(std::filesystem::path const& path);
+
+/// The token at which each document of an array with an index starts, in order.
+void for_each_document_start(Array const& array, std::function<void(std::int64_t)> const& visit);
 
 /// Ids as unsigned numbers of `width` bytes.
 std::string pack_ids(std::span<std::int32_t const> ids, int width);

@@ -7,7 +7,9 @@
 
 namespace keel {
 
-/// Reads a file block by block, and unpacks it if it starts as gzip or zstd does.
+class Unpacker;
+
+/// Reads a file block by block, and unpacks it if it starts as gzip, zstd, xz or bzip2 does.
 class ByteReader {
  public:
   explicit ByteReader(std::filesystem::path const& path);
@@ -17,8 +19,6 @@ class ByteReader {
 
   /// Appends the next block, which is short only at the end. Returns false after it.
   bool append_to(std::string& bytes);
-
-  class Unpacker;
 
  private:
   std::string read_block();

@@ -86,16 +86,16 @@ void refuse_packed(fs::path const& path) {
   if (start.starts_with("PAR1\x15")) {
     throw InputError({path.string()}, "is in the Parquet format. Give it the extension .parquet.");
   }
-  std::pair<char const*, char const*> const formats[] = {
-      {"\xFD\x37zXZ", "xz"},         {"PK\x03\x04", "zip or Excel"},
-      {"\xD0\xCF\x11\xE0", "Excel"}, {"\xFF\xFF\xFF\xFF", "Arrow"},
-      {"ARROW1", "Arrow"},           {"BZh91A", "bzip2"}};
+  std::pair<char const*, char const*> const formats[] = {{"PK\x03\x04", "zip or Excel"},
+                                                         {"\xD0\xCF\x11\xE0", "Excel"},
+                                                         {"\xFF\xFF\xFF\xFF", "Arrow"},
+                                                         {"ARROW1", "Arrow"}};
   for (auto const& [magic, name] : formats) {
     if (!start.starts_with(magic)) continue;
     throw InputError(
         {path.string()},
         fmt::format("is in the {} format. Save it as text, JSON Lines, CSV or Parquet; "
-                    "the first three may be packed with gzip or zstd.",
+                    "the first three may be packed with gzip, zstd, xz or bzip2.",
                     name));
   }
   if (path.stem().extension() == ".tar" || path.extension() == ".tgz") {

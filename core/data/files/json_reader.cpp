@@ -113,10 +113,11 @@ bool JsonReader::enter_array_item() {
   return false;
 }
 
-std::optional<Passage> JsonReader::next() {
+std::optional<RawRow> JsonReader::next() {
   if (!(layout_ == Layout::array ? enter_array_item() : skip_blanks())) return std::nullopt;
   auto const length = layout_ == Layout::lines ? line_length() : value_length();
-  Passage row{buffer_.substr(at_, length), where_};
+  check_row_size(length, where_);
+  RawRow row{.json = buffer_.substr(at_, length), .where = where_, .bytes = length};
   if (layout_ == Layout::lines && row.where.column == 1) row.where.column = 0;
   advance(length);
   return row;

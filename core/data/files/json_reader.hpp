@@ -1,6 +1,7 @@
 #pragma once
 
 #include "data/files/row_reader.hpp"
+#include "data/files/text_reader.hpp"
 
 namespace keel {
 
@@ -8,7 +9,7 @@ namespace keel {
 class JsonReader : public RowReader {
  public:
   explicit JsonReader(std::filesystem::path const& path);
-  std::optional<Passage> next() override;
+  std::optional<RawRow> next() override;
 
  private:
   enum class Layout { lines, array, objects };

@@ -4,12 +4,40 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <vector>
+
+#include "data/files/json_walk.hpp"
 
 namespace keel {
 
-/// JSON from a data file as a Value without positions, of at most a million items. If `keys` is
-/// given, the rest of the outermost object is passed over.
-Value json_value(std::string_view text, Position const& start,
-                 std::set<std::string> const* keys = nullptr);
+/// Builds Values without positions from their items, of which it takes at most a million.
+class ValueBuilder {
+ public:
+  explicit ValueBuilder(Position const& where) : where_(where) {}
+
+  /// A scalar, or the start of a list or map. `key` matters only inside a map.
+  void add(std::string const& key, JsonItem const& item);
+  void close();
+  /// The last outermost value that is complete.
+  Value const& value() const { return value_; }
+
+ private:
+  struct Open {
+    std::string key;
+    bool is_map = false;
+    Value::List items = {};
+    Value::Map entries = {};
+    std::set<std::string> keys = {};
+  };
+  void place(std::string const& key, Value value);
+
+  Position const& where_;
+  std::vector<Open> open_;
+  std::int64_t items_ = 0;
+  Value value_;
+};
+
+/// JSON from a data file.
+Value json_value(std::string_view text, Position const& start);
 
 }  // namespace keel

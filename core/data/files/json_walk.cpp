@@ -10,8 +10,6 @@
 namespace keel {
 namespace {
 
-constexpr std::size_t max_depth = 64;
-
 using Kind = Value::Kind;
 
 /// Drops the library's own prefix, and its echo of the input, which may be huge.
@@ -84,8 +82,8 @@ class Walker {
   }
 
   bool open(Kind kind) {
-    if (path_.size() == max_depth) {
-      throw InputError(start_, fmt::format("JSON is nested more than {} deep.", max_depth));
+    if (path_.size() == max_json_depth) {
+      throw InputError(start_, fmt::format("JSON is nested more than {} deep.", max_json_depth));
     }
     visit({kind});
     path_.push_back({kind == Kind::list, -1, {}});

@@ -8,6 +8,8 @@
 
 namespace keel {
 
+constexpr std::size_t max_json_depth = 64;
+
 /// One step from a list or map down to an item.
 struct JsonStep {
   bool in_list = false;

@@ -1,41 +1,29 @@
 #pragma once
 
+#include "data/files/cell_reader.hpp"
 #include "data/files/row_reader.hpp"
 
 namespace keel {
 
-/// Yields the rows of a CSV or TSV file under the names in its header, with every cell a string.
+/// Yields the rows of a CSV or TSV file under the names in its header, with every cell a text.
 class TableReader : public RowReader {
  public:
-  explicit TableReader(std::filesystem::path const& path);
-  std::optional<Passage> next() override;
+  TableReader(std::filesystem::path const& path, BlankRows blank);
+  std::optional<RawRow> next() override;
 
  private:
-  using Cells = std::vector<std::string>;
-
-  bool has_more();
-  char take();
-  void choose_separator(bool tab_separated);
   void read_header();
-  void read_quoted(std::string& cell);
-  std::string read_cell();
-  /// The next row that is not blank.
-  std::optional<Cells> read_cells();
+  std::optional<CellRecord> next_record();
+  void check_for_stray_quotes(CellRecord const& record);
+  bool repeats_header(CellRecord const& record) const;
 
-  TextReader reader_;
-  std::string buffer_;
-  std::size_t at_ = 0;
-  int line_ = 1;
-  Position row_;  // where the current row starts
-  std::size_t row_bytes_ = 0;
-  char separator_ = ',';
-  bool spaced_ = false;  // the header has a space after each separator, and so may the rows
-  Cells header_;         // as it is written
-  Cells names_;          // up to the last column that has one
+  std::filesystem::path path_;
+  BlankRows blank_;
+  CellReader reader_;
+  bool knows_quotes_ = false;  // up to the first cell that starts with one, it makes no difference
+  bool trusts_quotes_ = false;
+  std::vector<std::string> names_;  // up to the last column that has one
   int header_line_ = 1;
 };
-
-/// Without the blanks that a cell picks up at its ends.
-std::string trimmed(std::string_view cell);
 
 }  // namespace keel

@@ -1,6 +1,7 @@
 #include "data/files/text_reader.hpp"
 
 #include <fmt/core.h>
+#include <iconv.h>
 
 #include <algorithm>
 #include <utility>
@@ -8,51 +9,40 @@
 #include "data/unicode.hpp"
 
 namespace keel {
-namespace {
-
-/// Returns the bytes used: a pair of surrogates may continue in the next block.
-std::size_t append_utf16(std::string& text, std::string_view bytes, bool big_endian) {
-  auto const unit = [&](std::size_t at) -> char32_t {
-    return static_cast<unsigned char>(bytes[at + (big_endian ? 1 : 0)]) |
-           static_cast<unsigned char>(bytes[at + (big_endian ? 0 : 1)]) << 8;
-  };
-  std::size_t at = 0;
-  for (; at + 2 <= bytes.size(); at += 2) {
-    auto character = unit(at);
-    if (character >= 0xD800 && character < 0xE000) {
-      if (character >= 0xDC00 || at + 4 > bytes.size() || unit(at + 2) >> 10 != 0xDC00 >> 10) break;
-      at += 2;
-      character = 0x10000 + ((character & 0x3FF) << 10 | (unit(at) & 0x3FF));
-    }
-    append_utf8(text, character);
-  }
-  return at;
-}
-
-}  // namespace
 
 TextReader::Decoder::Decoder(std::filesystem::path const& path) : name_(path), reader_(path) {
   reader_.append_to(bytes_);
-  if (bytes_.starts_with("\xEF\xBB\xBF")) offset_ = 3;
-  if (bytes_.starts_with("\xFF\xFE")) encoding_ = Encoding::utf16_little;
-  if (bytes_.starts_with("\xFE\xFF")) encoding_ = Encoding::utf16_big;
-  if (encoding_ != Encoding::utf8) offset_ = 2;
-  bytes_.erase(0, offset_);
+  if (bytes_.starts_with("\xEF\xBB\xBF")) bytes_.erase(0, 3);
+  if (!bytes_.starts_with("\xFF\xFE") && !bytes_.starts_with("\xFE\xFF")) return;
+  auto* const converter = iconv_open("UTF-8", "UTF-16");
+  if (reinterpret_cast<std::intptr_t>(converter) == -1) {
+    throw InputError({name_}, "is UTF-16, which this system's iconv lacks. Save it as UTF-8.");
+  }
+  utf16_.reset(converter, iconv_close);
 }
 
 bool TextReader::Decoder::append_to(std::string& text) {
   constexpr std::size_t longest_character = 4;
   if (bytes_.size() < longest_character) reader_.append_to(bytes_);
   if (bytes_.empty()) return false;
-  auto used = bytes_.size();
-  if (encoding_ == Encoding::utf8) {
-    text += bytes_;
-  } else if (used = append_utf16(text, bytes_, encoding_ == Encoding::utf16_big); used == 0) {
+  if (!utf16_) {
+    text += std::exchange(bytes_, {});
+    return true;
+  }
+  std::string decoded(2 * bytes_.size(), '\0');
+  auto* from = bytes_.data();
+  auto* to = decoded.data();
+  auto unread = bytes_.size();
+  auto room = decoded.size();
+  // It stops before a fault, and before a pair of surrogates that goes on in the next block.
+  iconv(utf16_.get(), &from, &unread, &to, &room);
+  if (unread == bytes_.size()) {
     throw InputError({name_},
                      fmt::format("is not valid UTF-16 at byte {}. Save it as UTF-8.", offset_));
   }
-  bytes_.erase(0, used);
-  offset_ += static_cast<std::int64_t>(used);
+  text.append(decoded.data(), to);
+  offset_ += from - bytes_.data();
+  bytes_.erase(0, bytes_.size() - unread);
   return true;
 }
 

@@ -27,13 +27,11 @@ class TextReader {
     bool append_to(std::string& text);
 
    private:
-    enum class Encoding { utf8, utf16_little, utf16_big };
-
     std::string name_;
     ByteReader reader_;
     std::string bytes_;  // read, but not yet decoded
     std::int64_t offset_ = 0;
-    Encoding encoding_ = Encoding::utf8;
+    std::shared_ptr<void> utf16_;  // iconv's converter; null for UTF-8
   };
 
   static bool all_lines_end_in_crlf(std::filesystem::path const& path);
@@ -47,7 +45,6 @@ class TextReader {
 struct Passage {
   std::string text;
   Position where;
-  bool in_table = false;  // a row of CSV or TSV, whose cells have no types
 };
 
 /// Throws an InputError with the line of the first byte that is not UTF-8.

@@ -27,6 +27,20 @@ bool is_printable(char32_t character) {
 /// `escape` returns what stands for a character, or nothing to keep it.
 template <class Escape>
 Text with_escapes(Text const& text, std::string_view quote, Escape const& escape) {
+  if (text.runs().size() > 1) {
+    // Each part keeps its own source.
+    Text joined(quote);
+    std::size_t done = 0;
+    for (auto const& run : text.runs()) {
+      joined += with_escapes(Text(text.view().substr(done, run.begin - done)), "", escape);
+      Text const own(text.view().substr(run.begin, run.end - run.begin), run.source);
+      auto const part = with_escapes(own, "", escape);
+      joined += run.block == no_block ? part : part.in_block(run.block);
+      done = run.end;
+    }
+    joined += with_escapes(Text(text.view().substr(done)), "", escape);
+    return joined += quote;
+  }
   auto const bytes = text.view();
   std::string out(quote);
   for (std::size_t at = 0; at < bytes.size();) {

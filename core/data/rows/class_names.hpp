@@ -1,18 +1,30 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 namespace keel {
 
-class JsonRow;
+class DataRow;
 struct DataSpec;
 struct RowField;
 
-/// The names that the labels of data.train use, in sorted order. Empty if they are all numbers.
-std::vector<std::string> class_names_in(DataSpec const& data);
+struct ClassLabels {
+  /// Those that a Parquet file declares, in its order, and then the rest in sorted order. Empty if
+  /// the labels are numbers.
+  std::vector<std::string> names;
+  /// The names, or the highest number and one. 0 unless each row has one class as its label.
+  std::int64_t count = 0;
+};
 
-/// Of a label that is a text.
-std::string class_name_in(JsonRow const& row, RowField const& label);
+/// Of data.train. A name that is one of `known` but for its letter case is spelt as that.
+ClassLabels class_labels_in(DataSpec const& data, std::vector<std::string> const& known = {});
+
+/// The number of a label that is a name; nothing if the label is a number itself. Throws an
+/// InputError if it is none of `classes`.
+std::optional<std::int32_t> class_number(DataRow const& row, RowField const& label,
+                                         std::vector<std::string> const& classes);
 
 }  // namespace keel

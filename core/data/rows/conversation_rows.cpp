@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <map>
 
 #include "base/suggest.hpp"
@@ -17,22 +18,36 @@ Value message(char const* role, Value const& content) {
   return Value::map({{"role", role}, {"content", content}});
 }
 
-Value::List const& list_in(JsonRow const& row, Value const& fields, char const* name) {
-  if (fields[name].kind() == Kind::list) return fields[name].items();
-  throw InputError(row.where(),
-                   fmt::format("\"{}\" is {}; it has to be a list of messages.", name,
-                               row.is_filled(name) ? describe(fields[name]) : "empty"));
+Value::List turns_in(DataRow const& row, char const* name) {
+  auto const* const field = row.find(name);
+  auto const turns = field != nullptr ? row.contents(*field) : Value();
+  if (turns.kind() == Kind::list && field->is_filled()) return row.value(name).items();
+  if (turns.kind() == Kind::text && turns.text().starts_with('[')) row.value(name);  // says why
+  throw InputError(row.where(), fmt::format("\"{}\" is {}; it has to be a list of messages.", name,
+                                            row.is_filled(name) ? describe(turns) : "empty"));
 }
 
-Value::List opening(JsonRow const& row) {
+Value::List opening(DataRow const& row) {
   if (!row.is_filled("system")) return {};
   return {message("system", row.text("system"))};
 }
 
+/// The row's "system" stays unused if the conversation has one of its own.
+Value with_opening(DataRow const& row, Value::List turns) {
+  auto const* const system = row.find("system");
+  auto const is_system = [](Value const& turn) {
+    return turn.kind() == Kind::map && turn["role"] == "system";
+  };
+  if (system != nullptr && system->kind == Kind::text && std::ranges::none_of(turns, is_system)) {
+    for (auto const& first : opening(row)) turns.insert(turns.begin(), first);
+  }
+  return Value::list(std::move(turns));
+}
+
 /// As LLaMA-Factory reads it.
-Value::List from_alpaca(JsonRow const& row) {
+Value::List from_alpaca(DataRow const& row) {
   auto messages = opening(row);
-  for (auto const& exchange : items_of(row.values({"history"})["history"])) {
+  for (auto const& exchange : items_of(row.value("history"))) {
     if (exchange.kind() != Kind::list || exchange.items().size() != 2) {
       throw InputError(row.where(), "\"history\" has to be a list of [question, answer] pairs.");
     }
@@ -70,62 +85,82 @@ Value from_sharegpt(Value const& turn, Position const& where) {
     throw InputError(where, fmt::format("a message is \"from\" {}.{}", describe(turn["from"]),
                                         suggest(speaker, keys_of(roles))));
   }
-  auto const rest = without(turn, {"from", "value"}).with("role", roles.at(speaker));
-  if (speaker != "function_call") return rest.with("content", turn["value"]);
-  return rest.with("content", "").with("tool_calls", tool_calls_in(turn["value"], where));
+  auto converted = without(turn, {"from"}).with("role", roles.at(speaker));
+  bool const is_call = speaker == "function_call";
+  auto const* const target = is_call ? "tool_calls" : "content";
+  // Beside a field of that name, "value" stays, so that it is not lost in silence.
+  if (!turn[target].is_null()) return converted;
+  if (is_call && turn["content"].is_null()) converted = converted.with("content", "");
+  return without(converted, {"value"})
+      .with(target, is_call ? tool_calls_in(turn["value"], where) : turn["value"]);
 }
 
-Value as_messages(Value::List messages, Value::List const& turns, Position const& where) {
-  for (auto const& turn : turns) messages.push_back(from_sharegpt(turn, where));
-  bool const has_two_systems = messages.size() > turns.size() && messages.size() > 1 &&
-                               messages[1].kind() == Kind::map && messages[1]["role"] == "system";
-  if (has_two_systems) messages.erase(messages.begin());  // the conversation's own wins
-  return Value::list(std::move(messages));
+Value::List messages_in(DataRow const& row, char const* name) {
+  auto turns = turns_in(row, name);
+  for (auto& turn : turns) turn = from_sharegpt(turn, row.where());
+  return turns;
 }
 
-bool holds_messages(JsonRow const& row, char const* name) {
+/// Gives each turn its own of the marks that the row has as a list. A turn's own 0 stands.
+void share_out_marks(DataRow const& row, IgnoredFields const& ignored, Value::List& turns) {
+  for (auto const* name : turn_marks) {
+    auto const* const field = row.find(name);
+    if (field == nullptr || ignored.contains(name) || ignored.contains(field->column)) continue;
+    if (!field->numeric || field->shape != Shape{std::ssize(turns)}) continue;
+    auto const& marks = row.numbers(name).numbers;
+    for (std::size_t i = 0; i < turns.size(); ++i) {
+      if (turns[i].kind() != Kind::map) continue;
+      auto const& own = turns[i][name];
+      if (own != 0 && own != Value(false)) turns[i] = turns[i].with(name, marks[i]);
+    }
+  }
+}
+
+/// Data sets have "documents" of other kinds too, which no template takes.
+bool has_documents_for_template(DataRow const& row) {
+  if (!row.is_filled("documents")) return false;
+  auto const documents = row.contents(*row.find("documents"));
+  return documents.kind() == Kind::list && std::ranges::all_of(documents.items(), [](auto& each) {
+           return each.kind() == Kind::map;
+         });
+}
+
+bool holds_messages(DataRow const& row, char const* name) {
   auto const* const field = row.find(name);
   if (field == nullptr) return false;
   if (!row.in_table()) return field->kind == Kind::list;
+  auto const cell = row.contents(*field);
+  auto const first = cell.kind() == Kind::list && !cell.items().empty() ? cell.items()[0] : Value();
+  if (first.kind() == Kind::map) return has_key(first, "role") || has_key(first, "from");
+  // As pandas writes a list, which is then refused for not being JSON.
   return field->text.starts_with("[{") && field->text.find("role") != std::string::npos &&
          field->text.find("content") != std::string::npos;
 }
 
 }  // namespace
 
-bool is_conversation(JsonRow const& row, RowForm form) {
+bool is_conversation(DataRow const& row, RowForm form) {
   if (form == RowForm::completion) return holds_messages(row, "prompt");
   return form == RowForm::messages || form == RowForm::sharegpt || form == RowForm::alpaca;
 }
 
-Value conversation_fields(JsonRow const& row, RowForm form) {
-  std::vector<std::string> names = {"tools", "documents", "chat_template_kwargs"};
-  if (form == RowForm::alpaca) {
-    return row.values(names).with("messages", Value::list(from_alpaca(row)));
+Value conversation_fields(DataRow const& row, RowForm form, IgnoredFields const& ignored) {
+  auto fields = Value::map(
+      {{"tools", row.value("tools")}, {"chat_template_kwargs", row.value("chat_template_kwargs")}});
+  if (has_documents_for_template(row)) fields = fields.with("documents", row.value("documents"));
+  if (form == RowForm::alpaca) return fields.with("messages", Value::list(from_alpaca(row)));
+  if (form != RowForm::completion) {
+    auto turns = messages_in(row, form == RowForm::sharegpt ? "conversations" : "messages");
+    share_out_marks(row, ignored, turns);
+    return fields.with("messages", with_opening(row, std::move(turns)));
   }
-  if (form == RowForm::completion) {
-    names.insert(names.end(), {"prompt", "completion"});
-    auto fields = row.values(names);
-    for (auto const* part : {"prompt", "completion"}) {
-      fields = fields.with(part, as_messages({}, list_in(row, fields, part), row.where()));
-    }
-    return fields;
-  }
-  bool const sharegpt = form == RowForm::sharegpt;
-  auto const* const name = sharegpt ? "conversations" : "messages";
-  names.emplace_back(name);
-  auto const fields = row.values(names);
-  return without(fields, {name})
-      .with("messages", as_messages(sharegpt ? opening(row) : Value::List(),
-                                    list_in(row, fields, name), row.where()));
-}
-
-Value without_extras(Value const& fields) {
-  Value::List messages;
-  for (auto const& turn : items_of(fields["messages"])) {
-    messages.push_back(Value::map({{"role", turn["role"]}, {"content", turn["content"]}}));
-  }
-  return Value::map({{"messages", Value::list(std::move(messages))}});
+  auto turns = messages_in(row, "prompt");
+  auto const prompt_turns = std::ssize(turns);
+  std::ranges::move(messages_in(row, "completion"), std::back_inserter(turns));
+  share_out_marks(row, ignored, turns);
+  auto const completion = turns.begin() + prompt_turns;
+  return fields.with("prompt", with_opening(row, {turns.begin(), completion}))
+      .with("completion", Value::list({completion, turns.end()}));
 }
 
 }  // namespace keel

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "base/number.hpp"
-#include "base/suggest.hpp"
 #include "data/rows/class_names.hpp"
 
 namespace keel {
@@ -12,19 +10,7 @@ namespace {
 using Use = ModelInput::Use;
 using Numbers = std::vector<double>;
 
-std::optional<Words> class_number(JsonRow const& row, RowField const& label,
-                                  std::vector<std::string> const& classes) {
-  if (label.kind != Value::Kind::text || classes.empty()) return std::nullopt;
-  auto const name = class_name_in(row, label);
-  auto const found = std::find(classes.begin(), classes.end(), name);
-  if (found != classes.end()) return Words{static_cast<std::int32_t>(found - classes.begin())};
-  auto const is_word = [](std::string const& known) { return parse_number(known).is_null(); };
-  if (label.numeric && std::all_of(classes.begin(), classes.end(), is_word)) return std::nullopt;
-  throw InputError(row.where(), fmt::format("\"{}\" is '{:.60}', which is none of the classes.{}",
-                                            label.column, name, suggest(name, classes)));
-}
-
-Numbers const& aligned(JsonRow const& row, char const* name, std::size_t length) {
+Numbers const& aligned(DataRow const& row, char const* name, std::size_t length) {
   auto const& field = row.numbers(name);
   if (field.numbers.size() == length) return field.numbers;
   throw InputError(row.where(),
@@ -33,42 +19,36 @@ Numbers const& aligned(JsonRow const& row, char const* name, std::size_t length)
                                field.column, field.numbers.size(), length));
 }
 
-bool drops_padding(JsonRow const& row, ModelInputs const& inputs) {
+bool drops_padding(DataRow const& row, ModelInputs const& inputs) {
   return inputs.is_language_model() && inputs.find(Use::attention_mask) < 0 &&
          row.has("attention_mask");
 }
 
-void refuse_foreign_fields(JsonRow const& row, ModelInputs const& inputs) {
-  auto const is_input = [&](std::string const& name) {
-    return std::any_of(inputs.all.begin(), inputs.all.end(),
-                       [&](auto const& input) { return input.name == name; });
-  };
-  auto const refuse = [&](char const* name, char const* advice) {
-    if (!row.is_filled(name) || is_input(name)) return;
-    throw InputError(row.where(), fmt::format("the model takes no \"{}\". {}", name, advice));
-  };
-  refuse("shift_labels", "Give \"labels\" that are aligned with the ids.");
-  if (!row.has("labels")) {
-    refuse("loss_mask",
-           "If it is aligned with the ids, set data.columns.completion_mask=loss_mask.");
+/// Whether labels that the row gives leave out all that its mask does.
+bool labels_follow(RowField const& mask, Words const& labels) {
+  if (!mask.numeric || mask.numbers.size() != labels.size()) return false;
+  for (std::size_t i = 1; i < labels.size(); ++i) {
+    if (mask.numbers[i] != 1 && labels[i] != ignored_label) return false;
   }
+  return true;
+}
+
+/// Ticks off the fields that say no more than the model's inputs do.
+void tick_redundant_fields(DataRow const& row, std::optional<Words> const& labels) {
   auto const* const types = row.find("token_type_ids");
-  if (types != nullptr && inputs.find(Use::token_types) < 0 &&
-      std::any_of(types->numbers.begin(), types->numbers.end(),
-                  [](double type) { return type != 0; })) {
-    refuse("token_type_ids", "Remove them from the rows.");
+  if (types != nullptr && std::ranges::count(types->numbers, 0) == std::ssize(types->numbers))
+    row.tick("token_type_ids");
+  for (auto const* name : {"completion_mask", "assistant_masks", "loss_mask"}) {
+    if (labels && row.has(name) && labels_follow(*row.find(name), *labels)) row.tick(name);
   }
 }
 
 /// As in TRL, labels that the row gives are left as they are.
-void apply_loss_masks(JsonRow const& row, ModelInputs const& inputs, Words const& ids,
-                      std::optional<Words>& labels) {
-  if (labels) return;
+void apply_loss_masks(DataRow const& row, ModelInputs const& inputs, IgnoredFields const& ignored,
+                      Words const& ids, std::optional<Words>& labels) {
+  if (labels || inputs.task != Task::causal_lm) return;
   for (auto const* name : {"completion_mask", "assistant_masks"}) {
-    if (!row.has(name)) continue;
-    if (inputs.task != Task::causal_lm) {
-      throw InputError(row.where(), fmt::format("only a causal model takes \"{}\".", name));
-    }
+    if (!row.has(name) || ignored.contains(name)) continue;
     auto const& mask = aligned(row, name, ids.size());
     if (!labels) labels = ids;
     for (std::size_t i = 0; i < mask.size(); ++i) {
@@ -87,8 +67,16 @@ void apply_loss_masks(JsonRow const& row, ModelInputs const& inputs, Words const
   }
 }
 
+/// Of "label" and "labels", the one that is not read is passed over if it says the same, or if
+/// data.columns has chosen the other.
+void tick_other_label(DataRow const& row, RowField const& read) {
+  auto const* const other = row.find(read.name == "labels" ? "label" : "labels");
+  if (other == nullptr) return;
+  other->used |= read.mapped || (other->numbers == read.numbers && other->text == read.text);
+}
+
 /// Of the tokens that are not padding.
-Numbers given_positions(JsonRow const& row, std::size_t length) {
+Numbers given_positions(DataRow const& row, std::size_t length) {
   Numbers positions;
   if (row.has("position_ids")) {
     positions = aligned(row, "position_ids", length);
@@ -111,7 +99,7 @@ Numbers given_positions(JsonRow const& row, std::size_t length) {
 }
 
 /// Where each document after the first starts.
-Words document_starts(JsonRow const& row, ModelInputs const& inputs, std::size_t length) {
+Words document_starts(DataRow const& row, ModelInputs const& inputs, std::size_t length) {
   if (!row.has("position_ids") && !row.has("seq_lengths")) return {};
   auto const* const name = row.has("position_ids") ? "position_ids" : "seq_lengths";
   // Transformers keeps documents apart only in a causal model that is given no mask.
@@ -134,51 +122,8 @@ Words document_starts(JsonRow const& row, ModelInputs const& inputs, std::size_t
   return starts;
 }
 
-}  // namespace
-
-/// Data sets say "label" where models say "labels". A class is no label for a sequence, though.
-std::string field_for(JsonRow const& row, ModelInput const& input) {
-  if (input.name != "labels" || (row.has("labels") && !row.is_mapped("label"))) return input.name;
-  bool const fits = input.shape.empty() || (row.has("label") && !row.find("label")->shape.empty());
-  return fits ? "label" : input.name;
-}
-
-Words read_input(JsonRow const& row, ModelInputs const& inputs, ModelInput const& input,
-                 std::vector<std::string> const& classes) {
-  auto const name = field_for(row, input);
-  if (input.name == "labels" && input.shape.empty() && row.has(name)) {
-    if (auto number = class_number(row, *row.find(name), classes)) {
-      return checked_words(row, "the number of this class", *number, input);
-    }
-  }
-  auto const& field = row.numbers(name);
-  if (auto const misfit = inputs.misfit(input, field.shape); !misfit.empty()) {
-    throw InputError(row.where(), fmt::format("\"{}\" {}.", field.column, misfit));
-  }
-  return checked_words(row, '"' + field.column + '"', field.numbers, input);
-}
-
-void apply_side_fields(JsonRow const& row, ModelInputs const& inputs, Example& example) {
-  if (inputs.task == Task::generic) return;
-  refuse_foreign_fields(row, inputs);
-  auto& ids = example[inputs.find(Use::ids)];
-  if (!ids) return;
-  auto starts = document_starts(row, inputs, ids->size());
-  int const labels = inputs.derived_labels();
-  if (labels >= 0) apply_loss_masks(row, inputs, *ids, example[labels]);
-  drop_masked_positions(row, inputs, example);
-  if (starts.empty()) return;
-  if (labels >= 0) {
-    // Nothing in a document leads up to its first token. TRL masks it too.
-    auto counted = example[labels].value_or(*ids);
-    for (auto const start : starts) counted[start] = ignored_label;
-    example[labels] = std::move(counted);
-  }
-  std::erase_if(starts, [&](auto start) { return start >= inputs.seq; });
-  example.emplace_back(std::move(starts));
-}
-
-void drop_masked_positions(JsonRow const& row, ModelInputs const& inputs, Example& example) {
+/// A language model that takes no mask must not see the padding that the row's mask marks.
+void drop_masked_positions(DataRow const& row, ModelInputs const& inputs, Example& example) {
   if (!drops_padding(row, inputs)) return;
   auto const& mask = row.numbers("attention_mask").numbers;
   for (std::size_t i = 0; i < inputs.all.size(); ++i) {
@@ -196,6 +141,54 @@ void drop_masked_positions(JsonRow const& row, ModelInputs const& inputs, Exampl
     if (kept.empty()) throw InputError(row.where(), "\"attention_mask\" hides the whole row.");
     words = std::move(kept);
   }
+}
+
+}  // namespace
+
+/// Data sets say "label" where models say "labels". A class is no label for a sequence, though.
+std::string field_for(DataRow const& row, ModelInput const& input) {
+  if (input.name != "labels" || (row.has("labels") && !row.is_mapped("label"))) return input.name;
+  bool const fits = input.shape.empty() || (row.has("label") && !row.find("label")->shape.empty());
+  return fits ? "label" : input.name;
+}
+
+Words read_input(DataRow const& row, ModelInputs const& inputs, ModelInput const& input,
+                 std::vector<std::string> const& classes) {
+  auto const name = field_for(row, input);
+  if (auto const* const label = input.name == "labels" ? row.find(name) : nullptr) {
+    tick_other_label(row, *label);
+    if (auto const number =
+            input.shape.empty() ? class_number(row, *label, classes) : std::nullopt) {
+      row.tick(name);
+      return checked_words(row, "the number of this class", Words{*number}, input);
+    }
+  }
+  auto const& field = row.numbers(name);
+  if (auto const misfit = inputs.misfit(input, field.shape); !misfit.empty()) {
+    throw InputError(row.where(), fmt::format("\"{}\" {}.", field.column, misfit));
+  }
+  return checked_words(row, '"' + field.column + '"', field.numbers, input);
+}
+
+void apply_side_fields(DataRow const& row, ModelInputs const& inputs, IgnoredFields const& ignored,
+                       Example& example) {
+  if (inputs.task == Task::generic) return;
+  auto& ids = example[inputs.find(Use::ids)];
+  if (!ids) return;
+  auto starts = document_starts(row, inputs, ids->size());
+  int const labels = inputs.derived_labels();
+  if (labels >= 0) apply_loss_masks(row, inputs, ignored, *ids, example[labels]);
+  tick_redundant_fields(row, labels >= 0 ? example[labels] : std::nullopt);
+  drop_masked_positions(row, inputs, example);
+  if (starts.empty()) return;
+  if (labels >= 0) {
+    // Nothing in a document leads up to its first token. TRL masks it too.
+    auto counted = example[labels].value_or(*ids);
+    for (auto const start : starts) counted[start] = ignored_label;
+    example[labels] = std::move(counted);
+  }
+  std::erase_if(starts, [&](auto start) { return start >= inputs.seq; });
+  example.emplace_back(std::move(starts));
 }
 
 }  // namespace keel

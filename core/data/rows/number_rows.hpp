@@ -2,14 +2,15 @@
 
 #include <fmt/core.h>
 
-#include "data/files/json_row.hpp"
+#include "data/files/data_row.hpp"
 #include "data/model_inputs.hpp"
+#include "data/rows/field_names.hpp"
 
 // Rows that give a model's inputs as numbers.
 namespace keel {
 
 template <class Numbers>
-Words checked_words(JsonRow const& row, std::string const& what, Numbers const& numbers,
+Words checked_words(DataRow const& row, std::string const& what, Numbers const& numbers,
                     ModelInput const& input) {
   Words words;
   words.reserve(numbers.size());
@@ -24,17 +25,15 @@ Words checked_words(JsonRow const& row, std::string const& what, Numbers const& 
 }
 
 /// The field that feeds an input.
-std::string field_for(JsonRow const& row, ModelInput const& input);
+std::string field_for(DataRow const& row, ModelInput const& input);
 
 /// A label may be the name of one of `classes`.
-Words read_input(JsonRow const& row, ModelInputs const& inputs, ModelInput const& input,
+Words read_input(DataRow const& row, ModelInputs const& inputs, ModelInput const& input,
                  std::vector<std::string> const& classes);
 
-/// Honours or refuses the fields that stand beside a row's ids without being inputs of the model:
-/// masks, positions and the lengths of packed documents.
-void apply_side_fields(JsonRow const& row, ModelInputs const& inputs, Example& example);
-
-/// A language model that takes no mask must not see the padding that the row's mask marks.
-void drop_masked_positions(JsonRow const& row, ModelInputs const& inputs, Example& example);
+/// Honours the fields that stand beside a row's ids without being inputs of the model: masks,
+/// positions and the lengths of packed documents.
+void apply_side_fields(DataRow const& row, ModelInputs const& inputs, IgnoredFields const& ignored,
+                       Example& example);
 
 }  // namespace keel

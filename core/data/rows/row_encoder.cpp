@@ -26,16 +26,6 @@ void fit_pair(Tokens& first, Tokens& second, std::size_t room, bool from_left) {
   cut(longer, room - shorter.size());
 }
 
-void refuse_media(JsonRow const& row) {
-  for (auto const* name : {"image", "images", "video", "videos", "audio", "audios"}) {
-    if (!row.is_filled(name)) continue;
-    throw InputError(row.where(),
-                     fmt::format("this row has \"{}\", but the model reads only text. To train "
-                                 "without it, remove that field.",
-                                 name));
-  }
-}
-
 }  // namespace
 
 RowEncoder::RowEncoder(SourceContext const& context)
@@ -43,22 +33,49 @@ RowEncoder::RowEncoder(SourceContext const& context)
       tokenizer_(context.tokenizer),
       data_(context.data),
       options_(context.options),
+      ignored_(context.data.ignore),
       end_of_text_(end_of_text(context.tokenizer)) {}
 
-EncodedRow RowEncoder::encode(Passage passage) const {
-  JsonRow const row(std::move(passage), data_.columns);
+EncodedRow RowEncoder::encode(DataRow const& row) const {
   auto const form = form_of(row, inputs_);
-  auto encoded = form == RowForm::numbers ? from_numbers(row) : from_text(row, form);
+  bool const has_ids = form == RowForm::numbers;
+  std::string tokenized;
+  auto encoded = has_ids ? from_numbers(row) : from_text(row, form, tokenized);
   complete(row, encoded);
-  encoded.unused_label =
-      inputs_.is_language_model() && has_unused_label(row) && !inputs_.takes_class();
+  if (inputs_.labelled) {
+    refuse_unused_fields(row, ignored_, has_ids ? search_in_ids(row) : search_in(tokenized));
+  }
   encoded.packed = encoded.example.size() > inputs_.all.size();
   encoded.conversation = is_conversation(row, form);
   return encoded;
 }
 
+/// A data set that was tokenized often keeps its texts. Decoding loses what normalizing did, so
+/// the text that is sought takes the same way.
+TokenSearch RowEncoder::search_in_ids(DataRow const& row) const {
+  struct Decoded {
+    std::string text;
+    TokenSearch search;
+  };
+  return [this, &row, decoded = std::shared_ptr<Decoded>()](std::string_view text) mutable {
+    if (inputs_.task == Task::generic || !options_.text_objection.empty()) return false;
+    if (!decoded) {
+      Tokens ids;
+      for (double const id : row.numbers(inputs_.all[inputs_.find(Use::ids)].name).numbers) {
+        if (id >= 0 && id < static_cast<double>(tokenizer_.vocab_size()))
+          ids.push_back(static_cast<Token>(id));
+      }
+      decoded = std::make_shared<Decoded>(Decoded{tokenizer_.decode(ids), {}});
+      decoded->search = search_in(decoded->text);
+    }
+    if (decoded->search(text)) return true;
+    auto const normalized = trimmed(tokenizer_.decode(encode_text(row, std::string(text))));
+    return !normalized.empty() && decoded->search(normalized);
+  };
+}
+
 /// Reads the inputs that the row's form does not give, cuts all to length, and counts.
-void RowEncoder::complete(JsonRow const& row, EncodedRow& encoded) const {
+void RowEncoder::complete(DataRow const& row, EncodedRow& encoded) const {
   std::int64_t longest = 0;
   for (std::size_t i = 0; i < inputs_.all.size(); ++i) {
     auto const& input = inputs_.all[i];
@@ -82,7 +99,7 @@ void RowEncoder::complete(JsonRow const& row, EncodedRow& encoded) const {
   encoded.cut_tokens = std::max<std::int64_t>(encoded.length - inputs_.seq, 0);
 }
 
-EncodedRow RowEncoder::from_numbers(JsonRow const& row) const {
+EncodedRow RowEncoder::from_numbers(DataRow const& row) const {
   Example example(inputs_.all.size());
   ModelInput const* first_sequence = nullptr;
   std::int64_t length = 0;
@@ -105,28 +122,26 @@ EncodedRow RowEncoder::from_numbers(JsonRow const& row) const {
     }
     example[i] = std::move(words);
   }
-  if (options_.is_current()) {
-    apply_side_fields(row, inputs_, example);
-  } else {
-    drop_masked_positions(row, inputs_, example);
-  }
+  apply_side_fields(row, inputs_, ignored_, example);
   return {std::move(example)};
 }
 
-EncodedRow RowEncoder::from_text(JsonRow const& row, RowForm form) const {
+EncodedRow RowEncoder::from_text(DataRow const& row, RowForm form, std::string& tokenized) const {
   if (!options_.text_objection.empty()) throw InputError(row.where(), options_.text_objection);
-  if (form == RowForm::text && !inputs_.is_language_model()) return from_labelled_text(row);
+  if (form == RowForm::text && !inputs_.is_language_model())
+    return from_labelled_text(row, tokenized);
   if (form == RowForm::text) {
     throw InputError(row.where(),
                      "this row is plain \"text\", but the first is one whole example. Keep the two "
                      "kinds in separate files, and mix them with weights.");
   }
-  if (options_.is_current()) refuse_media(row);
-  if (is_conversation(row, form)) return from_labelled_ids(row, conversation(row, form));
-  return from_completion(row);
+  if (!is_conversation(row, form)) return from_completion(row, tokenized);
+  auto tokens = conversation(row, form);
+  tokenized = std::move(tokens.text);
+  return from_labelled_ids(row, tokens);
 }
 
-Tokens RowEncoder::encode_text(JsonRow const& row, std::string const& text) const {
+Tokens RowEncoder::encode_text(DataRow const& row, std::string const& text) const {
   try {
     return tokenizer_.encode(text);
   } catch (InputError const& error) {
@@ -134,7 +149,7 @@ Tokens RowEncoder::encode_text(JsonRow const& row, std::string const& text) cons
   }
 }
 
-Words RowEncoder::checked_ids(JsonRow const& row, Tokens const& ids) const {
+Words RowEncoder::checked_ids(DataRow const& row, Tokens const& ids) const {
   try {
     check_vocabulary(ids, tokenizer_,
                      inputs_.all[inputs_.find(Use::ids)].limit.value_or(tokenizer_.vocab_size()));
@@ -144,9 +159,11 @@ Words RowEncoder::checked_ids(JsonRow const& row, Tokens const& ids) const {
   return ids;
 }
 
-EncodedRow RowEncoder::from_labelled_text(JsonRow const& row) const {
-  auto first = encode_text(row, row.text("text"));
+EncodedRow RowEncoder::from_labelled_text(DataRow const& row, std::string& tokenized) const {
+  tokenized = row.text("text");
+  auto first = encode_text(row, tokenized);
   bool const paired = row.is_filled("text_pair");
+  if (paired) tokenized += "\n" + row.text("text_pair");
   auto second = paired ? encode_text(row, row.text("text_pair")) : Tokens();
   Tokens const none;
   auto const room = inputs_.seq - std::ssize(tokenizer_.frame(none, paired ? &none : nullptr).ids);
@@ -156,11 +173,12 @@ EncodedRow RowEncoder::from_labelled_text(JsonRow const& row) const {
         fmt::format("data.seq_len is {}, which the special tokens alone fill. Raise it.",
                     inputs_.seq));
   }
-  EncodedRow encoded{Example(inputs_.all.size())};
+  EncodedRow encoded{.example = Example(inputs_.all.size()), .paired = paired};
   encoded.cut_tokens = std::max<std::int64_t>(std::ssize(first) + std::ssize(second) - room, 0);
   if (encoded.cut_tokens > 0) fit_pair(first, second, room, tokenizer_.truncates_left());
   auto const framed = tokenizer_.frame(first, paired ? &second : nullptr);
-  if (framed.ids.empty()) throw InputError(row.where(), "\"text\" has no tokens.");
+  if (framed.ids.empty() && inputs_.labelled)
+    throw InputError(row.where(), "\"text\" has no tokens.");
   for (std::size_t i = 0; i < inputs_.all.size(); ++i) {
     auto const& input = inputs_.all[i];
     auto& words = encoded.example[i];
@@ -171,7 +189,7 @@ EncodedRow RowEncoder::from_labelled_text(JsonRow const& row) const {
   return encoded;
 }
 
-EncodedRow RowEncoder::from_labelled_ids(JsonRow const& row, LabelledTokens const& tokens) const {
+EncodedRow RowEncoder::from_labelled_ids(DataRow const& row, LabelledTokens const& tokens) const {
   if (tokens.ids.empty()) throw InputError(row.where(), "this row has no tokens.");
   Example example(inputs_.all.size());
   example[inputs_.find(Use::ids)] = checked_ids(row, tokens.ids);
@@ -186,19 +204,15 @@ EncodedRow RowEncoder::from_labelled_ids(JsonRow const& row, LabelledTokens cons
 }
 
 /// As in TRL, the loss starts where the whole parts from the prompt's own tokens.
-EncodedRow RowEncoder::from_completion(JsonRow const& row) const {
+EncodedRow RowEncoder::from_completion(DataRow const& row, std::string& tokenized) const {
   auto const& prompt = row.text("prompt");
   auto answer = row.text("completion");
   // Without it, the model would never learn to stop.
   if (!answer.ends_with(end_of_text_)) answer += end_of_text_;
   auto const own = encode_text(row, prompt);
   LabelledTokens tokens;
-  if (!options_.is_current()) {
-    tokens.append(start_of_text(tokenizer_, own), false);
-    tokens.append(encode_text(row, answer), true);
-    return from_labelled_ids(row, tokens);
-  }
-  auto const whole = encode_text(row, prompt + answer);
+  tokenized = prompt + answer;
+  auto const whole = encode_text(row, tokenized);
   auto const start = tokenizer_.frame(own).ids;
   auto const ids = tokenizer_.frame(whole).ids;
   auto const parting = std::mismatch(ids.begin(), ids.end(), start.begin(), start.end()).first;
@@ -210,15 +224,17 @@ EncodedRow RowEncoder::from_completion(JsonRow const& row) const {
   return encoded;
 }
 
-LabelledTokens RowEncoder::conversation(JsonRow const& row, RowForm form) const {
-  auto const fields = conversation_fields(row, form);
+LabelledTokens RowEncoder::conversation(DataRow const& row, RowForm form) const {
+  auto const fields = conversation_fields(row, form, ignored_);
   try {
-    auto const turns = conversation_in(options_.is_current() ? fields : without_extras(fields));
+    auto const turns = conversation_in(fields, ignored_);
     auto const& chat = [&]() -> ChatFormat const& {
       std::lock_guard const lock(chat_mutex_);
-      return chat_ ? *chat_ : chat_.emplace(tokenizer_, data_.chat_format, data_.date);
+      return chat_ ? *chat_
+                   : chat_.emplace(tokenizer_, data_.chat_format, data_.date,
+                                   data_.chat_template_kwargs);
     }();
-    return chat.encode(turns);
+    return chat.encode(turns, ignored_);
   } catch (InputError const& error) {
     throw InputError(row.where(), error.what());
   }

@@ -4,6 +4,7 @@
 
 #include "data/chat.hpp"
 #include "data/rows/row_form.hpp"
+#include "data/rows/unused_fields.hpp"
 #include "data/sources/example_source.hpp"
 
 namespace keel {
@@ -14,7 +15,7 @@ struct EncodedRow {
   std::int64_t cut_tokens = 0;
   std::optional<std::int64_t> counted_labels = {};  // unset if that is not yet known
   bool merged_prompt = false;  // alone, the prompt has other tokens than before its completion
-  bool unused_label = false;
+  bool paired = false;         // it has a "text_pair"
   bool conversation = false;
   bool packed = false;  // with several documents
 };
@@ -24,23 +25,29 @@ class RowEncoder {
  public:
   explicit RowEncoder(SourceContext const& context);
 
-  EncodedRow encode(Passage passage) const;
+  /// Refuses a row of which something would be lost, unless the inputs are for predicting. For
+  /// that, a text without tokens gives a length of 0.
+  EncodedRow encode(RawRow raw) const { return encode(DataRow(std::move(raw), data_.columns)); }
+  EncodedRow encode(DataRow const& row) const;
 
  private:
-  EncodedRow from_numbers(JsonRow const& row) const;
-  EncodedRow from_text(JsonRow const& row, RowForm form) const;
-  EncodedRow from_labelled_text(JsonRow const& row) const;
-  EncodedRow from_labelled_ids(JsonRow const& row, LabelledTokens const& tokens) const;
-  EncodedRow from_completion(JsonRow const& row) const;
-  LabelledTokens conversation(JsonRow const& row, RowForm form) const;
-  Tokens encode_text(JsonRow const& row, std::string const& text) const;
-  Words checked_ids(JsonRow const& row, Tokens const& ids) const;
-  void complete(JsonRow const& row, EncodedRow& encoded) const;
+  EncodedRow from_numbers(DataRow const& row) const;
+  /// `tokenized` receives all the text that its tokens stand for.
+  EncodedRow from_text(DataRow const& row, RowForm form, std::string& tokenized) const;
+  EncodedRow from_labelled_text(DataRow const& row, std::string& tokenized) const;
+  EncodedRow from_labelled_ids(DataRow const& row, LabelledTokens const& tokens) const;
+  EncodedRow from_completion(DataRow const& row, std::string& tokenized) const;
+  LabelledTokens conversation(DataRow const& row, RowForm form) const;
+  Tokens encode_text(DataRow const& row, std::string const& text) const;
+  Words checked_ids(DataRow const& row, Tokens const& ids) const;
+  TokenSearch search_in_ids(DataRow const& row) const;
+  void complete(DataRow const& row, EncodedRow& encoded) const;
 
   ModelInputs const& inputs_;
   Tokenizer const& tokenizer_;
   DataSpec const& data_;
   DataOptions const& options_;
+  IgnoredFields ignored_;
   std::string end_of_text_;
   mutable std::mutex chat_mutex_;
   mutable std::optional<ChatFormat> chat_;  // only data with messages needs one

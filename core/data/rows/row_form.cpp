@@ -35,7 +35,8 @@ std::vector<std::string> known_fields(ModelInputs const& inputs) {
       "text",        "text_pair",       "label",           "prompt",         "completion",
       "messages",    "conversations",   "tools",           "documents",      "chat_template_kwargs",
       "instruction", "input",           "output",          "system",         "history",
-      "seq_lengths", "completion_mask", "assistant_masks", "attention_mask", "position_ids"};
+      "seq_lengths", "completion_mask", "assistant_masks", "attention_mask", "position_ids",
+      "loss_mask"};
   for (auto const& input : inputs.all) {
     if (std::count(fields.begin(), fields.end(), input.name) == 0) fields.push_back(input.name);
   }
@@ -44,7 +45,7 @@ std::vector<std::string> known_fields(ModelInputs const& inputs) {
 
 }  // namespace
 
-RowForm form_of(JsonRow const& row, ModelInputs const& inputs) {
+RowForm form_of(DataRow const& row, ModelInputs const& inputs) {
   if (inputs.task == Task::generic) return RowForm::numbers;
   struct Candidate {
     RowForm form;
@@ -90,8 +91,8 @@ void check_columns(Value const& columns, Paths const& files, ModelInputs const& 
     if (unseen.empty() || kind_of(file) != FileKind::rows) continue;
     auto const reader = open_rows(file);
     bool first = true;
-    for (auto passage = reader->next(); passage && !unseen.empty(); passage = reader->next()) {
-      JsonRow const row(std::move(*passage), columns);
+    for (auto raw = reader->next(); raw && !unseen.empty(); raw = reader->next()) {
+      DataRow const row(std::move(*raw), columns);
       if (std::exchange(first, false))
         first_row = to_string(row.where()) + ": " + row.describe_fields();
       std::erase_if(unseen, [&](auto const& field) { return row.is_mapped(field); });
@@ -102,11 +103,6 @@ void check_columns(Value const& columns, Paths const& files, ModelInputs const& 
   auto const& column = columns[unseen.front()];
   throw InputError(column.position(), fmt::format("data.columns.{}: no row has \"{}\" ({}).",
                                                   unseen.front(), column.text(), first_row));
-}
-
-bool has_unused_label(JsonRow const& row) {
-  auto const* const label = row.find("label");
-  return label != nullptr && label->shape.empty();
 }
 
 }  // namespace keel

@@ -9,7 +9,7 @@ namespace keel {
 namespace {
 
 /// One .npy for each input, with the examples along the first dimension.
-class ArrayExamples : public ExampleSource {
+class ArrayExamples : public WholeExamples {
  public:
   ArrayExamples(Value const& files, SourceContext const& context) : inputs_(context.inputs) {
     std::vector<std::string> names;
@@ -29,16 +29,22 @@ class ArrayExamples : public ExampleSource {
     }
   }
 
-  std::int64_t items() const override { return count_; }
+  std::int64_t count() const override { return count_; }
 
-  Example example(ItemRange range, std::int64_t index) const override {
+  Position longest_row() const override {
+    for (std::size_t i = 0; i < arrays_.size(); ++i) {
+      if (arrays_[i] && inputs_.all[i].sequence) return {arrays_[i]->name};
+    }
+    return {};
+  }
+
+  Example example(std::int64_t index) const override {
     Example example(arrays_.size());
     for (std::size_t i = 0; i < arrays_.size(); ++i) {
       if (!arrays_[i]) continue;
       auto const row = elements(arrays_[i]->shape) / count_;
-      append_words(*arrays_[i], (range.begin + index) * row,
-                   std::min(row, elements(inputs_.all[i].shape)), inputs_.all[i],
-                   example[i].emplace());
+      append_words(*arrays_[i], index * row, std::min(row, elements(inputs_.all[i].shape)),
+                   inputs_.all[i], example[i].emplace());
     }
     return example;
   }
@@ -81,9 +87,9 @@ class ArrayExamples : public ExampleSource {
 
 }  // namespace
 
-std::unique_ptr<ExampleSource> open_array_examples(Value const& files,
+std::shared_ptr<ExampleSource> open_array_examples(Value const& files,
                                                    SourceContext const& context) {
-  return std::make_unique<ArrayExamples>(files, context);
+  return std::make_shared<ArrayExamples>(files, context);
 }
 
 }  // namespace keel

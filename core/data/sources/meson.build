@@ -1,10 +1,17 @@
 io_sources += files(
   'array_examples.cpp',
+  'blob.cpp',
+  'cache_folder.cpp',
   'corpus_cache.cpp',
   'example_source.cpp',
-  'json_examples.cpp',
+  'held_out.cpp',
   'mix.cpp',
+  'ordered_sets.cpp',
+  'row_examples.cpp',
+  'source_parts.cpp',
   'sources.cpp',
   'stream.cpp',
   'text_stream.cpp',
+  'token_stream.cpp',
+  'windows.cpp',
 )

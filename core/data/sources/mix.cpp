@@ -1,94 +1,10 @@
 #include "data/sources/mix.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
-#include "data/dataset.hpp"
-
 namespace keel {
-namespace {
-
-using Parts = std::vector<std::unique_ptr<Dataset>>;
-
-/// Passes each position on to one of several datasets.
-class Composite : public Dataset {
- public:
-  explicit Composite(Parts parts) : parts_(std::move(parts)) {
-    for (auto const& part : parts_) size_ += part->size();
-  }
-
-  std::int64_t size() const override { return size_; }
-
-  std::int64_t fill(std::int64_t position, Rows rows) const override {
-    auto const& part = locate(position);
-    return part.fill(position, rows);
-  }
-
-  Example example(std::int64_t position) const override {
-    auto const& part = locate(position);
-    return part.example(position);
-  }
-
-  std::vector<std::int64_t> documents(std::int64_t position) const override {
-    auto const& part = locate(position);
-    return part.documents(position);
-  }
-
- protected:
-  /// Turns `position` into the position within the part that it returns.
-  virtual Dataset const& locate(std::int64_t& position) const = 0;
-
-  Parts parts_;
-
- private:
-  std::int64_t size_ = 0;
-};
-
-class Joined : public Composite {
- public:
-  using Composite::Composite;
-
- private:
-  Dataset const& locate(std::int64_t& position) const override {
-    position %= size();
-    auto part = parts_.begin();
-    for (; position >= (*part)->size(); ++part) position -= (*part)->size();
-    return **part;
-  }
-};
-
-/// The parts are halved again and again. Of the first n positions, the first half gets its share of
-/// n, rounded, so no position depends on a count kept along the way.
-class Mixed : public Composite {
- public:
-  Mixed(Parts parts, std::vector<double> const& weights) : Composite(std::move(parts)) {
-    double const total = std::accumulate(weights.begin(), weights.end(), 0.0);
-    for (double const weight : weights) {
-      sums_.push_back(sums_.back() + std::max(std::llround(weight / total * 0x1p52), 1LL));
-    }
-  }
-
- private:
-  Dataset const& locate(std::int64_t& position) const override {
-    std::size_t begin = 0;
-    for (auto end = parts_.size(); end - begin > 1;) {
-      auto const middle = (begin + end) / 2;
-      __int128_t const share = sums_[middle] - sums_[begin];
-      __int128_t const whole = sums_[end] - sums_[begin];
-      auto const taken = [&](std::int64_t count) {
-        return static_cast<std::int64_t>((count * share + whole / 2) / whole);
-      };
-      bool const first_half = taken(position + 1) > taken(position);
-      position = first_half ? taken(position) : position - taken(position);
-      (first_half ? end : begin) = middle;
-    }
-    return *parts_[begin];
-  }
-
-  std::vector<std::int64_t> sums_ = {0};  // of the weights before each part
-};
-
-}  // namespace
 
 bool is_mix(Value const& named) {
   return named.kind() == Value::Kind::list && !named.items().empty() &&
@@ -105,14 +21,40 @@ Paths files_named_by(Value const& named) {
   return files;
 }
 
-std::unique_ptr<Dataset> mix_datasets(Parts parts, std::vector<double> const& weights) {
-  if (parts.size() == 1) return std::move(parts.front());
-  return std::make_unique<Mixed>(std::move(parts), weights);
+Turns::Turns(std::vector<double> const& weights) {
+  double const total = std::accumulate(weights.begin(), weights.end(), 0.0);
+  for (double const weight : weights) {
+    sums_.push_back(sums_.back() + std::max(std::llround(weight / total * 0x1p52), 1LL));
+  }
 }
 
-std::unique_ptr<Dataset> join_datasets(Parts parts) {
-  if (parts.size() == 1) return std::move(parts.front());
-  return std::make_unique<Joined>(std::move(parts));
+// The parts are halved again and again. The first half gets its share, rounded, so no position
+// depends on a count kept along the way.
+std::int64_t Turns::in_first_half(std::size_t begin, std::size_t end, std::int64_t count) const {
+  __int128_t const share = sums_[(begin + end) / 2] - sums_[begin];
+  __int128_t const whole = sums_[end] - sums_[begin];
+  return static_cast<std::int64_t>((count * share + whole / 2) / whole);
+}
+
+Turns::Turn Turns::at(std::int64_t position) const {
+  std::size_t begin = 0;
+  for (auto end = sums_.size() - 1; end - begin > 1;) {
+    auto const taken = in_first_half(begin, end, position);
+    bool const is_first = in_first_half(begin, end, position + 1) > taken;
+    position = is_first ? taken : position - taken;
+    (is_first ? end : begin) = (begin + end) / 2;
+  }
+  return {begin, position};
+}
+
+std::int64_t Turns::turns_of(std::size_t part, std::int64_t count) const {
+  for (std::size_t begin = 0, end = sums_.size() - 1; end - begin > 1;) {
+    auto const taken = in_first_half(begin, end, count);
+    bool const is_first = part < (begin + end) / 2;
+    count = is_first ? taken : count - taken;
+    (is_first ? end : begin) = (begin + end) / 2;
+  }
+  return count;
 }
 
 }  // namespace keel

@@ -15,10 +15,14 @@ std::uint64_t combined(std::uint64_t digest, std::uint64_t next) {
   return RandomStream(digest, 0, 0).bits(next);
 }
 
-std::string settings_of(Tokenizer const& tokenizer) {
-  Checksum digest;
-  for (auto const& file : tokenizer.files()) digest.add(file.second.data(), file.second.size());
-  return fmt::format("tokenizer {:x}", digest.value());
+std::string settings_of(SourceContext const& context) {
+  auto const& data = context.data;
+  std::string settings =
+      to_string(Value::list({data.chat_format, data.date, data.columns, data.chat_template_kwargs,
+                             Value::list({data.ignore.begin(), data.ignore.end()})}));
+  for (auto const& [name, contents] : context.tokenizer.packed_files())
+    settings += fmt::format(" {} {:x}", name, contents.checksum());
+  return settings;
 }
 
 void append_words(Array const& array, std::int64_t first, std::int64_t count,
@@ -55,8 +59,12 @@ std::uint64_t check_array(Array const& array, ModelInput const& input, DataSpec 
   auto const settings =
       fmt::format("check {} {} {} {}{}", input.integer, static_cast<int>(input.use),
                   input.limit.value_or(-1), array.type.kind, array.type.bytes);
-  return obtain_corpus(data.cache, {{array.name}, settings, std::int64_t{64} << 20, check})
-      .facts.digest;
+  CorpusRecipe const recipe{.sources = {array.name},
+                            .settings = settings,
+                            .small_bytes = std::int64_t{64} << 20,
+                            .build = check,
+                            .only_checks = true};
+  return obtain_corpus(data.cache, recipe).facts.digest;
 }
 
 }  // namespace keel

@@ -3,196 +3,176 @@
 #include <algorithm>
 
 #include "base/checksum.hpp"
+#include "base/stop_request.hpp"
+#include "base/units.hpp"
+#include "base/values.hpp"
 #include "data/sources/corpus_cache.hpp"
+#include "data/sources/held_out.hpp"
 #include "data/sources/sources.hpp"
-#include "data/sources/text_stream.hpp"
+#include "data/sources/windows.hpp"
 
 namespace keel {
 namespace {
 
-using Use = ModelInput::Use;
-
-constexpr std::size_t max_open_files = 64;
-
-/// Read as 16-bit ids, wider ones leave next to nothing in every second place. No text does that.
-void check_bare_ids(Array const& array) {
-  constexpr std::int64_t least_pairs = 8;
-  constexpr double highest_upper_half = 3;  // of an id below 262,144
-  auto const count = array.shape.size() == 1 ? array.shape[0] : 0;
-  bool const is_bare =
-      array.offset == 0 && array.type.bytes == 2 &&
-      !std::filesystem::exists(std::filesystem::path(array.name).replace_extension(".idx"));
-  if (!is_bare || count % 2 != 0 || count < 2 * least_pairs) return;
-  std::vector<double> values(std::min<std::int64_t>(count, 1 << 16));
-  array.read(0, values);
-  double highest[2] = {0, 0};
-  for (std::size_t i = 0; i < values.size(); ++i)
-    highest[i % 2] = std::max(highest[i % 2], values[i]);
-  if (highest[1] > highest_upper_half || highest[0] <= 4 * highest[1]) return;
-  throw InputError(
-      {array.name},
-      "has no header and no .idx, so it should hold 16-bit ids, but every second one "
-      "is next to 0, as if they had 32 or 64 bits. Put its .idx beside it, or save the "
-      "ids with numpy.save.");
+void require_language_model(ModelInputs const& inputs, std::filesystem::path const& file) {
+  if (!inputs.is_language_model()) {
+    throw InputError(
+        {file.string()},
+        "is a stream of tokens, which feeds only language models. Give this model rows "
+        "of JSON Lines, or {INPUT: FILE.npy, ...}.");
+  }
+  for (auto const& input : inputs.all) {
+    if (input.use == ModelInput::Use::ids || !inputs.required(input)) continue;
+    throw InputError({file.string()},
+                     fmt::format("is a stream of tokens, which never fills the model's input "
+                                 "'{}'. Give rows of JSON Lines that have it, or {{INPUT: "
+                                 "FILE.npy, ...}}.",
+                                 input.name));
+  }
 }
 
-/// Text and token files, end to end, cut into windows.
+/// Of what the ids do not show: the borders that follow no `eos`, and each `eos` that no border
+/// follows. 0 if there are none.
+std::uint64_t digest_of_hidden_borders(TokenStream const& stream, std::optional<Token> eos,
+                                       std::filesystem::path const& cache) {
+  auto const compare = [&](Corpus& corpus) {
+    constexpr std::int64_t block = 1 << 16;
+    for (std::int64_t begin = 0; begin + 1 < stream.tokens(); begin += block) {
+      heed_stop_request();
+      auto const end = std::min(begin + block, stream.tokens() - 1);
+      Words ids;
+      stream.append_ids(begin, end, ids);
+      std::vector<bool> is_last(ids.size());
+      stream.for_each_document(begin, end, [&](auto const& document) {
+        if (document.end <= end) is_last[document.end - 1 - begin] = true;
+      });
+      auto& digest = corpus.facts.digest;
+      for (std::size_t at = 0; at < ids.size(); ++at) {
+        if (is_last[at] != (ids[at] == eos)) digest = combined(digest, begin + at);
+      }
+    }
+  };
+  auto const key = fmt::format("hidden borders {} {}", stream.settings(), eos.value_or(-1));
+  return obtain_corpus(cache, {{}, key, small_if_few(stream.tokens()), compare}).facts.digest;
+}
+
+/// Text, {"text"} rows and token files.
 class Stream : public ExampleSource {
  public:
   Stream(Paths const& files, SourceContext const& context)
-      : inputs_(context.inputs), tokenizer_(context.tokenizer), ids_(inputs_.find(Use::ids)) {
-    if (!inputs_.is_language_model()) {
-      throw InputError(
-          {files[0].string()},
-          "is a stream of tokens, which feeds only language models. Give this model rows "
-          "of JSON Lines, or {INPUT: FILE.npy, ...}.");
-    }
-    for (auto const& input : inputs_.all) {
-      if (input.use == Use::ids || !inputs_.required(input)) continue;
-      throw InputError({files[0].string()},
-                       fmt::format("is a stream of tokens, which never fills the model's input "
-                                   "'{}'. Give rows of JSON Lines that have it, or {{INPUT: "
-                                   "FILE.npy, ...}}.",
-                                   input.name));
-    }
-    // A causal window shares its last token with the next; a masked one gets [CLS] and [SEP].
-    stride_ = inputs_.seq - (causal() ? 0 : std::ssize(tokenizer_.frame({}).ids));
-    if (stride_ < 1)
+      : format_(std::make_shared<WindowFormat>(WindowFormat{context.inputs, context.tokenizer})),
+        cache_(context.data.cache.string()) {
+    auto const& data = context.data;
+    require_language_model(context.inputs, files[0]);
+    if (format_->stride() < 1)
       throw InputError("data.seq_len leaves no room beside the special tokens. Raise it.");
-    if (context.options.documents) part_documents(files[0]);
-    auto const is_array = [](auto const& file) { return kind_of(file) == FileKind::array; };
-    for (auto file = files.begin(); file != files.end();) {
-      if (is_array(*file)) {
-        add_tokens(*file++, context);
-        continue;
-      }
-      auto const end = std::find_if(file, files.end(), is_array);
-      add_text({file, end}, context);
-      file = end;
+
+    bool const has_rows = std::ranges::find(files, FileKind::rows, kind_of) != files.end();
+    bool const apart = data.documents.value_or(has_rows);
+    // A masked model's [CLS] and [SEP] frame one document.
+    joins_ = (data.join_rows || !has_rows) && (format_->causal() || !apart);
+    keeps_all_rows_ = has_rows && !data.documents;
+    TextLayout layout{data.columns, format_->causal(), joins_ || format_->causal()};
+    layout.ignored = IgnoredFields(data.ignore);
+    if (data.documents == true && format_->causal())
+      layout.document_end = document_end(context.tokenizer);
+    bool const samples = is_number(data.valid) && !data.holds_out_end;
+    stream_ = std::make_shared<TokenStream>(files, context, layout, apart || !joins_ || samples);
+    if (data.documents == true && !layout.document_end) require_several_documents(files[0]);
+
+    digest = reading_digest_ = stream_->digest();
+    has_documents = apart && joins_ && stream_->documents() > 1;
+    if (!joins_) {
+      reading_digest_ = combined(digest, checksum(stream_->settings()));
+      longest_document = stream_->longest_document() + context.inputs.seq - format_->stride();
+    } else if (apart) {
+      auto const hidden =
+          digest_of_hidden_borders(*stream_, context.tokenizer.special("eos"), cache_);
+      if (hidden != 0) reading_digest_ = combined(digest, hidden);
     }
   }
 
-  std::int64_t items() const override { return starts_.back(); }
-
-  std::int64_t examples_in(ItemRange range) const override {
-    return range.size() < window() ? 0 : (range.size() - window()) / stride_ + 1;
-  }
-
-  std::string shortage(ItemRange range) const override {
-    return fmt::format("{} tokens, and one window of data.seq_len {} takes {}", range.size(),
-                       inputs_.seq, window());
-  }
+  std::int64_t count() const override { return 0; }
 
   std::string lengths() const override {
-    return fmt::format("a stream of {} tokens, in {} windows of {}", items(),
-                       examples_in({0, items()}), inputs_.seq);
+    auto const seq = format_->inputs.seq;
+    if (joins_) {
+      return fmt::format("a stream of {} tokens{}, in {} windows of {}", stream_->tokens(),
+                         has_documents ? fmt::format(" ({} documents)", stream_->documents()) : "",
+                         select({})->size(), seq);
+    }
+    return fmt::format(
+        "{} with {} tokens (longest {}), each {}", counted(stream_->documents(), "document"),
+        stream_->tokens(), stream_->longest_document(),
+        longest_document - format_->overlap() <= seq ? "an example"
+                                                     : fmt::format("in examples of up to {}", seq));
   }
 
-  Example example(ItemRange range, std::int64_t index) const override {
-    Words ids;
-    auto at = range.begin + index * stride_;
-    auto const end = at + window();
-    for (auto part = std::upper_bound(starts_.begin(), starts_.end(), at) - starts_.begin() - 1;
-         at < end; ++part) {
-      auto const count = std::min(end, starts_[part + 1]) - at;
-      append_words(parts_[part], at - starts_[part], count, inputs_.all[ids_], ids);
-      at += count;
-    }
-    Example example(inputs_.all.size());
-    example[ids_] = causal() ? std::move(ids) : tokenizer_.frame(ids).ids;
-    if (has_documents) add_document_starts(example);
-    return example;
+  std::shared_ptr<Examples const> select(Selection const& selection) const override {
+    auto const part = part_for(selection);
+    auto examples =
+        joins_ ? joined_windows(part, format_, {has_documents, keeps_tail(selection, part)}, cache_)
+               : document_windows(part, format_, cache_);
+    examples->digest = reading_digest_;
+    if (part.takes)
+      examples->digest = combined(reading_digest_, checksum(part.settings + stream_->settings()));
+    return examples;
   }
 
  private:
-  bool causal() const { return inputs_.task == Task::causal_lm; }
-  std::int64_t window() const { return stride_ + (causal() ? 1 : 0); }
-
-  void part_documents(std::filesystem::path const& file) {
-    has_documents = true;
-    if (causal() && tokenizer_.special("eos")) return;
-    throw InputError({file.string()},
-                     causal() ? "data.documents ends a document at each end-of-text token, but the "
-                                "tokenizer has none. Set data.tokenizer."
-                              : "data.documents is for causal models. Leave it out.");
+  void require_several_documents(std::filesystem::path const& file) const {
+    if (stream_->documents() > 1 || stream_->lists_documents()) return;
+    throw InputError(
+        {file.string()},
+        fmt::format("does not say where its documents end, and {}. Give each a row or a file of "
+                    "its own, or leave data.documents out.",
+                    format_->causal() ? "the tokenizer has no end-of-text token"
+                                      : "a masked model has no end-of-text token"));
   }
 
-  void add_document_starts(Example& example) const {
-    auto labels = example[ids_].value_or(Words());
-    auto const end = tokenizer_.special("eos");
-    Words starts;
-    for (auto at = std::ssize(labels) - 1; at > 0; --at) {
-      if (labels[at - 1] != end) continue;
-      labels[at] = ignored_label;
-      if (at < inputs_.seq) starts.push_back(static_cast<std::int32_t>(at));
+  /// A few long texts have no rows to choose from, and their end is the furthest from the rest.
+  bool holds_out_documents(Selection const& selection) const {
+    if (stream_->documents() < 2 || (joins_ && !selection.seed)) return false;
+    constexpr std::int64_t fewest_sampled = 4;
+    return stream_->lists_documents() ||
+           static_cast<double>(fewest_sampled * stream_->longest_document()) <=
+               selection.fraction * static_cast<double>(stream_->tokens());
+  }
+
+  StreamPart part_for(Selection const& selection) const {
+    StreamPart part{stream_, 0, stream_->tokens()};
+    if (selection.fraction == 0) return part;
+    bool const held_out = selection.purpose == Selection::Purpose::held_out;
+    if (!holds_out_documents(selection)) {
+      (held_out ? part.begin : part.end) = HeldOut(part.end, selection.fraction, {}).kept();
+      return part;
     }
-    if (int const index = inputs_.derived_labels(); index >= 0) example[index] = std::move(labels);
-    example.emplace_back(Words(starts.rbegin(), starts.rend()));
+    HeldOut const split(stream_->documents(), selection.fraction, selection.seed);
+    part.takes = [=](std::int64_t document) { return split.holds(document) == held_out; };
+    part.settings = fmt::format("{} {} {} {}", held_out, split.held(), selection.seed.has_value(),
+                                selection.seed.value_or(0));
+    return part;
   }
 
-  void add(Array part, std::uint64_t part_digest) {
-    digest = combined(digest, part_digest);
-    starts_.push_back(starts_.back() + part.shape[0]);
-    parts_.push_back(std::move(part));
+  bool keeps_tail(Selection const& selection, StreamPart const& part) const {
+    if (keeps_all_rows_ || selection.purpose == Selection::Purpose::valid) return true;
+    if (selection.purpose == Selection::Purpose::train) return false;
+    // The end of a text is held out in whole windows, if it has one.
+    return part.takes || part.end - part.begin < format_->stride() + format_->overlap();
   }
 
-  void add_tokens(std::filesystem::path const& file, SourceContext const& context) {
-    auto const& data = context.data;
-    auto array = open_array(file);
-    if (context.options.is_current()) check_bare_ids(array);
-    if (array.shape.size() != 1) {
-      throw InputError(
-          {array.name},
-          fmt::format("has the shape {}, but a stream of tokens has one dimension. If its rows "
-                      "are examples, write {{{}: FILE}}.",
-                      to_string(array.shape), inputs_.all[ids_].name));
-    }
-    auto const checked = check_array(array, inputs_.all[ids_], data);
-    if (parts_.size() >= max_open_files) array.blob.close();
-    add(std::move(array), checked);
-  }
-
-  void add_text(Paths const& files, SourceContext const& context) {
-    auto const& data = context.data;
-    auto const& options = context.options;
-    if (!options.text_objection.empty())
-      throw InputError({files[0].string()}, options.text_objection);
-    TextLayout const layout{data.columns, options.reading, causal()};
-    auto const limit = std::min(inputs_.all[ids_].limit.value_or(tokenizer_.vocab_size()),
-                                tokenizer_.vocab_size());
-    int const width = limit <= 1 << 8 ? 1 : limit <= 1 << 16 ? 2 : 4;
-    auto const tokenize = [&](Corpus& corpus) {
-      Checksum contents;
-      tokenize_files(files, tokenizer_, layout, limit, [&](Tokens const& ids) {
-        contents.add(ids.data(), ids.size() * sizeof(Token));
-        auto const bytes = pack_ids(ids, width);
-        corpus.words.append(bytes.data(), std::ssize(bytes));
-      });
-      corpus.facts.digest = contents.value();
-    };
-    auto corpus = obtain_corpus(
-        data.cache,
-        {.sources = files,
-         .settings = fmt::format("stream {} {} {} {} {}", limit, settings_of(tokenizer_),
-                                 to_string(data.columns), options.is_current(), causal()),
-         .build = tokenize});
-    auto const count = corpus.words.size() / width;
-    add({files[0].string(), std::move(corpus.words), 0, {'u', width}, {count}},
-        corpus.facts.digest);
-  }
-
-  ModelInputs inputs_;
-  Tokenizer tokenizer_;
-  int ids_;
-  std::int64_t stride_ = 0;
-  std::vector<Array> parts_;
-  std::vector<std::int64_t> starts_ = {0};
+  std::shared_ptr<WindowFormat const> format_;
+  std::string cache_;
+  std::shared_ptr<TokenStream const> stream_;
+  bool joins_ = true;
+  bool keeps_all_rows_ = false;
+  std::uint64_t reading_digest_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<ExampleSource> open_stream(Paths const& files, SourceContext const& context) {
-  return std::make_unique<Stream>(files, context);
+std::shared_ptr<ExampleSource> open_stream(Paths const& files, SourceContext const& context) {
+  return std::make_shared<Stream>(files, context);
 }
 
 }  // namespace keel

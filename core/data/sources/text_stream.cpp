@@ -8,11 +8,10 @@
 #include "base/stop_request.hpp"
 #include "base/units.hpp"
 #include "base/values.hpp"
-#include "data/chat.hpp"
 #include "data/files/file_format.hpp"
-#include "data/files/json_row.hpp"
 #include "data/files/row_reader.hpp"
-#include "data/rows/conversation_rows.hpp"
+#include "data/files/text_reader.hpp"
+#include "data/rows/row_text.hpp"
 #include "data/sources/ordered_jobs.hpp"
 #include "data/tokenizer/settings.hpp"
 #include "data/unicode.hpp"
@@ -28,7 +27,7 @@ void for_each_passage(std::filesystem::path const& file,
   std::string text;
   // Looking again only when the text has doubled keeps a long search for a cut linear.
   for (std::size_t searched = 0; reader.append_to(text);) {
-    if (text.size() < 2 * searched) continue;
+    if (text.size() < 2 * searched && text.size() <= max_passage_bytes) continue;
     auto const cut = last_cut(text);
     searched = cut == 0 ? text.size() : 0;
     if (searched > max_passage_bytes) {
@@ -54,46 +53,63 @@ class StreamEncoder {
   StreamEncoder(Tokenizer const& tokenizer, TextLayout const& layout, std::int64_t limit)
       : tokenizer_(tokenizer),
         columns_(layout.columns),
+        ignored_(layout.ignored),
         limit_(limit),
         end_id_(tokenizer.special("eos")),
         end_text_(end_of_text(tokenizer)),
-        frames_rows_(layout.frames_rows && layout.reading == Reading::current && end_id_) {}
+        frames_rows_(layout.frames_rows && end_id_),
+        separates_(layout.separates),
+        document_end_(layout.document_end) {}
 
-  After after_row() const { return frames_rows_ ? After::ended_document : After::open_document; }
+  After after_document() const { return separates_ ? After::open_document : After::ended_document; }
+  After after_row() const { return frames_rows_ ? After::ended_document : after_document(); }
 
-  Tokens passage(Passage const& passage, After after) const {
+  StreamPiece passage(Passage const& passage, After after) const {
     if (!tokenizer_.takes_any_bytes()) check_utf8(passage);
-    Tokens ids;
+    StreamPiece piece;
+    auto& ids = piece.ids;
     try {
       if (after == After::open_document && end_id_) append(ids, {*end_id_});
+      if (after != After::cut) piece.starts.push_back(std::ssize(ids));
+      auto const first = std::ssize(ids);
       append(ids, after == After::cut ? tokenizer_.encode_after_cut(passage.text)
                                       : tokenizer_.encode(passage.text));
+      for (auto at = first; document_end_ && at < std::ssize(ids); ++at) {
+        if (ids[at] == document_end_) piece.starts.push_back(at + 1);
+      }
     } catch (InputError const& error) {
       throw InputError(faulty_line(passage), error.what());
     }
-    return ids;
+    return piece;
   }
 
-  Tokens rows(std::vector<Passage> const& passages, After after) const {
-    Tokens ids;
-    for (auto const& passage : passages) {
-      JsonRow const row(passage, columns_);
-      auto text = row.text("text");
-      bool const follows_open = std::exchange(after, after_row()) == After::open_document;
-      if (follows_open && !end_id_) text.insert(0, "\n");
-      if (frames_rows_ && !text.ends_with(end_text_)) text += end_text_;
+  StreamPiece rows(std::vector<RawRow> const& raw_rows, After after) const {
+    StreamPiece piece;
+    for (auto const& raw : raw_rows) {
+      DataRow const row(raw, columns_);
+      auto text = document_text(row, ignored_);
       try {
-        if (follows_open && end_id_) append(ids, {*end_id_});
-        auto const own = tokenizer_.encode(text);
-        append(ids, frames_rows_ ? tokenizer_.frame(own).ids : own);
+        add_row(std::move(text), std::exchange(after, after_row()) == After::open_document, piece);
       } catch (InputError const& error) {
         throw InputError(row.where(), error.what());
       }
     }
-    return ids;
+    return piece;
   }
 
  private:
+  void add_row(std::string text, bool follows_open, StreamPiece& piece) const {
+    bool const needs_newline = follows_open && !end_id_;
+    if (needs_newline) text.insert(0, "\n");
+    if (frames_rows_ && !text.ends_with(end_text_)) text += end_text_;
+    if (follows_open && end_id_) append(piece.ids, {*end_id_});
+    auto const own = tokenizer_.encode(text);
+    // The newline ends the row before, unless it has merged with this one's text.
+    bool const skips = needs_newline && !own.empty() && tokenizer_.decode({own.data(), 1}) == "\n";
+    piece.starts.push_back(std::ssize(piece.ids) + (skips ? 1 : 0));
+    append(piece.ids, frames_rows_ ? tokenizer_.frame(own).ids : own);
+  }
+
   void append(Tokens& ids, Tokens const& more) const {
     ids.insert(ids.end(), more.begin(), more.end());
     check_vocabulary(more, tokenizer_, limit_);
@@ -116,48 +132,33 @@ class StreamEncoder {
 
   Tokenizer const& tokenizer_;
   Value columns_;
+  IgnoredFields ignored_;
   std::int64_t limit_;
   std::optional<Token> end_id_;
   std::string end_text_;
   bool frames_rows_;
+  bool separates_;
+  std::optional<Token> document_end_;
 };
 
-/// Calls `visit` with the texts that a model may see of a row.
-void for_each_text(JsonRow const& row, std::function<void(std::string_view)> const& visit) {
-  for (auto const* name : {"text", "text_pair", "prompt", "completion"}) {
-    if (row.has(name)) visit(row.find(name)->text);
-  }
-  std::pair<char const*, RowForm> const forms[] = {{"messages", RowForm::messages},
-                                                   {"completion", RowForm::completion},
-                                                   {"conversations", RowForm::sharegpt},
-                                                   {"instruction", RowForm::alpaca}};
-  for (auto const& [field, form] : forms) {
-    bool const yields_to_text = form > RowForm::text && row.has("text") && !row.is_mapped(field);
-    if (!row.has(field) || yields_to_text || !is_conversation(row, form)) continue;
-    visit(ChatFormat::own_characters);
-    auto const fields = conversation_fields(row, form);
-    for (auto const* list : {"messages", "prompt", "completion"}) {
-      for (auto const& message : items_of(fields[list])) {
-        if (message.kind() != Value::Kind::map) continue;
-        visit(unquoted_text(message["role"]) + unquoted_text(message["content"]));
-      }
-    }
-    return;
-  }
-}
-
 }  // namespace
-
-bool is_read_as_rows(std::filesystem::path const& file, Reading reading) {
-  if (reading == Reading::first_release) return format_of(file) == FileFormat::json;
-  return kind_of(file) == FileKind::rows;
-}
 
 std::string end_of_text(Tokenizer const& tokenizer) {
   auto const id = tokenizer.special("eos");
   if (!id) return {};
   auto const& named = tokenizer.settings().named_tokens;
   return named.contains("eos_token") ? named.at("eos_token") : tokenizer.decode(Tokens{*id});
+}
+
+std::optional<Token> document_end(Tokenizer const& tokenizer) {
+  auto const eos = tokenizer.special("eos");
+  auto usual = eos;
+  for (auto const* name : {"</s>", "<eos>", "<|end_of_text|>", "<|endoftext|>"}) {
+    auto const id = tokenizer.find(name);
+    if (id && id == eos) return eos;
+    if (id && tokenizer.is_special(*id)) usual = id;
+  }
+  return usual;
 }
 
 void check_vocabulary(Tokens const& ids, Tokenizer const& tokenizer, std::int64_t limit) {
@@ -171,12 +172,12 @@ void check_vocabulary(Tokens const& ids, Tokenizer const& tokenizer, std::int64_
 }
 
 void tokenize_files(Paths const& files, Tokenizer const& tokenizer, TextLayout const& layout,
-                    std::int64_t limit, std::function<void(Tokens const&)> const& consume) {
+                    std::int64_t limit, std::function<void(StreamPiece const&)> const& consume) {
   StreamEncoder const encoder(tokenizer, layout, limit);
-  OrderedJobs<Tokens> jobs(consume);
+  OrderedJobs<StreamPiece> jobs(consume);
   auto after = After::nothing;
   for (auto const& file : files) {
-    if (is_read_as_rows(file, layout.reading)) {
+    if (kind_of(file) == FileKind::rows) {
       auto const reader = open_rows(file);
       for (auto rows = next_rows(*reader); !rows.empty(); rows = next_rows(*reader)) {
         jobs.add([&encoder, rows, after] { return encoder.rows(rows, after); });
@@ -193,7 +194,7 @@ void tokenize_files(Paths const& files, Tokenizer const& tokenizer, TextLayout c
           });
           after = After::cut;
         });
-    if (after == After::cut) after = After::open_document;
+    if (after == After::cut) after = encoder.after_document();
   }
   jobs.finish();
 }
@@ -213,8 +214,7 @@ std::vector<char32_t> characters_in(Paths const& files, Value const& columns) {
     } else if (kind_of(file) == FileKind::rows) {
       mark("\n");
       auto const reader = open_rows(file);
-      while (auto passage = reader->next())
-        for_each_text(JsonRow(std::move(*passage), columns), mark);
+      while (auto raw = reader->next()) for_each_text(DataRow(std::move(*raw), columns), mark);
     }
   }
   std::vector<char32_t> characters;

@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <mutex>
+#include <utility>
 
 #include "base/file.hpp"
 #include "data/tokenizer/decoder.hpp"
@@ -44,21 +46,62 @@ void check_encodable(Tokenizer const& tokenizer, std::string_view text) {
   }
 }
 
+void apply_changes(TokenizerSettings const& settings, TokenizerDescription& description) {
+  for (auto const& [key, value] : settings.changes.entries()) {
+    description.settings = description.settings.with(key, value);
+  }
+}
+
 }  // namespace
 
 struct Tokenizer::Parts {
-  Parts(FileSet own_files, TokenizerSettings own_settings, TokenizerDescription description)
+  Parts(PackedFiles own_files, TokenizerSettings own_settings, TokenizerDescription description)
       : files(std::move(own_files)),
         settings(std::move(own_settings)),
         framing(description.settings["post_processor"]),
         decoder(description.settings["decoder"]),
-        pipeline(std::move(description), flag_of(settings.config, "split_special_tokens", false)) {}
+        pipeline_(make_pipeline(std::move(description))) {
+    auto const& added = pipeline_->added();
+    vocab_size = std::max<std::int64_t>(pipeline_->vocabulary().size(),
+                                        added.empty() ? 0 : added.rbegin()->first + 1);
+    for (auto const& [id, token] : added) {
+      if (token.special) special_ids.push_back(id);
+    }
+    letter_by_letter = pipeline_->letter_by_letter();
+    byte_level = pipeline_->byte_level();
+  }
 
-  FileSet files;
+  std::shared_ptr<Pipeline const> pipeline() const {
+    std::lock_guard const lock(mutex_);
+    if (pipeline_) return pipeline_;
+    auto description =
+        parse_tokenizer_json(files.at("tokenizer.json").unpacked(), "tokenizer.json");
+    apply_changes(settings, description);
+    return pipeline_ = make_pipeline(std::move(description));
+  }
+
+  void release_pipeline() const {
+    std::lock_guard const lock(mutex_);
+    pipeline_.reset();
+  }
+
+  PackedFiles files;
   TokenizerSettings settings;
   Framing framing;
   Decoder decoder;
-  Pipeline pipeline;
+  std::int64_t vocab_size = 0;
+  Tokens special_ids;  // rising
+  bool letter_by_letter = false;
+  bool byte_level = false;
+
+ private:
+  std::shared_ptr<Pipeline const> make_pipeline(TokenizerDescription description) const {
+    return std::make_shared<Pipeline>(std::move(description),
+                                      flag_of(settings.config, "split_special_tokens", false));
+  }
+
+  mutable std::mutex mutex_;
+  mutable std::shared_ptr<Pipeline const> pipeline_;
 };
 
 Tokenizer Tokenizer::bytes() {
@@ -75,7 +118,8 @@ Tokenizer Tokenizer::characters(std::vector<char32_t> const& alphabet) {
 
 Tokenizer Tokenizer::load(std::filesystem::path const& path) {
   auto const file = std::filesystem::is_directory(path) ? path / "tokenizer.json" : path;
-  FileSet files = {{"tokenizer.json", read_whole_file(file, max_tokenizer_bytes)}};
+  FileSet files;
+  files["tokenizer.json"] = read_whole_file(file, max_tokenizer_bytes);
   // Under any other name, the settings beside it belong to another tokenizer.
   if (file.filename() == "tokenizer.json") files.merge(settings_files_in(file.parent_path()));
   return from_files(std::move(files), file.string());
@@ -87,46 +131,50 @@ Tokenizer Tokenizer::from_files(FileSet files, std::string const& origin) {
   files.try_emplace("tokenizer_config.json",
                     "{\"tokenizer_class\": \"PreTrainedTokenizerFast\"}\n");
   auto settings = read_settings(files, std::filesystem::path(origin).parent_path(), description);
-  for (auto const& [key, value] : settings.changes.entries()) {
-    description.settings = description.settings.with(key, value);
-  }
+  apply_changes(settings, description);
+  auto packed = pack_files(std::exchange(files, {}));
   return Tokenizer(
-      std::make_shared<Parts>(std::move(files), std::move(settings), std::move(description)));
+      std::make_shared<Parts>(std::move(packed), std::move(settings), std::move(description)));
 }
 
-FileSet const& Tokenizer::files() const { return parts_->files; }
-
-std::int64_t Tokenizer::vocab_size() const {
-  auto const& added = parts_->pipeline.added();
-  std::int64_t const past_added = added.empty() ? 0 : added.rbegin()->first + 1;
-  return std::max(parts_->pipeline.vocabulary().size(), past_added);
+FileSet Tokenizer::files() const {
+  FileSet files;
+  for (auto const& [name, contents] : parts_->files) files[name] = contents.unpacked();
+  return files;
 }
+
+PackedFiles const& Tokenizer::packed_files() const { return parts_->files; }
+
+void Tokenizer::release_tables() const { parts_->release_pipeline(); }
+
+std::int64_t Tokenizer::vocab_size() const { return parts_->vocab_size; }
 
 Tokens Tokenizer::encode(std::string_view text) const {
   check_encodable(*this, text);
-  return parts_->pipeline.encode(text, Stretch::first).ids;
+  return parts_->pipeline()->encode(text, Stretch::first).ids;
 }
 
 Tokens Tokenizer::encode_after_cut(std::string_view text) const {
   check_encodable(*this, text);
-  return parts_->pipeline.encode(text, Stretch::after_cut).ids;
+  return parts_->pipeline()->encode(text, Stretch::after_cut).ids;
 }
 
 PlacedTokens Tokenizer::encode_with_places(std::string_view text,
                                            std::vector<std::size_t> offsets) const {
   check_encodable(*this, text);
-  auto encoded = parts_->pipeline.encode(text, Stretch::first, offsets);
+  auto encoded = parts_->pipeline()->encode(text, Stretch::first, offsets);
   return {std::move(encoded.ids), std::move(encoded.places)};
 }
 
 std::string Tokenizer::decode(std::span<Token const> ids) const {
-  auto const& pipeline = parts_->pipeline;
+  auto const pipeline = parts_->pipeline();
   Decoder::Spellings spellings;
   spellings.reserve(ids.size());
   for (Token const id : ids) {
-    auto const added = pipeline.added().find(id);
-    spellings.emplace_back(added != pipeline.added().end() ? std::string_view(added->second.content)
-                                                           : pipeline.vocabulary().spelling(id));
+    auto const added = pipeline->added().find(id);
+    spellings.emplace_back(added != pipeline->added().end()
+                               ? std::string_view(added->second.content)
+                               : pipeline->vocabulary().spelling(id));
   }
   return parts_->decoder.apply(std::move(spellings));
 }
@@ -136,14 +184,15 @@ Framed Tokenizer::frame(Tokens const& first, Tokens const* second) const {
 }
 
 std::size_t Tokenizer::last_safe_cut(std::string_view text) const {
-  return parts_->pipeline.last_safe_cut(text);
+  return parts_->pipeline()->last_safe_cut(text);
 }
 
 std::optional<Token> Tokenizer::find(std::string_view token) const {
-  for (auto const& [id, added] : parts_->pipeline.added()) {
+  auto const pipeline = parts_->pipeline();
+  for (auto const& [id, added] : pipeline->added()) {
     if (added.content == token) return id;
   }
-  Token const id = parts_->pipeline.vocabulary().find(token);
+  Token const id = pipeline->vocabulary().find(token);
   return id != no_token ? std::optional(id) : std::nullopt;
 }
 
@@ -159,12 +208,11 @@ std::optional<Token> Tokenizer::special(std::string const& role) const {
 }
 
 bool Tokenizer::is_special(Token id) const {
-  auto const added = parts_->pipeline.added().find(id);
-  return added != parts_->pipeline.added().end() && added->second.special;
+  return std::ranges::binary_search(parts_->special_ids, id);
 }
 
 std::size_t Tokenizer::added_token_length(std::string_view text) const {
-  return parts_->pipeline.added_token_length(text);
+  return parts_->pipeline()->added_token_length(text);
 }
 
 std::string const& Tokenizer::chat_template() const {
@@ -177,12 +225,8 @@ bool Tokenizer::truncates_left() const { return settings().config["truncation_si
 
 TokenizerSettings const& Tokenizer::settings() const { return parts_->settings; }
 
-bool Tokenizer::takes_any_bytes() const {
-  return parts_->pipeline.letter_by_letter() && parts_->pipeline.byte_level();
-}
+bool Tokenizer::takes_any_bytes() const { return parts_->letter_by_letter && parts_->byte_level; }
 
-bool Tokenizer::is_characters() const {
-  return parts_->pipeline.letter_by_letter() && !parts_->pipeline.byte_level();
-}
+bool Tokenizer::is_characters() const { return parts_->letter_by_letter && !parts_->byte_level; }
 
 }  // namespace keel

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/file.hpp"
+#include "base/packed_bytes.hpp"
 
 namespace keel {
 
@@ -48,10 +49,16 @@ class Tokenizer {
   static Tokenizer from_files(FileSet files, std::string const& origin);
 
   /// tokenizer.json and its settings. Written into a folder, they are what `load` reads.
-  FileSet const& files() const;
+  FileSet files() const;
+  /// The same as the tokenizer holds them, since a tokenizer.json may have tens of MiB.
+  PackedFiles const& packed_files() const;
   /// Files from which Transformers' AutoTokenizer builds this very tokenizer, beside a config.json
   /// with that "model_type".
   FileSet files_for_transformers(std::string const& model_type) const;
+
+  /// Frees the vocabulary and merges of this and all its copies, until something needs them again.
+  /// `frame`, `is_special` and `vocab_size` do not.
+  void release_tables() const;
 
   /// One more than the highest id.
   std::int64_t vocab_size() const;

@@ -11,7 +11,7 @@ namespace keel {
 constexpr Token no_token = -1;
 constexpr std::int64_t max_vocabulary = std::int64_t{1} << 22;
 
-/// Spellings and their ids, in flat tables: every rank holds one for the whole run.
+/// Spellings and their ids, in flat tables, since there may be hundreds of thousands.
 class Vocabulary {
  public:
   /// `id` is below max_vocabulary. Returns false, adding nothing, if the spelling or id is taken.

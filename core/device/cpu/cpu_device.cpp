@@ -94,6 +94,8 @@ std::unique_ptr<Device> make_device(DeviceOptions const& options) {
 
 std::int64_t available_device_memory() { return available_host_memory(); }
 
+Target built_target() { return {}; }
+
 Gpu choose_gpu(HostShare const& /*share*/) { return {}; }
 
 }  // namespace keel

@@ -7,8 +7,15 @@
 #include "device/cuda/architecture.hpp"
 #include "device/cuda/gpu_device.hpp"
 #include "device/cuda/handles.hpp"
+#include "kernels/cuda/attention_library.hpp"
 
 namespace keel {
+
+Target built_target() {
+  return {.kind = Target::Kind::cuda,
+          .architecture = KEEL_GPU_ARCHITECTURE,
+          .cudnn = cuda::cudnn_version()};
+}
 
 Gpu choose_gpu(HostShare const& share) {
   int count = 0;

@@ -49,13 +49,22 @@ struct StepInfo {
   std::int64_t examples = 0;
   /// Under packing, no fewer than the documents of this rank's micro-batch; see <keel/places.hpp>.
   std::int64_t documents = 0;
+  /// Entry i is no fewer than those of them that are longer than document_class(i). Empty if
+  /// unknown.
+  std::span<std::int64_t const> longer_documents = {};
+  DType precision = DType::f32;  // of the run's weights and activations
 };
+
+constexpr int document_classes = 12;
+constexpr std::int64_t document_class(int index) { return std::int64_t{128} << index; }
 
 /// Which of several ways to compute a node the plan has settled on.
 struct KernelChoice {
   std::string variant;            // empty if there is only one
   std::string slow_because = {};  // set if it is far slower than the hardware allows
   std::string remedy = {};        // a sentence
+  std::int64_t launches = 1;      // on a GPU, counting a library's call as one; for forecasts
+  std::int64_t host_waits = 0;    // how often the host then waits for all work so far
 };
 
 /// Everything that a kernel gets. Kernels neither allocate nor communicate.

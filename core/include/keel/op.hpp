@@ -96,6 +96,9 @@ struct OptionalInput {
   DType dtype = DType::i32;
 };
 
+/// Which way a loss or a metric moves as a model improves.
+enum class Better { unknown, lower, higher };
+
 /// What the compiler knows of an op. Its kernel is registered under the same name.
 /// Rules report a misuse by throwing InputError; the loader adds the node's name and position.
 struct OpDef {
@@ -145,6 +148,8 @@ struct OpDef {
   bool padded_rows = false;
   /// Its kernels never ask where a token is, so its tokens may be packed if it splits by them.
   bool position_free = false;
+  /// For an op whose output is a loss or a score.
+  Better better = Better::unknown;
 };
 
 }  // namespace keel

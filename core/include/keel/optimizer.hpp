@@ -23,6 +23,16 @@ struct ParameterInfo {
   std::int64_t columns = 0;
 };
 
+/// What a spec gets if it states no rate or schedule. These are Adam's rates for a model of up to
+/// 200M parameters; Keel lowers them for larger ones.
+struct DefaultRates {
+  double from_scratch = 1e-3;
+  double pretrained = 2e-5;  // all weights of a pretrained model
+  double adapters = 5e-4;
+  double classifier = 1e-4;  // a pretrained model with a classifier's head
+  bool decay = true;         // false for an optimizer that needs no falling rate
+};
+
 /// What the compiler knows of an optimizer. <keel/update_rule.hpp> makes one from an update rule.
 ///
 /// The kernels get as attrs the optimizer's options, with `lr_ratio`, `weight_decay` and `sparse`
@@ -61,6 +71,7 @@ struct OptimizerDef {
   bool elementwise = false;
   /// Of the matrix products in one update of a whole matrix, for its predicted time.
   std::function<double(ParameterInfo const&, Value const& options)> flops = {};
+  DefaultRates default_rates = {};
 };
 
 }  // namespace keel

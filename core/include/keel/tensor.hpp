@@ -86,6 +86,8 @@ struct Target {
   int threads = 1;  // host threads of one rank
   /// Whether a kernel may be chosen that draws its own dropout masks, or whose bits do not repeat.
   bool fast_attention = false;
+  int architecture = 90;  // of the GPU, as in sm_90
+  int cudnn = 91900;      // its version, as in 9.19.0; 0 for a build without it
 };
 
 }  // namespace keel

@@ -79,6 +79,9 @@ class AttentionLibrary {
                    std::span<std::byte> workspace) = 0;
 };
 
+/// As Target::cudnn. It needs no GPU.
+int cudnn_version();
+
 /// cuDNN on this rank's GPU. The first call starts it.
 AttentionLibrary& cudnn();
 

@@ -42,6 +42,13 @@ KEEL_INLINE int number_in_order(Block const& block, Index total, Chosen const& c
   return all;
 }
 
+/// How many of the document classes are too short for this length.
+KEEL_INLINE int class_of(Index length) {
+  int index = 0;
+  while (index < document_classes && document_class(index) < length) ++index;
+  return index;
+}
+
 KEEL_INLINE void clear_words(Row const& row, Word* to, Index width) {
   each_element(
       row, width, [](Index, Word& word) { word = 0; }, to);
@@ -201,12 +208,24 @@ void find_sequences(Launch const& launch, AttentionTile const& tile, Index seque
   Index const queries = tile.problem.batch * tile.problem.queries;
   Index const keys = tile.problem.batch * tile.problem.keys;
   Index const stripes = tile.problem.visibility.stripes;
+  int const longest_class = class_of(tile.problem.padded_length);
   kernels::for_each_block<Block::workers>(
       launch, "attention.documents", places == nullptr ? 0 : 1, KOKKOS_LAMBDA(Block const& block) {
+        auto* const firsts = tile.starts + 1 + queries;
         int const documents = number_in_order(
             block, queries,
             [&](Index i) { return places[i].example >= 0 && places[i].before < stripes; },
-            [&](Index i, int number) { tile.starts[1 + number] = static_cast<std::int32_t>(i); });
+            [&](Index i, int number) { firsts[number] = static_cast<std::int32_t>(i); });
+        int sorted = 0;
+        for (int length = longest_class; length >= 0; --length) {
+          block.barrier();
+          auto const has_length = [&](Index i) {
+            return class_of(places[firsts[i]].before + places[firsts[i]].after + 1) == length;
+          };
+          sorted += number_in_order(block, documents, has_length, [&](Index i, int number) {
+            tile.starts[1 + sorted + number] = firsts[i];
+          });
+        }
         block.once([&] { tile.starts[0] = documents; });
       });
   kernels::for_each_block<Block::workers>(

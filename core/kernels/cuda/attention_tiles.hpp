@@ -26,7 +26,7 @@ struct AttentionTile {
   std::int64_t first_sequence = 0, first_kv_head = 0, first_query = 0;
   std::int64_t own_stripe, stripe;  // of the queries, and of the keys
 
-  std::int32_t* starts;   // the number of documents, then the first token of each
+  std::int32_t* starts;   // the number of documents, then each one's first token, by falling class
   std::int32_t* visible;  // Sequence::keys, if there is a mask
   std::int32_t* order;    // from each first_key on, the sequence's tokens that the mask leaves
   std::int32_t* query_lengths;

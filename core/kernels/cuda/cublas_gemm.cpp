@@ -66,7 +66,8 @@ Descriptor<cublasLtMatrixLayout_t> layout_of(Matrix const& matrix, std::int64_t 
   return {layout, cublasLtMatrixLayoutDestroy};
 }
 
-Descriptor<cublasLtMatmulDesc_t> with_epilogue(Gemm const& product, void const* bias, bool tf32) {
+Descriptor<cublasLtMatmulDesc_t> with_epilogue(Gemm const& product, Epilogue const& epilogue,
+                                               bool tf32) {
   cublasLtMatmulDesc_t made = nullptr;
   check(cublasLtMatmulDescCreate(&made, compute_type(product, tf32), CUDA_R_32F));
   Descriptor<cublasLtMatmulDesc_t> owner(made, cublasLtMatmulDescDestroy);
@@ -75,8 +76,15 @@ Descriptor<cublasLtMatmulDesc_t> with_epilogue(Gemm const& product, void const* 
   };
   set(CUBLASLT_MATMUL_DESC_TRANSA, operation(product.b));
   set(CUBLASLT_MATMUL_DESC_TRANSB, operation(product.a));
-  set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
-  set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
+  if (epilogue.kind == Epilogue::Kind::gelu_gradient) {
+    set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_DGELU);
+    set(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, epilogue.operand);
+    set(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, leading(product.c, product.m, product.n));
+  } else {
+    bool const adds = epilogue.kind == Epilogue::Kind::bias;
+    set(CUBLASLT_MATMUL_DESC_EPILOGUE, adds ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_BGRADB);
+    set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, epilogue.operand);
+  }
   return owner;
 }
 
@@ -108,16 +116,16 @@ bool is_aligned(void const* address) {
 
 void start_cublas() { handle(); }
 
-bool cublas_gemm_with_bias(Gemm const& product, void const* bias, std::span<std::byte> workspace,
-                           bool tf32) {
+bool cublas_gemm_with(Gemm const& product, Epilogue const& epilogue, std::span<std::byte> workspace,
+                      bool tf32) {
   auto const& [m, n, k, a, b, c, alpha, accumulate, batch] = product;
-  bool const aligned =
-      is_aligned(a.data) && is_aligned(b.data) && is_aligned(c.data) && is_aligned(bias);
-  if (batch != 1 || a.dtype != c.dtype || !aligned) return false;
+  bool const aligned = is_aligned(a.data) && is_aligned(b.data) && is_aligned(c.data) &&
+                       is_aligned(epilogue.operand);
+  if (batch != 1 || !aligned) return false;
   // A handle of cuBLAS holds one of cuBLASLt, and may stand for it.
   auto* const light = reinterpret_cast<cublasLtHandle_t>(handle());
   auto const bytes = usable_bytes(product, workspace);
-  auto const matmul = with_epilogue(product, bias, tf32);
+  auto const matmul = with_epilogue(product, epilogue, tf32);
   auto const left = layout_of(b, k, n);
   auto const right = layout_of(a, m, k);
   auto const result = layout_of(c, m, n);
@@ -127,11 +135,22 @@ bool cublas_gemm_with_bias(Gemm const& product, void const* bias, std::span<std:
       cublasLtMatmulAlgoGetHeuristic(light, matmul.get(), left.get(), right.get(), result.get(),
                                      result.get(), preferences(bytes).get(), 1, &best, &found);
   if (status != CUBLAS_STATUS_SUCCESS || found == 0) return false;
-  float const beta = 0;
+  float const beta = accumulate ? 1 : 0;
   check(cublasLtMatmul(light, matmul.get(), &alpha, b.data, left.get(), a.data, right.get(), &beta,
                        c.data, result.get(), c.data, result.get(), &best.algo, workspace.data(),
                        bytes, kernel_stream()));
   return true;
+}
+
+void cublas_gemm_by_tables(Gemm const& products, std::span<std::byte> workspace, bool tf32) {
+  auto const& [m, n, k, a, b, c, alpha, accumulate, batch] = products;
+  check(cublasSetWorkspace(handle(), workspace.data(), usable_bytes(products, workspace)));
+  float const beta = accumulate ? 1 : 0;
+  auto const table = [](Matrix const& matrix) { return static_cast<void* const*>(matrix.data); };
+  check(cublasGemmBatchedEx_64(handle(), operation(b), operation(a), n, m, k, &alpha, table(b),
+                               type_of(b), leading(b, k, n), table(a), type_of(a), leading(a, m, k),
+                               &beta, table(c), type_of(c), leading(c, m, n), batch,
+                               compute_type(products, tf32), CUBLAS_GEMM_DEFAULT));
 }
 
 void cublas_gemm(Gemm const& product, std::span<std::byte> workspace, bool tf32) {

@@ -186,6 +186,8 @@ class Cudnn : public AttentionLibrary {
 
 }  // namespace
 
+int cudnn_version() { return static_cast<int>(cudnnGetVersion()); }
+
 AttentionLibrary& cudnn() {
   // Never destroyed: cuDNN may have shut down by the time that statics are.
   static auto& library = *new Cudnn;
@@ -218,6 +220,8 @@ struct Absent : AttentionLibrary {
 };
 
 }  // namespace
+
+int cudnn_version() { return 0; }
 
 AttentionLibrary& cudnn() {
   static Absent library;

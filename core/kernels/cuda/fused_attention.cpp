@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "base/arithmetic.hpp"
+#include "device/backend.hpp"
 #include "kernels/cuda/attention_tiles.hpp"
 #include "kernels/cuda/trial.hpp"
 
@@ -149,6 +150,7 @@ fused::Problem planned_problem(Launch const& launch, Attention const& p, bool ba
           .kv_heads = p.kv_heads,
           .head_dim = p.head_dim,
           .longest_document = sees.places == nullptr ? 0 : p.padded_length,
+          .scale = p.scale,
           .causal = sees.causal,
           .windowed = sees.window > 0,
           .masked = p.mask != nullptr,
@@ -205,9 +207,10 @@ FusedShape trial_shape(FusedShape const& shape, fused::Tiling const& tiling) {
                   trial_tiling(kind));
 }
 
-std::string FusedAttention::run_in_tiles(Launch const& launch, Attention const& problem,
-                                         fused::Problem const& planned,
-                                         fused::Tiling const& tiling) const {
+std::string FusedAttention::run_group(Launch const& launch, Attention const& problem,
+                                      fused::Group const& group) const {
+  auto const& planned = group.problem;
+  auto const& tiling = group.tiling;
   fused::ScratchLayout const layout(planned, tiling);
   auto const parts = by_stripe(problem);
   for (auto const& part : parts) {
@@ -221,18 +224,15 @@ std::string FusedAttention::run_in_tiles(Launch const& launch, Attention const& 
     return "an operand is not aligned to 16 bytes";
 
   AttentionTile tile(problem, tiling, layout, launch.scratch.data(), planned.backward);
-  auto const sequences = sequence_count(launch, problem);
-  find_sequences(launch, tile, sequences);
-  for (; tile.first_sequence < sequences; tile.first_sequence += tiling.sequences) {
-    for (tile.first_kv_head = 0; tile.first_kv_head < problem.kv_heads;
-         tile.first_kv_head += tiling.kv_heads) {
-      auto const stripes = problem.visibility.stripes;
-      for (Index back = 0; back < std::ssize(parts); ++back) {
-        tile.problem = parts[back];
-        tile.stripe = (tile.own_stripe + stripes - back) % stripes;
-        run_tile(library_, launch, tile, shape_of(parts[back], planned, tiling),
-                 launch.scratch.subspan(layout.workspace));
-      }
+  if (group.first_sequence == 0) find_sequences(launch, tile, sequence_count(launch, problem));
+  tile.first_sequence = group.first_sequence;
+  auto const stripes = problem.visibility.stripes;
+  for (; tile.first_kv_head < problem.kv_heads; tile.first_kv_head += tiling.kv_heads) {
+    for (Index back = 0; back < std::ssize(parts); ++back) {
+      tile.problem = parts[back];
+      tile.stripe = (tile.own_stripe + stripes - back) % stripes;
+      run_tile(library_, launch, tile, shape_of(parts[back], planned, tiling),
+               launch.scratch.subspan(layout.workspace));
     }
   }
   return "";
@@ -260,7 +260,7 @@ std::string FusedAttention::try_out(Launch const& launch, FusedShape const& kind
   portable::attention_forward(trial, expected.into(p));
   portable::attention_backward(trial, expected.into(p));
   for (bool const backward : {false, true}) {
-    auto refusal = run_in_tiles(trial, seen.into(p), planned_problem(trial, p, backward), tiling);
+    auto refusal = run_group(trial, seen.into(p), {0, planned_problem(trial, p, backward), tiling});
     if (!refusal.empty()) return refusal;
   }
   for (auto const result :
@@ -273,16 +273,23 @@ std::string FusedAttention::try_out(Launch const& launch, FusedShape const& kind
 
 bool FusedAttention::run(Launch const& launch, Attention const& problem, bool backward) {
   auto const planned = planned_problem(launch, problem, backward);
-  if (launch.variant == fused::portable || fused::choose(planned).variant == fused::portable)
+  if (launch.variant == fused::portable ||
+      fused::choose(planned, built_target()).variant == fused::portable)
     return false;
-  auto const tiling = fused::tiling_of(planned, budget_);
-  auto const kind = kind_of(shape_of(by_stripe(problem)[0], planned, tiling), tiling.has_bands());
-  if (!refusals_.contains(kind)) refusals_[kind] = try_out(launch, kind);
-  auto refusal = refusals_[kind];
-  if (refusal.empty()) refusal = run_in_tiles(launch, problem, planned, tiling);
+  std::string refusal;
+  bool failed_trial = false;
+  for (auto const& group : fused::groups_of(planned, sequence_count(launch, problem),
+                                            launch.step.longer_documents, budget_)) {
+    auto const kind = kind_of(shape_of(by_stripe(problem)[0], group.problem, group.tiling),
+                              group.tiling.has_bands());
+    if (!refusals_.contains(kind)) refusals_[kind] = try_out(launch, kind);
+    failed_trial = !refusals_[kind].empty();
+    refusal = failed_trial ? refusals_[kind] : run_group(launch, problem, group);
+    if (!refusal.empty()) break;
+  }
   if (refusal.empty()) return true;
   bool const has_own_masks = !planned.repeatable && problem.dropout > 0;
-  if (has_own_masks && refusals_[kind].empty()) {
+  if (has_own_masks && !failed_trial) {
     throw std::runtime_error("cuDNN cannot run, because " + refusal +
                              ", and no other kernel has its dropout masks. Set train.attention: "
                              "exact.");

@@ -37,8 +37,8 @@ class FusedAttention {
 
  private:
   /// These return why the library cannot be used, or else an empty text.
-  std::string run_in_tiles(Launch const& launch, Attention const& problem,
-                           fused::Problem const& planned, fused::Tiling const& tiling) const;
+  std::string run_group(Launch const& launch, Attention const& problem,
+                        fused::Group const& group) const;
   std::string try_out(Launch const& launch, FusedShape const& kind) const;
 
   AttentionLibrary& library_;

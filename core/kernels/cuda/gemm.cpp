@@ -17,32 +17,48 @@ Matrix from(Matrix matrix, std::int64_t row, std::int64_t column) {
   return matrix;
 }
 
-/// Compares cuBLASLt's epilogue with a portable product that is added to copies of the bias.
-bool epilogue_agrees(Launch const& launch, DType dtype, std::span<std::byte> workspace) {
-  constexpr std::int64_t m = 24, n = 40, k = 56;
-  TrialTensor const a(dtype, m * k, 1);
-  TrialTensor const b(dtype, n * k, 2);
-  TrialTensor const expected(dtype, m * n, 5);
-  TrialTensor const seen(dtype, m * n, 4);
-  TrialTensor const bias(dtype, n, 3);
-  for (std::int64_t row = 0; row < m; ++row) {
-    enqueue_copy(from({expected.data(), dtype, n}, row, 0).data, bias.data(), n * size_of(dtype),
-                 kernel_stream());
+bool tables_agree(Launch const& launch, DType input) {
+  constexpr std::int64_t side = 24, size = side * side;
+  TrialTensor const a(input, 2 * size, 1);
+  TrialTensor const b(input, 2 * size, 2);
+  TrialTensor const expected(DType::f32, 2 * size, 3);
+  TrialTensor const seen(DType::f32, 2 * size, 3);
+  Gemm products{.m = side,
+                .n = side,
+                .k = side,
+                .a = {a.data(), input, side, true, size},
+                .b = {b.data(), input, side, false, size},
+                .c = {expected.data(), DType::f32, side, false, size},
+                .accumulate = true,
+                .batch = 2};
+  portable_gemm(launch, products);
+  products.c.data = seen.data();
+  std::vector<void*> addresses;
+  DeviceMemory const tables(6 * sizeof(void*), kernel_stream());
+  for (Matrix* const matrix : {&products.a, &products.b, &products.c}) {
+    auto* const first = static_cast<std::byte*>(matrix->data);
+    matrix->data = tables.data() + addresses.size() * sizeof(void*);
+    addresses.insert(addresses.end(), {first, first + size * size_of(matrix->dtype)});
   }
-  Gemm product{.m = m,
-               .n = n,
-               .k = k,
-               .a = {a.data(), dtype, k},
-               .b = {b.data(), dtype, k, true},
-               .c = {expected.data(), dtype, n},
-               .accumulate = true};
-  portable_gemm(launch, product);
-  product.c.data = seen.data();
-  return cublas_gemm_with_bias(product, bias.data(), workspace, false) &&
-         agree(seen, expected, dtype);
+  enqueue_copy(tables.data(), addresses.data(), 6 * sizeof(void*), kernel_stream());
+  cublas_gemm_by_tables(products, launch.scratch, false);
+  return agree(seen, expected, DType::f32);
 }
 
 }  // namespace
+
+bool trusts_tables(Launch const& launch, DType input) {
+  static std::map<DType, bool> trusted;
+  auto const [verdict, untried] = trusted.try_emplace(input);
+  if (untried) {
+    verdict->second = tables_agree(launch, input);
+    if (!verdict->second) {
+      warn_dropped(fmt::format("cuBLAS's batch of products for {}", to_string(input)),
+                   "it gave a wrong result on a small one");
+    }
+  }
+  return verdict->second;
+}
 
 std::vector<Gemm> aligned_parts(Gemm const& product) {
   constexpr std::int64_t unit = 8;
@@ -69,29 +85,6 @@ std::vector<Gemm> aligned_parts(Gemm const& product) {
     return {product};
   }
   return {few, most};
-}
-
-bool gemm_with_bias(Launch const& launch, Gemm const& product, void const* bias,
-                    std::span<std::byte> scratch) {
-  static std::map<DType, bool> trusted;
-  DType const dtype = product.a.dtype;
-  auto const [verdict, untried] = trusted.try_emplace(dtype);
-  if (untried) {
-    verdict->second = epilogue_agrees(launch, dtype, scratch);
-    if (!verdict->second) {
-      warn_dropped(fmt::format("cuBLASLt's bias for {}", to_string(dtype)),
-                   "it did not give the right result on a small product");
-    }
-  }
-  if (!verdict->second) return false;
-  for (Gemm const& part : aligned_parts(product)) {
-    if (part.k != product.k || part.m != product.m) return false;
-    auto const skipped =
-        static_cast<std::byte*>(part.c.data) - static_cast<std::byte*>(product.c.data);
-    auto const* const own_bias = static_cast<std::byte const*>(bias) + skipped;
-    if (!cublas_gemm_with_bias(part, own_bias, scratch, launch.step.tf32)) return false;
-  }
-  return true;
 }
 
 bool cublas_agrees(Launch const& launch, DType input, DType output,

@@ -1,6 +1,7 @@
 backend_sources += files(
   'attention.cpp',
   'cublas_gemm.cpp',
+  'epilogues.cpp',
   'fused_attention.cpp',
   'gemm.cpp',
   'trial.cpp',

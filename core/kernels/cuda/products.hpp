@@ -3,13 +3,19 @@
 #include <keel/gemm.hpp>
 #include <vector>
 
+#include "kernels/epilogue.hpp"
+
 /// The two ways to multiply matrices on a GPU. Sizes are never 0.
 namespace keel::cuda {
 
 void cublas_gemm(Gemm const& product, std::span<std::byte> workspace, bool tf32);
-/// Overwrites c with the product plus a row. False, having done nothing, if there is no kernel.
-bool cublas_gemm_with_bias(Gemm const& product, void const* bias, std::span<std::byte> workspace,
-                           bool tf32);
+/// False, having done nothing, if cuBLASLt has no kernel for it.
+bool cublas_gemm_with(Gemm const& product, Epilogue const& epilogue, std::span<std::byte> workspace,
+                      bool tf32);
+/// As gemm_by_tables in kernels/gemm.hpp.
+void cublas_gemm_by_tables(Gemm const& products, std::span<std::byte> workspace, bool tf32);
+/// Whether that has agreed with the portable product, with the launch's scratch as its workspace.
+bool trusts_tables(Launch const& launch, DType input);
 /// Makes cuBLAS take the memory that it keeps for itself.
 void start_cublas();
 

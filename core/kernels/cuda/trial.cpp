@@ -42,9 +42,7 @@ std::vector<float> TrialTensor::read() const {
   return download<float>(data(), count_);
 }
 
-bool agree(TrialTensor const& candidate, TrialTensor const& reference, DType precision) {
-  auto const seen = candidate.read();
-  auto const expected = reference.read();
+bool agree(std::vector<float> const& seen, std::vector<float> const& expected, DType precision) {
   double difference = 0;
   double size = 0;
   for (std::size_t i = 0; i < expected.size(); ++i) {

@@ -26,7 +26,11 @@ class TrialTensor {
 };
 
 /// Whether they differ by no more than rounding to `precision` explains.
-bool agree(TrialTensor const& candidate, TrialTensor const& reference, DType precision);
+bool agree(std::vector<float> const& seen, std::vector<float> const& expected, DType precision);
+
+inline bool agree(TrialTensor const& candidate, TrialTensor const& reference, DType precision) {
+  return agree(candidate.read(), reference.read(), precision);
+}
 
 /// Says on standard error that the portable kernel runs instead, and why.
 void warn_dropped(std::string const& what, std::string const& why);

@@ -15,21 +15,6 @@ namespace {
                    fmt::format("layout '{}' {}", axis.layout->name, fault));
 }
 
-LayoutProblem describe(Job const& job) {
-  auto const& graph = job.graph;
-  LayoutProblem problem{.micro_batches = job.batching.micro_batches};
-  for (auto const& input : graph.inputs) {
-    auto const& tensor = graph.tensors[input.tensor];
-    problem.tensors.push_back({tensor.name, tensor.type});
-  }
-  for (auto const& parameter : graph.parameters) {
-    auto const& tensor = graph.tensors[parameter.tensor];
-    problem.tensors.push_back({tensor.name, tensor.type, true, parameter.split_hint,
-                               parameter.even_dims, parameter.experts});
-  }
-  return problem;
-}
-
 void check_placements(MeshAxis const& axis, AxisLayout const& layout,
                       LayoutProblem const& problem) {
   std::map<std::string, Shape const*> shapes;
@@ -128,8 +113,34 @@ void take_stages(Arrangement& result, int axis, Stages stages, Units const& unit
 
 }  // namespace
 
+LayoutProblem layout_problem(Job const& job) {
+  auto const& graph = job.graph;
+  LayoutProblem problem{.micro_batches = job.batching.micro_batches};
+  for (auto const& input : graph.inputs) {
+    auto const& tensor = graph.tensors[input.tensor];
+    problem.tensors.push_back({tensor.name, tensor.type});
+  }
+  for (auto const& parameter : graph.parameters) {
+    auto const& tensor = graph.tensors[parameter.tensor];
+    problem.tensors.push_back({tensor.name, tensor.type, true, parameter.split_hint,
+                               parameter.even_dims, parameter.experts});
+  }
+  return problem;
+}
+
+AxisLayout arrange_axis(MeshAxis const& axis, LayoutProblem& problem) {
+  problem.options = axis.options;
+  problem.degree = axis.degree;
+  auto layout = axis.layout->arrange(problem);
+  check_placements(axis, layout, problem);
+  if (layout.storage || layout.joins_storage)
+    check_storage(axis, layout.storage.value_or(BucketStorage{}));
+  if (layout.stages) check_stages(axis, layout, *layout.stages, problem);
+  return layout;
+}
+
 Arrangement arrange(Job const& job, std::vector<ParameterPolicy> const& policies) {
-  auto problem = describe(job);
+  auto problem = layout_problem(job);
   Arrangement result;
   result.order = {plain_order(job.batching.micro_batches)};
   result.chunk_of_node.assign(job.graph.nodes.size(), 0);
@@ -139,21 +150,15 @@ Arrangement arrange(Job const& job, std::vector<ParameterPolicy> const& policies
     auto const& axis = job.mesh.axes[index];
     auto const units = make_units(job, policies, axis.layout->cuts_inside_layers);
     problem.units = units.list;
-    problem.options = axis.options;
-    problem.degree = axis.degree;
-    auto& layout = result.axes.emplace_back(axis.layout->arrange(problem));
-    check_placements(axis, layout, problem);
-    if (layout.storage || layout.joins_storage) {
-      check_storage(axis, layout.storage.value_or(BucketStorage{}));
-      if (axis.degree > 1) result.storage_axes.insert(result.storage_axes.begin(), index);
-    }
+    auto& layout = result.axes.emplace_back(arrange_axis(axis, problem));
+    if ((layout.storage || layout.joins_storage) && axis.degree > 1)
+      result.storage_axes.insert(result.storage_axes.begin(), index);
     if (layout.storage) {
       if (storage_is_settled && axis.degree > 1) refuse(axis, "is the second to store buckets.");
       if (!storage_is_settled) result.storage = *layout.storage;
       storage_is_settled = storage_is_settled || axis.degree > 1;
     }
     if (layout.stages) {
-      check_stages(axis, layout, *layout.stages, problem);
       if (result.stage_axis >= 0) refuse(axis, "is the second to make stages.");
       take_stages(result, index, *std::exchange(layout.stages, std::nullopt), units);
     }

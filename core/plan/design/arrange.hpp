@@ -24,6 +24,12 @@ struct Arrangement {
   }
 };
 
+/// What all of a job's layouts are told. Each axis has its own units, degree and options.
+LayoutProblem layout_problem(Job const& job);
+
+/// One layout's answer, checked. It puts the axis's degree and options into `problem`.
+AxisLayout arrange_axis(MeshAxis const& axis, LayoutProblem& problem);
+
 Arrangement arrange(Job const& job, std::vector<ParameterPolicy> const& policies);
 
 }  // namespace keel

@@ -68,11 +68,11 @@ Deal deal(Sizes const& sizes, Packing const& packing, Batching const& batching) 
     // The last micro-batch starts the reductions of the gradients, so it always runs.
     auto const micro_batch = index / packing.rows == used - 1 ? all - 1 : index / packing.rows;
     result.examples[micro_batch][index % packing.rows] = bins[index];
-    for (auto const length : {Packing::tokens, Packing::counted, Packing::documents}) {
+    for (std::size_t length = 0; length < std::tuple_size_v<Packing::Lengths>; ++length) {
       std::int64_t sum = 0;
       for (auto const example : bins[index]) sum += sizes[example][length];
       auto& most = result.lengths[micro_batch][length];
-      most = std::max(most, length == Packing::documents ? sum : round_up(sum, packing.grain));
+      most = std::max(most, length >= Packing::documents ? sum : round_up(sum, packing.grain));
     }
     if (!bins[index].empty()) result.needed[micro_batch] = true;
   }

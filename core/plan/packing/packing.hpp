@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <keel/launch.hpp>
 #include <string>
 #include <vector>
 
@@ -14,8 +15,9 @@ namespace keel {
 /// runs on only as much of dimension 1 as it fills.
 struct Packing {
   /// What is known only at run time. The first two are sizes of dimension 1.
-  enum Length { tokens, counted, documents };
-  using Lengths = std::array<std::int64_t, 3>;
+  /// StepInfo::longer_documents follows them.
+  enum Length { tokens, counted, documents, longer_documents };
+  using Lengths = std::array<std::int64_t, longer_documents + document_classes>;
 
   /// An input whose entries other than `idle` mark tokens that matter.
   struct Marks {

@@ -15,6 +15,8 @@ Operand flat(Span span, DType dtype) {
 std::shared_ptr<Signature const> make_signature(Signature signature,
                                                 std::vector<Operand> const& inputs,
                                                 std::vector<Operand> const& outputs) {
+  signature.inputs.reserve(inputs.size());
+  signature.outputs.reserve(outputs.size());
   for (auto const& input : inputs) signature.inputs.push_back(input.ref);
   for (auto const& output : outputs) signature.outputs.push_back(output.ref);
   return std::make_shared<Signature const>(std::move(signature));

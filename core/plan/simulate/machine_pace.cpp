@@ -7,12 +7,56 @@
 #include <numeric>
 
 #include "base/suggest.hpp"
+#include "plan/step_kernels.hpp"
 
 namespace keel {
 namespace {
 
 double sum_of(std::vector<std::int64_t> const& counts) {
   return std::accumulate(counts.begin(), counts.end(), 0.0);
+}
+
+/// What a kernel reads and writes.
+double bytes_of(Call const& call) {
+  if (call.signature->kernel == step_kernels::copy_window)
+    return 2 * static_cast<double>(std::min(call.inputs.at(0).bytes, call.outputs.at(0).bytes));
+  double sum = 0;
+  for (auto const& span : call.inputs) sum += static_cast<double>(span.bytes);
+  for (auto const& span : call.outputs) sum += static_cast<double>(span.bytes);
+  return sum;
+}
+
+/// `as_ring`: each node's share of a ring may leave through all of its members' adapters.
+Link link_of(MachineProfile const& machine, Mesh const& mesh, int axis, bool as_ring) {
+  std::int64_t stride = 1;
+  for (auto inner = mesh.axes.size() - 1; static_cast<int>(inner) > axis; --inner)
+    stride *= mesh.axes[inner].degree;
+  auto const node = machine.ranks_per_node;
+  bool const stays_in_node = mesh.ranks() <= node || node % (stride * mesh.axes[axis].degree) == 0;
+  if (stays_in_node) return machine.node;
+  auto const neighbours = std::clamp<std::int64_t>(node / stride, 1, mesh.axes[axis].degree);
+  if (!as_ring || neighbours == 1) return machine.network;
+  return {machine.network.latency,
+          std::min(machine.node.bandwidth,
+                   machine.network.bandwidth * static_cast<double>(neighbours))};
+}
+
+double traffic_seconds(MachineProfile const& machine, Mesh const& mesh, Collective::Kind kind,
+                       int axis, double members, double bytes) {
+  using Kind = Collective::Kind;
+  auto const others = (members - 1) / members;
+  auto const hops = std::ceil(std::log2(members));
+  auto const over = [&](bool as_ring, double latencies, double share) {
+    auto const link = link_of(machine, mesh, axis, as_ring);
+    return latencies * link.latency + share * bytes / link.bandwidth;
+  };
+  switch (kind) {
+    case Kind::send:
+    case Kind::receive: return over(false, 1, 1);
+    case Kind::all_reduce: return over(true, 2 * hops, 2 * others);
+    case Kind::all_to_all: return over(false, 1, others);
+    default: return over(true, hops, others);
+  }
 }
 
 class Clock {
@@ -33,14 +77,15 @@ class Clock {
  private:
   bool on_gpu() const { return machine_.target.kind == Target::Kind::cuda; }
 
-  /// A job in 16 bits may still have some products in fp32.
+  /// A job in 16 bits may still have some products in fp32. An optimizer's round to TF32 on a GPU.
   Rates const& rates_of(Signature const& signature, KernelWork const& work) const {
     bool const is_fp32_product = work.is_product() && !signature.inputs.empty() &&
                                  signature.inputs[0].type.dtype == DType::f32;
-    auto const fp32 = machine_.rates.find("fp32");
-    bool const differs =
-        is_fp32_product && precision_ != DType::f32 && fp32 != machine_.rates.end();
-    return differs ? fp32->second : rates_;
+    if (!is_fp32_product || precision_ == DType::f32) return rates_;
+    bool const rounds =
+        on_gpu() && signature.function != nullptr && machine_.rates.contains("tf32");
+    auto const found = machine_.rates.find(rounds ? "tf32" : "fp32");
+    return found == machine_.rates.end() ? rates_ : found->second;
   }
 
   static double speed_of(Signature const& signature, Rates const& rates) {
@@ -53,14 +98,15 @@ class Clock {
   }
 
   double seconds(Call const& call) const {
-    KernelWork work{call.signature->flops, 0, precision_};
-    for (auto const& span : call.inputs) work.bytes += static_cast<double>(span.bytes);
-    for (auto const& span : call.outputs) work.bytes += static_cast<double>(span.bytes);
+    auto const& signature = *call.signature;
+    KernelWork const work{signature.flops, bytes_of(call), precision_};
     // A GPU's share of its host's memory bandwidth is about that of its link to it.
-    if (call.signature->on_host && on_gpu()) return work.bytes / machine_.host.bandwidth;
-    auto const& rates = rates_of(*call.signature, work);
-    return machine_.launch + roofline_seconds(work, rates.products, machine_.memory_bandwidth) /
-                                 speed_of(*call.signature, rates);
+    if (signature.on_host && on_gpu()) return work.bytes / machine_.host.bandwidth;
+    auto const& rates = rates_of(signature, work);
+    return static_cast<double>(signature.choice.launches) * machine_.launch +
+           static_cast<double>(signature.choice.host_waits) * machine_.host.latency +
+           roofline_seconds(work, rates.products, machine_.memory_bandwidth) /
+               speed_of(signature, rates);
   }
 
   double seconds(Plan const& plan, Copy const& copy) const {
@@ -76,44 +122,22 @@ class Clock {
     return link.latency + bytes / link.bandwidth;
   }
 
-  /// `as_ring`: each node's share of a ring may leave through all of its members' adapters.
-  Link link_of(int axis, bool as_ring) const {
-    std::int64_t stride = 1;
-    for (auto inner = mesh_.axes.size() - 1; static_cast<int>(inner) > axis; --inner)
-      stride *= mesh_.axes[inner].degree;
-    auto const node = machine_.ranks_per_node;
-    bool const stays_in_node =
-        mesh_.ranks() <= node || node % (stride * mesh_.axes[axis].degree) == 0;
-    if (stays_in_node) return machine_.node;
-    auto const neighbours = std::clamp<std::int64_t>(node / stride, 1, mesh_.axes[axis].degree);
-    if (!as_ring || neighbours == 1) return machine_.network;
-    return {machine_.network.latency,
-            std::min(machine_.node.bandwidth,
-                     machine_.network.bandwidth * static_cast<double>(neighbours))};
-  }
-
   double seconds(Collective const& collective) const {
     using Kind = Collective::Kind;
     auto const& counts = collective.counts;
     auto const members =
         static_cast<double>(collective.members.empty() ? mesh_.axes[collective.axis].degree
                                                        : collective.members.size());
-    auto const others = (members - 1) / members;
-    auto const hops = std::ceil(std::log2(members));
-    auto const over = [&](bool as_ring, double latencies, double elements) {
-      auto const link = link_of(collective.axis, as_ring);
-      return latencies * link.latency +
-             elements * static_cast<double>(size_of(collective.dtype)) / link.bandwidth;
-    };
-    switch (collective.kind) {
-      case Kind::send:
-      case Kind::receive: return over(false, 1, sum_of(counts));
-      case Kind::all_reduce: return over(true, 2 * hops, 2 * others * sum_of(counts));
-      case Kind::all_to_all:
-        return over(false, 1, others * std::max(sum_of(counts), sum_of(collective.receive_counts)));
-      default:
-        return over(true, hops, sum_of(counts) - static_cast<double>(std::ranges::min(counts)));
+    auto elements = sum_of(counts);
+    if (collective.kind == Kind::all_to_all) {
+      elements = std::max(elements, sum_of(collective.receive_counts));
+    } else if (collective.kind == Kind::all_gather || collective.kind == Kind::reduce_scatter) {
+      // Uneven parts take as long as even ones of which as much has to travel.
+      elements -= static_cast<double>(std::ranges::min(counts));
+      elements *= members / std::max(members - 1, 1.0);
     }
+    return traffic_seconds(machine_, mesh_, collective.kind, collective.axis, members,
+                           elements * static_cast<double>(size_of(collective.dtype)));
   }
 
   MachineProfile const& machine_;
@@ -131,6 +155,11 @@ double KernelWork::side() const {
 
 double roofline_seconds(KernelWork const& work, Curve const& products, Curve const& bandwidth) {
   return std::max(work.flops / products.at(work.side()), work.bytes / bandwidth.at(work.bytes));
+}
+
+double even_collective_seconds(MachineProfile const& machine, Mesh const& mesh,
+                               Collective::Kind kind, int axis, double bytes) {
+  return traffic_seconds(machine, mesh, kind, axis, mesh.axes[axis].degree, bytes);
 }
 
 Rates const& rates_for(MachineProfile const& machine, TrainSpec const& train) {

@@ -20,6 +20,10 @@ struct KernelWork {
 /// The longer of the time for the FLOPs and the time for the bytes, without the launch.
 double roofline_seconds(KernelWork const& work, Curve const& products, Curve const& bandwidth);
 
+/// Of all ranks of an axis, with equal parts of a whole of so many bytes.
+double even_collective_seconds(MachineProfile const& machine, Mesh const& mesh,
+                               Collective::Kind kind, int axis, double bytes);
+
 /// Refuses a profile that has none for this training's precision.
 Rates const& rates_for(MachineProfile const& machine, TrainSpec const& train);
 

@@ -45,6 +45,12 @@ Options const profile_keys = {
      .choices = {"cpu", "cuda"}},
     {"measured", OptionType::boolean, false},
     {.name = "threads", .type = OptionType::integer, .fallback = 1, .min = 1, .max = 4096},
+    {.name = "architecture",
+     .type = OptionType::integer,
+     .fallback = Target{}.architecture,
+     .help = "The GPU's, as 80 for sm_80.",
+     .min = 50,
+     .max = 1000},
     amount("memory"),
     amount("host_memory"),
     figure("ranks_per_node", OptionType::integer, 1, 4096, "Those that the node's link joins."),
@@ -161,7 +167,8 @@ MachineProfile read_machine_profile(Value const& settings, std::string name) {
   MachineProfile machine{
       .name = std::move(name),
       .target = {.kind = keys["device"] == "cuda" ? Target::Kind::cuda : Target::Kind::cpu,
-                 .threads = static_cast<int>(keys["threads"].integer())},
+                 .threads = static_cast<int>(keys["threads"].integer()),
+                 .architecture = static_cast<int>(keys["architecture"].integer())},
       .measured = keys["measured"].boolean(),
       .memory = keys["memory"].integer(),
       .host_memory = keys["host_memory"].integer(),
@@ -182,11 +189,13 @@ MachineProfile read_machine_profile(Value const& settings, std::string name) {
 }
 
 std::string to_yaml(MachineProfile const& machine) {
-  auto text = fmt::format(
-      "device: {}\nmeasured: {}\nthreads: {}\nmemory: {}MiB\nhost_memory: {}MiB\n"
+  auto text = machine.target.kind == Target::Kind::cuda
+                  ? fmt::format("device: cuda\narchitecture: {}\n", machine.target.architecture)
+                  : "device: cpu\n";
+  text += fmt::format(
+      "measured: {}\nthreads: {}\nmemory: {}MiB\nhost_memory: {}MiB\n"
       "ranks_per_node: {}\nlaunch: {:.2e}\nmemory_bandwidth: {}\nrates:\n",
-      machine.target.kind == Target::Kind::cuda ? "cuda" : "cpu", machine.measured,
-      machine.target.threads, machine.memory >> 20, machine.host_memory >> 20,
+      machine.measured, machine.target.threads, machine.memory >> 20, machine.host_memory >> 20,
       machine.ranks_per_node, machine.launch, to_yaml(machine.memory_bandwidth, 2));
   for (auto const& [precision, rates] : machine.rates) {
     std::vector<std::string> kernels;

@@ -1,10 +1,12 @@
 #include "plan/simulate/node_seconds.hpp"
 
 #include <filesystem>
+#include <span>
 
 #include "plan/simulate/machine_pace.hpp"
 #include "plan/step/choice.hpp"
 #include "plan/step/passes.hpp"
+#include "plan/step_kernels.hpp"
 
 namespace keel {
 namespace {
@@ -16,29 +18,54 @@ MachineProfile profile_named(Value const& name) {
       name.position());
 }
 
-/// The instruction that takes most of a node's time, with sizes but no memory.
 class StandIn {
  public:
   StandIn(StepGraph const& step, Design const& design)
       : step_(step), design_(design), seat_(first_seat(design.job.mesh.degrees())) {}
 
-  Instruction operator()(StepNode const& node) const {
+  std::vector<Instruction> of(StepNode const& node,
+                              std::optional<std::int64_t> document_length) const {
     if (auto const* reshard = node.as<work::Reshard>()) {
-      if (auto collective = traffic(node, reshard->axis)) return {std::move(*collective)};
+      if (auto collective = traffic(node, reshard->axis)) {
+        std::vector<Instruction> instructions{{std::move(*collective)}};
+        for (auto const tensor : {node.inputs[0], node.outputs[0]})
+          add_staging(instructions, tensor, node, reshard->axis);
+        return instructions;
+      }
     }
+    auto const cost = cost_of(node, design_, seat_);
+    bool const is_shorter = document_length && cost.flops_for_documents;
     Call call{std::make_shared<Signature>(
-        Signature{.kernel = node.kernel,
-                  .flops = cost_of(node, design_, seat_).flops,
+        Signature{.kernel = node.is<work::Reshard>() ? step_kernels::copy_window : node.kernel,
+                  .flops = is_shorter ? cost.flops_for_documents(*document_length) : cost.flops,
                   .choice = choice_of(node, design_, seat_, [](TensorType&) {})})};
-    for (auto const input : node.inputs) call.inputs.push_back({.bytes = bytes(local(input))});
+    auto const seen = std::ssize(node.inputs) - (node.accumulated_output >= 0 ? 1 : 0);
+    for (auto const input : std::span(node.inputs).first(seen))
+      call.inputs.push_back({.bytes = bytes(local(input))});
     for (auto const output : node.outputs) call.outputs.push_back({.bytes = bytes(local(output))});
-    return {std::move(call)};
+    return {{std::move(call)}};
   }
 
  private:
   TensorType local(TensorId id) const {
     auto const& tensor = step_.tensors[id];
     return {tensor.type.dtype, window_of(tensor.type.shape, tensor.placements, seat_).shape};
+  }
+
+  /// The ranks' parts of one side of a change of placement are copied, unless they lie end to end.
+  void add_staging(std::vector<Instruction>& instructions, TensorId side, StepNode const& node,
+                   int axis) const {
+    auto const other = side == node.inputs[0] ? node.outputs[0] : node.inputs[0];
+    auto const cut = step_.tensors[other].placements[axis];
+    auto const type = local(side);
+    if (!cut.is_split() || elements({type.shape.begin(), type.shape.begin() + cut.dim}) == 1)
+      return;
+    Span const whole{.bytes = bytes(type)};
+    instructions.push_back(
+        {Call{std::make_shared<Signature>(Signature{.kernel = step_kernels::copy_window,
+                                                    .choice = {.launches = seat_.degrees[axis]}}),
+              {whole},
+              {whole}}});
   }
 
   std::optional<Collective> traffic(StepNode const& node, int axis) const {
@@ -65,15 +92,22 @@ class StandIn {
 
 }  // namespace
 
+std::vector<Instruction> stand_ins(StepNode const& node, StepGraph const& step,
+                                   Design const& design,
+                                   std::optional<std::int64_t> document_length) {
+  return StandIn(step, design).of(node, document_length);
+}
+
 std::vector<double> node_seconds(std::vector<StepNode const*> const& nodes, StepGraph const& step,
                                  Design const& design, Value const& machine) {
   auto const profile = profile_named(machine);
   TrainSpec const train{.precision = design.job.precision};
   auto const pace = machine_pace(profile, train, design.job.mesh);
-  StandIn const stand_in(step, design);
-  std::vector<double> seconds;
-  seconds.reserve(nodes.size());
-  for (auto const* node : nodes) seconds.push_back(pace.seconds({}, stand_in(*node)));
+  std::vector<double> seconds(nodes.size());
+  for (std::size_t node = 0; node < nodes.size(); ++node) {
+    for (auto const& instruction : stand_ins(*nodes[node], step, design))
+      seconds[node] += pace.seconds({}, instruction);
+  }
   return seconds;
 }
 

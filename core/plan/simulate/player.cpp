@@ -52,6 +52,7 @@ struct Rank {
   int round = 0;
   int next = 0;
   bool has_worked = false;  // whether the work before the next event is done
+  int last_started = 0;     // a stream
   bool is_queued = true;
   RankTime time = {};
 };
@@ -61,6 +62,7 @@ bool agree(Collective const& a, Collective const& b) {
   return &a == &b || a.kind == Collective::Kind::all_to_all || a.counts == b.counts;
 }
 
+/// Untimed, a rank stands still at each start until that work is over.
 class Performance {
  public:
   /// Axes of degree 1 in `degrees` have no peers to wait for.
@@ -107,6 +109,7 @@ class Performance {
     auto& rank = ranks_[index];
     auto const& playlist = *rank.playlist;
     while (rank.next < std::ssize(playlist.events)) {
+      if (!timed_ && rank.streams[rank.last_started].head() != nullptr) break;
       auto const& event = playlist.events[rank.next];
       if (!std::exchange(rank.has_worked, true)) {
         rank.time.compute += event.compute;
@@ -131,7 +134,7 @@ class Performance {
   void start(int index, Event const& event) {
     auto& rank = ranks_[index];
     if (runs_on_compute(event)) stall(rank, rank.time.end + event.seconds, event.stream);
-    auto& stream = rank.streams[event.stream];
+    auto& stream = rank.streams[rank.last_started = event.stream];
     bool const is_head = stream.head() == nullptr;
     stream.flights.push_back({&event, rank.time.end});
     if (!is_head) return;

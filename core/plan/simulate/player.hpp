@@ -49,6 +49,8 @@ class Player {
   int add(Plan const& plan);
 
   /// Throws if the ranks, of which each follows one playlist, disagree on a collective or deadlock.
+  /// Each start blocks until it has finished: NCCL may chain all axes' launches, and the host may
+  /// wait for the whole GPU at any time. Ranks that get through so also do if they block less.
   void prove(std::vector<int> const& playlist_of_rank) const;
 
   /// Times one rank for each coordinate of `axis`, or a single one if that is -1. Their peers on

@@ -26,6 +26,8 @@ void shrink(Call& call, Extents const& extents, std::int64_t document_length) {
   call.signature = std::make_shared<Signature const>(std::move(typical));
 }
 
+}  // namespace
+
 std::int64_t mean_document_length(ExampleSizes const& sizes) {
   double tokens = 0;
   double pairs = 0;
@@ -38,13 +40,16 @@ std::int64_t mean_document_length(ExampleSizes const& sizes) {
   return tokens == 0 ? 1 : std::max(std::lround(pairs / tokens), 1L);
 }
 
-}  // namespace
-
 std::optional<TypicalStep> typical_step(Compiler const& compiler, ExampleSizes const& sizes) {
   auto const* const packing = compiler.packing();
-  auto const& batching = compiler.job().batching;
+  if (packing == nullptr) return std::nullopt;
+  return typical_step(*packing, compiler.job().batching, sizes);
+}
+
+std::optional<TypicalStep> typical_step(Packing const& packing, Batching const& batching,
+                                        ExampleSizes const& sizes) {
   auto const steps = std::ssize(sizes) / batching.batch;
-  if (packing == nullptr || steps == 0) return std::nullopt;
+  if (steps == 0) return std::nullopt;
 
   TypicalStep typical{.document_length = mean_document_length(sizes)};
   std::int64_t passes = 0;
@@ -53,7 +58,7 @@ std::optional<TypicalStep> typical_step(Compiler const& compiler, ExampleSizes c
                            sizes.begin() + (step + 1) * batching.batch);
     for (auto const& size : own)
       typical.tokens += static_cast<double>(size[Packing::tokens]) / static_cast<double>(steps);
-    auto const dealt = deal(own, *packing, batching);
+    auto const dealt = deal(own, packing, batching);
     for (int micro_batch = 0; micro_batch < batching.micro_batches; ++micro_batch) {
       if (!dealt.needed[micro_batch]) continue;
       ++passes;

@@ -20,6 +20,11 @@ struct TypicalStep {
 
 /// Unset if the job is padded, or there are no sizes for a whole step.
 std::optional<TypicalStep> typical_step(Compiler const& compiler, ExampleSizes const& sizes);
+std::optional<TypicalStep> typical_step(Packing const& packing, Batching const& batching,
+                                        ExampleSizes const& sizes);
+
+/// As in a TypicalStep.
+std::int64_t mean_document_length(ExampleSizes const& sizes);
 
 /// A plan with the bytes and FLOPs of that step: to time, not to run.
 Plan as_in(TypicalStep const& step, Plan plan);

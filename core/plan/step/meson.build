@@ -4,6 +4,7 @@ core_sources += files(
   'differentiate.cpp',
   'forward_pass.cpp',
   'fuse.cpp',
+  'join.cpp',
   'phases.cpp',
   'recompute.cpp',
   'replay.cpp',

@@ -26,6 +26,15 @@ StepGraph shard(StepGraph const& step, Design const& design);
 /// Lets one kernel do the work of two where its op allows: biases, and sums of gradients.
 StepGraph fuse(StepGraph step);
 
+enum class Joined { gradients, forward_ops };
+
+/// On a GPU, gives two neighbours A and B one kernel, if B's first input is A's first input or its
+/// only output, and the catalog has one of these. Both get A's inputs and then B's others.
+///   A.then.B  writes A's output and B's, and has B's attrs and scratch.
+///   A.into.B  writes only B's, and has A's.
+/// Forward ops are joined after recompute has chosen, so their kernels must change no bit.
+StepGraph join_neighbours(StepGraph step, Design const& design, Joined which);
+
 /// Makes a TokenRegion of each head with its gradients, or leaves a note that says why not.
 StepGraph make_token_regions(StepGraph step, Design const& design);
 

@@ -154,11 +154,14 @@ class StageView {
 
 }  // namespace
 
-StepGraph recompute(StepGraph const& step, Design const& design,
+StepGraph recompute(StepGraph const& stage, Design const& design,
                     std::function<std::int64_t(StepGraph const&)> const& peak) {
+  auto const step = join_neighbours(stage, design, Joined::gradients);
   StageView view(step, design);
   auto const rewrite = [&](RecomputeChoice const& choice) {
-    return separate_weight_gradients(apply_fates(step, view.fates_of(choice), design), design);
+    auto rewritten = apply_fates(step, view.fates_of(choice), design);
+    rewritten = join_neighbours(std::move(rewritten), design, Joined::forward_ops);
+    return separate_weight_gradients(std::move(rewritten), design);
   };
   view.problem.peak = [&](RecomputeChoice const& choice) { return peak(rewrite(choice)); };
   view.problem.flops = [&](RecomputeChoice const& choice) { return view.trace(choice).flops; };

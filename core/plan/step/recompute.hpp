@@ -7,7 +7,7 @@ namespace keel {
 
 /// Asks the job's strategy what to keep, and rewrites one stage's backward pass to suit. `peak`
 /// gives the device bytes of a rewritten stage.
-StepGraph recompute(StepGraph const& step, Design const& design,
+StepGraph recompute(StepGraph const& stage, Design const& design,
                     std::function<std::int64_t(StepGraph const&)> const& peak);
 
 }  // namespace keel

@@ -11,8 +11,9 @@ namespace keel {
 /// and no stream touches memory that another may still be using.
 void verify_memory(Plan const& plan);
 
-/// Plays all ranks' streams against each other, with no message buffered. Throws if they disagree
-/// on a collective or deadlock. Asks for each representative's program once, and keeps none.
+/// Plays all ranks' streams against each other, with no message buffered and every start
+/// blocking. Throws if they disagree on a collective or deadlock. Asks for each representative's
+/// program once, and keeps none.
 void verify_communication(std::vector<int> const& representatives, Mesh const& mesh,
                           std::function<Program(int rank)> const& program_of);
 

@@ -144,10 +144,12 @@ class SideBySide {
       : routed_(routed_by(routing_, experiment)),
         experiment_(routed_ ? *routed_ : experiment),
         world_(world),
-        log_(log),
-        compiler_(compile_for(experiment_, Purpose::train, world)) {
+        log_(log) {
+    // The plain rank needs at least as much again.
+    auto [compiler, program] =
+        compile_for(experiment_, Purpose::train, world, {.memory_share = usable_share / 2});
+    compiler_ = std::move(compiler);
     require_separate_documents(experiment_, *compiler_);
-    auto program = checked_program(*compiler_, world);
     on_first_rank([&] { log_("plan: all ranks' communication matches"); });
     engine_.emplace(*compiler_, std::move(program), world, scratch_folder(experiment));
     world.together([&] { experiment_.set_first_weights(*engine_); });
@@ -434,8 +436,9 @@ std::string check_against_plain_rank(Experiment const& experiment, World const& 
     });
     runs.emplace(*in_fp32, world, log);
   } catch (InputError const& error) {
-    if (world.rank() == 0) log(fmt::format("that cannot be run: {}", error.what()));
-    return {};
+    return fmt::format(
+        "16-bit rounding could hide a fault, and the comparison in fp32 cannot be run: {}",
+        error.what());
   }
   auto const fault = runs->run(steps);
   return fault.empty() ? fault : "in fp32, " + fault;

@@ -69,7 +69,7 @@ struct CheckpointWriter::Underway {
   std::future<void> committing;    // on rank 0
 };
 
-CheckpointWriter::CheckpointWriter(Engine& engine, FileSet files, Checkpoint const* earlier)
+CheckpointWriter::CheckpointWriter(Engine& engine, PackedFiles files, Checkpoint const* earlier)
     : world_(engine.world()),
       trained_(engine, ShardFile::Kind::trained),
       frozen_(engine, ShardFile::Kind::frozen),
@@ -97,9 +97,9 @@ CheckpointWriter::CheckpointWriter(Engine& engine, FileSet files, Checkpoint con
     Manifest manifest{.files = by_name(sizes)};
     for (auto const& rank : sizes) bytes_each_ += rank.trained.bytes;
     for (auto const& [name, contents] : files_) {
-      require_readable(name, std::ssize(contents), largest_small_file);
-      manifest.files[name] = {std::ssize(contents)};
-      bytes_each_ += std::ssize(contents);
+      require_readable(name, contents.size(), largest_small_file);
+      manifest.files[name] = {contents.size()};
+      bytes_each_ += contents.size();
     }
     constexpr std::int64_t room_for_progress = 1024;
     auto const manifest_bytes =
@@ -128,7 +128,9 @@ void CheckpointWriter::probe(fs::path const& run_dir) {
     if (world_.rank() == 0) pending.emplace(run_dir, 0);
   });
   fs::path const folder = world_.broadcast(pending ? pending->folder().string() : std::string());
-  try_to([&] { File::create(folder / trained_.name()).append("probe"); });
+  // An NFS client remembers for up to a minute that a name was missing.
+  double const patience = world_.same_host().size() == world_.size() ? 0 : 70;
+  try_to([&] { create_once_visible(folder / trained_.name(), patience).append("probe"); });
 }
 
 SavedFile CheckpointWriter::place_frozen(fs::path const& folder) const {
@@ -181,7 +183,7 @@ bool CheckpointWriter::advance(Underway& save, bool wait) {
     auto const commit = [this, &save, shards = world_.all_gather(save.mine)] {
       if (save.request.before_commit) save.request.before_commit();
       auto files = files_;
-      files.merge(save.request.files);
+      files.merge(pack_files(save.request.files));
       save.pending.value().commit({save.request.progress, by_name(shards), tensors_}, files);
     };
     if (save.pending) {

@@ -7,6 +7,7 @@
 
 #include "base/file.hpp"
 #include "base/file_stamp.hpp"
+#include "base/packed_bytes.hpp"
 #include "comm/world.hpp"
 #include "run/engine/shard_file.hpp"
 
@@ -25,7 +26,7 @@ class CheckpointWriter {
  public:
   /// Collective. Rank 0's `files` go into every checkpoint. Throws an InputError if Keel could not
   /// read that back. Frozen weights that `earlier` holds alike are linked instead of written.
-  CheckpointWriter(Engine& engine, FileSet files, Checkpoint const* earlier = nullptr);
+  CheckpointWriter(Engine& engine, PackedFiles files, Checkpoint const* earlier = nullptr);
   ~CheckpointWriter();
   CheckpointWriter(CheckpointWriter const&) = delete;
   CheckpointWriter& operator=(CheckpointWriter const&) = delete;
@@ -69,7 +70,7 @@ class CheckpointWriter {
   ShardFile frozen_;
   bool in_background_;
   std::span<std::byte> snapshot_;
-  FileSet files_;
+  PackedFiles files_;
   SavedTensors tensors_;
   std::optional<FrozenCopy> frozen_copy_;
   std::int64_t bytes_each_ = 0;

@@ -9,6 +9,7 @@
 #include "run/engine/shard_file.hpp"
 #include "run/messages.hpp"
 #include "store/checkpoint_folder.hpp"
+#include "store/frozen_file.hpp"
 
 namespace keel {
 namespace {
@@ -41,7 +42,7 @@ std::unique_ptr<Checkpoint> newest_sound_checkpoint(fs::path const& folder, Worl
     world.together([&] {
       try {
         checkpoint = std::make_unique<Checkpoint>(candidate, world.rank() == 0);
-        checkpoint->verify(world.rank(), world.size());
+        checkpoint->verify(world.rank(), world.size(), mend_frozen_file);
       } catch (Unreadable const&) {
         throw;
       } catch (InputError const& error) {

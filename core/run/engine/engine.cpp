@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "graph/example_lengths.hpp"
 #include "graph/queries.hpp"
 #include "run/engine/engine_parts.hpp"
 #include "store/elements.hpp"
@@ -35,8 +36,11 @@ Engine::Parts::Parts(Job const& planned, Program mine, World ranks, std::string 
       world(std::move(ranks)),
       program(std::move(mine)),
       machine(program, world, job.mesh.degrees(), scratch) {
-  for (auto const& input : job.graph.inputs) {
-    padding.push_back(integer_use(job.graph, input.tensor).labels ? ignored_label : 0);
+  if (needs_example_lengths(job.graph))
+    with_lengths.emplace(job).graph = with_example_lengths(job.graph);
+  auto const& graph = fed_job().graph;
+  for (auto const& input : graph.inputs) {
+    padding.push_back(integer_use(graph, input.tensor).labels ? ignored_label : 0);
   }
   auto const bind = [&](std::optional<Plan> const& plan, std::optional<Scheduler>& scheduler) {
     if (plan) scheduler.emplace(*plan, *job.catalog, machine.device(), machine.communicator());
@@ -47,12 +51,27 @@ Engine::Parts::Parts(Job const& planned, Program mine, World ranks, std::string 
   bind(program.count, count);
 }
 
+ExampleWriter Engine::Parts::adding_lengths(ExampleWriter const& write,
+                                            DocumentReader const& documents) const {
+  if (!with_lengths) return write;
+  return [&write, &documents](std::int64_t example, std::span<std::span<std::byte> const> rows) {
+    auto const tokens = write(example, rows.first(rows.size() - 1));
+    std::span const row(reinterpret_cast<std::int32_t*>(rows.back().data()),
+                        rows.back().size() / sizeof(std::int32_t));
+    auto lengths = documents ? documents(example) : std::vector{std::ssize(row)};
+    // Unlike its documents, an example's count of tokens leaves out padding that its row came with.
+    if (documents && lengths.size() <= 1) lengths = {tokens};
+    write_example_lengths(lengths, row);
+    return tokens;
+  };
+}
+
 void Engine::Parts::prepare_packing(Packing const& given) {
   std::vector<std::span<std::byte>> rows;
   rows.reserve(program.inputs.size());
   for (auto const& input : program.inputs) rows.push_back(machine.host(input.span));
   packing = &given;
-  packed.emplace(job, given, program, std::move(rows), padding);
+  packed.emplace(fed_job(), given, program, std::move(rows), padding);
 }
 
 StepInfo Engine::Parts::as_fed(StepInfo step) const {
@@ -100,8 +119,9 @@ void Engine::set_step_state(StepState const& state) {
                         &state);
 }
 
-std::int64_t Engine::feed(std::int64_t examples, ExampleWriter const& write,
+std::int64_t Engine::feed(std::int64_t examples, ExampleWriter const& write_own,
                           DocumentReader const& documents) {
+  auto const write = parts_->adding_lengths(write_own, documents);
   if (parts_->packed) {
     auto const fed = parts_->packed->feed(examples, write, documents, world());
     for (auto* const scheduler :
@@ -116,7 +136,8 @@ std::int64_t Engine::feed(std::int64_t examples, ExampleWriter const& write,
   std::vector<std::vector<std::byte>> unread(inputs.size());
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i].span.bytes > 0) continue;
-    auto const& type = graph().tensors[graph().inputs[i].tensor].type;
+    auto const& fed = parts_->fed_job().graph;
+    auto const& type = fed.tensors[fed.inputs[i].tensor].type;
     unread[i].resize(bytes(type) / type.shape[0]);
     rows[i] = unread[i];
   }

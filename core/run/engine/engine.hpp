@@ -20,7 +20,8 @@ class World;
 using ExampleWriter =
     std::function<std::int64_t(std::int64_t example, std::span<std::span<std::byte> const> rows)>;
 
-/// The lengths of the documents that lie end to end in an example.
+/// The lengths of the documents that lie end to end in an example. Without one, each example is
+/// taken to be as long as its row.
 using DocumentReader = std::function<std::vector<std::int64_t>(std::int64_t example)>;
 
 /// One rank's program, with its memory, ready to run. The methods marked "collective" have to be
@@ -70,9 +71,9 @@ class Engine {
   StepState step_state() const;
   void set_step_state(StepState const& state);
 
-  /// Collective. Asks `write` for those of a step's `examples` that this rank needs, and pads or
-  /// packs them. Returns a count of tokens whose sum over the ranks is the step's.
-  std::int64_t feed(std::int64_t examples, ExampleWriter const& write,
+  /// Collective. Asks `write_own` for those of a step's `examples` that this rank needs, and pads
+  /// or packs them. Returns a count of tokens whose sum over the ranks is the step's.
+  std::int64_t feed(std::int64_t examples, ExampleWriter const& write_own,
                     DocumentReader const& documents = {});
 
   /// Collective, like the next four. One step on the examples fed.

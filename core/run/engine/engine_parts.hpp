@@ -14,6 +14,7 @@ struct Engine::Parts {
   Parts(Job const& planned, Program mine, World ranks, std::string const& scratch);
 
   Job const& job;
+  std::optional<Job> with_lengths;  // `job` with the input of graph/example_lengths.hpp
   World world;
   Program program;
   Machine machine;
@@ -25,6 +26,9 @@ struct Engine::Parts {
   Packing const* packing = nullptr;
   std::optional<PackedFeed> packed;
 
+  Job const& fed_job() const { return with_lengths ? *with_lengths : job; }
+  /// Writes the input of lengths, after the model's own.
+  ExampleWriter adding_lengths(ExampleWriter const& write, DocumentReader const& documents) const;
   void prepare_packing(Packing const& given);
   /// Dealt examples have no place in the order of the step, and filler is marked by its labels.
   StepInfo as_fed(StepInfo step) const;

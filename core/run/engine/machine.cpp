@@ -17,12 +17,13 @@ Plan const& any_plan(Program const& program) {
   throw std::logic_error("a program without a plan");
 }
 
-void add_subgroups(Plan const& plan, std::vector<Subgroup>& subgroups) {
+void add_subgroups(Plan const& plan, CommunicatorOptions& options) {
   for (Instruction const& instruction : plan.instructions) {
     auto const* collective = std::get_if<Collective>(&instruction.action);
-    if (collective != nullptr && collective->members.size() > 1) {
-      subgroups.push_back({collective->axis, collective->members});
-    }
+    if (collective == nullptr || collective->members.size() == 1) continue;
+    Subgroup const subgroup{collective->axis, collective->members};
+    if (!subgroup.members.empty()) options.subgroups.push_back(subgroup);
+    if (collective->kind == Collective::Kind::all_to_all) options.all_to_alls.push_back(subgroup);
   }
 }
 
@@ -31,7 +32,7 @@ CommunicatorOptions communicator_options(Program const& program, std::vector<int
   for (Span const span : program.collective_staging)
     options.staging.push_back(locate(any_plan(program), span));
   for (auto const* plan : {&program.train, &program.evaluate, &program.predict}) {
-    if (*plan) add_subgroups(**plan, options.subgroups);
+    if (*plan) add_subgroups(**plan, options);
   }
   return options;
 }

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <keel/places.hpp>
 #include <numeric>
+#include <utility>
 
 #include "comm/world.hpp"
 #include "plan/packing/stripes.hpp"
@@ -71,7 +72,14 @@ Packing::Lengths PackedFeed::loaded_size() const {
   std::int64_t counted = 0;
   for (std::int64_t token = 0; token < tokens; ++token) counted += is_counted(token) ? 1 : 0;
   auto const last = std::lower_bound(document_ends_.begin(), document_ends_.end(), tokens);
-  return {tokens, counted, last - document_ends_.begin() + 1};
+  Packing::Lengths size{tokens, counted, last - document_ends_.begin() + 1};
+  std::int64_t begin = 0;
+  for (auto const end : document_ends_) {
+    auto const length = std::min(end, tokens) - std::exchange(begin, end);
+    for (int i = 0; i < document_classes && length > document_class(i); ++i)
+      ++size[Packing::longer_documents + i];
+  }
+  return size;
 }
 
 std::int32_t* PackedFeed::row(int input, int micro_batch) const {

@@ -124,6 +124,7 @@ struct Scheduler::State {
     launch.step = step;
     launch.step.first_example += micro_batch * plan.examples_per_micro_batch;
     launch.step.documents = extents.documents();
+    launch.step.longer_documents = extents.longer_documents();
     ++kernel.calls;
     try {
       device.launch(*kernel.kernel, launch);

@@ -39,6 +39,8 @@ ShardFile::ShardFile(Engine const& engine, Kind kind)
       pieces_.push_back({names[i], &piece});
     }
   }
+  // So that the manifest alone tells how to write a frozen file again.
+  if (kind == Kind::frozen) std::ranges::stable_sort(pieces_, {}, &Named::name);
   // Wide types go first, so that every tensor is aligned for readers that map the file.
   std::stable_sort(pieces_.begin(), pieces_.end(), [](Named const& a, Named const& b) {
     return size_of(a.piece->dtype) > size_of(b.piece->dtype);

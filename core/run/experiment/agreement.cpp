@@ -42,7 +42,7 @@ void require_same_spec(Experiment const& experiment, World const& world) {
   });
   // A node may keep its cache and its scratch files wherever it likes.
   require_same(spec.resolved.with("plugins", plugins)
-                   .with("data", without(spec.resolved["data"], {"cache"}))
+                   .with("data", without(spec.resolved["data"], {"cache", "cache_limit"}))
                    .with("output", without(spec.resolved["output"], {"scratch"}))
                    .with("model file", experiment.model().definition),
                world);

@@ -8,6 +8,7 @@
 #include "graph/model_file.hpp"
 #include "graph/same_model.hpp"
 #include "run/experiment/identity.hpp"
+#include "run/experiment/model_identity.hpp"
 #include "run/experiment/model_source.hpp"
 #include "store/checkpoint.hpp"
 
@@ -32,12 +33,20 @@ Value without_setting(Value const& settings, std::string const& key, std::string
   return Value::map(std::move(entries));
 }
 
-/// Asks the spec's reader, so that plugins' options and computed defaults count too.
-bool has_its_default(std::string const& key, Experiment const& experiment) {
+/// Whether the run would get this value if the spec left the key out. Asks the spec's reader, so
+/// that plugins' options and computed defaults count too.
+bool has_its_default(std::string const& key, Experiment const& experiment, Value const& stored) {
   auto const& resolved = experiment.spec().resolved;
   auto const unset = without_setting(resolved, key);
+  if (unset == resolved) return false;
   try {
-    return unset != resolved && read_spec({unset}, experiment.catalog()).resolved == resolved;
+    auto const open = read_spec({unset}, experiment.catalog());
+    auto defaults = setup_defaults(open, stored, Target::Kind::cpu);
+    auto const more = optimizer_defaults(open, stored, experiment.model(), [&]() -> Graph const& {
+      return experiment.example_graph();
+    });
+    defaults.insert(defaults.end(), more.begin(), more.end());
+    return with_defaults(open.resolved, defaults) == resolved;
   } catch (InputError const&) {
     return false;  // the key is required
   }
@@ -81,7 +90,10 @@ std::vector<Difference> changes_since(Checkpoint const& checkpoint, Experiment c
                                       World const& world) {
   auto changes = differences(saved_identity(checkpoint), experiment_identity(experiment, world));
   std::erase_if(changes, [&](Difference const& change) {
-    return change.before.is_null() && has_its_default(change.key, experiment);
+    if (change.key == "model.from.weights" && !change.before.is_null())
+      return is_sample_of_first_weights(change.before, experiment, world);
+    return change.before.is_null() &&
+           has_its_default(change.key, experiment, checkpoint.record(checkpoint_files::spec));
   });
   if (std::any_of(changes.begin(), changes.end(), is_in_model_file) &&
       has_its_model(checkpoint, experiment)) {

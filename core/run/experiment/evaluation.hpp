@@ -17,8 +17,19 @@ using Figures = std::vector<std::pair<std::string, double>>;
 /// loss_<term> for each term that has a name.
 Figures term_figures(Graph const& graph, std::vector<double> const& terms);
 
+/// The names of the parts of data.valid that have one.
+std::vector<std::string> validation_names(DataSpec const& data);
+
+/// Equal for two jobs whose evaluations are over the same examples.
+std::string validation_identity(Experiment const& experiment);
+
+/// How many batches an evaluation takes.
+std::int64_t evaluation_batches(Experiment const& experiment);
+
 struct Evaluation {
-  Figures means;  // valid_loss, valid_loss_<term>, valid_<metric>; NaN if nothing counted
+  /// valid_loss, valid_loss_<term> and valid_<metric>, and each again with /NAME for each named
+  /// set. NaN if nothing counted.
+  Figures means;
   std::optional<double> perplexity;
   std::int64_t examples = 0;
 };

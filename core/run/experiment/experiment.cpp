@@ -5,10 +5,11 @@
 
 #include "base/values.hpp"
 #include "data/dataset.hpp"
+#include "device/runtime.hpp"
 #include "graph/model_file.hpp"
 #include "run/engine/engine.hpp"
+#include "run/experiment/class_head.hpp"
 #include "run/experiment/experiment_data.hpp"
-#include "run/experiment/first_reading.hpp"
 #include "run/experiment/learning_rate.hpp"
 #include "run/experiment/model_source.hpp"
 #include "run/experiment/recorded_base.hpp"
@@ -33,18 +34,12 @@ bool takes_tokenizers_vocab(ModelSource const& model, DataSpec const& data) {
          model_task(model.definition, model.with.with("vocab", 256)) != Task::generic;
 }
 
-/// Examples that are all full and whole would only pay for packing's bookkeeping.
-bool gains_by_packing(Spec const& spec) {
-  auto const& data = spec.resolved["data"];
-  return data["pack"] == Value(true) || data["documents"] == Value(true) ||
-         has_ragged_examples(spec.data);
-}
-
 }  // namespace
 
 struct Experiment::Parts {
   std::shared_ptr<Catalog const> catalog;
   Spec spec;
+  Defaults defaults;
   ModelSource model;
   std::optional<RecordedBase> recorded;
   std::optional<Tokenizer> tokenizer;
@@ -58,10 +53,13 @@ Experiment::Experiment(std::filesystem::path const& spec_file,
                        std::vector<std::string> const& overrides)
     : Experiment(load_spec(spec_file, overrides)) {}
 
-Experiment::Experiment(SpecDocument const& document, std::shared_ptr<Catalog const> catalog)
+Experiment::Experiment(SpecDocument const& document, std::shared_ptr<Catalog const> catalog,
+                       std::optional<Target::Kind> device)
     : parts_(std::make_unique<Parts>()) {
   parts_->catalog = catalog ? std::move(catalog) : catalog_for(document);
   parts_->spec = read_spec(document, *parts_->catalog);
+  auto const stored = stored_record(spec().output.dir, checkpoint_files::spec);
+  adopt(setup_defaults(spec(), stored, device ? *device : this_target().kind));
   auto& model = parts_->model;
   parts_->recorded = recorded_base(spec());
   model = parts_->recorded ? parts_->recorded->model : open_model(spec().model);
@@ -69,16 +67,39 @@ Experiment::Experiment(SpecDocument const& document, std::shared_ptr<Catalog con
     model.with = model.with.with("vocab", tokenizer().vocab_size());
   }
   try {
-    name_classes(model, spec());
+    name_classes(model, spec(), *parts_->catalog);
   } catch (InputError const&) {
     parts_->data_fault = std::current_exception();  // a plan can do without the data
   }
+  if (!spec().data.seq_len) fit_seq_len(stored["data"]["seq_len"]);
+  adopt(
+      optimizer_defaults(spec(), stored, model, [&]() -> Graph const& { return example_graph(); }));
+}
+
+void Experiment::adopt(Defaults const& defaults) {
+  if (defaults.empty()) return;
+  parts_->spec = read_spec({with_defaults(spec().resolved, defaults)}, catalog());
+  parts_->defaults.insert(parts_->defaults.end(), defaults.begin(), defaults.end());
+}
+
+void Experiment::fit_seq_len(Value const& stored) {
+  if (parts_->data_fault) std::rethrow_exception(parts_->data_fault);
+  bool const is_text = has_text_rows(spec(), model(), catalog());
+  if (stored.is_null() && is_text && spec().resolved["data"]["join_rows"].is_null())
+    adopt({{"data.join_rows", false}});
+  // A stored run keeps its windows. Rows that have grown since must not be cut.
+  bool const has_windows = !has_ragged_examples(spec().data) || (is_text && spec().data.join_rows);
+  auto length = stored.is_null() ? 0 : stored.integer();
+  if (length == 0 || !has_windows)
+    length = std::max(length, fitting_seq_len(spec(), model(), tokenizer(), catalog()));
+  if (length > 0) adopt({{"data.seq_len", length}});
 }
 
 Experiment::~Experiment() = default;
 
 Catalog const& Experiment::catalog() const { return *parts_->catalog; }
 Spec const& Experiment::spec() const { return parts_->spec; }
+Defaults const& Experiment::defaults() const { return parts_->defaults; }
 ModelSource const& Experiment::model() const { return parts_->model; }
 
 Graph const& Experiment::example_graph() const {
@@ -95,25 +116,27 @@ Job Experiment::job(int ranks, Target const& target, Purpose purpose) const {
 Job Experiment::job(Spec const& variant, int ranks, Target const& target, Purpose purpose) const {
   auto mesh = make_mesh(variant.parallel, ranks);
   auto const batching = make_batching(mesh, variant.train);
+  auto graph = build_model(model(), batching.all_ranks, variant.data.seq_len,
+                           variant.train.precision, catalog());
+  bool const pack = wants_packing(variant, graph);
   return {.catalog = &catalog(),
-          .graph = build_model(model(), batching.all_ranks, variant.data.seq_len,
-                               variant.train.precision, catalog()),
+          .graph = std::move(graph),
           .mesh = std::move(mesh),
           .batching = batching,
           .precision = variant.train.precision,
           .optimizer = variant.optimizer,
           .recompute = variant.recompute,
-          .target = {target.kind, target.threads, variant.train.fast_attention},
+          .target = {target.kind, target.threads, variant.train.fast_attention, target.architecture,
+                     target.cudnn},
           .purpose = purpose,
           .snapshot = purpose == Purpose::train && variant.output.background_save,
-          .pack = variant.data.pack && gains_by_packing(variant)};
+          .pack = pack};
 }
 
 Tokenizer const& Experiment::tokenizer() const {
   auto& tokenizer = parts_->tokenizer;
   if (tokenizer) return *tokenizer;
-  auto const begun = first_characters(spec());
-  tokenizer = choose_tokenizer(spec().data, begun.empty() ? model().folder : begun);
+  tokenizer = choose_tokenizer(spec().data, model().folder);
   return *tokenizer;
 }
 
@@ -146,6 +169,7 @@ TensorSource const* Experiment::stored_weights(World const& world) const {
   if (!weights) {
     auto base = model();
     if (has_recorded_base()) world.together([&] { base = open_model(spec().model); });
+    base.new_head = model().new_head;
     auto const& fresh = spec().model.fresh;
     if (base.stored_vocab.is_null()) {
       weights = open_weights(base, example_graph(), fresh, world);
@@ -182,7 +206,8 @@ StepInfo Experiment::step_info(std::int64_t step, std::int64_t last_step) const 
           .step = step,
           .learning_rate = learning_rate(optimizer.schedule, optimizer.lr, step, last_step),
           .tf32 = spec().train.tf32,
-          .examples = spec().train.batch};
+          .examples = spec().train.batch,
+          .precision = spec().train.precision};
 }
 
 std::int64_t feed_dataset(Engine& engine, Dataset const& data, std::int64_t position,
@@ -206,7 +231,9 @@ SpecDocument folder_spec(std::filesystem::path const& folder, std::int64_t batch
   return {Value::map({
       {"model", Value::map({{"from", std::filesystem::canonical(folder).string()}})},
       {"data", Value::map({{"train", Value::map({{"random", 1}})}, {"seq_len", seq}})},
-      {"train", Value::map({{"batch", batch}, {"steps", 1}})},
+      {"train", Value::map({{"batch", batch}, {"steps", 1}, {"precision", "fp32"}})},
+      {"optimizer", Value::map({{"lr", 0}, {"schedule", Value::map({{"name", "constant"}})}})},
+      {"output", Value::map({{"dir", no_run_folder}})},
       {"plugins", Value::list(files)},
   })};
 }

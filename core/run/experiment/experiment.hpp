@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "plan/compile.hpp"
+#include "run/experiment/defaults.hpp"
 #include "spec/read_spec.hpp"
 
 namespace keel {
@@ -19,19 +20,24 @@ struct Datasets;
 struct ModelSource;
 
 /// A spec with all that it names: plugins, model, tokenizer and data. It needs neither MPI nor
-/// Kokkos, and opens the weights, the tokenizer and the data only when they are asked for.
+/// Kokkos, and opens the weights, the tokenizer and the data only when they are needed.
 class Experiment {
  public:
   Experiment(std::filesystem::path const& spec_file, std::vector<std::string> const& overrides);
-  /// Without a catalog, it loads one with the spec's plugins.
+  /// Without a catalog, it loads one with the spec's plugins. The defaults are those for `device`,
+  /// or else for this build's.
   explicit Experiment(SpecDocument const& document,
-                      std::shared_ptr<Catalog const> catalog = nullptr);
+                      std::shared_ptr<Catalog const> catalog = nullptr,
+                      std::optional<Target::Kind> device = {});
   ~Experiment();
   Experiment(Experiment const&) = delete;
   Experiment& operator=(Experiment const&) = delete;
 
   Catalog const& catalog() const;
+  /// With the defaults filled in, but for train.micro_batch, which depends on the ranks.
   Spec const& spec() const;
+  /// The values that were chosen for this job, or taken from the run that it carries on.
+  Defaults const& defaults() const;
   ModelSource const& model() const;
   /// The model built for one example.
   Graph const& example_graph() const;
@@ -64,6 +70,9 @@ class Experiment {
   StepInfo step_info(std::int64_t step, std::int64_t last_step) const;
 
  private:
+  void adopt(Defaults const& defaults);
+  void fit_seq_len(Value const& stored);
+
   struct Parts;
   std::unique_ptr<Parts> parts_;
 };
@@ -71,6 +80,9 @@ class Experiment {
 /// Feeds `examples` of a dataset, from `position` on.
 std::int64_t feed_dataset(Engine& engine, Dataset const& data, std::int64_t position,
                           std::int64_t examples);
+
+/// An output.dir that can hold no run, whose settings an experiment would take over.
+constexpr char const* no_run_folder = "/dev/null";
 
 /// The spec of an experiment that only runs the model of a run folder or a Hugging Face folder.
 SpecDocument folder_spec(std::filesystem::path const& folder, std::int64_t batch, std::int64_t seq,

@@ -1,18 +1,19 @@
 #include "run/experiment/experiment_data.hpp"
 
 #include <fmt/core.h>
+#include <malloc.h>
 
 #include <algorithm>
 
 #include "base/suggest.hpp"
 #include "base/units.hpp"
 #include "base/values.hpp"
+#include "data/files/byte_reader.hpp"
+#include "data/files/file_format.hpp"
 #include "data/label_checks.hpp"
-#include "data/rows/class_names.hpp"
 #include "data/sources/mix.hpp"
-#include "graph/model_file.hpp"
+#include "plan/packing/packing.hpp"
 #include "run/experiment/experiment.hpp"
-#include "run/experiment/first_reading.hpp"
 #include "run/experiment/model_source.hpp"
 #include "run/messages.hpp"
 
@@ -20,60 +21,61 @@ namespace keel {
 namespace {
 
 constexpr std::int64_t byte_values = 256;
-constexpr std::uintmax_t quickly_read_bytes = 32 << 20;
+constexpr std::int64_t quickly_read_bytes = 32 << 20;
 
 /// The product, or at least as many as any epoch has.
 std::int64_t examples_in(std::int64_t batches, std::int64_t batch) {
   return std::min(batches, (std::int64_t{1} << 62) / batch) * batch;
 }
 
-}  // namespace
-
-void name_classes(ModelSource& model, Spec const& spec) {
-  if (model.definition.kind() != Value::Kind::map) return;
-  auto const& declared = model.definition["with"];
-  bool const has_count = declared.kind() == Value::Kind::map && has_key(declared, "classes");
-  auto const any_count = has_count ? model.with.with("classes", 2) : model.with;
-  bool const classifies = model_task(model.definition, any_count) == Task::classification;
-  bool const recounted = has_count && model.with["classes"].kind() == Value::Kind::integer &&
-                         model.with["classes"] != Value(std::ssize(model.classes));
-  if (!classifies || recounted) model.classes.clear();
-  if (!classifies) return;
-  auto const names = class_names_in(spec.data);
-  bool const has_new_head = !spec.model.fresh.is_null();
-  auto const unknown = std::find_if(names.begin(), names.end(), [&](auto const& name) {
-    return std::find(model.classes.begin(), model.classes.end(), name) == model.classes.end();
-  });
-  if (unknown == names.end() && (!has_new_head || names.size() == model.classes.size())) return;
-  if (!model.classes.empty() && !has_new_head) {
-    throw InputError(spec.data.train.position(),
-                     fmt::format("data.train has the class '{}', but the model's are {}. For a new "
-                                 "head, list the old one in model.fresh.",
-                                 *unknown, listing(model.classes, "and")));
-  }
-  model.classes = names;
-  if (names.size() == 1) {
-    throw InputError(
-        spec.data.train.position(),
-        fmt::format("every row of data.train has the class '{}'. A classifier needs two.",
-                    names[0]));
-  }
-  if (names.empty() || !has_count) return;
-  Value const count(std::ssize(names));
-  if (auto const& given = spec.model.with["classes"]; !given.is_null() && given != count) {
-    throw InputError(
-        given.position(),
-        fmt::format("model.with.classes is {}, but data.train has {}: {}. Leave the key out.",
-                    describe(given), names.size(), listing(names, "and")));
-  }
-  model.with = model.with.with("classes", count);
+/// Whether rows of text share windows, and so need packing not to see each other.
+bool joins_documents_unasked(DataSpec const& data, ModelInputs const& inputs) {
+  return !data.documents && data.join_rows && inputs.task == Task::causal_lm &&
+         has_text_rows(data, inputs);
 }
 
-std::string text_objection(Experiment const& experiment) {
-  auto const& model = experiment.model();
-  if (!model.hub || !experiment.spec().data.tokenizer.is_null()) return {};
+/// On the fewest ranks that the spec allows, and on twice as many, where a layout without a degree
+/// has its effect. Empty if the job can be packed.
+std::string obstacle_to_packing(Experiment const& experiment) {
+  constexpr std::int64_t most_ranks = 1 << 20;
+  std::int64_t ranks = 1;
+  for (auto const& layout : experiment.spec().parallel) {
+    auto const& degree = layout.options["degree"];
+    if (!degree.is_null())
+      ranks = std::min(ranks * std::min(degree.integer(), most_ranks), most_ranks);
+  }
+  for (auto const count : {ranks, 2 * ranks}) {
+    try {
+      auto const job = experiment.job(static_cast<int>(count), {});
+      auto const policies = make_policies(job);
+      auto obstacle = obstacle_to_packing(job, policies, arrange(job, policies));
+      if (!obstacle.empty()) return obstacle;
+    } catch (InputError const&) {
+      continue;  // whoever compiles such a job reports this
+    }
+  }
+  return {};
+}
+
+/// Stops counting beyond `enough`.
+std::int64_t unpacked_size(std::filesystem::path const& file, std::int64_t enough) {
+  auto const stored = File::open(file).size();
+  auto const format = format_of(file);
+  if (stored > enough || format == FileFormat::array || format == FileFormat::parquet)
+    return stored;
+  ByteReader reader(file);
+  std::int64_t bytes = 0;
+  for (std::string block; bytes <= enough && reader.append_to(block); block.clear())
+    bytes += std::ssize(block);
+  return bytes;
+}
+
+}  // namespace
+
+std::string text_objection(DataSpec const& data, ModelSource const& model,
+                           ModelInputs const& inputs) {
+  if (!model.hub || !data.tokenizer.is_null()) return {};
   if (std::filesystem::exists(model.folder / "tokenizer.json")) return {};
-  ModelInputs const inputs(experiment.example_graph());
   int const ids = inputs.find(InputRole::ids);
   if (ids < 0 || inputs.all[ids].limit == byte_values) return {};
   return fmt::format(
@@ -82,18 +84,38 @@ std::string text_objection(Experiment const& experiment) {
       model.folder.string());
 }
 
+std::string text_objection(Experiment const& experiment) {
+  return text_objection(experiment.spec().data, experiment.model(),
+                        ModelInputs(experiment.example_graph()));
+}
+
+bool wants_packing(Spec const& spec, Graph const& graph) {
+  auto const& data = spec.data;
+  // Examples that are all full and whole would only pay for packing's bookkeeping.
+  bool const gains = spec.resolved["data"]["pack"] == Value(true) || data.documents == true ||
+                     has_ragged_examples(data);
+  return (data.pack && gains) || joins_documents_unasked(data, ModelInputs(graph));
+}
+
 Datasets open_experiment_data(Experiment const& experiment) {
-  auto const& spec = experiment.spec();
-  try {
-    return open_datasets(spec.data, experiment.tokenizer(), experiment.example_graph(),
-                         spec.train.seed,
-                         {experiment.model().classes, text_objection(experiment),
-                          spec.resolved["data"]["documents"] == Value(true)});
-  } catch (InputError const& refusal) {
-    auto as_begun = data_as_first_read(experiment, refusal.what());
-    if (!as_begun) throw;
-    return std::move(*as_begun);
+  auto data = experiment.spec().data;
+  auto const& graph = experiment.example_graph();
+  auto const obstacle =
+      joins_documents_unasked(data, ModelInputs(graph)) ? obstacle_to_packing(experiment) : "";
+  if (!obstacle.empty()) data.join_rows = false;
+  auto sets = open_datasets(
+      data, experiment.tokenizer(), graph, experiment.spec().train.seed,
+      {.classes = experiment.model().classes, .text_objection = text_objection(experiment)});
+  if (!obstacle.empty()) {
+    sets.notes.push_back(
+        "each row of text is an example of its own, and shares no window: " + obstacle + ".");
   }
+  // Neither the tables nor what tokenizing has freed may stay resident beside the plan.
+  experiment.tokenizer().release_tables();
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+  return sets;
 }
 
 std::vector<std::string> describe_data(Experiment const& experiment) {
@@ -107,13 +129,13 @@ std::vector<std::string> describe_data(Experiment const& experiment) {
 
 std::vector<std::string> describe_data_quickly(Experiment const& experiment) {
   try {
-    std::uintmax_t bytes = 0;
+    std::int64_t bytes = 0;
     for (auto const& named : {experiment.spec().data.train, experiment.spec().data.valid}) {
       auto files = files_named_by(named);
       for (auto const& entry : named.kind() == Value::Kind::map ? named.entries() : Value::Map()) {
         if (entry.second.kind() == Value::Kind::text) files.emplace_back(entry.second.text());
       }
-      for (auto const& file : files) bytes += File::open(file).size();
+      for (auto const& file : files) bytes += unpacked_size(file, quickly_read_bytes - bytes);
     }
     if (bytes > quickly_read_bytes) {
       return {fmt::format("data: not read, being over {}. `keel preview` gives its lengths.",

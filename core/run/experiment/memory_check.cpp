@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/arithmetic.hpp"
 #include "base/units.hpp"
 #include "device/host.hpp"
 #include "plan/report/summary.hpp"
@@ -49,6 +50,12 @@ class Room {
     world.together([&] { on_host_ = available_host_memory(); });
   }
 
+  /// Holds back all but a share of it.
+  void spare(double share) {
+    on_host_ = usable_host_memory(on_host_, host_.size(), share);
+    on_device_ = static_cast<std::int64_t>(share * static_cast<double>(on_device_));
+  }
+
   /// Empty if there is enough for this rank.
   std::string shortfall(ArenaSizes const& arenas) const {
     std::int64_t needed = 0;
@@ -81,14 +88,43 @@ bool holds_everywhere(bool here, World const& world) {
 
 }  // namespace
 
-std::unique_ptr<Compiler> compile_within_budget(Job const& job) {
+std::int64_t usable_host_memory(std::int64_t free, int ranks, double share) {
+  constexpr std::int64_t beside_the_plan = 48 << 20;
+  return static_cast<std::int64_t>(share * static_cast<double>(free)) - ranks * beside_the_plan;
+}
+
+std::int64_t smaller_micro_batch(Job const& job, std::function<bool(Compiler const&)> const& fits) {
+  auto const largest = largest_micro_batch(job, fits);
+  if (largest == 0) return 0;
+  auto const& batching = job.batching;
+  auto const share = ceil_div(batching.batch, batching.all_ranks / batching.per_rank);
+  return ceil_div(share, ceil_div(share, largest));
+}
+
+std::unique_ptr<Compiler> compile_within_budget(Job const& job, Resize const& resize) {
   try {
     return std::make_unique<Compiler>(job);
   } catch (DoesNotFit const& refusal) {
-    auto const fitting = largest_micro_batch(job, [](Compiler const&) { return true; });
+    auto const compiles = [](Compiler const&) { return true; };
+    auto const fitting =
+        resize ? smaller_micro_batch(job, compiles) : largest_micro_batch(job, compiles);
     if (fitting == 0) throw;
+    if (resize) return std::make_unique<Compiler>(resize(fitting));
     throw InputError(fmt::format("{}\n{}", refusal.what(), advice(fitting)));
   }
+}
+
+std::int64_t micro_batch_at_hand(Program const& program, Job const& job, World const& world,
+                                 double share) {
+  Room room(program, job, world);
+  room.spare(share);
+  auto const fits = [&](Program const& mine) {
+    return holds_everywhere(room.shortfall(mine.arenas).empty(), world);
+  };
+  if (fits(program)) return job.batching.per_rank;
+  return std::max<std::int64_t>(1, smaller_micro_batch(job, [&](Compiler const& smaller) {
+                                  return fits(smaller.program(world.rank()));
+                                }));
 }
 
 void require_memory(Program const& program, Job const& job, World const& world) {

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <set>
 
 #include "base/paths.hpp"
 #include "base/suggest.hpp"
@@ -11,12 +10,12 @@
 #include "graph/inheritance.hpp"
 #include "graph/lora.hpp"
 #include "graph/model_file.hpp"
-#include "run/engine/checkpointing.hpp"
 #include "spec/json.hpp"
 #include "store/checkpoint_folder.hpp"
-#include "store/fresh.hpp"
 #include "store/hub_cache.hpp"
+#include "store/hub_download.hpp"
 #include "store/hub_mapping.hpp"
+#include "store/lora_targets.hpp"
 
 namespace keel {
 namespace {
@@ -37,32 +36,41 @@ Value adapters_record(LoraSpec const& lora) {
   return Value::map({{"rank", lora.rank}, {"alpha", lora.alpha}, {"targets", lora.targets}});
 }
 
-/// Records are compared whole, and older ones have no dropout.
-Value lora_record(std::optional<LoraSpec> const& lora) {
-  if (!lora) return {};
-  auto const record = adapters_record(*lora);
-  return lora->dropout > 0 ? record.with("dropout", lora->dropout) : record;
+/// As runs/typo does, which must not fetch a stranger's model.
+bool begins_with_folder(std::string const& name, Position const& where) {
+  auto const first = fs::path(name).parent_path();
+  std::error_code ignored;
+  return !first.empty() && (fs::is_directory(first, ignored) ||
+                            fs::is_directory(fs::path(where.file).parent_path() / first, ignored));
 }
 
-/// A shipped model's file, or else a folder in the user's Hub cache.
-fs::path named_model(Value const& name) {
+/// A shipped model's file, or else the folder of one on the Hub, perhaps without its weights.
+fs::path named_model(std::string const& name, Position const& where, std::string const& key) {
   std::vector<std::string> names;
   for (auto const& entry : fs::directory_iterator(models_dir())) {
     if (entry.path().extension() == ".yaml") names.push_back(entry.path().stem());
   }
   std::sort(names.begin(), names.end());
-  auto const shipped = spelled_as(name.text(), names);
+  auto const shipped = spelled_as(name, names);
   if (std::binary_search(names.begin(), names.end(), shipped))
     return models_dir() / (shipped + ".yaml");
-  if (auto const cached = find_in_hub_cache(name.text())) return *cached;
-  bool const has_owner = name.text().find('/') != std::string::npos;
-  throw InputError(
-      name.position(),
-      fmt::format("model.from: '{0}' is no file, no folder and none of Keel's models.{1} Keel "
-                  "downloads nothing, and {2} does not hold it: for a model on the Hub, run "
-                  "`hf download {0}` first.",
-                  name.text(), has_owner ? "" : suggest(name.text(), names),
-                  hub_cache_dir().string()));
+  bool const has_owner = name.find('/') != std::string::npos;
+  auto const unknown = fmt::format("{}'{}' is no file, no folder and none of Keel's models.{}", key,
+                                   name, has_owner ? "" : suggest(name, names));
+  bool const is_misspelt = name.find_first_of("/-") == std::string::npos &&
+                           !did_you_mean(name, names).empty() && !find_in_hub_cache(name);
+  if (!is_hub_name(name) || is_misspelt) throw InputError(where, unknown);
+  if (begins_with_folder(name, where) && !find_in_hub_cache(name)) {
+    throw InputError(
+        where,
+        fmt::format("{} If it is a model on the Hub, run `hf download {} config.json` first.",
+                    unknown, name));
+  }
+  try {
+    return download_settings(name);
+  } catch (InputError const& error) {
+    throw InputError(where, fmt::format("{}\n{}", unknown, error.what()));
+  }
 }
 
 /// Reads no shard, so that planning stays quick. They are checked when the weights are opened.
@@ -74,6 +82,7 @@ ModelSource open_run(fs::path const& folder) {
       auto model = saved_model(checkpoint);
       if (checkpoint.has_file("tokenizer.json")) checkpoint.file("tokenizer.json");
       model.run = folder;
+      model.base.is_direct = false;
       return model;
     } catch (Unreadable const&) {
       throw;
@@ -84,7 +93,9 @@ ModelSource open_run(fs::path const& folder) {
 }
 
 ModelSource open_origin(Value const& from) {
-  auto const path = from.text().starts_with('/') ? fs::path(from.text()) : named_model(from);
+  bool const is_path = from.text().starts_with('/');
+  auto const path =
+      is_path ? fs::path(from.text()) : named_model(from.text(), from.position(), "model.from: ");
   std::error_code error;
   if (!fs::exists(path, error)) {
     throw InputError(from.position(), fmt::format("model.from: {} does not exist.", path.string()));
@@ -113,61 +124,59 @@ ModelSource open_origin(Value const& from) {
           .hub_files = hub.files,
           .hub = hub,
           .folder = path,
-          .classes = classes_in(hub.files)};
+          .classes = classes_in(hub.files),
+          .base = {.folder = path, .is_direct = true},
+          .hub_name = is_path ? "" : from.text()};
 }
 
-/// Whether the model file says that a parameter may go unused, like the head of another task.
-bool is_optional(Value const& definition, std::string const& parameter) {
-  if (definition["huggingface"].is_null()) return false;
-  HubMapping const mapping(definition);
-  return mapping.is_optional(mapping.stored_names(parameter).front());
+/// The config of its folder, or the one that the export of its run would have.
+Value own_config(ModelSource const& model, HubMapping const& mapping) {
+  auto const file = model.hub_files.find("config.json");
+  auto config =
+      file == model.hub_files.end() ? Value::map({}) : parse_json(file->second, file->first);
+  if (model.stored_length.is_null()) return config;
+  return mapping.write_config(model.stored_with, model.stored_length.integer(), config);
 }
 
-/// A checkpoint's weights, but for those that are to be fresh.
-class ChosenWeights : public TensorSource {
- public:
-  ChosenWeights(std::unique_ptr<Checkpoint> checkpoint, ModelSource const& model,
-                Graph const& graph, Value const& fresh)
-      : checkpoint_(std::move(checkpoint)) {
-    auto unused = saved_parameters(checkpoint_->manifest());
-    check_fresh(fresh, graph, unused);
-    bool const new_lora = model.lora && !saved_model(*checkpoint_).lora;
-    for (auto const& parameter : graph.parameters) {
-      auto const& tensor = graph.tensors[parameter.tensor];
-      std::erase(unused, tensor.name);
-      if (matches_any(fresh, tensor.name)) continue;
-      auto const saved = checkpoint_->shape(tensor.name);
-      if (!saved && new_lora && lora_target(tensor.name)) continue;
-      if (saved != tensor.type.shape) {
-        throw InputError(
-            {checkpoint_->folder()},
-            fmt::format("the model needs {} of shape {}, but the checkpoint has {}. To initialise "
-                        "it instead, list it in model.fresh.",
-                        tensor.name, to_string(tensor.type.shape),
-                        saved ? to_string(*saved) : "none"));
-      }
-      names_.insert(tensor.name);
-    }
-    for (auto const& name : unused) {
-      if (!is_optional(model.definition, name))
-        check_left_out(fresh, name, {checkpoint_->folder()});
-    }
+/// A fault in the weights is reported when they are opened.
+BaseModel base_with_dtype(ModelSource const& model) {
+  auto base = model.base;
+  try {
+    if (model.hub) base.dtype = stored_dtype(with_weights(model));
+  } catch (InputError const&) {
+    return base;
   }
-
-  std::optional<Shape> shape(std::string const& name) const override {
-    return names_.contains(name) ? checkpoint_->shape(name) : std::nullopt;
-  }
-
-  void read(std::string const& name, std::int64_t first, std::span<float> to) const override {
-    checkpoint_->read(name, first, to);
-  }
-
- private:
-  std::unique_ptr<Checkpoint> checkpoint_;
-  std::set<std::string> names_;
-};
+  return base;
+}
 
 }  // namespace
+
+fs::path find_model(std::string const& name) {
+  auto path = named_model(name, {}, "");
+  if (!fs::is_directory(path)) return path;
+  open_hub_folder(path);  // refuses a family that Keel lacks before its weights come
+  download_weights(name, path);
+  return path;
+}
+
+HubFolder const& with_weights(ModelSource const& model) {
+  if (!model.hub) throw std::logic_error("the model is no Hugging Face folder");
+  if (!model.hub_name.empty()) download_weights(model.hub_name, model.hub->path);
+  return *model.hub;
+}
+
+void set_parameters(ModelSource& model, Value const& with) {
+  model.stored_with = model.with;
+  model.with = overlay(model.with, with);
+  if (model.folder.empty() || model.with == model.stored_with) return;
+  if (model.definition["huggingface"].is_null()) return;
+  HubMapping const mapping(model.definition);
+  try {
+    model.with = mapping.with_woken(model.stored_with, model.with, own_config(model, mapping));
+  } catch (InputError const&) {
+    return;  // no config can say this; if the model cannot either, building it tells why
+  }
+}
 
 ModelSource open_model(ModelSpec const& spec) {
   auto model = open_origin(spec.from);
@@ -178,7 +187,7 @@ ModelSource open_model(ModelSpec const& spec) {
     if (is_number(stored) && is_number(wanted) && wanted.number() > stored.number())
       model.stored_vocab = stored;
   }
-  model.with = overlay(model.with, spec.with);
+  set_parameters(model, spec.with);
   if (model.lora && spec.lora && !(adapters_record(*model.lora) == adapters_record(*spec.lora))) {
     throw InputError(
         spec.from.position(),
@@ -197,11 +206,13 @@ ModelSource open_model(ModelSpec const& spec) {
 
 ModelSource saved_model(Checkpoint const& checkpoint) {
   auto const record = checkpoint.record(checkpoint_files::model);
-  ModelSource model{.definition = record["definition"],
+  ModelSource model{.definition = with_later_entries(record["definition"]),
                     .with = record["with"],
                     .trained_beside_lora = record["trained_beside_lora"],
                     .run = checkpoint.folder(),
-                    .folder = checkpoint.folder()};
+                    .folder = checkpoint.folder(),
+                    .stored_length = checkpoint.record(checkpoint_files::spec)["data"]["seq_len"],
+                    .base = base_of(checkpoint)};
   if (auto const& lora = record["lora"]; !lora.is_null()) {
     model.lora = {lora["rank"].integer(), lora["alpha"].number(), lora["targets"]};
     if (!lora["dropout"].is_null()) model.lora->dropout = lora["dropout"].number();
@@ -214,6 +225,13 @@ ModelSource saved_model(Checkpoint const& checkpoint) {
   return model;
 }
 
+// Records are compared whole, and older ones have no dropout.
+Value lora_record(std::optional<LoraSpec> const& lora) {
+  if (!lora) return {};
+  auto const record = adapters_record(*lora);
+  return lora->dropout > 0 ? record.with("dropout", lora->dropout) : record;
+}
+
 std::string model_record(ModelSource const& model) {
   Value::List hub_files;
   for (auto const& file : model.hub_files) hub_files.emplace_back(file.first);
@@ -223,6 +241,7 @@ std::string model_record(ModelSource const& model) {
                          {"trained_beside_lora", model.trained_beside_lora},
                          {"hub_files", Value::list(hub_files)},
                          {"classes", Value::list({model.classes.begin(), model.classes.end()})},
+                         {"base", base_record(base_with_dtype(model))},
                          {"definition", model.definition}})) +
          "\n";
 }
@@ -230,19 +249,9 @@ std::string model_record(ModelSource const& model) {
 Graph build_model(ModelSource const& model, std::int64_t batch, std::optional<std::int64_t> seq,
                   DType precision, Catalog const& catalog) {
   auto graph = build_graph(model.definition, {model.with, batch, seq, precision}, catalog);
-  if (model.lora) return add_lora(graph, *model.lora, model.trained_beside_lora, catalog);
-  return graph;
-}
-
-std::unique_ptr<TensorSource> open_weights(ModelSource const& model, Graph const& graph,
-                                           Value const& fresh, World const& world) {
-  if (!model.hub && model.run.empty()) check_fresh(fresh, graph);
-  std::unique_ptr<TensorSource> weights;
-  if (model.hub) world.together([&] { weights = open_hub_weights(*model.hub, graph, fresh); });
-  if (model.run.empty()) return weights;
-  auto checkpoint = newest_sound_checkpoint(model.run, world);
-  if (!checkpoint) throw InputError({model.run}, "its checkpoints have gone");
-  return std::make_unique<ChosenWeights>(std::move(checkpoint), model, graph, fresh);
+  if (!model.lora) return graph;
+  return add_lora(graph, with_own_targets(*model.lora, model.definition, graph),
+                  model.trained_beside_lora, catalog);
 }
 
 }  // namespace keel

@@ -5,14 +5,14 @@
 #include <set>
 #include <sstream>
 
-#include "base/file.hpp"
+#include "base/checksum.hpp"
 #include "data/dataset.hpp"
 #include "device/runtime.hpp"
 #include "plan/report/summary.hpp"
 #include "plan/verify/representatives.hpp"
 #include "plan/verify/verify.hpp"
 #include "run/experiment/agreement.hpp"
-#include "run/experiment/memory_check.hpp"
+#include "run/experiment/label_leaks.hpp"
 #include "run/experiment/model_source.hpp"
 #include "run/messages.hpp"
 
@@ -24,26 +24,11 @@ void compare_tokenizers(Experiment const& experiment, World const& world) {
   auto const& folder = experiment.model().folder;
   if (folder.empty() || experiment.spec().data.tokenizer.is_null()) return;
   auto const* const name = "tokenizer.json";
-  auto const& used = experiment.tokenizer().files().at(name);
-  std::error_code absent;
-  auto const size = std::filesystem::file_size(folder / name, absent);
-  if (!absent &&
-      (size != used.size() || read_whole_file(folder / name, std::ssize(used)) != used)) {
+  auto const used = experiment.tokenizer().packed_files().at(name).checksum();
+  if (std::filesystem::exists(folder / name) && file_checksum(File::open(folder / name)) != used) {
     warn(world,
          "data.tokenizer differs from the one that model.from was trained with. Leave it "
          "out to use that one.");
-  }
-}
-
-/// Such a model reaches a very low loss, and learns nothing.
-void warn_of_looking_ahead(Graph const& graph, World const& world) {
-  if (graph.task != Task::causal_lm) return;
-  for (auto const& node : graph.nodes) {
-    if (node.attrs["causal"] != Value(false)) continue;
-    warn(world, fmt::format("the model is to predict each next token, but {} can see it. Give that "
-                            "node `causal: true`, or the model file another `task`.",
-                            node.name));
-    return;
   }
 }
 
@@ -62,13 +47,35 @@ void warn_of_kernels(Program const& program, World const& world) {
   }
 }
 
+void check_program(Compiler const& compiler, Program& program, World const& world) {
+  require_memory(program, compiler.job(), world);
+  warn_of_kernels(program, world);
+  auto const representatives = representatives_of(world.all_gather(fingerprint(program)));
+  world.together([&] {
+    if (world.rank() > 0) return;
+    // Its own is given up meanwhile, so that it never holds two.
+    verify_communication(representatives, compiler.job().mesh, [&](int rank) {
+      return rank == 0 ? std::exchange(program, {}) : compiler.program(rank);
+    });
+    program = compiler.program(0);
+  });
+}
+
 }  // namespace
 
 std::unique_ptr<Experiment> open_experiment(std::filesystem::path const& spec_file,
                                             std::vector<std::string> const& overrides,
                                             World const& world) {
+  return open_experiment([&] { return load_spec(spec_file, overrides); }, world);
+}
+
+std::unique_ptr<Experiment> open_experiment(std::function<SpecDocument()> const& load,
+                                            World const& world) {
   std::unique_ptr<Experiment> experiment;
-  world.together([&] { experiment = std::make_unique<Experiment>(spec_file, overrides); });
+  world.together([&] {
+    experiment = std::make_unique<Experiment>(load());
+    refuse_label_leaks(experiment->example_graph(), experiment->spec().model.from.position());
+  });
   require_same_spec(*experiment, world);
   world.set_watchdog(experiment->spec().train.watchdog);
   return experiment;
@@ -79,17 +86,34 @@ void open_data(Experiment const& experiment, World const& world) {
   require_same(Value::map({{"data.train", "checksum " + experiment.data().fingerprint}}), world);
   for (auto const& note : experiment.data().notes) inform(world, note);
   compare_tokenizers(experiment, world);
-  warn_of_looking_ahead(experiment.example_graph(), world);
 }
 
-std::unique_ptr<Compiler> compile_for(Experiment const& experiment, Purpose purpose,
-                                      World const& world) {
-  std::unique_ptr<Compiler> compiler;
-  world.together([&] {
-    compiler = compile_within_budget(experiment.job(world.size(), this_target(), purpose));
-  });
-  for (auto const& note : compiler->notes()) inform(world, note);
-  return compiler;
+Compiled compile_for(Experiment const& experiment, Purpose purpose, World const& world,
+                     MicroBatchChoice const& choice) {
+  auto spec = experiment.spec();
+  bool const chooses = !spec.train.micro_batch;
+  auto const job_with = [&](std::optional<std::int64_t> micro_batch) {
+    spec.train.micro_batch = micro_batch;
+    return experiment.job(spec, world.size(), this_target(), purpose);
+  };
+  Compiled compiled;
+  auto const compile = [&](std::optional<std::int64_t> micro_batch) {
+    world.together([&] {
+      compiled = {};
+      compiled.compiler =
+          compile_within_budget(job_with(micro_batch), chooses ? job_with : Resize());
+      compiled.program = compiled.compiler->program(world.rank());
+    });
+  };
+  compile(chooses ? choice.preferred : spec.train.micro_batch);
+  if (chooses) {
+    auto const& job = compiled.compiler->job();
+    auto const fitting = micro_batch_at_hand(compiled.program, job, world, choice.memory_share);
+    if (fitting != job.batching.per_rank) compile(fitting);
+  }
+  for (auto const& note : compiled.compiler->notes()) inform(world, note);
+  check_program(*compiled.compiler, compiled.program, world);
+  return compiled;
 }
 
 void require_separate_documents(Experiment const& experiment, Compiler const& compiler) {
@@ -100,20 +124,6 @@ void require_separate_documents(Experiment const& experiment, Compiler const& co
       fmt::format("some examples hold several documents, which only packing keeps "
                   "apart, but {}. Give each document a row of its own.",
                   compiler.job().pack && !notes.empty() ? notes.front() : "data.pack is false"));
-}
-
-Program checked_program(Compiler const& compiler, World const& world) {
-  Program program;
-  world.together([&] { program = compiler.program(world.rank()); });
-  require_memory(program, compiler.job(), world);
-  warn_of_kernels(program, world);
-  auto const representatives = representatives_of(world.all_gather(fingerprint(program)));
-  world.together([&] {
-    if (world.rank() > 0) return;
-    verify_communication(representatives, compiler.job().mesh,
-                         [&](int rank) { return compiler.program(rank); });
-  });
-  return program;
 }
 
 }  // namespace keel

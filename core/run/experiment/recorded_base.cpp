@@ -4,7 +4,7 @@
 
 #include "base/paths.hpp"
 #include "run/experiment/changes.hpp"
-#include "store/checkpoint_folder.hpp"
+#include "run/experiment/newest_readable.hpp"
 
 namespace keel {
 namespace {
@@ -21,7 +21,7 @@ bool names_same_base(Spec const& spec, Value const& earlier) {
   fs::path const from = as_utf8(spec.model.from.text());
   fs::path const before = earlier["model"]["from"].text();
   if (!has_gone(spec.model.from.text())) return before == from;
-  if (!from.is_absolute()) return before.filename() == from;
+  if (!from.is_absolute()) return before == from || before.filename() == from;
   // The project may have moved as well.
   return before == from || before.lexically_relative(earlier["output"]["dir"].text()) ==
                                from.lexically_relative(as_utf8(spec.output.dir));
@@ -56,9 +56,8 @@ std::optional<RecordedBase> base_in(Checkpoint const& checkpoint, Spec const& sp
     if (!file.first.ends_with(".safetensors")) checkpoint.file(file.first);
   }
   auto model = saved_model(checkpoint);
-  for (auto const& [key, value] : spec.model.with.entries()) {
-    if (!value.is_null()) model.with = model.with.with(key, value);
-  }
+  model.is_resumed = true;
+  set_parameters(model, spec.model.with);
   if (spec.model.lora) model.lora = spec.model.lora;
   return RecordedBase{std::move(model), weights};
 }
@@ -69,21 +68,8 @@ std::optional<RecordedBase> recorded_base(Spec const& spec) {
   if (fs::path const from = spec.model.from.text(); !from.is_absolute() && !has_gone(from)) {
     return std::nullopt;
   }
-  // Whoever loads the weights reports what is wrong with this folder.
-  std::vector<fs::path> folders;
-  try {
-    folders = checkpoints_in(spec.output.dir);
-  } catch (InputError const&) {
-    return std::nullopt;
-  }
-  for (auto const& folder : folders) {
-    try {
-      return base_in(Checkpoint(folder), spec);
-    } catch (InputError const&) {
-      continue;
-    }
-  }
-  return std::nullopt;
+  return from_newest_readable(
+      spec.output.dir, [&](Checkpoint const& checkpoint) { return base_in(checkpoint, spec); });
 }
 
 }  // namespace keel

@@ -6,6 +6,7 @@
 
 #include "comm/world.hpp"
 #include "device/runtime.hpp"
+#include "graph/example_lengths.hpp"
 #include "graph/key_value_cache.hpp"
 
 namespace keel {
@@ -54,15 +55,16 @@ std::vector<Words> Predictor::padded_rows(std::span<Token const> ids) const {
   return rows;
 }
 
-void Predictor::run(std::vector<Words> const& rows, std::int64_t first, std::int64_t count) {
-  engine_.feed(1, [&](std::int64_t /*example*/, auto fed) {
+void Predictor::run(std::vector<Words> const& rows, std::int64_t first, std::int64_t count,
+                    std::int64_t length) {
+  auto const write = [&](std::int64_t /*example*/, auto fed) {
     for (std::size_t i = 0; i < rows.size(); ++i) {
       auto words = std::span(rows[i]);
       if (auto const& input = inputs_.all[i]; input.sequence)
         words = words.subspan(first * input.width(), count * input.width());
       std::memcpy(fed[i].data(), words.data(), words.size_bytes());
     }
-    if (part_ == 0) return count;
+    if (part_ == 0) return length;
     auto* const ids = reinterpret_cast<Token*>(fed[inputs_.find(ModelInput::Use::ids)].data());
     std::fill(ids + count, ids + part_, no_token);
     std::vector<Place> places(part_);
@@ -71,8 +73,9 @@ void Predictor::run(std::vector<Words> const& rows, std::int64_t first, std::int
       places[i] = {0, position, position, position, static_cast<std::int32_t>(count - 1 - i)};
     }
     std::memcpy(fed.back().data(), places.data(), fed.back().size());
-    return count;
-  });
+    return length;
+  };
+  engine_.feed(1, write, [&](std::int64_t /*example*/) { return std::vector{length}; });
   engine_.predict({.examples = 1});
 }
 
@@ -80,11 +83,12 @@ std::vector<float> Predictor::next(std::span<Token const> ids) {
   auto const rows = padded_rows(ids);
   auto const count = std::ssize(ids);
   if (part_ == 0) {
-    run(rows, 0, length_);
+    run(rows, 0, length_, count);
   } else {
+    if (!treats_alike(engine_.graph(), std::ssize(cached_), count)) cached_.clear();
     auto const differs = std::mismatch(ids.begin(), ids.end() - 1, cached_.begin(), cached_.end());
     for (auto first = differs.first - ids.begin(); first < count; first += part_)
-      run(rows, first, std::min(part_, count - first));
+      run(rows, first, std::min(part_, count - first), count);
     cached_.assign(ids.begin(), ids.end());
   }
   auto const& written = engine_.program().logits;

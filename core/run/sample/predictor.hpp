@@ -17,14 +17,16 @@ class Predictor {
 
   std::int64_t length() const { return length_; }
   /// The logits of the token after `ids`, which fit the length. Only what follows the ids that they
-  /// share with the last call is computed.
+  /// share with the last call is computed, unless the model treats the new length otherwise.
   std::vector<float> next(std::span<Token const> ids);
 
  private:
   Predictor(Experiment const& experiment, Job job, std::int64_t length, std::int64_t part);
 
   std::vector<Words> padded_rows(std::span<Token const> ids) const;
-  void run(std::vector<Words> const& rows, std::int64_t first, std::int64_t count);
+  /// Runs `count` tokens, from `first` on, of a text that has `length`.
+  void run(std::vector<Words> const& rows, std::int64_t first, std::int64_t count,
+           std::int64_t length);
 
   std::int64_t length_;
   std::int64_t part_;  // 0 without a cache

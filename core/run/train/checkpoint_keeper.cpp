@@ -6,9 +6,7 @@
 #include <cmath>
 
 #include "base/clock.hpp"
-#include "base/suggest.hpp"
 #include "base/units.hpp"
-#include "graph/queries.hpp"
 #include "run/train/health.hpp"
 #include "store/checkpoint.hpp"
 #include "store/checkpoint_folder.hpp"
@@ -18,54 +16,36 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool is_accuracy(std::string const& figure, Graph const& graph) {
-  auto const producers = producers_of(graph);
-  return std::any_of(graph.metrics.begin(), graph.metrics.end(), [&](Measure const& metric) {
-    if ("valid_" + metric.name != figure || metric.means.empty()) return false;
-    auto const producer = producers[metric.means.front().items];
-    return producer >= 0 && graph.nodes[producer].op->name == "correct";
-  });
+/// A small model saves in no time, and would do so after every step.
+constexpr double least_seconds_between_saves = 5;
+constexpr double seconds_between_announcements = 60;
+
+/// Until a save has been timed.
+double guessed_wait(std::int64_t bytes_of_a_rank, double share) {
+  constexpr double bytes_a_second = 2.5e8;
+  constexpr double longest = 600;
+  return std::min(static_cast<double>(bytes_of_a_rank) / bytes_a_second / share, longest);
 }
 
 }  // namespace
 
-void check_keep_best(Spec const& spec, Graph const& graph) {
-  auto const& wanted = spec.output.keep_best;
-  if (wanted.empty()) return;
-  auto const& position = spec.resolved["output"]["keep_best"].position();
-  if (spec.data.valid.is_null()) {
-    throw InputError(position, "output.keep_best needs evaluations. Set data.valid.");
-  }
-  std::vector<std::string> names = {"valid_loss"};
-  for (auto const& term : term_figures(graph, std::vector<double>(graph.loss.size()))) {
-    names.push_back("valid_" + term.first);
-  }
-  for (auto const& metric : graph.metrics) names.push_back("valid_" + metric.name);
-  if (std::count(names.begin(), names.end(), wanted) > 0) return;
-  throw InputError(position,
-                   fmt::format("output.keep_best is '{}', but this model's figures are {}.", wanted,
-                               listing(names, "and")));
-}
-
-CheckpointKeeper::CheckpointKeeper(Engine& engine, OutputSpec const& output, FileSet records,
-                                   Checkpoint const* resumed, Progress const& progress,
-                                   RunFolder* folder, Say say)
+CheckpointKeeper::CheckpointKeeper(Engine& engine, OutputSpec const& output, Ranking ranking,
+                                   PackedFiles records, Checkpoint const* resumed,
+                                   Progress const& progress, RunFolder* folder, Say say)
     : world_(engine.world()),
       output_(output),
       progress_(progress),
       folder_(folder),
       say_(std::move(say)),
       writer_(engine, std::move(records), resumed),
-      sign_(is_accuracy(output.keep_best, engine.graph()) ? -1 : 1),
+      ranking_(std::move(ranking)),
+      keep_(output.keep_checkpoints),
       saved_step_(progress.step),
       begun_step_(progress.step) {
   world_.together([&] {
-    if (folder_ == nullptr || output_.keep_best.empty()) return;
-    auto steps = checkpoint_steps(folder_->path());
-    steps.erase(steps.upper_bound(progress_.step), steps.end());
-    for (auto const& [step, value] : logged_figure(folder_->path(), output_.keep_best, steps)) {
-      if (sign_ * value < (best_ ? best_->badness : INFINITY)) best_ = {step, sign_ * value};
-    }
+    if (folder_ == nullptr) return;
+    auto const ranked = ranked_checkpoints(folder_->path(), ranking_, progress_.step);
+    if (!ranked.empty()) best_ = {ranked.front().step, badness(ranked.front().value)};
     saved_best_ = best_;
   });
 }
@@ -98,22 +78,35 @@ void CheckpointKeeper::check_folder(std::int64_t last_step) {
           count == 1 ? "" : "lower output.keep_checkpoints, ");
     };
     if (auto const text = shortage(certain); !text.empty()) throw InputError({output_.dir}, text);
-    if (auto const text = shortage(possible); !text.empty() && output_.checkpoint_seconds) {
-      say_("warning: if the run is long, " + text);
-    }
+    if (output_.checkpoint_steps || shortage(possible).empty()) return;
+    // Saves by the clock must not take the room of the last one.
+    auto const room =
+        (static_cast<std::int64_t>(space.available) - writer_.bytes_once()) / writer_.bytes_each();
+    keep_ = std::max<std::int64_t>(output_.keep_checkpoints - (possible - room), 0);
+    say_(keep_ > 0 ? fmt::format("the disk is short of room, so only the newest {} will stay",
+                                 counted(keep_, "checkpoint"))
+                   : "warning: the disk has room for one more checkpoint, so there will be none by "
+                     "the clock");
   });
   writer_.probe(output_.dir);
   begun_at_ = Clock::now();
 }
 
 bool CheckpointKeeper::is_overdue() const {
-  return output_.checkpoint_seconds && seconds_since(begun_at_) >= *output_.checkpoint_seconds;
+  if (keep_ == 0) return false;
+  auto const waited = seconds_since(begun_at_);
+  if (output_.checkpoint_seconds) return waited >= *output_.checkpoint_seconds;
+  if (!output_.checkpoint_share || writer_.busy()) return false;
+  auto const share = *output_.checkpoint_share;
+  auto const wait = pause_seconds_ > 0 ? pause_seconds_ * (1 - share) / share
+                                       : guessed_wait(writer_.bytes_each() / world_.size(), share);
+  return waited >= std::max(wait, least_seconds_between_saves);
 }
 
 bool CheckpointKeeper::is_worth_a_save(double seconds) const {
   constexpr double shortest = 10;
   constexpr double times_a_save = 10;
-  return seconds >= std::max(shortest, times_a_save * pause_seconds_);
+  return keep_ > 0 && seconds >= std::max(shortest, times_a_save * pause_seconds_);
 }
 
 void CheckpointKeeper::guarded(std::function<void()> const& work) {
@@ -150,6 +143,24 @@ void CheckpointKeeper::save(std::optional<StepRecord> const& unlogged) {
   });
   pause_seconds_ = seconds_since(began);
   advance(false);
+  pause_seconds_ = seconds_since(began);  // with the commit and the pruning, if they came at once
+}
+
+void CheckpointKeeper::save_routinely(std::optional<StepRecord> const& unlogged) {
+  finish_save();
+  is_routine_ = output_.checkpoint_share.has_value();
+  save(unlogged);
+}
+
+void CheckpointKeeper::announce() {
+  bool const is_routine = std::exchange(is_routine_, false);
+  if (is_routine && announced_at_ && seconds_since(*announced_at_) < seconds_between_announcements)
+    return;
+  announced_at_ = Clock::now();
+  say_(fmt::format("saved step {} in {:.2f}s{}", saved_step_, seconds_since(begun_at_),
+                   output_.background_save
+                       ? fmt::format(", of which training paused for {:.3f}s", pause_seconds_)
+                       : ""));
 }
 
 void CheckpointKeeper::advance(bool wait) {
@@ -158,10 +169,7 @@ void CheckpointKeeper::advance(bool wait) {
   if (!done) return;
   saved_step_ = begun_step_;
   saved_best_ = best_;
-  say_(fmt::format("saved step {} in {:.2f}s{}", saved_step_, seconds_since(begun_at_),
-                   output_.background_save
-                       ? fmt::format(", of which training paused for {:.3f}s", pause_seconds_)
-                       : ""));
+  announce();
   begun_at_ = Clock::now();
   prune(progress_.healthy_step);
 }
@@ -170,7 +178,7 @@ void CheckpointKeeper::save_if_best(Figures const& validation) {
   auto const figure = std::find_if(validation.begin(), validation.end(),
                                    [&](auto const& one) { return one.first == output_.keep_best; });
   if (figure == validation.end()) return;
-  Score const score{progress_.step, sign_ * figure->second};
+  Score const score{progress_.step, badness(figure->second)};
   bool const is_better = score.badness < (best_ ? best_->badness : INFINITY);
   if (world_.all_gather(is_better ? 1 : 0).front() == 0) return;
   save();
@@ -226,7 +234,7 @@ void CheckpointKeeper::prune(std::int64_t healthy_step) {
   if (folder_ == nullptr || !folder_->is_in_place()) return;
   finish_pruning();
   auto const work = [this, healthy_step, best = best_step(), dir = folder_->path()] {
-    prune_checkpoints(dir, output_.keep_checkpoints,
+    prune_checkpoints(dir, std::max<std::int64_t>(keep_, 1),
                       {last_healthy(healthy_step).value_or(-1), best.value_or(-1)});
   };
   // Removing large files takes long too.

@@ -5,13 +5,11 @@
 #include <optional>
 
 #include "run/engine/checkpoint_writer.hpp"
+#include "run/train/best.hpp"
 #include "run/train/run_folder.hpp"
 #include "spec/spec.hpp"
 
 namespace keel {
-
-/// Throws an InputError unless output.keep_best, if it is set, names a figure that the run has.
-void check_keep_best(Spec const& spec, Graph const& graph);
 
 /// Saves a job's checkpoints, and chooses those that stay: the newest, the best and the last
 /// healthy one. Methods that are not const are collective.
@@ -19,20 +17,23 @@ class CheckpointKeeper {
  public:
   /// Collective. `folder` is null but on rank 0, and `resumed` for a new run. The keeper follows
   /// `progress` as the job changes it.
-  CheckpointKeeper(Engine& engine, OutputSpec const& output, FileSet records,
+  CheckpointKeeper(Engine& engine, OutputSpec const& output, Ranking ranking, PackedFiles records,
                    Checkpoint const* resumed, Progress const& progress, RunFolder* folder, Say say);
 
   /// Throws an InputError unless the folder can be written, and has room for the checkpoints that
   /// are certain to come by `last_step`.
   void check_folder(std::int64_t last_step);
 
-  /// Whether output.checkpoint_every's time has passed, by this rank's clock.
+  /// Whether output.checkpoint_every's time has passed, or a save can be afforded within its share,
+  /// by this rank's clock.
   bool is_overdue() const;
   /// Whether work of that length should not put the steps since the last save at risk.
   bool is_worth_a_save(double seconds) const;
 
   /// Saves the present step, unless that has been done, with a line that the log still lacks.
   void save(std::optional<StepRecord> const& unlogged = {});
+  /// The same for a save that is only overdue. These may be many, so few are announced.
+  void save_routinely(std::optional<StepRecord> const& unlogged);
   /// Saves it if this evaluation is the best so far.
   void save_if_best(Figures const& validation);
   /// Call this often: it moves a save in the background along, and prunes what has become spare.
@@ -60,6 +61,8 @@ class CheckpointKeeper {
     double badness = 0;
   };
 
+  double badness(double figure) const { return ranking_.highest_wins ? -figure : figure; }
+  void announce();
   void advance(bool wait);
   /// Runs a part of a save, and explains its failure.
   void guarded(std::function<void()> const& work);
@@ -72,13 +75,16 @@ class CheckpointKeeper {
   RunFolder* folder_;
   Say say_;
   CheckpointWriter writer_;
-  double sign_;  // turns the figure of output.keep_best into one that is best when lowest
+  Ranking ranking_;
+  std::int64_t keep_;  // on rank 0: how many of the newest, or 0 if there is room only for the last
 
   std::int64_t saved_step_;
   std::int64_t begun_step_;
   bool failed_ = false;
   Clock::time_point begun_at_ = Clock::now();
   double pause_seconds_ = 0;  // of the last save
+  std::optional<Clock::time_point> announced_at_;
+  bool is_routine_ = false;  // whether the save under way is due to the share alone
   std::optional<Score> best_;
   std::optional<Score> saved_best_;  // lags while a better one is being written
   std::int64_t pruned_as_healthy_ = 0;

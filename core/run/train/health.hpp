@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <stdexcept>
 #include <string>
 
@@ -8,7 +9,7 @@
 
 namespace keel {
 
-/// The run's gradients have ceased to be finite.
+/// The run's gradients have ceased to be finite, or its model has collapsed.
 class Diverged : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
@@ -19,8 +20,28 @@ class Diverged : public std::runtime_error {
 std::string watch_skips(StepRecord const& record, DType precision, bool is_last,
                         Progress& progress);
 
-/// Judges the weights that a step started from by its loss, and moves Progress::healthy_step on.
-void watch_loss(StepRecord const& record, Progress& progress);
+/// The loss of a model that gives all its answers the same chance; infinite if there is no such.
+double guessing_loss(Graph const& graph);
+
+class LossWatch {
+ public:
+  explicit LossWatch(double guessing_loss) : guessing_loss_(guessing_loss) {}
+
+  /// Judges the weights that a step started from, and moves Progress::healthy_step on.
+  void watch(StepRecord const& record, Progress& progress);
+
+  /// For a run that ends: throws Diverged if its model had learnt something, and lost it all. A
+  /// spike may pass, so no run is ended early for this.
+  void require_no_collapse(Progress const& progress) const;
+
+ private:
+  /// The loss that lies this share of the way from the lowest mean to guessing; infinite until the
+  /// model does better than guess.
+  double towards_guessing(double lowest, double share) const;
+
+  double guessing_loss_;
+  std::deque<bool> lately_wrecked_;
+};
 
 /// For a job that ends here. No later step will judge its last weights, so they count as healthy if
 /// those before them were.

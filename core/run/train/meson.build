@@ -1,6 +1,11 @@
 core_sources += files(
+  'baseline.cpp',
+  'best.cpp',
   'checkpoint_keeper.cpp',
+  'chosen_checkpoint.cpp',
   'health.cpp',
+  'job_record.cpp',
+  'lease.cpp',
   'metrics_log.cpp',
   'progress_bar.cpp',
   'rescue.cpp',

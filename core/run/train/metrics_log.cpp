@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "base/values.hpp"
+#include "run/train/earlier_file.hpp"
 #include "spec/json.hpp"
 
 namespace keel {
@@ -15,13 +16,6 @@ namespace {
 namespace fs = std::filesystem;
 
 fs::path log_in(fs::path const& run_dir) { return run_dir / "metrics.jsonl"; }
-
-fs::path name_for_earlier_log(fs::path const& run_dir) {
-  for (int number = 1;; ++number) {
-    auto path = run_dir / fmt::format("metrics.{}.jsonl", number);
-    if (!fs::exists(path)) return path;
-  }
-}
 
 /// Visits the whole lines up to `last_step`'s, with their steps.
 template <class Visit>
@@ -67,13 +61,13 @@ fs::path cut_log(fs::path const& run_dir, std::int64_t last_step) {
     if (bytes < fs::file_size(log)) fs::resize_file(log, bytes);
     return {};
   }
-  auto earlier = name_for_earlier_log(run_dir);
+  auto earlier = name_for_earlier(log_in(run_dir));
   fs::rename(log, earlier);
   return earlier;
 }
 
 fs::path copy_log(fs::path const& run_dir) {
-  auto copy = name_for_earlier_log(run_dir);
+  auto copy = name_for_earlier(log_in(run_dir));
   fs::copy_file(log_in(run_dir), copy);
   return copy;
 }

@@ -71,11 +71,14 @@ void ProgressBar::clear() {
   drawn_ = false;
 }
 
-std::string describe_losses(StepRecord const& record) {
-  auto text = fmt::format("loss {:.4f}", record.state.loss);
-  for (auto const& [name, value] : record.validation)
-    text += fmt::format("  {} {:.4f}", name, value);
+std::string describe_figures(Figures const& figures) {
+  std::string text;
+  for (auto const& [name, value] : figures) text += fmt::format("  {} {:.4f}", name, value);
   return text;
+}
+
+std::string describe_losses(StepRecord const& record) {
+  return fmt::format("loss {:.4f}{}", record.state.loss, describe_figures(record.validation));
 }
 
 }  // namespace keel

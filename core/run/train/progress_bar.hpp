@@ -32,6 +32,9 @@ class ProgressBar {
   double recent_seconds_ = 0;
 };
 
+/// Each after two spaces.
+std::string describe_figures(Figures const& figures);
+
 /// As in "loss 2.3104  valid_loss 2.3511".
 std::string describe_losses(StepRecord const& record);
 

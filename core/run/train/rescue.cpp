@@ -2,24 +2,13 @@
 
 #include <fmt/core.h>
 
+#include "base/shell.hpp"
 #include "run/experiment/changes.hpp"
 #include "run/train/health.hpp"
 #include "store/checkpoint.hpp"
 #include "store/checkpoint_folder.hpp"
 
 namespace keel {
-namespace {
-
-std::string for_a_shell(std::string const& word) {
-  constexpr char const* plain =
-      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789+-./:=@_";
-  if (!word.empty() && word.find_first_not_of(plain) == std::string::npos) return word;
-  std::string quoted = "'";
-  for (char const letter : word) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
-  return quoted + "'";
-}
-
-}  // namespace
 
 std::string fall_back(CheckpointKeeper const& keeper, RunFolder const& folder,
                       Progress const& progress, OptimizerSpec const& optimizer,
@@ -50,8 +39,7 @@ std::string fall_back(CheckpointKeeper const& keeper, RunFolder const& folder,
   if (healthy) command.emplace_back("--resume-changed");
   advice +=
       healthy ? " To carry on from it at a lower rate:\n " : " To start again at a lower rate:\n ";
-  for (auto const& word : command) advice += " " + for_a_shell(word);
-  return advice;
+  return advice + " " + shell_line(command);
 }
 
 bool all_ranks_arrive(World const& meeting) {

@@ -4,9 +4,12 @@
 
 #include <algorithm>
 
+#include "base/shell.hpp"
+#include "base/values.hpp"
+#include "data/origin_record.hpp"
+#include "data/rows/rows_to_label.hpp"
 #include "run/engine/checkpointing.hpp"
 #include "run/experiment/changes.hpp"
-#include "run/experiment/first_reading.hpp"
 #include "run/experiment/identity.hpp"
 #include "run/experiment/model_source.hpp"
 #include "run/messages.hpp"
@@ -16,15 +19,33 @@
 #include "store/checkpoint_folder.hpp"
 
 namespace keel {
+namespace {
 
-FileSet checkpoint_records(Experiment const& experiment, World const& world) {
+constexpr char const* origin_file = "sources.json";
+
+SourceComparison compare_sources(Checkpoint const& checkpoint, Experiment const& experiment) {
+  StoredData const stored{
+      .record = checkpoint.has_file(origin_file) ? checkpoint.record(origin_file) : Value(),
+      .spec = checkpoint.record(checkpoint_files::spec),
+      .fingerprint = unquoted_text(saved_identity(checkpoint)["data"]["train"])};
+  return {stored, experiment.data().train->origin(), ModelInputs(experiment.example_graph()),
+          experiment.spec().output.dir};
+}
+
+}  // namespace
+
+PackedFiles checkpoint_records(Experiment const& experiment, World const& world) {
   auto files = experiment.model().hub_files;
-  files.insert(experiment.tokenizer().files().begin(), experiment.tokenizer().files().end());
-  files[checkpoint_files::spec] = as_utf8(pretty_json(experiment.spec().resolved)) + "\n";
+  files[origin_file] = as_utf8(origin_record(experiment.data().train->origin()));
+  bool const states_length =
+      std::ranges::count(experiment.defaults(), "data.seq_len", &Default::key) == 0;
+  files[RowsRecord::file] = RowsRecord{experiment.data().has_pairs, states_length}.json();
   files[checkpoint_files::model] = model_record(experiment.model());
   files[checkpoint_files::experiment] = pretty_json(experiment_identity(experiment, world)) + "\n";
-  files[reading_file] = reading_record(experiment.data());
-  return files;
+  auto packed = pack_files(files);
+  auto const& of_tokenizer = experiment.tokenizer().packed_files();
+  packed.insert(of_tokenizer.begin(), of_tokenizer.end());
+  return packed;
 }
 
 Progress resume(Engine& engine, Experiment const& experiment, Checkpoint const& checkpoint,
@@ -36,24 +57,26 @@ Progress resume(Engine& engine, Experiment const& experiment, Checkpoint const& 
     throw InputError({checkpoint.folder()}, "this checkpoint is of another step. Rename it to " +
                                                 proper.filename().string() + ".");
   }
-  auto changes = changes_since(checkpoint, experiment, world);
-  std::string correction;
-  std::erase_if(changes, [&](Difference const& change) {
-    if (change.key != "data.train") return false;
-    world.together([&] { correction = explain_new_fingerprint(checkpoint, experiment); });
-    return !correction.empty();
-  });
-  auto const listed = describe(changes, "in the checkpoint", "now");
+  auto const changes = changes_since(checkpoint, experiment, world);
+  auto const changed = [&](std::string const& key) {
+    return std::any_of(changes.begin(), changes.end(),
+                       [&](Difference const& change) { return change.key == key; });
+  };
+  std::optional<SourceComparison> sources;
+  world.together([&] { sources = compare_sources(checkpoint, experiment); });
+  auto const listed = describe(changes, "in the checkpoint", "now") +
+                      (changed("data.train") ? sources.value().differences() : "");
   if (auto const mismatch = state_mismatch(engine, checkpoint); !mismatch.empty()) {
-    auto const from_weights =
-        weights_mismatch(engine.graph(), checkpoint).empty()
-            ? "; to start there from these weights, add model.from=" + run_dir.string()
-            : "";
+    // A full stop after the override would be pasted with it.
+    auto const from_weights = weights_mismatch(engine.graph(), checkpoint).empty()
+                                  ? ". To start there from these weights, add " +
+                                        text_override("model.from", run_dir.string())
+                                  : ".";
     throw InputError(
         {run_dir},
         fmt::format(
             "this folder holds another experiment{}{}\nThe checkpoint does not fit, since {}, so "
-            "--resume-changed cannot carry it on. Set another output.dir{}.",
+            "--resume-changed cannot carry it on. Set another output.dir{}",
             changes.empty() ? "." : ":", listed, mismatch, from_weights));
   }
   if (!changes.empty() && !accept_changes) {
@@ -63,16 +86,12 @@ Progress resume(Engine& engine, Experiment const& experiment, Checkpoint const& 
                                  "{} with these changes.",
                                  listed, checkpoint.manifest().progress.step));
   }
-  if (!correction.empty()) warn(world, correction);
   if (!changes.empty()) warn(world, "carrying on with a changed experiment:" + listed);
 
-  auto const changed = [&](std::string const& key) {
-    return std::any_of(changes.begin(), changes.end(),
-                       [&](Difference const& change) { return change.key == key; });
-  };
   auto progress = checkpoint.manifest().progress;
   auto state = engine.step_state();
-  if (changed("data.train")) progress.data_position = 0;
+  progress.data_position = experiment.data().train->carry_on(
+      sources.value().earlier(), progress.data_position, sources.value().matches());
   if (!changes.empty()) {
     progress.skipped_in_a_row = 0;
     // A bad loss in the next step would be the changes' doing.
@@ -82,8 +101,7 @@ Progress resume(Engine& engine, Experiment const& experiment, Checkpoint const& 
       std::none_of(changes.begin(), changes.end(), [](Difference const& change) {
         return change.key.starts_with("data.") || change.key.starts_with("model.");
       });
-  if (!losses_are_comparable || !correction.empty())
-    progress.mean_loss = progress.lowest_mean_loss = 0;
+  if (!losses_are_comparable) progress.mean_loss = progress.lowest_mean_loss = 0;
   if (!changed("train.precision")) {
     state.loss_scale = progress.loss_scale;
     state.steps_since_rescale = progress.steps_since_rescale;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/packed_bytes.hpp"
 #include "run/engine/engine.hpp"
 #include "run/experiment/experiment.hpp"
 #include "run/train/step_record.hpp"
@@ -7,9 +8,9 @@
 
 namespace keel {
 
-/// Collective. The small files that each of an experiment's checkpoints holds.
-std::map<std::string, std::string> checkpoint_records(Experiment const& experiment,
-                                                      World const& world);
+/// Collective. The small files that describe the experiment in each of a job's checkpoints; see
+/// also add_job_records. Call it after `resume`.
+PackedFiles checkpoint_records(Experiment const& experiment, World const& world);
 
 /// Collective. Gives the engine a checkpoint's state, and returns how far the run had come. It is
 /// an InputError if that is of another experiment, unless `accept_changes` and the state fits.

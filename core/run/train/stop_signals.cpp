@@ -31,6 +31,9 @@ void handle(int signal, void (*handler)(int), int flags = 0) {
 void catch_stop_signals() {
   handle(SIGTERM, request_stop);
   handle(SIGUSR1, request_stop);
+  struct sigaction hangup = {};
+  sigaction(SIGHUP, nullptr, &hangup);
+  if (hangup.sa_handler != SIG_IGN) handle(SIGHUP, request_stop);  // as under nohup
   handle(SIGPIPE, SIG_IGN);
   handle(SIGXFSZ, SIG_IGN);
 }
@@ -39,6 +42,7 @@ void catch_interrupt() { handle(SIGINT, remember_and_explain, static_cast<int>(S
 
 std::string signal_name(int signal) {
   if (signal == SIGUSR1) return "SIGUSR1";
+  if (signal == SIGHUP) return "SIGHUP";
   return signal == SIGINT ? "SIGINT" : "SIGTERM";
 }
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/clock.hpp"
+#include "base/shell.hpp"
 #include "base/stop_request.hpp"
 #include "base/units.hpp"
 #include "data/dataset.hpp"
@@ -17,8 +18,10 @@
 #include "run/experiment/experiment_data.hpp"
 #include "run/experiment/preflight.hpp"
 #include "run/messages.hpp"
+#include "run/train/baseline.hpp"
 #include "run/train/checkpoint_keeper.hpp"
 #include "run/train/health.hpp"
+#include "run/train/job_record.hpp"
 #include "run/train/progress_bar.hpp"
 #include "run/train/rescue.hpp"
 #include "run/train/resume.hpp"
@@ -42,11 +45,18 @@ bool is_due(std::optional<std::int64_t> const& every, std::int64_t step) {
 struct News {
   std::int64_t tokens = 0;
   int signal = 0;
+  bool asked_to_stop = false;
   bool out_of_time = false;
   bool checkpoint_due = false;
   bool evaluation_is_long = false;
   bool folder_lost = false;
 };
+
+/// Who has asked the job to stop, if anyone.
+std::string request_in(News const& news) {
+  if (news.signal != 0) return signal_name(news.signal);
+  return news.asked_to_stop ? "keel stop" : "";
+}
 
 class Training {
  public:
@@ -63,6 +73,9 @@ class Training {
   std::string run() {
     start();
     if (progress_.step >= last_step_ && !unlogged_) return nothing_to_do();
+    world_.together([&] {
+      if (speaks()) tidy_checkpoints(dir_, progress_.step);
+    });
     keeper_->check_folder(last_step_);
     catch_interrupt();
     open_outputs();
@@ -97,20 +110,25 @@ class Training {
       throw InputError({dir_}, "this is one checkpoint. Set output.dir to the run's folder.");
     });
     lock_folder(false);
-    compiler_ = compile_for(experiment_, Purpose::train, world_);
+    auto [compiler, program] =
+        compile_for(experiment_, Purpose::train, world_, {earlier_micro_batch(spec_, world_)});
+    compiler_ = std::move(compiler);
     if (options_.machine) {
       world_.together([&] {
         peak_share_per_token_ = share_of_peak_per_token(
             *compiler_, load_machine_profile(*options_.machine), spec_.train);
       });
     }
-    check_keep_best(spec_, compiler_->job().graph);
-    auto program = checked_program(*compiler_, world_);
+    Ranking ranking{.figure = spec_.output.keep_best,
+                    .highest_wins = is_best_when_highest(spec_, compiler_->job().graph),
+                    .valid = spec_.data.valid};
+    loss_watch_.emplace(guessing_loss(compiler_->job().graph));
     open_data(experiment_, world_);
     require_separate_documents(experiment_, *compiler_);
     check_labels(experiment_, true, world_);
     steps_ = experiment_.steps();
-    auto records = checkpoint_records(experiment_, world_);
+    if (!experiment_.has_recorded_base()) experiment_.stored_weights(world_);
+    ranking.validation = validation_identity(experiment_);
     engine_ =
         std::make_unique<Engine>(*compiler_, std::move(program), world_, spec_.output.scratch);
     lock_folder(true);
@@ -121,17 +139,17 @@ class Training {
     if (checkpoint) {
       progress_ = resume(*engine_, experiment_, *checkpoint, options_.resume_changed);
       unlogged_ = unevaluated_step(*checkpoint, dir_, world_);
+      has_new_validation_ = speaks() && !is_comparable(checkpoint->folder(), ranking);
     } else {
       experiment_.set_first_weights(*engine_);
     }
     loading_seconds_ = seconds_since(began);
     steps_ = experiment_.steps(progress_.step, progress_.data_position);
     last_step_ = std::min(steps_, spec_.train.stop_at.value_or(steps_));
-    keeper_.emplace(*engine_, spec_.output, std::move(records), checkpoint.get(), progress_,
-                    folder_.get(), say_);
-    world_.together([&] {
-      if (speaks()) tidy_checkpoints(dir_, progress_.step);
-    });
+    auto records = checkpoint_records(experiment_, world_);
+    add_job_records(records, spec_, compiler_->job(), ranking);
+    keeper_.emplace(*engine_, spec_.output, std::move(ranking), std::move(records),
+                    checkpoint.get(), progress_, folder_.get(), say_);
   }
 
   void lock_folder(bool make) {
@@ -142,11 +160,8 @@ class Training {
     });
   }
 
-  /// The job that wrote the last checkpoint may have been killed before it could tidy up.
   std::string nothing_to_do() {
-    keeper_->close();
     if (!speaks()) return {};
-    folder_->attempt("cut the log", [&] { cut_log(dir_, progress_.step); });
     set_status(finished() ? "finished" : "stopped", finished() ? "" : "train.stop_at");
     return fmt::format(
         "{} has already {} at step {}. Raise {} to carry on.\n", dir_.string(),
@@ -157,8 +172,10 @@ class Training {
   void open_outputs() {
     auto const& arenas = engine_->program().arenas;
     say(fmt::format("training {}, with {} on rank 0", describe(compiler_->job()),
-                    format_bytes(arenas.device + arenas.host)));
+                    format_bytes(arenas.device + arenas.host + engine_->program().bookkeeping)));
     if (!options_.hardware.empty()) say(options_.hardware);
+    auto const defaults = describe_defaults(experiment_, compiler_->job(), progress_.step > 0);
+    if (!defaults.empty()) say(defaults);
     if (progress_.step > 0) {
       say(fmt::format("resuming from {}, loaded in {:.2f}s",
                       checkpoint_folder(dir_, progress_.step).string(), loading_seconds_));
@@ -168,6 +185,9 @@ class Training {
     }
     if (speaks()) {
       folder_->open_log(progress_.step, unlogged_.has_value());
+      if (has_new_validation_ || progress_.step == 0) {
+        folder_->attempt("set the baseline aside", [&] { set_baseline_aside(dir_); });
+      }
       set_status("running");
       bar_.emplace(steps_);
     }
@@ -177,6 +197,10 @@ class Training {
   std::string train() {
     // The first step is slow, since it is the first to touch its memory.
     auto const first_profiled = std::min(progress_.step + 2, last_step_);
+    if (progress_.step == 0 && experiment_.data().valid && !evaluate_baseline()) {
+      set_status("stopped", stop_);
+      return fmt::format("stopped before step 1 ({})\n", stop_);
+    }
     if (unlogged_) conclude_step(share_news(), true);
     while (!finished() && stop_.empty()) {
       if (profiler_ && progress_.step + 1 == first_profiled) engine_->profile_with(&*profiler_);
@@ -184,6 +208,7 @@ class Training {
       watch_health();
       conclude_step(news, finished() || is_due(spec_.output.eval_every, progress_.step));
     }
+    if (finished()) loss_watch_->require_no_collapse(progress_);
     keeper_->close();
     set_status(stop_.empty() ? "finished" : "stopped", stop_);
     return speaks() ? outcome() + write_profiles() : write_profiles();
@@ -229,6 +254,7 @@ class Training {
     auto const all =
         world_.all_gather(News{.tokens = tokens,
                                .signal = stop_signal(),
+                               .asked_to_stop = folder_ && folder_->is_asked_to_stop(),
                                .out_of_time = limit && seconds_since(options_.started) >= *limit,
                                .checkpoint_due = keeper_->is_overdue(),
                                .evaluation_is_long = keeper_->is_worth_a_save(evaluation_seconds()),
@@ -243,15 +269,12 @@ class Training {
 
   /// A guess, from the last step's time.
   double evaluation_seconds() const {
-    if (!experiment_.data().valid) return 0;
     constexpr double forward_share = 1.0 / 3;
-    auto const all = experiment_.data().valid->size() / spec_.train.batch + 1;
-    auto const batches = std::min(all, spec_.output.eval_batches.value_or(all));
-    return forward_share * last_seconds_ * static_cast<double>(batches);
+    return forward_share * last_seconds_ * static_cast<double>(evaluation_batches(experiment_));
   }
 
   void watch_health() {
-    watch_loss(unlogged_.value(), progress_);
+    loss_watch_->watch(unlogged_.value(), progress_);
     auto const warning =
         watch_skips(unlogged_.value(), spec_.train.precision, finished(), progress_);
     if (!warning.empty()) say("warning: " + warning);
@@ -263,25 +286,40 @@ class Training {
     if (!finished()) stop_ = reason_to_stop(news);
     bool const evaluates = evaluation_due && experiment_.data().valid;
     if (!evaluates) log_step();
-    bool const saves = finished() || !stop_.empty() || news.checkpoint_due ||
+    bool const saves = finished() || !stop_.empty() ||
                        is_due(spec_.output.checkpoint_steps, progress_.step) ||
                        (evaluates && news.evaluation_is_long);
     keeper_->tend();
     if (saves) keeper_->save(unlogged_);
+    if (!saves && news.checkpoint_due) keeper_->save_routinely(unlogged_);
     if (evaluates) evaluate_step();
     if (saves || seconds_since(status_at_) > seconds_between_statuses) set_status("running");
   }
 
-  /// An evaluation that a signal cuts short is made again on the resume.
-  void evaluate_step() {
-    auto const goes_on = [&] {
+  /// Nothing if a request to stop cuts it short.
+  std::optional<Evaluation> evaluate_unless_stopped() {
+    return evaluate_while(experiment_, *engine_, [&] {
       auto const news = share_news();
       require_folder(news);
       keeper_->tend();
-      if (news.signal != 0) stop_ = signal_name(news.signal);
-      return news.signal == 0;
-    };
-    if (auto const evaluation = evaluate_while(experiment_, *engine_, goes_on)) {
+      auto const request = request_in(news);
+      if (!request.empty()) stop_ = request;
+      return request.empty();
+    });
+  }
+
+  bool evaluate_baseline() {
+    auto const evaluation = evaluate_unless_stopped();
+    if (!evaluation) return false;
+    say("before step 1" + describe_figures(evaluation->means));
+    if (folder_)
+      folder_->attempt("write the baseline", [&] { write_baseline(dir_, evaluation->means); });
+    return true;
+  }
+
+  /// An evaluation that is cut short is made again on the resume.
+  void evaluate_step() {
+    if (auto const evaluation = evaluate_unless_stopped()) {
       unlogged_.value().validation = evaluation->means;
       log_step();
       keeper_->save_if_best(evaluation->means);
@@ -298,14 +336,15 @@ class Training {
   }
 
   std::string reason_to_stop(News const& news) const {
-    if (news.signal != 0) return signal_name(news.signal);
+    if (auto request = request_in(news); !request.empty()) return request;
     if (progress_.step >= last_step_) return "train.stop_at";
     return news.out_of_time ? "train.time_limit" : "";
   }
 
   void require_folder(News const& news) const {
     if (!news.folder_lost) return;
-    throw std::runtime_error(dir_.string() + " was removed or renamed while this job ran in it.");
+    throw std::runtime_error(dir_.string() +
+                             " was removed, renamed or taken over while this job ran in it.");
   }
 
   /// Saves what a failure has left whole, and returns a line that says how that went.
@@ -334,7 +373,7 @@ class Training {
     std::filesystem::path const folder = world_.broadcast(folder_ ? folder_->path().string() : "");
     return fmt::format("\nStep {} is saved in {}.{}", progress_.step,
                        checkpoint_folder(folder, progress_.step).string(),
-                       moved ? " To carry on, set output.dir=" + folder.string() : "");
+                       moved ? " To carry on, set " + text_override("output.dir", folder) : "");
   }
 
   std::string advice_after_divergence(std::string const& fallback) {
@@ -359,6 +398,8 @@ class Training {
       text += fmt::format("best {}: {}\n", spec_.output.keep_best,
                           checkpoint_folder(dir_, *best).string());
     }
+    folder_->attempt("read the baseline",
+                     [&] { text += before_and_after(dir_, logged_.validation); });
     return text;
   }
 
@@ -397,6 +438,7 @@ class Training {
   std::unique_ptr<Engine> engine_;
   Progress progress_;
   std::optional<CheckpointKeeper> keeper_;
+  std::optional<LossWatch> loss_watch_;
 
   std::int64_t steps_ = 0;
   std::int64_t last_step_ = 0;  // of this job
@@ -404,6 +446,7 @@ class Training {
   StepRecord logged_;
   std::string stop_;  // why the job ends before the run does
   bool weights_are_whole_ = true;
+  bool has_new_validation_ = false;
   double peak_share_per_token_ = 0;
   double loading_seconds_ = 0;
   double last_seconds_ = 0;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <limits>
 
 #include "base/clock.hpp"
 #include "device/device.hpp"
@@ -55,6 +56,38 @@ SpecDocument spec_of(Workload const& workload, std::string const& precision) {
       "calibration.yaml");
 }
 
+/// The fastest of a few steps of each kind. The smallest workload shows the waits best.
+StepTimes time_steps(Experiment const& experiment) {
+  constexpr int steps = 6;
+  Compiler const compiler(experiment.job(1, this_target()));
+  Engine engine(compiler, World::self());
+  experiment.set_first_weights(engine);
+  constexpr auto never = std::numeric_limits<double>::infinity();
+  StepTimes times{never, never};
+  for (int step = 1; step <= steps; ++step) {
+    bool const waits = step % 2 == 1;
+    Profiler profiler(World::self(), false);
+    engine.profile_with(waits ? &profiler : nullptr);
+    experiment.feed(engine, step);
+    auto const begin = std::chrono::steady_clock::now();
+    engine.train(experiment.step_info(step));
+    auto seconds = seconds_since(begin);
+    engine.profile_with(nullptr);
+    if (waits) {
+      // The step's own time would include setting up the profile.
+      seconds = times.waits = 0;
+      for (auto const& tally : profiler.tallies()) {
+        if (tally.activity.stream != "compute") continue;
+        seconds += tally.seconds;
+        times.waits += static_cast<double>(tally.calls);
+      }
+    }
+    auto& least = waits ? times.waiting : times.flowing;
+    least = std::min(least, seconds);
+  }
+  return times;
+}
+
 /// Each kernel call of a step, with its median time over as many steps as `seconds` allow.
 void add_samples(Experiment const& experiment, double seconds, std::vector<KernelSample>& samples) {
   auto const begin = std::chrono::steady_clock::now();
@@ -95,6 +128,9 @@ std::vector<KernelSample> sample_kernels(std::string const& precision, double se
     add_samples(Experiment(spec_of(workloads[index], precision), catalog),
                 left / static_cast<double>(workloads.size() - index), samples);
   }
+  // A CPU's kernels are over when they return, so waiting for them costs nothing.
+  if (this_target().kind == Target::Kind::cuda)
+    remove_round_trips(samples, time_steps(Experiment(spec_of(workloads[0], precision), catalog)));
   return samples;
 }
 

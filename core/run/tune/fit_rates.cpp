@@ -37,6 +37,13 @@ Curve curve_of(std::map<double, Sum> const& sums) {
 
 }  // namespace
 
+void remove_round_trips(std::vector<KernelSample>& samples, StepTimes const& step) {
+  constexpr double least_left = 0.1;  // noise must not leave a kernel without any time
+  auto const round_trip = std::max(0.0, step.waiting - step.flowing) / step.waits;
+  for (auto& sample : samples)
+    sample.seconds = std::max(sample.seconds - round_trip, least_left * sample.seconds);
+}
+
 double fit_launch(std::vector<KernelSample> const& samples) {
   std::vector<double> seconds;
   seconds.reserve(samples.size());

@@ -14,6 +14,16 @@ struct KernelSample {
   double seconds = 0;
 };
 
+/// A step's time, as a profile takes it and as training does.
+struct StepTimes {
+  double waiting = 0;  // with a wait for the device after each instruction
+  double flowing = 0;  // without
+  double waits = 0;
+};
+
+/// Takes off each sample what the wait after it has added.
+void remove_round_trips(std::vector<KernelSample>& samples, StepTimes const& step);
+
 /// What the kernels that do the least take.
 double fit_launch(std::vector<KernelSample> const& samples);
 

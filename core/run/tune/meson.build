@@ -1,8 +1,17 @@
 core_sources += files(
   'calibrate.cpp',
+  'estimate.cpp',
   'example_sizes.cpp',
   'fit_rates.cpp',
   'measure_links.cpp',
+  'model_costs.cpp',
+  'prospects.cpp',
+  'ranking.cpp',
   'search.cpp',
   'search_space.cpp',
+  'short_model.cpp',
+  'stage_loads.cpp',
+  'strategies.cpp',
+  'trial.cpp',
+  'unit_costs.cpp',
 )

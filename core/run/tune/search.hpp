@@ -24,19 +24,30 @@ struct TuningTask {
   std::vector<std::string> pinned;  // the user's overrides
   int ranks = 1;
   MachineProfile machine;
-  /// Asked before each plan, with the number made and the best so far. False ends the search.
+  /// Asked before each piece of work, with the plans made and the best so far. False ends the
+  /// search as soon as it has a plan.
   std::function<bool(int plans, Candidate const* best)> goes_on;
+  double headroom = 0.05;  // the share of the device's memory that stays free
+  /// Multiplies the work that it may do, and widens what counts as promising.
+  double effort = 1;
+  bool bounds_work = true;  // if not, it goes on for as long as anything is promising
+
+  /// The device memory that a rank may use.
+  std::int64_t room() const;
+  /// The least memory of a device that has room for so many bytes.
+  std::int64_t memory_for(std::int64_t bytes) const;
 };
 
 struct Tuning {
   std::vector<Candidate> fitting;     // the best few, each planned and verified for all ranks
   std::optional<Candidate> smallest;  // set if none fits
+  std::int64_t estimates = 0;
   int plans = 0;
   bool is_complete = false;  // whether it ended for want of anything promising
 };
 
-/// Moves from the best settings so far to those next to them, and plans and times each.
-/// `experiment` is that of the pinned overrides.
+/// Ranks all settings by an estimate, and plans and times the best. Its bound is on work, not time,
+/// so the result depends only on its arguments. `experiment` is that of the pinned overrides.
 Tuning tune(Experiment const& experiment, TuningTask const& task);
 
 }  // namespace keel

@@ -3,25 +3,15 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <cctype>
-#include <cmath>
-#include <numeric>
+#include <set>
 
 #include "base/arithmetic.hpp"
+#include "base/values.hpp"
+#include "spec/yaml.hpp"
 
 namespace keel {
 namespace {
-
-constexpr std::array strategies{"none", "full", "auto"};
-constexpr int frugal_strategy = 1;
-constexpr int budgeted_strategy = 2;
-
-/// A CPU's device memory is the host's, so offloading there would save nothing.
-std::vector<char const*> offloads_on(MachineProfile const& machine) {
-  if (machine.target.kind == Target::Kind::cuda) return {"none", "host", "disk"};
-  return {"none", "disk"};
-}
 
 /// Keys are taken in any letter case.
 std::string key_of(std::string const& setting) {
@@ -36,27 +26,20 @@ bool is_within(std::string const& key, std::string const& section) {
   return key == section || key.starts_with(section + ".");
 }
 
-int differences(Value const& choice, Value const& other) {
-  return static_cast<int>(std::ranges::count_if(
-      choice.entries(), [&](auto const& entry) { return entry.second != other[entry.first]; }));
-}
-
-bool is_prime(int number) {
-  for (int divisor = 2; divisor * divisor <= number; ++divisor) {
-    if (number % divisor == 0) return false;
-  }
-  return number > 1;
-}
-
-/// Whether one axis has handed a prime factor of its degree to another.
-bool are_adjacent(std::vector<int> const& a, std::vector<int> const& b) {
-  int moved = 1;
-  for (std::size_t axis = 0; axis < a.size(); ++axis) moved *= a[axis] / std::gcd(a[axis], b[axis]);
-  return is_prime(moved);
-}
-
+/// A text needs its quotes unless YAML reads it back as itself.
 std::string as_typed(Value const& value) {
-  return value.kind() == Value::Kind::text ? value.text() : to_string(value);
+  if (value.kind() != Value::Kind::text) return to_string(value);
+  auto const& text = value.text();
+  auto const is_plain = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 || letter == '_' || letter == '.' || letter == '/';
+  };
+  bool const is_safe = std::ranges::all_of(text, is_plain) && parse_yaml(text, "") == value;
+  return is_safe ? text : to_string(value);
+}
+
+char const* offload_name(Space space) {
+  if (space == Space::device) return "none";
+  return space == Space::host ? "host" : "disk";
 }
 
 }  // namespace
@@ -64,18 +47,35 @@ std::string as_typed(Value const& value) {
 SearchSpace::SearchSpace(Spec const& spec, Catalog const& catalog,
                          std::vector<std::string> const& pinned, int ranks,
                          MachineProfile const& machine)
-    : spec_(spec), machine_(machine), offloads_(offloads_on(machine)) {
+    : spec_(spec), ranks_(ranks), machine_(machine) {
   for (auto const& setting : pinned) pinned_keys_.push_back(key_of(setting));
+  strategies_ = strategy_is_pinned() ? std::vector{strategy_of(spec.recompute.strategy)}
+                                     : strategies_to_try(spec, catalog, machine.name);
   for (auto const& [name, layout] : catalog.layouts) {
     auto const& given = spec.resolved["parallel"][name];
-    if (layout.choices || !given.is_null()) axes_.push_back({&layout, given});
+    if (!layout.choices && given.is_null()) continue;
+    auto& axis = axes_.emplace_back(Axis{&layout, given});
+    for (int degree = 1; degree <= ranks; ++degree) {
+      if (ranks % degree == 0) list_offers(axis, degree);
+    }
   }
-  list_meshes({}, ranks);
-  if (!meshes_.empty()) return;
-  throw InputError(
-      fmt::format("the degrees that are pinned under `parallel` cannot make {} ranks. "
-                  "Change --ranks, or leave more of them to `keel tune`.",
-                  ranks));
+  std::vector<int> offers;
+  list_layouts(offers, ranks);
+  if (layouts_.empty()) {
+    throw InputError(
+        fmt::format("the degrees that are pinned under `parallel` cannot make {} ranks. "
+                    "Change --ranks, or leave more of them to `keel tune`.",
+                    ranks));
+  }
+  std::ranges::stable_sort(layouts_, {}, [&](std::vector<int> const& layout) {
+    std::vector<int> degrees{1};
+    for (std::size_t axis = 0; axis < axes_.size(); ++axis) {
+      auto const& def = *axes_[axis].layout;
+      degrees.push_back(axes_[axis].offers[layout[axis]].degree);
+      if (!def.takes_leftover_ranks && !def.fills_a_pipeline) degrees[0] *= degrees.back();
+    }
+    return degrees;
+  });
 }
 
 bool SearchSpace::is_pinned(std::string const& key) const {
@@ -90,130 +90,127 @@ bool SearchSpace::strategy_is_pinned() const {
   });
 }
 
-void SearchSpace::list_meshes(std::vector<int> degrees, int ranks_left) {
-  if (degrees.size() == axes_.size()) {
-    if (ranks_left == 1) meshes_.push_back(std::move(degrees));
+bool SearchSpace::micro_batch_is_pinned() const {
+  return is_pinned("train.micro_batch") && spec_.train.micro_batch;
+}
+
+void SearchSpace::list_offers(Axis& axis, int degree) const {
+  auto const& layout = *axis.layout;
+  auto const section = "parallel." + layout.name;
+  auto const& given_degree = axis.given["degree"];
+  bool const is_fixed = !layout.choices || is_pinned(section + ".degree");
+  bool const takes_any = !is_fixed || (layout.takes_leftover_ranks && given_degree.is_null());
+  if (!takes_any && degree != (given_degree.is_null() ? 1 : given_degree.integer())) return;
+
+  std::vector<Value> choices;
+  if (layout.choices) choices = layout.choices({degree, machine_.ranks_per_node});
+  if (choices.empty()) choices.push_back(Value::map({}));
+  for (auto const& choice : choices) {
+    auto entries = choice.entries();
+    std::erase_if(entries,
+                  [&](auto const& entry) { return is_pinned(section + "." + entry.first); });
+    auto options = without(axis.given.is_null() ? Value::map({}) : axis.given, {"degree"});
+    for (auto const& [key, value] : entries) options = options.with(key, value);
+    options = resolve(layout.options, options, section).with("degree", degree);
+    if (std::ranges::count(axis.offers, options, &Offer::options) == 0)
+      axis.offers.push_back({degree, Value::map(std::move(entries)), std::move(options)});
+  }
+}
+
+void SearchSpace::list_layouts(std::vector<int>& offers, int ranks_left) {
+  if (offers.size() == axes_.size()) {
+    if (ranks_left == 1) layouts_.push_back(offers);
     return;
   }
-  auto const& [layout, given] = axes_[degrees.size()];
-  auto const& degree = given["degree"];
-  bool const is_fixed = !layout->choices || is_pinned("parallel." + layout->name + ".degree");
-  bool const takes_any = !is_fixed || (layout->takes_leftover_ranks && degree.is_null());
-  auto const fixed = degree.is_null() ? 1 : degree.integer();
-  degrees.push_back(0);
-  for (int next = 1; next <= ranks_left; ++next) {
-    if (ranks_left % next != 0 || (!takes_any && next != fixed)) continue;
-    degrees.back() = next;
-    list_meshes(degrees, ranks_left / next);
+  auto const& open = axes_[offers.size()].offers;
+  for (int index = 0; index < std::ssize(open); ++index) {
+    if (ranks_left % open[index].degree != 0) continue;
+    offers.push_back(index);
+    list_layouts(offers, ranks_left / open[index].degree);
+    offers.pop_back();
   }
 }
 
-std::vector<Value> SearchSpace::choices(std::size_t axis, int degree) const {
-  auto const& layout = *axes_[axis].layout;
-  std::vector<Value> open;
-  auto const offered = layout.choices ? layout.choices({degree, machine_.ranks_per_node}) : open;
-  for (auto const& choice : offered) {
-    auto entries = choice.entries();
-    std::erase_if(entries, [&](auto const& entry) {
-      return is_pinned("parallel." + layout.name + "." + entry.first);
-    });
-    auto const rest = Value::map(std::move(entries));
-    if (std::ranges::count(open, rest) == 0) open.push_back(rest);
-  }
-  if (open.empty()) open.push_back(Value::map({}));
-  return open;
+SearchSpace::Offer const& SearchSpace::offer(int layout, std::size_t axis) const {
+  return axes_[axis].offers[layouts_[layout][axis]];
 }
 
-std::vector<std::int64_t> SearchSpace::micro_batches(std::vector<int> const& degrees) const {
-  if (is_pinned("train.micro_batch")) return {1};
+Mesh SearchSpace::mesh(int layout) const {
+  std::vector<Chosen<LayoutDef>> chosen;
+  for (std::size_t axis = 0; axis < axes_.size(); ++axis) {
+    if (!axes_[axis].given.is_null() || offer(layout, axis).degree > 1)
+      chosen.push_back({axes_[axis].layout, offer(layout, axis).options});
+  }
+  return make_mesh(chosen, ranks_);
+}
+
+bool SearchSpace::have_same_degrees(int layout, int other) const {
+  for (std::size_t axis = 0; axis < axes_.size(); ++axis) {
+    if (offer(layout, axis).degree != offer(other, axis).degree) return false;
+  }
+  return true;
+}
+
+std::vector<std::int64_t> SearchSpace::micro_batches(Mesh const& mesh) const {
   std::int64_t readers = 1;
-  for (std::size_t axis = 0; axis < axes_.size(); ++axis)
-    readers *= axes_[axis].layout->splits_batch ? degrees[axis] : 1;
+  for (auto const& axis : mesh.axes) readers *= axis.layout->splits_batch ? axis.degree : 1;
   auto const share = ceil_div(spec_.train.batch, readers);
+  if (micro_batch_is_pinned()) return {std::min(share, spec_.train.micro_batch.value_or(share))};
   // For each number of micro-batches, doubling, the size that pads the least; and exact divisors.
-  std::vector<std::int64_t> sizes{1};
-  for (std::int64_t count = 1; count < share; count *= 2) sizes.push_back(ceil_div(share, count));
-  for (std::int64_t size = 2; size < share; size *= 2) {
-    if (share % size == 0) sizes.push_back(size);
+  std::set<std::int64_t> sizes{1};
+  for (std::int64_t count = 1; count < share; count *= 2) sizes.insert(ceil_div(share, count));
+  for (std::int64_t size = 2; size * size <= share; ++size) {
+    if (share % size == 0) sizes.insert({size, share / size});
   }
-  std::ranges::sort(sizes);
-  sizes.erase(std::unique(sizes.begin(), sizes.end()), sizes.end());
-  return sizes;
+  return {sizes.begin(), sizes.end()};
 }
 
-Setting SearchSpace::on_mesh(Setting setting, std::vector<int> const& degrees) const {
-  for (std::size_t axis = 0; axis < axes_.size(); ++axis) {
-    auto const open = choices(axis, degrees[axis]);
-    // An axis of one rank had nothing to choose, so it starts from its layout's first choice.
-    bool const is_new = setting.degrees[axis] == 1;
-    auto const old = setting.options[axis];
-    setting.options[axis] = *std::ranges::min_element(
-        open, {}, [&](Value const& choice) { return is_new ? 0 : differences(choice, old); });
-  }
-  auto const sizes = micro_batches(degrees);
-  setting.micro_batch = *std::prev(std::ranges::upper_bound(sizes, setting.micro_batch));
-  setting.degrees = degrees;
-  return setting;
+std::vector<Space> SearchSpace::spaces(std::string const& key, Space given) const {
+  if (is_pinned(key)) return {given};
+  // A CPU's device memory is the host's, so offloading there would save nothing.
+  if (machine_.target.kind != Target::Kind::cuda) return {Space::device, Space::disk};
+  return {Space::device, Space::host, Space::disk};
 }
 
-std::vector<Setting> SearchSpace::starts() const {
-  auto const nearest_mesh = [&](Setting const& wanted) {
-    return on_mesh(wanted, *std::ranges::min_element(meshes_, {}, [&](auto const& degrees) {
-                     double distance = 0;
-                     for (std::size_t axis = 0; axis < axes_.size(); ++axis) {
-                       if (axes_[axis].layout->takes_leftover_ranks) continue;
-                       distance += std::abs(
-                           std::log(static_cast<double>(degrees[axis]) / wanted.degrees[axis]));
-                     }
-                     return distance;
-                   }));
-  };
-  Setting frugal{std::vector(axes_.size(), 1), std::vector(axes_.size(), Value::map({}))};
-  auto given = frugal;
-  frugal.strategy = strategy_is_pinned() ? 0 : frugal_strategy;
-  given.micro_batch = spec_.train.micro_batch.value_or(spec_.train.batch);
-  for (std::size_t axis = 0; axis < axes_.size(); ++axis) {
-    auto const& options = axes_[axis].given;
-    if (options.is_null()) continue;
-    given.degrees[axis] =
-        options["degree"].is_null() ? 0 : static_cast<int>(options["degree"].integer());
-    given.options[axis] = options;
-  }
-  return {nearest_mesh(frugal), nearest_mesh(given)};
+std::vector<Space> SearchSpace::activation_spaces() const {
+  return spaces("recompute.offload", spec_.recompute.offload);
 }
 
-std::vector<Setting> SearchSpace::neighbours(Setting const& setting) const {
-  std::vector<Setting> found;
-  auto const vary = [&](auto Setting::*field, auto value) {
-    if (value != setting.*field) found.emplace_back(setting).*field = value;
-  };
-  if (!strategy_is_pinned()) vary(&Setting::strategy, setting.strategy == 0 ? frugal_strategy : 0);
-  for (auto const& degrees : meshes_) {
-    if (are_adjacent(setting.degrees, degrees)) found.push_back(on_mesh(setting, degrees));
+std::vector<Space> SearchSpace::state_spaces() const {
+  return spaces("optimizer.offload", spec_.optimizer.offload);
+}
+
+double SearchSpace::distance(Setting const& a, Setting const& b) const {
+  double sum = a.micro_batch == b.micro_batch ? 0 : 1;
+  for (bool const is_same : {a.strategy == b.strategy, a.activation_space == b.activation_space,
+                             a.state_space == b.state_space}) {
+    sum += is_same ? 0 : 0.5;
   }
   for (std::size_t axis = 0; axis < axes_.size(); ++axis) {
-    for (auto const& choice : choices(axis, setting.degrees[axis])) {
-      if (differences(choice, setting.options[axis]) == 1)
-        found.emplace_back(setting).options[axis] = choice;
-    }
+    auto const& one = offer(a.layout, axis);
+    auto const& other = offer(b.layout, axis);
+    if (&one == &other) continue;
+    sum += one.degree == other.degree ? 0 : 0.75;
+    for (auto const& [key, value] : one.choice.entries())
+      sum += value == other.choice[key] ? 0 : 0.75;
   }
-  auto const sizes = micro_batches(setting.degrees);
-  auto const size = std::ranges::find(sizes, setting.micro_batch);
-  if (size + 1 != sizes.end()) vary(&Setting::micro_batch, size[1]);
-  if (size != sizes.begin()) vary(&Setting::micro_batch, size[-1]);
-  for (auto const& [key, field] : {std::pair{"optimizer.offload", &Setting::state_offload},
-                                   {"recompute.offload", &Setting::activation_offload}}) {
-    if (is_pinned(key)) continue;
-    vary(field, std::max(setting.*field - 1, 0));
-    vary(field, std::min<int>(setting.*field + 1, offloads_.size() - 1));
-  }
-  if (!strategy_is_pinned() && setting.strategy == frugal_strategy)
-    vary(&Setting::strategy, budgeted_strategy);
-  return found;
+  return sum;
 }
 
-bool SearchSpace::has_budget(Setting const& setting) const {
-  return setting.strategy == budgeted_strategy;
+void SearchSpace::add_strategy(std::vector<std::string>& list, Strategy const& strategy,
+                               std::int64_t budget) const {
+  auto const& def = *strategy.chosen.def;
+  auto const& given = spec_.resolved["recompute"];
+  bool const is_given = &def == spec_.recompute.strategy.def;
+  if (!is_given) list.push_back("recompute.name=" + as_typed(def.name));
+  for (auto const& option : def.options) {
+    auto const& key = option.name;
+    auto const value = key == strategy.budget_key ? Value(budget) : strategy.chosen.options[key];
+    // An option of the spec's strategy would carry over to another that has the same.
+    bool const is_default = given[key].is_null() && value == option.fallback;
+    if (is_given ? value != given[key] : !is_default)
+      list.push_back(fmt::format("recompute.{}={}", key, as_typed(value)));
+  }
 }
 
 std::vector<std::string> SearchSpace::overrides(Setting const& setting, std::int64_t budget) const {
@@ -224,25 +221,20 @@ std::vector<std::string> SearchSpace::overrides(Setting const& setting, std::int
       list.push_back(fmt::format("{}.{}={}", section, key, as_typed(value)));
   };
   for (std::size_t axis = 0; axis < axes_.size(); ++axis) {
-    auto const& [layout, given] = axes_[axis];
-    if (given.is_null() && setting.degrees[axis] == 1) continue;
-    auto const section = "parallel." + layout->name;
-    if (!layout->takes_leftover_ranks || !given["degree"].is_null())
-      set(section, given, "degree", setting.degrees[axis]);
-    for (auto const& [key, value] : setting.options[axis].entries())
-      set(section, given, key, value);
+    auto const& given = axes_[axis].given;
+    auto const& [degree, choice, options] = offer(setting.layout, axis);
+    if (given.is_null() && degree == 1) continue;
+    auto const section = "parallel." + axes_[axis].layout->name;
+    if (!axes_[axis].layout->takes_leftover_ranks || !given["degree"].is_null())
+      set(section, given, "degree", degree);
+    for (auto const& [key, value] : choice.entries()) set(section, given, key, value);
   }
-  auto const& resolved = spec_.resolved;
-  set("train", resolved["train"], "micro_batch", setting.micro_batch);
-  if (!strategy_is_pinned()) {
-    set("recompute", resolved["recompute"], "name", strategies.at(setting.strategy));
-    if (has_budget(setting)) {
-      set("recompute", resolved["recompute"], "budget", budget);
-      set("recompute", resolved["recompute"], "machine", machine_.name);
-    }
-  }
-  set("recompute", resolved["recompute"], "offload", offloads_.at(setting.activation_offload));
-  set("optimizer", resolved["optimizer"], "offload", offloads_.at(setting.state_offload));
+  // Without it, the run would choose its own.
+  if (!micro_batch_is_pinned())
+    list.push_back(fmt::format("train.micro_batch={}", setting.micro_batch));
+  if (!strategy_is_pinned()) add_strategy(list, strategies_[setting.strategy], budget);
+  set("recompute", spec_.resolved["recompute"], "offload", offload_name(setting.activation_space));
+  set("optimizer", spec_.resolved["optimizer"], "offload", offload_name(setting.state_space));
   return list;
 }
 

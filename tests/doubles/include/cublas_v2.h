@@ -28,6 +28,14 @@ cublasStatus_t cublasGemmEx_64(cublasHandle_t handle, cublasOperation_t op_a,
                                cudaDataType_t b_type, std::int64_t ldb, void const* beta, void* c,
                                cudaDataType_t c_type, std::int64_t ldc, cublasComputeType_t compute,
                                cublasGemmAlgo_t algorithm);
+cublasStatus_t cublasGemmBatchedEx_64(cublasHandle_t handle, cublasOperation_t op_a,
+                                      cublasOperation_t op_b, std::int64_t m, std::int64_t n,
+                                      std::int64_t k, void const* alpha, void const* const a[],
+                                      cudaDataType_t a_type, std::int64_t lda,
+                                      void const* const b[], cudaDataType_t b_type,
+                                      std::int64_t ldb, void const* beta, void* const c[],
+                                      cudaDataType_t c_type, std::int64_t ldc, std::int64_t batch,
+                                      cublasComputeType_t compute, cublasGemmAlgo_t algorithm);
 cublasStatus_t cublasGemmStridedBatchedEx_64(
     cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b, std::int64_t m,
     std::int64_t n, std::int64_t k, void const* alpha, void const* a, cudaDataType_t a_type,

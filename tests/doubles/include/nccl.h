@@ -17,6 +17,7 @@ using ncclComm_t = struct ncclComm*;
 char const* ncclGetErrorString(ncclResult_t result);
 char const* ncclGetLastError(ncclComm_t comm);
 
+ncclResult_t ncclGetVersion(int* version);
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id);
 ncclResult_t ncclCommInitRank(ncclComm_t* comm, int ranks, ncclUniqueId id, int rank);
 ncclResult_t ncclCommCount(ncclComm_t comm, int* count);

@@ -16,6 +16,7 @@
 #include <string_view>
 #include <vector>
 
+#include "address_space.hpp"
 #include "doubles.hpp"
 
 namespace keel::emulator {
@@ -71,7 +72,9 @@ std::vector<int> in_order(std::int64_t count) {
 
 __attribute__((noinline)) void pause(Stop stop) {
   block.running->stop = stop;
+  leave_kernel();
   if (_setjmp(block.running->resume) == 0) _longjmp(block.scheduler, 1);
+  enter_kernel({block.running->stack.get(), Fiber::stack_bytes});
 }
 
 __attribute__((noinline)) void resume(Fiber& fiber) {
@@ -82,7 +85,7 @@ __attribute__((noinline)) void resume(Fiber& fiber) {
 void serve() {
   for (;;) {
     pause(Stop::at_end);
-    (*block.body)(block.running->thread);
+    block.body->run(block.body->arguments.get(), block.running->thread);
   }
 }
 
@@ -112,7 +115,6 @@ void run_cooperating(Grid const& grid, std::int64_t index, std::vector<int> cons
   while (std::ssize(block.fibers) < std::ssize(lanes) * grid.warps) add_fiber();
   for (int i = 0; i < grid.warps * grid.lanes; ++i)
     block.fibers[i].thread = {index, i / grid.lanes, i % grid.lanes};
-  block.shared.assign(grid.shared_bytes, std::byte{0xff});
   for (int waiting = grid.warps; waiting > 0;) {
     waiting = 0;
     for (int const warp : in_order(grid.warps))
@@ -124,6 +126,7 @@ void run_cooperating(Grid const& grid, std::int64_t index, std::vector<int> cons
 }  // namespace
 
 void fault(char const* what) {
+  leave_kernel();
   std::fprintf(stderr, "ERROR: in the kernel %s, %s\n",
                block.grid == nullptr ? "being launched" : block.grid->label.c_str(), what);
   std::abort();
@@ -133,10 +136,21 @@ void run_block(Grid const& grid, std::int64_t index, ThreadBody const& body) {
   block.grid = &grid;
   block.body = &body;
   auto const lanes = in_order(grid.lanes);
+  block.shared.assign(grid.shared_bytes, std::byte{0xff});
+  begin_block({{body.arguments.get(), body.bytes},
+               {block.shared.data(), block.shared.size()},
+               {block.reduction.data(), sizeof block.reduction},
+               {&wide_accesses, sizeof wide_accesses}});
   if (grid.cooperates) {
     run_cooperating(grid, index, lanes);
   } else {
-    for (int const lane : lanes) body({index, 0, lane});
+    // What lies above this frame is the host's.
+    auto const* const frame = static_cast<char const*>(__builtin_frame_address(0));
+    for (int const lane : lanes) {
+      enter_kernel({frame - Fiber::stack_bytes, Fiber::stack_bytes});
+      body.run(body.arguments.get(), {index, 0, lane});
+      leave_kernel();
+    }
   }
   block.grid = nullptr;
 }

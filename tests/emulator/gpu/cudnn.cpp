@@ -146,6 +146,9 @@ struct StandIn : AttentionLibrary {
       if (name != Name::log_sum && reinterpret_cast<std::uintptr_t>(at[name]) % 16 != 0)
         emulator::fault("cuDNN was given a misaligned tensor");
     }
+    if (!(shape.scale > 0)) emulator::fault("cuDNN may scale its mask of -inf, and give NaN");
+    if (shape.backward && !shape.causal && shape.keys % 128 == 64)
+      emulator::fault("cuDNN's backward pass on Hopper can give NaN for this number of keys");
     doubles::enqueue(nullptr, [shape, at, workspace, used = support(shape).workspace_bytes] {
       std::memset(workspace.data(), 0xff, used);
       for (Index sequence = 0; sequence < shape.batch; ++sequence) {
@@ -161,6 +164,8 @@ struct StandIn : AttentionLibrary {
 };
 
 }  // namespace
+
+int cudnn_version() { return Target{}.cudnn; }
 
 AttentionLibrary& cudnn() {
   static StandIn library;

@@ -15,6 +15,7 @@ kokkos_library = declare_dependency(link_with: shared_library('kokkoscore',
     '../../doubles/cublas.cpp',
     '../../doubles/cuda_runtime.cpp',
     '../../doubles/nccl.cpp',
+    'address_space.cpp',
     'blocks.cpp',
   ),
   include_directories: include_directories('../../../core', '../../../core/include', '../../doubles'),
@@ -26,6 +27,10 @@ vendor = declare_dependency(compile_args: '-DKEEL_GPU_ARCHITECTURE=90', dependen
 
 nvcc_flags = ['-std=c++20', '-fPIC', '-fopenmp']
 nvcc_kernel_args = ['-O1', '-ffp-contract=off']
+if cxx.get_id() == 'gcc'
+  # Has each load and store call address_space.cpp.
+  nvcc_kernel_args += ['-fsanitize=kernel-address', '--param=asan-instrumentation-with-call-threshold=0']
+endif
 nvcc_update_args = nvcc_kernel_args
 nvcc_plugin_args = nvcc_update_args + ['-fvisibility=hidden']
 nvcc = generator(find_program('env'),

@@ -2,9 +2,7 @@
 dnnl_dirs = []
 dnnl_args = []
 # oneDNN has no pkg-config file, so look for it where modules and conda put packages.
-foreach prefix : get_option('cmake_prefix_path') + run_command('bash', '-c',
-    '. "$0" && user_prefixes', meson.project_source_root() / 'tools/lib/common.sh',
-    check: true).stdout().strip().split('\n')
+foreach prefix : user_prefixes
   if dnnl_dirs.length() == 0 and prefix not in ['', '/usr'] and fs.exists(prefix / 'include/dnnl.h')
     dnnl_dirs = [prefix / 'lib', prefix / 'lib64']
     dnnl_args = ['-isystem' + prefix / 'include']

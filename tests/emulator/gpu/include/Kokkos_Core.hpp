@@ -155,10 +155,10 @@ void parallel_for(std::string const& label, RangePolicy<Space, Traits...> const&
                             .lanes = threads,
                             .argument_bytes = sizeof body,
                             .light_weight = range.light_weight},
-                           [range, body](keel::emulator::Thread thread) {
+                           keel::emulator::ThreadBody([range, body](keel::emulator::Thread thread) {
                              auto const i = range.first + thread.block * threads + thread.lane;
                              if (i < range.last) body(i);
-                           });
+                           }));
   }
 }
 
@@ -166,9 +166,9 @@ template <class... Traits, class Body>
 void parallel_for(std::string const& label, TeamPolicy<Traits...> const& teams, Body const& body) {
   keel::emulator::launch({label, teams.blocks, teams.warps, teams.lanes, true, teams.shared_bytes,
                           sizeof body, teams.light_weight},
-                         [teams, body](keel::emulator::Thread thread) {
+                         keel::emulator::ThreadBody([teams, body](keel::emulator::Thread thread) {
                            body(TeamMember{thread, teams.warps, teams.lanes});
-                         });
+                         }));
 }
 
 /// One thread's turns in a loop over a warp's lanes, or over a block's warps.

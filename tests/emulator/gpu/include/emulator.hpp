@@ -3,11 +3,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <string>
 
 /// Runs a GPU's kernels on the CPU. Each thread of a block is a fiber, which runs until a barrier
 /// or a shuffle stops it, and each warp runs as far ahead of the others as it can.
 /// KEEL_EMULATE_ORDER gives the order of blocks, warps and lanes: forward, backward or shuffled.
+/// Under GCC, a kernel that touches the host's memory ends the process.
 namespace keel::emulator {
 
 struct Grid {
@@ -27,7 +29,18 @@ struct Thread {
   int lane = 0;
 };
 
-using ThreadBody = std::function<void(Thread)>;
+/// A kernel with its arguments, which are the only memory of the host that it may read.
+struct ThreadBody {
+  template <class Body>
+  explicit ThreadBody(Body const& body)
+      : arguments(std::make_shared<Body const>(body)),
+        bytes(sizeof body),
+        run([](void const* own, Thread thread) { (*static_cast<Body const*>(own))(thread); }) {}
+
+  std::shared_ptr<void const> arguments;
+  std::size_t bytes;
+  void (*run)(void const*, Thread);
+};
 
 /// Puts a kernel on the default stream.
 void launch(Grid const& grid, ThreadBody const& body);

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <vector>
+
+#include "graph/graph.hpp"
+
+namespace keel {
+
+/// A model without the layers that repeat an earlier one: to estimate with, not to run.
+struct ShortModel {
+  Graph graph;
+  /// For each node of the whole model, the one that stands for it: itself, if it was kept.
+  std::vector<int> twin_of_node;
+};
+
+ShortModel shorten(Graph const& whole);
+
+}  // namespace keel
