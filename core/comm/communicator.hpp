@@ -16,7 +16,7 @@ class Communicator {
 
   /// Queues a collective behind the compute work so far. It must stay alive until its wait.
   /// `from` and `to` are its spans, located.
-  virtual Ticket start(Collective const& collective, Region from, Region to) = 0;
+  virtual Ticket start(Collective const& collective, ArenaRange from, ArenaRange to) = 0;
   /// Moves what can move without waiting.
   virtual void progress() = 0;
   /// Later compute work waits for that collective. Each ticket is waited for once.
@@ -37,7 +37,7 @@ struct CommunicatorOptions {
   /// Ranks are numbered row-major over these, so their product is the world's size.
   std::vector<int> degrees;
   /// Device memory for each axis, of one size on all its ranks; needed only by axes that add.
-  std::vector<Region> staging;
+  std::vector<ArenaRange> staging;
   /// Those that this rank will take part in, repeats allowed. NCCL has to connect them beforehand.
   std::vector<Subgroup> subgroups = {};
   /// Likewise those that have an all-to-all, with no members for a whole axis.

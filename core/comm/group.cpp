@@ -46,7 +46,7 @@ std::vector<Axis> axes_through(int rank, int ranks, std::vector<int> const& degr
   return axes;
 }
 
-void Group::assign(Collective const& collective, Axis const& axis, Region from, Region to) {
+void Group::assign(Collective const& collective, Axis const& axis, ArenaRange from, ArenaRange to) {
   auto const& c = collective;
   coordinates_.assign(c.members.begin(), c.members.end());
   for (int at = 0; c.members.empty() && at < axis.degree; ++at) coordinates_.push_back(at);

@@ -31,8 +31,8 @@ struct Share {
 /// The members of one collective and their shares of it. A send or receive has only its peer.
 class Group {
  public:
-  /// Throws if the collective does not fit the axis or its regions.
-  void assign(Collective const& collective, Axis const& axis, Region from, Region to);
+  /// Throws if the collective does not fit the axis or its ranges.
+  void assign(Collective const& collective, Axis const& axis, ArenaRange from, ArenaRange to);
 
   int size() const { return static_cast<int>(coordinates_.size()); }
   int self() const { return self_; }

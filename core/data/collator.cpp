@@ -57,10 +57,10 @@ Words Collator::hide_tokens(Words& ids, Words labels, RandomStream const& random
   for (auto const i : candidates) {
     if (i != surest && random.uniform(i) >= chosen_share) continue;
     labels[i] = ids[i];
-    auto const fate = random.uniform(i, 1);
-    if (fate < masked_share) {
+    auto const draw = random.uniform(i, 1);
+    if (draw < masked_share) {
       ids[i] = mask_token_;
-    } else if (fate < masked_share + replaced_share) {
+    } else if (draw < masked_share + replaced_share) {
       ids[i] = static_cast<Token>(random.bits(i, 2) % vocabulary_);
     }
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <keel/graph.hpp>
 #include <memory>
 #include <optional>
 #include <span>
@@ -10,7 +11,6 @@
 #include "data/data_position.hpp"
 #include "data/model_inputs.hpp"
 #include "data/tokenizer/tokenizer.hpp"
-#include "graph/graph.hpp"
 #include "spec/spec.hpp"
 
 namespace keel {

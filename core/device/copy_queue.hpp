@@ -12,8 +12,8 @@
 namespace keel {
 
 struct CopyJob {
-  Region to;
-  Region from;
+  ArenaRange to;
+  ArenaRange from;
   void* context = nullptr;  // the back end's own
 };
 

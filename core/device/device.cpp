@@ -8,7 +8,7 @@
 
 namespace keel {
 
-Region Region::part(std::int64_t first, std::int64_t length) const {
+ArenaRange ArenaRange::part(std::int64_t first, std::int64_t length) const {
   if (first < 0 || length < 0 || length > bytes - first) {
     throw std::out_of_range(
         fmt::format("{} bytes from {} on do not lie within a region of {}", length, first, bytes));

@@ -78,7 +78,7 @@ void DiskArena::fail(char const* action, std::string const& cause) const {
       action, format_bytes(whole_.bytes), folder_.string(), cause));
 }
 
-void DiskArena::read(Region from, void* to) const {
+void DiskArena::read(ArenaRange from, void* to) const {
   from = whole_.part(from.offset, from.bytes);
   int const cause = move_all(from.bytes, [&](std::int64_t done) {
     return pread(file_, static_cast<char*>(to) + done, from.bytes - done, from.offset + done);
@@ -86,7 +86,7 @@ void DiskArena::read(Region from, void* to) const {
   if (cause != 0) fail("read", std::strerror(cause));
 }
 
-void DiskArena::write(Region to, void const* from) const {
+void DiskArena::write(ArenaRange to, void const* from) const {
   to = whole_.part(to.offset, to.bytes);
   int const cause = move_all(to.bytes, [&](std::int64_t done) {
     return pwrite(file_, static_cast<char const*>(from) + done, to.bytes - done, to.offset + done);
@@ -94,7 +94,7 @@ void DiskArena::write(Region to, void const* from) const {
   if (cause != 0) fail("write", std::strerror(cause));
 }
 
-void DiskArena::copy(Region to, Region from) const {
+void DiskArena::copy(ArenaRange to, ArenaRange from) const {
   constexpr std::int64_t piece = 65536;
   std::array<std::byte, piece> buffer;
   for (std::int64_t done = 0; done < from.bytes; done += piece) {

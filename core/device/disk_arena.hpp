@@ -16,16 +16,16 @@ class DiskArena {
   DiskArena(DiskArena const&) = delete;
   DiskArena& operator=(DiskArena const&) = delete;
 
-  void read(Region from, void* to) const;
-  void write(Region to, void const* from) const;
-  void copy(Region to, Region from) const;
+  void read(ArenaRange from, void* to) const;
+  void write(ArenaRange to, void const* from) const;
+  void copy(ArenaRange to, ArenaRange from) const;
 
  private:
   void reserve();
   [[noreturn]] void fail(char const* action, std::string const& cause) const;
 
   std::filesystem::path folder_;
-  Region whole_;
+  ArenaRange whole_;
   int file_ = -1;
 };
 

@@ -53,6 +53,11 @@ void infer_outputs(Graph& graph, Node& node) {
   if (node.outputs.empty()) throw InputError(fmt::format("op '{}' has no outputs.", node.op->name));
 }
 
+void name_outputs(Graph& graph, Node const& node) {
+  for (std::size_t i = 0; i < node.outputs.size(); ++i)
+    graph.tensors[node.outputs[i]].name = i == 0 ? node.name : fmt::format("{}/{}", node.name, i);
+}
+
 int Draft::open_unit(std::string name, bool is_layer) {
   units_.push_back({std::move(name), is_layer});
   return static_cast<int>(units_.size()) - 1;
@@ -77,9 +82,7 @@ void Draft::name_node(std::size_t index, std::string const& name) {
     throw InputError(fmt::format("the name '{}' is taken. Rename a node.", name));
   auto& node = graph.nodes[index];
   node.name = name;
-  for (std::size_t i = 0; i < node.outputs.size(); ++i) {
-    graph.tensors[node.outputs[i]].name = i == 0 ? name : fmt::format("{}/{}", name, i);
-  }
+  name_outputs(graph, node);
 }
 
 Parameter& Draft::add_parameter(std::string const& name, TensorType type) {

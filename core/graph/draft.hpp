@@ -1,11 +1,10 @@
 #pragma once
 
+#include <keel/graph.hpp>
 #include <map>
 #include <set>
 #include <string>
 #include <vector>
-
-#include "graph/graph.hpp"
 
 namespace keel {
 
@@ -47,5 +46,7 @@ class Draft {
 
 /// Adds a node's outputs to the graph's tensors, without names.
 void infer_outputs(Graph& graph, Node& node);
+/// After the node: NAME, NAME/1 and so on.
+void name_outputs(Graph& graph, Node const& node);
 
 }  // namespace keel

@@ -1,9 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <keel/graph.hpp>
 #include <span>
-
-#include "graph/graph.hpp"
 
 // A node may treat a token by the length of the example that it is in. Such a node has these attrs,
 // and the compiler gives it the operand `lengths`: int32 [batch, seq], which the engine fills.

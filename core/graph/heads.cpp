@@ -34,7 +34,7 @@ std::vector<Head> find_heads(Graph const& graph) {
   auto const producers = producers_of(graph);
   std::set<int> products;
   for (auto const& node : graph.nodes) {
-    if (node.op->chunked) products.insert(widening_node(graph, producers, node.inputs[0]));
+    if (node.op->loss.wide_scores) products.insert(widening_node(graph, producers, node.inputs[0]));
   }
   products.erase(-1);
 

@@ -1,8 +1,7 @@
 #pragma once
 
+#include <keel/graph.hpp>
 #include <vector>
-
-#include "graph/graph.hpp"
 
 namespace keel {
 

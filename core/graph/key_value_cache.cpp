@@ -16,8 +16,6 @@ namespace {
 
 constexpr char const* places_name = "cache/places";
 
-bool has_tokens(TensorType const& type) { return type.leading >= 2; }
-
 /// A text that is being written has no padding, so such a mask hides nothing.
 bool marks_padding(Graph const& graph, TensorId mask) {
   return std::any_of(graph.inputs.begin(), graph.inputs.end(), [&](Input const& input) {

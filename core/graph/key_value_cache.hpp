@@ -1,12 +1,11 @@
 #pragma once
 
+#include <keel/graph.hpp>
 #include <string>
-
-#include "graph/graph.hpp"
 
 namespace keel {
 
-struct Catalog;
+class Catalog;
 
 /// Why each new token needs the model run on all earlier ones again; empty if it does not.
 std::string obstacle_to_caching(Graph const& model, Catalog const& catalog);

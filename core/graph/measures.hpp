@@ -1,9 +1,8 @@
 #pragma once
 
+#include <keel/graph.hpp>
 #include <string>
 #include <vector>
-
-#include "graph/graph.hpp"
 
 namespace keel {
 

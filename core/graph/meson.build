@@ -13,6 +13,7 @@ core_sources += files(
   'operands.cpp',
   'queries.cpp',
   'results.cpp',
+  'rewriter.cpp',
   'same_model.cpp',
   'scope.cpp',
   'syntax.cpp',

@@ -1,8 +1,8 @@
 #pragma once
 
+#include <keel/graph.hpp>
 #include <optional>
 
-#include "graph/graph.hpp"
 #include "spec/catalog.hpp"
 
 // `model` is a model file as read_yaml gives it.

@@ -126,9 +126,10 @@ bool marks_items(TensorType const& marks, TensorType const& items) {
 }
 
 TensorId scores_of(Graph const& graph, Node const& loss) {
-  if (loss.op->chunked) return loss.inputs[0];
+  if (loss.op->loss.wide_scores) return loss.inputs[0];
   auto const before = loss.inputs.empty() ? -1 : producers_of(graph)[loss.inputs[0]];
-  return before >= 0 && graph.nodes[before].op->chunked ? graph.nodes[before].inputs[0] : -1;
+  return before >= 0 && graph.nodes[before].op->loss.wide_scores ? graph.nodes[before].inputs[0]
+                                                                 : -1;
 }
 
 bool scores_tokens(Graph const& graph, Node const& node) {

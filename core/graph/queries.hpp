@@ -1,9 +1,8 @@
 #pragma once
 
+#include <keel/graph.hpp>
 #include <optional>
 #include <vector>
-
-#include "graph/graph.hpp"
 
 namespace keel {
 

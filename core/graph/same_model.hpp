@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/graph.hpp"
+#include <keel/graph.hpp>
 
 namespace keel {
 

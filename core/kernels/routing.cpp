@@ -279,6 +279,7 @@ void imbalance_gradient(Launch const& launch) {
 
 void add_routing_kernels(Registry& registry) {
   registry.add_kernel("route", route);
+  registry.add_kernel("route.gates", write_gates);
   registry.add_kernel("route.gradient", route_gradient);
   registry.add_kernel("dispatch", KEEL_TYPED(dispatch, inputs[0]));
   registry.add_kernel("dispatch.gradient", KEEL_TYPED(dispatch_gradient, inputs[0]));

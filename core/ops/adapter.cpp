@@ -81,7 +81,8 @@ OpDef stacked_linear() {
           .splits = split_adapter,
           .gradients = gradients,
           .flops = adapter_flops,
-          .scratch = stacked_scratch};
+          .scratch = stacked_scratch,
+          .position_free = true};
 }
 
 /// x, a weight of shape [features..., rank], and what their product is added to.
@@ -128,7 +129,8 @@ OpDef add_linear() {
           .gradients = gradients,
           .flops = adapter_flops,
           .scratch = product_scratch,
-          .in_place = {{0, 2}}};
+          .in_place = {{0, 2}},
+          .position_free = true};
 }
 
 }  // namespace

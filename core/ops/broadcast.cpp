@@ -114,7 +114,8 @@ OpDef binary(std::string const& name, std::string const& summary,
           .infer = infer_broadcast,
           .splits = split_broadcast,
           .gradients = gradients,
-          .in_place = {{0, 0}, {0, 1}}};
+          .in_place = {{0, 0}, {0, 1}},
+          .position_free = true};
 }
 
 /// Emits the op with its axes sorted and counted from 0.
@@ -175,7 +176,8 @@ OpDef reduction(std::string const& name, std::string const& summary) {
               [name](OpSite const& /*site*/) {
                 return std::vector<Gradient>{{.kernel = name + ".gradient", .of = {0}}};
               },
-          .flops = flops_per_element(1)};
+          .flops = flops_per_element(1),
+          .position_free = true};
 }
 
 }  // namespace

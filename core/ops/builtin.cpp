@@ -3,32 +3,8 @@
 #include "ops/rules.hpp"
 
 namespace keel {
-namespace {
 
-/// Every built-in op that asks where a token is takes places, so the others are free of positions.
-class PositionFree : public Registry {
- public:
-  explicit PositionFree(Registry& inner) : inner_(inner) {}
-
-  void add(OpDef op) override {
-    op.position_free = !op.takes_places;
-    inner_.add(std::move(op));
-  }
-  void add(OptimizerDef optimizer) override { inner_.add(std::move(optimizer)); }
-  void add(RecomputeDef strategy) override { inner_.add(std::move(strategy)); }
-  void add(LayoutDef layout) override { inner_.add(std::move(layout)); }
-  void add_kernel(std::string name, Kernel kernel) override {
-    inner_.add_kernel(std::move(name), std::move(kernel));
-  }
-
- private:
-  Registry& inner_;
-};
-
-}  // namespace
-
-void add_builtin_ops(Registry& into) {
-  PositionFree registry(into);
+void add_builtin_ops(Registry& registry) {
   ops::add_arithmetic_ops(registry);
   ops::add_adapter_ops(registry);
   ops::add_attention_op(registry);

@@ -27,6 +27,7 @@ OpDef dropout() {
     return node.emit("dropout", node.inputs(), node.attrs());
   };
   op.takes_places = true;
+  op.position_free = false;
   op.splits = [](OpSite const& site, int degree) {
     return with_places(site, split_any_dim(site, degree));
   };
@@ -66,7 +67,8 @@ OpDef cast() {
             return std::vector<Gradient>{{.kernel = "cast.gradient", .of = {0}, .flops = no_flops}};
           },
       .flops = no_flops,
-      .mean_factors = same_mean};
+      .mean_factors = same_mean,
+      .position_free = true};
 }
 
 /// The next linear saves the output anyway, and `up` can be divided back out of it. fp16 has too
@@ -96,7 +98,8 @@ OpDef swiglu() {
               },
           .splits = split_any_dim,
           .gradients = swiglu_gradients,
-          .in_place = {{0, 1}, {0, 0}}};
+          .in_place = {{0, 1}, {0, 0}},
+          .position_free = true};
 }
 
 }  // namespace

@@ -111,9 +111,9 @@ void add_embedding_ops(Registry& registry) {
                          [](OpSite const& site) {
                            return with_places(site, table_gradient("embedding.gradient", {0}));
                          },
-                     .sparse_input = 1,
                      .index_limit = [](OpSite const& site) { return site.inputs[1].shape[0]; },
-                     .takes_places = true});
+                     .takes_places = true,
+                     .kernel = {.sparse_input = 1}});
 
   registry.add(OpDef{.name = "position_embedding",
                      .summary = "Looks up a row of a table for each position of the ids.",
@@ -129,8 +129,8 @@ void add_embedding_ops(Registry& registry) {
                            return with_places(site,
                                               table_gradient("position_embedding.gradient", {}));
                          },
-                     .sparse_input = 1,
-                     .takes_places = true});
+                     .takes_places = true,
+                     .kernel = {.sparse_input = 1}});
 }
 
 }  // namespace keel::ops

@@ -162,7 +162,9 @@ void add_grouped_linear_op(Registry& registry) {
       .flops = grouped_flops,
       .scratch = scratch_for(Product::forward),
       .index_limit = [](OpSite const& site) { return site.inputs[1].shape[0]; },
-      .choose = launches_for(Product::forward)});
+      .position_free = true,
+      .weight = AdaptableWeight{.is_product = true},
+      .kernel = {.choose = launches_for(Product::forward)}});
 }
 
 }  // namespace keel::ops

@@ -165,8 +165,9 @@ void add_linear_ops(Registry& registry) {
             auto const sizes = linear_sizes(site);
             return gemm_scratch_bytes(sizes.rows, sizes.out, sizes.in, target);
           },
-      .fused_kernels = {{"add_bias", "linear+bias"}},
-      .padded_rows = true});
+      .position_free = true,
+      .weight = AdaptableWeight{.is_product = true},
+      .kernel = {.fused = {{"add_bias", "linear+bias"}}, .padded_rows = true}});
 
   registry.add(OpDef{.name = "add_bias",
                      .min_inputs = 2,
@@ -179,7 +180,8 @@ void add_linear_ops(Registry& registry) {
                          },
                      .splits = split_bias,
                      .gradients = bias_gradients,
-                     .in_place = {{0, 0}}});
+                     .in_place = {{0, 0}},
+                     .position_free = true});
 }
 
 }  // namespace keel::ops

@@ -57,9 +57,10 @@ OpDef softmax_terms() {
                                               .flops = flops_per_element(3)}};
               },
           .flops = flops_per_element(4),
-          .chunked = true,
           .index_limit = classes,
-          .padded_rows = true};
+          .position_free = true,
+          .loss = {.wide_scores = true},
+          .kernel = {.padded_rows = true}};
 }
 
 OpDef cross_entropy() {
@@ -80,7 +81,8 @@ OpDef cross_entropy() {
                     {.kernel = "cross_entropy.gradient", .of = {0}, .saved_inputs = {1}}};
               },
           .labels_input = 1,
-          .better = Better::lower};
+          .position_free = true,
+          .loss = {.better = Better::lower}};
 }
 
 OpDef mse() {
@@ -113,7 +115,8 @@ OpDef mse() {
                  .saved_inputs = {0, 1},
                  .in_place = {{0, 0}}}};
           },
-      .better = Better::lower};
+      .position_free = true,
+      .loss = {.better = Better::lower}};
 }
 
 }  // namespace
@@ -131,8 +134,9 @@ void add_loss_ops(Registry& registry) {
                      .flops = flops_per_element(1),
                      .labels_input = 1,
                      .index_limit = classes,
-                     .padded_rows = true,
-                     .better = Better::higher});
+                     .position_free = true,
+                     .loss = {.better = Better::higher},
+                     .kernel = {.padded_rows = true}});
 }
 
 }  // namespace keel::ops

@@ -108,7 +108,8 @@ void add_matmul_op(Registry& registry) {
                      .splits = split_matmul,
                      .gradients = matmul_gradients,
                      .flops = matmul_flops,
-                     .scratch = scratch});
+                     .scratch = scratch,
+                     .position_free = true});
 }
 
 }  // namespace keel::ops

@@ -131,7 +131,8 @@ void add_norm_ops(Registry& registry) {
             .splits = split_norm,
             .gradients = layer_norm_gradients,
             .flops = flops_per_element(6),
-            .in_place = {{0, 0}}});
+            .in_place = {{0, 0}},
+            .position_free = true});
 
   options = norm_options(1e-6);
   options.push_back({"plus_one", OptionType::boolean, false, "The gain is 1 + the weight."});
@@ -143,7 +144,8 @@ void add_norm_ops(Registry& registry) {
                      .splits = split_norm,
                      .gradients = rms_norm_gradients,
                      .flops = flops_per_element(4),
-                     .in_place = {{0, 0}}});
+                     .in_place = {{0, 0}},
+                     .position_free = true});
 }
 
 }  // namespace keel::ops

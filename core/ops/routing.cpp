@@ -95,7 +95,8 @@ OpDef route() {
                                           .saved_outputs = {0, 1}}};
           },
       .flops = flops_per_element(4),
-      .takes_places = true};  // by which `keel check` knows a token in any layout
+      .takes_places = true,
+      .choice = DiscreteChoice{"route.gates"}};
 }
 
 OpDef dispatch() {
@@ -118,7 +119,8 @@ OpDef dispatch() {
               [](OpSite const& /*site*/) {
                 return std::vector<Gradient>{{.kernel = "dispatch.gradient", .of = {0}}};
               },
-          .flops = no_flops};
+          .flops = no_flops,
+          .position_free = true};
 }
 
 OpDef combine() {
@@ -147,7 +149,8 @@ OpDef combine() {
                 return std::vector<Gradient>{
                     {.kernel = "combine.gradient", .of = {0, 1}, .saved_inputs = {0, 1}}};
               },
-          .flops = flops_per_element(2)};
+          .flops = flops_per_element(2),
+          .position_free = true};
 }
 
 /// The last output is how often the token's example chooses each expert, for the backward pass.

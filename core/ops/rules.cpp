@@ -148,7 +148,8 @@ OpDef unary(std::string const& name, std::string const& summary, Saved saved) {
               },
           .splits = split_any_dim,
           .gradients = [gradient](OpSite const& /*site*/) { return std::vector{gradient}; },
-          .in_place = {{0, 0}}};
+          .in_place = {{0, 0}},
+          .position_free = true};
 }
 
 std::vector<double> same_mean(OpSite const& site) { return std::vector(site.inputs.size(), 1.0); }

@@ -154,7 +154,8 @@ void add_shape_ops(Registry& registry) {
       .flops = no_flops,
       .in_place = {{0, 0}},
       .only_moves = true,
-      .mean_factors = same_mean});
+      .mean_factors = same_mean,
+      .position_free = true});
 
   registry.add(OpDef{.name = "split",
                      .summary = "Cuts a tensor into several along one dimension.",
@@ -178,7 +179,8 @@ void add_shape_ops(Registry& registry) {
                                                          .flops = no_flops}};
                          },
                      .flops = no_flops,
-                     .only_moves = true});
+                     .only_moves = true,
+                     .position_free = true});
 
   registry.add(OpDef{.name = "concat",
                      .summary = "Joins tensors along one dimension.",
@@ -194,7 +196,8 @@ void add_shape_ops(Registry& registry) {
                                                          .flops = no_flops}};
                          },
                      .flops = no_flops,
-                     .only_moves = true});
+                     .only_moves = true,
+                     .position_free = true});
 
   registry.add(OpDef{
       .name = "select",
@@ -209,11 +212,11 @@ void add_shape_ops(Registry& registry) {
           },
       .flops = no_flops,
       .only_moves = true,
-      .takes_first_token =
-          [](OpSite const& site) {
-            return site.inputs[0].leading == 2 && axis_of(site) == 1 &&
-                   site.attrs["index"] == Value(0);
-          }});
+      .position_free = true,
+      .reducer = Reducer{.picks_first_token = [](OpSite const& site) {
+        return site.inputs[0].leading == 2 && site.inputs[0].dtype != DType::i32 &&
+               axis_of(site) == 1 && site.attrs["index"] == Value(0);
+      }}});
 }
 
 }  // namespace keel::ops

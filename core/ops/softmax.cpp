@@ -28,7 +28,8 @@ OpDef softmax() {
                                               .flops = flops_per_element(4)}};
               },
           .flops = flops_per_element(4),
-          .in_place = {{0, 0}}};
+          .in_place = {{0, 0}},
+          .position_free = true};
 }
 
 Types infer_logsumexp(OpSite const& site) {
@@ -73,7 +74,8 @@ OpDef logsumexp() {
                                           .in_place = {{0, 1}},
                                           .flops = flops_per_element(3)}};
           },
-      .flops = flops_per_element(4)};
+      .flops = flops_per_element(4),
+      .position_free = true};
 }
 
 }  // namespace

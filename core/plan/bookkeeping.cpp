@@ -7,7 +7,7 @@ namespace {
 
 /// What the allocator takes for a short name or a shape.
 constexpr std::size_t small_block = 48;
-/// A piece's entry in a manifest: as values, as text, and as the tree that is parsed on a resume.
+/// A shard's entry in a manifest: as values, as text, and as the tree that is parsed on a resume.
 constexpr std::size_t manifest_entry = 2048;
 
 /// For items that own so many small blocks each.

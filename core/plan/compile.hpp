@@ -1,11 +1,11 @@
 #pragma once
 
+#include <keel/graph.hpp>
 #include <memory>
 
-#include "graph/graph.hpp"
-#include "plan/design/timetable.hpp"
 #include "plan/mesh.hpp"
 #include "plan/program.hpp"
+#include "plan/sharding/pipeline_schedule.hpp"
 
 namespace keel {
 
@@ -57,7 +57,7 @@ class Compiler {
   /// The mesh axis that makes pipeline stages, or -1.
   int stage_axis() const;
   /// In FLOPs of each stage's first rank.
-  Timetable timetable() const;
+  PipelineSchedule schedule() const;
   /// Null if the examples are padded.
   Packing const* packing() const;
   /// For the user: where the plan is slower or larger than might be expected, and why.

@@ -60,7 +60,7 @@ class Extents {
     return extent < 0 ? planned : planned * tokens(extent) / extents_[extent].bound;
   }
 
-  std::vector<Extent> const& extents_;
+  std::vector<PlannedExtent> const& extents_;
   Lengths lengths_;
 };
 

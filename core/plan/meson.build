@@ -1,16 +1,16 @@
 core_sources += files(
   'access.cpp',
   'bookkeeping.cpp',
+  'box.cpp',
   'compile.cpp',
   'describe.cpp',
   'mesh.cpp',
-  'window.cpp',
 )
 
-subdir('design')
 subdir('packing')
 subdir('rank')
 subdir('report')
+subdir('sharding')
 subdir('simulate')
 subdir('step')
 subdir('verify')

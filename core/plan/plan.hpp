@@ -30,10 +30,10 @@ struct Buffer {
 };
 
 /// A number of tokens that is planned for its bound, and known only when a micro-batch runs.
-struct Extent {
+struct PlannedExtent {
   int length = 0;          // which of a packed micro-batch's lengths it follows
   std::int64_t bound = 0;  // the planned tokens
-  /// Set for a round of a token region: it has the tokens from here on of a rank's part.
+  /// Set for a round of a token loop: it has the tokens from here on of a rank's part.
   std::int64_t first = -1;
   std::int64_t parts = 1;  // how many ranks share the length's tokens, for a round
 };
@@ -122,7 +122,8 @@ struct Instruction {
   int round = -1;  // if set, it is skipped while this one of Plan::extents has no tokens
 };
 
-/// What a round of a loop leaves to the next, in the place of what was there when the loop began.
+/// What an iteration of a loop leaves to the next, in the place of what was there when the loop
+/// began.
 struct Carried {
   int before = 0;
   int after = 0;
@@ -134,7 +135,7 @@ struct Loop {
   int end = 0;
   int count = 0;
   int stride = 1;
-  /// In flight at either end: in later rounds, the Wait for `before` means the last `after`.
+  /// In flight at either end: in later iterations, the Wait for `before` means the last `after`.
   std::vector<Carried> instructions = {};
   std::vector<Carried> buffers = {};  // alive at either end; each pair has one offset
 };
@@ -152,7 +153,7 @@ struct Plan {
   Loop loop;
   std::int64_t examples_per_micro_batch = 0;  // over all ranks
   ArenaSizes arenas;
-  std::vector<Extent> extents;
+  std::vector<PlannedExtent> extents;
 };
 
 /// Device memory that each axis of several ranks gets, to receive what it has to add up.

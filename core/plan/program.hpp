@@ -10,19 +10,19 @@
 namespace keel {
 
 /// A box within a whole tensor.
-struct Window {
+struct Box {
   Shape offset;
   Shape shape;
 
-  bool operator==(Window const&) const = default;
+  bool operator==(Box const&) const = default;
 };
 
-/// Elements [begin, begin + count), in row-major order, of a window of one logical tensor.
-struct Piece {
+/// Elements [begin, begin + count), in row-major order, of a box of one logical tensor.
+struct Shard {
   int parameter = 0;  // index into Graph::parameters
   std::string slot;   // empty for the weight itself, else "<optimizer>.<slot>"
   Shape whole;
-  Window window;
+  Box box;
   std::int64_t begin = 0;
   std::int64_t count = 0;
   DType dtype = DType::f32;
@@ -36,10 +36,10 @@ struct Piece {
   bool evaluated = false;
 };
 
-/// Visits the stretches of a piece's elements [first, first + count) that are contiguous in the
+/// Visits the stretches of a shard's elements [first, first + count) that are contiguous in the
 /// whole tensor. `local` counts from `first`.
 void for_each_run(
-    Piece const& piece, std::int64_t first, std::int64_t count,
+    Shard const& shard, std::int64_t first, std::int64_t count,
     std::function<void(std::int64_t global, std::int64_t local, std::int64_t length)> const& visit);
 
 /// Host memory that holds one row for each of this rank's examples of a step, in order.
@@ -63,8 +63,8 @@ struct Program {
   /// Whole MiB of host memory beside them, for this program and its compiler; an estimate.
   std::int64_t bookkeeping = 0;
 
-  std::vector<Piece> state;      // weights and optimizer slots: all that a checkpoint holds
-  std::vector<Piece> gradients;  // valid after a step; × StepState::unscale gives the true ones
+  std::vector<Shard> state;      // weights and optimizer slots: all that a checkpoint holds
+  std::vector<Shard> gradients;  // valid after a step; × StepState::unscale gives the true ones
   /// Plan::train's instructions from here on compute the norm and update from `gradients`.
   int update_begins = 0;
   DType precision = DType::f32;

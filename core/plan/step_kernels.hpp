@@ -10,9 +10,9 @@ constexpr char const* clear = "step.clear";
 constexpr char const* convert = "step.convert";
 /// {a, b} -> {y}: y = a + b, all of one dtype and size; y may be a or b.
 constexpr char const* add = "step.add";
-/// {x} -> {y}: copies the elements that the two windows of one whole tensor share, and leaves the
+/// {x} -> {y}: copies the elements that the two boxes of one whole tensor share, and leaves the
 /// rest of y alone. Also int32.
-constexpr char const* copy_window = "step.copy_window";
+constexpr char const* copy_box = "step.copy_window";
 /// {parts [n, ...]} -> {y [...]}: y = log Σ exp parts[i], in fp32; -inf where all are.
 constexpr char const* log_sum = "step.log_sum";
 /// {items, marks?} -> {fp64 [2]}: adds the sum and the number of the counted items: those of real

@@ -68,6 +68,14 @@ void Catalog::add(LayoutDef layout) {
   add_definition(layouts, std::move(layout), "layout", reserved);
 }
 
+void Catalog::add(ObjectiveDef objective) {
+  add_definition(objectives, std::move(objective), "objective", {{"name"}});
+}
+
+void Catalog::add(TransformDef transform) {
+  add_definition(transforms, std::move(transform), "transform", {{"name"}});
+}
+
 void Catalog::add_kernel(std::string name, Kernel kernel) {
   insert(kernels, name, std::move(kernel), "kernel");
 }

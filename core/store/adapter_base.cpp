@@ -78,8 +78,8 @@ void check_weights(TrainedModel const& model, HubFolder const& folder, Graph con
   for (auto const& parameter : graph.parameters) {
     auto const& [name, type] = graph.tensors[parameter.tensor];
     auto const count = base->shape(name) ? elements(type.shape) : 0;
-    for (std::int64_t first = 0; first < count; first += chunk_elements) {
-      theirs.resize(std::min(chunk_elements, count - first));
+    for (std::int64_t first = 0; first < count; first += transfer_elements) {
+      theirs.resize(std::min(transfer_elements, count - first));
       ours.resize(theirs.size());
       base->read(name, first, theirs);
       model.weights->read(name, first, ours);

@@ -16,29 +16,29 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::size_t most_open_shards = 128;
+constexpr std::size_t most_open_files = 128;
 
-/// How many of a window's elements come before that element of the whole tensor.
-std::int64_t elements_before(Shape const& whole, Window const& window, std::int64_t global) {
+/// How many of a box's elements come before that element of the whole tensor.
+std::int64_t elements_before(Shape const& whole, Box const& box, std::int64_t global) {
   auto whole_stride = elements(whole);
-  auto window_stride = elements(window.shape);
+  auto window_stride = elements(box.shape);
   if (global >= whole_stride) return window_stride;
   std::int64_t before = 0;
   for (std::size_t dim = 0; dim < whole.size(); ++dim) {
     whole_stride /= whole[dim];
-    window_stride /= window.shape[dim];
-    auto const inside = global / whole_stride - window.offset[dim];
-    before += std::clamp<std::int64_t>(inside, 0, window.shape[dim]) * window_stride;
-    if (inside < 0 || inside >= window.shape[dim]) break;
+    window_stride /= box.shape[dim];
+    auto const inside = global / whole_stride - box.offset[dim];
+    before += std::clamp<std::int64_t>(inside, 0, box.shape[dim]) * window_stride;
+    if (inside < 0 || inside >= box.shape[dim]) break;
     global %= whole_stride;
   }
   return before;
 }
 
-/// The same for a piece's elements, with all its repetitions.
-std::int64_t place_in(StoredPiece const& piece, Shape const& whole, std::int64_t global) {
-  return std::clamp<std::int64_t>(elements_before(whole, piece.window, global) - piece.begin, 0,
-                                  piece.count * piece.repeat);
+/// The same for a shard's elements, with all its repetitions.
+std::int64_t place_in(StoredShard const& shard, Shape const& whole, std::int64_t global) {
+  return std::clamp<std::int64_t>(elements_before(whole, shard.box, global) - shard.begin, 0,
+                                  shard.count * shard.repeat);
 }
 
 /// A file that is missing is damage. One that cannot be opened for any other reason may be sound.
@@ -112,51 +112,51 @@ SavedTensor const& Checkpoint::tensor(std::string const& name) const {
   return found->second;
 }
 
-void Checkpoint::read_stored(SavedTensor const& tensor, StoredPiece const& piece,
+void Checkpoint::read_stored(SavedTensor const& tensor, StoredShard const& shard,
                              std::int64_t first, std::span<std::byte> to) const {
-  auto const path = folder_ / piece.file;
-  auto const open = std::find_if(open_shards_.begin(), open_shards_.end(), [&](auto const& shard) {
-    return shard.file().path().native() == path.native();
+  auto const path = folder_ / shard.file;
+  auto const open = std::find_if(open_files_.begin(), open_files_.end(), [&](auto const& reader) {
+    return reader.file().path().native() == path.native();
   });
-  if (open != open_shards_.end()) {
-    open_shards_.splice(open_shards_.begin(), open_shards_, open);
+  if (open != open_files_.end()) {
+    open_files_.splice(open_files_.begin(), open_files_, open);
   } else {
-    if (!has_file(piece.file)) {
-      throw InputError({folder_ / manifest_name}, "it does not list " + piece.file);
+    if (!has_file(shard.file)) {
+      throw InputError({folder_ / manifest_name}, "it does not list " + shard.file);
     }
-    if (open_shards_.size() == most_open_shards) open_shards_.pop_back();
-    open_shards_.emplace_front(path);
+    if (open_files_.size() == most_open_files) open_files_.pop_back();
+    open_files_.emplace_front(path);
   }
-  auto const& shard = open_shards_.front();
-  auto const stored = shard.tensors().find(piece.key);
+  auto const& reader = open_files_.front();
+  auto const stored = reader.tensors().find(shard.key);
   auto const width = size_of(tensor.dtype);
-  if (stored == shard.tensors().end() || stored->second.bytes != piece.count * width ||
+  if (stored == reader.tensors().end() || stored->second.bytes != shard.count * width ||
       stored->second.dtype != safetensors_dtype(tensor.dtype)) {
-    throw InputError({path}, fmt::format("it does not hold '{}' as the manifest says", piece.key));
+    throw InputError({path}, fmt::format("it does not hold '{}' as the manifest says", shard.key));
   }
-  shard.read_bytes(piece.key, first * width, to.data(), std::ssize(to));
+  reader.read_bytes(shard.key, first * width, to.data(), std::ssize(to));
 }
 
-std::int64_t Checkpoint::read_overlap(SavedTensor const& saved, StoredPiece const& stored,
+std::int64_t Checkpoint::read_overlap(SavedTensor const& saved, StoredShard const& stored,
                                       std::int64_t first, std::span<std::byte> to) const {
   auto const width = size_of(saved.dtype);
   auto const wanted = std::ssize(to) / width;
-  // What a piece has of a run of the whole tensor is contiguous in the piece.
+  // What a shard has of a run of the whole tensor is contiguous in the shard.
   auto const begin = place_in(stored, saved.shape, first);
   auto const count = place_in(stored, saved.shape, first + wanted) - begin;
   if (count == wanted) {
     read_stored(saved, stored, begin, to);
     return count;
   }
-  Piece const piece{
-      .whole = saved.shape, .window = stored.window, .begin = stored.begin, .count = stored.count};
+  Shard const shard{
+      .whole = saved.shape, .box = stored.box, .begin = stored.begin, .count = stored.count};
   std::vector<std::byte> scattered;
-  for (auto at = begin; at < begin + count; at += chunk_elements) {
-    auto const some = std::min(chunk_elements, begin + count - at);
+  for (auto at = begin; at < begin + count; at += transfer_elements) {
+    auto const some = std::min(transfer_elements, begin + count - at);
     scattered.resize(some * width);
     read_stored(saved, stored, at, scattered);
     for_each_run(
-        piece, at, some, [&](std::int64_t global, std::int64_t local, std::int64_t length) {
+        shard, at, some, [&](std::int64_t global, std::int64_t local, std::int64_t length) {
           std::memcpy(&to[(global - first) * width], &scattered[local * width], length * width);
         });
   }
@@ -168,7 +168,7 @@ void Checkpoint::read_raw(std::string const& name, std::int64_t first,
   auto const& saved = tensor(name);
   auto const wanted = std::ssize(to) / size_of(saved.dtype);
   std::int64_t found = 0;
-  for (auto const& stored : saved.pieces) {
+  for (auto const& stored : saved.shards) {
     auto const begin = place_in(stored, saved.shape, first);
     auto const end = place_in(stored, saved.shape, first + wanted);
     for (auto index = begin / stored.count; begin < end && index * stored.count < end; ++index) {

@@ -50,15 +50,15 @@ class Checkpoint : public TensorSource {
  private:
   SavedTensor const& tensor(std::string const& name) const;
   /// Fills what `stored`, which does not repeat, has of `to`. Returns how many elements that is.
-  std::int64_t read_overlap(SavedTensor const& saved, StoredPiece const& stored, std::int64_t first,
+  std::int64_t read_overlap(SavedTensor const& saved, StoredShard const& stored, std::int64_t first,
                             std::span<std::byte> to) const;
-  void read_stored(SavedTensor const& tensor, StoredPiece const& piece, std::int64_t first,
+  void read_stored(SavedTensor const& tensor, StoredShard const& shard, std::int64_t first,
                    std::span<std::byte> to) const;
 
   std::filesystem::path folder_;
   std::unique_ptr<Claim> claim_;
   Manifest manifest_;
-  mutable std::list<SafetensorsReader> open_shards_;  // the latest used first
+  mutable std::list<SafetensorsReader> open_files_;  // the latest used first
 };
 
 }  // namespace keel

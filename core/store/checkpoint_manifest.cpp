@@ -109,72 +109,72 @@ SavedFile parse_file(std::string const& name, Json const& json) {
   return file;
 }
 
-StoredPiece parse_piece(Json const& json, Shape const& whole) {
-  StoredPiece piece{text_field(json, "file"), text_field(json, "key"),
-                    Window{shape_field(json, "offset"), shape_field(json, "shape")},
+StoredShard parse_shard(Json const& json, Shape const& whole) {
+  StoredShard shard{text_field(json, "file"), text_field(json, "key"),
+                    Box{shape_field(json, "offset"), shape_field(json, "shape")},
                     count_field(json, "begin"), count_field(json, "count")};
   if (json.contains("repeat")) {
-    piece.repeat = count_field(json, "repeat");
-    piece.stride = count_field(json, "stride");
-    if (piece.repeat < 2 || piece.stride < 1 || piece.stride > most_ranks / piece.repeat) {
+    shard.repeat = count_field(json, "repeat");
+    shard.stride = count_field(json, "stride");
+    if (shard.repeat < 2 || shard.stride < 1 || shard.stride > most_ranks / shard.repeat) {
       throw InputError("a piece repeats over too few or too many ranks");
     }
   }
-  auto const& window = piece.window;
-  bool inside = window.offset.size() == whole.size() && window.shape.size() == whole.size();
+  auto const& box = shard.box;
+  bool inside = box.offset.size() == whole.size() && box.shape.size() == whole.size();
   for (std::size_t dim = 0; inside && dim < whole.size(); ++dim) {
-    inside = window.offset[dim] + window.shape[dim] <= whole[dim];
+    inside = box.offset[dim] + box.shape[dim] <= whole[dim];
   }
-  if (!inside || piece.count == 0 ||
-      piece.count > (elements(window.shape) - piece.begin) / piece.repeat) {
+  if (!inside || shard.count == 0 ||
+      shard.count > (elements(box.shape) - shard.begin) / shard.repeat) {
     throw InputError("a piece lies outside it");
   }
-  return piece;
+  return shard;
 }
 
 SavedTensor parse_tensor(Json const& json) {
   SavedTensor tensor{dtype_named(text_field(json, "dtype")), shape_field(json, "shape"), {}};
   for (auto const& entry : field(json, "pieces", Json::value_t::array)) {
-    tensor.pieces.push_back(parse_piece(entry, tensor.shape));
+    tensor.shards.push_back(parse_shard(entry, tensor.shape));
   }
   return tensor;
 }
 
-/// The files between a piece's first and its last are looked up when they are read.
+/// The files between a shard's first and its last are looked up when they are read.
 void check_complete(SavedTensor const& tensor, Manifest const& manifest) {
   auto missing = elements(tensor.shape);
-  for (auto const& piece : tensor.pieces) {
-    for (auto const& file : {piece.file, repetition(piece, piece.repeat - 1).file}) {
+  for (auto const& shard : tensor.shards) {
+    for (auto const& file : {shard.file, repetition(shard, shard.repeat - 1).file}) {
       if (manifest.files.contains(file)) continue;
       throw InputError(fmt::format("the file '{}' is not listed", file));
     }
-    missing -= piece.count * piece.repeat;
+    missing -= shard.count * shard.repeat;
     if (missing < 0) break;
   }
   if (missing != 0) throw InputError("its pieces do not add up to its size");
 }
 
 Json as_json(SavedTensor const& tensor) {
-  auto pieces = Json::array();
-  for (auto const& piece : tensor.pieces) {
-    pieces.push_back({{"file", piece.file},
-                      {"key", piece.key},
-                      {"offset", piece.window.offset},
-                      {"shape", piece.window.shape},
-                      {"begin", piece.begin},
-                      {"count", piece.count}});
-    if (piece.repeat == 1) continue;
-    pieces.back()["repeat"] = piece.repeat;
-    pieces.back()["stride"] = piece.stride;
+  auto shards = Json::array();
+  for (auto const& shard : tensor.shards) {
+    shards.push_back({{"file", shard.file},
+                      {"key", shard.key},
+                      {"offset", shard.box.offset},
+                      {"shape", shard.box.shape},
+                      {"begin", shard.begin},
+                      {"count", shard.count}});
+    if (shard.repeat == 1) continue;
+    shards.back()["repeat"] = shard.repeat;
+    shards.back()["stride"] = shard.stride;
   }
   return {
-      {"dtype", to_string(tensor.dtype)}, {"shape", tensor.shape}, {"pieces", std::move(pieces)}};
+      {"dtype", to_string(tensor.dtype)}, {"shape", tensor.shape}, {"pieces", std::move(shards)}};
 }
 
 int version_needed(SavedTensors const& tensors) {
   for (auto const& tensor : tensors) {
-    for (auto const& piece : tensor.second.pieces) {
-      if (piece.repeat > 1) return 2;
+    for (auto const& shard : tensor.second.shards) {
+      if (shard.repeat > 1) return 2;
     }
   }
   return 1;
@@ -217,13 +217,13 @@ void check_nesting(std::string_view text) {
 
 std::string to_json(SavedTensors const& tensors) { return lines_of(tensors, as_json); }
 
-void add_pieces(SavedTensors& tensors, std::string_view json) {
+void add_shards(SavedTensors& tensors, std::string_view json) {
   auto const tree = Json::parse(json);
   for (auto const& entry : tree.items()) {
     auto more = parse_tensor(entry.value());
     auto& tensor = tensors[entry.key()];
-    more.pieces.insert(more.pieces.end(), tensor.pieces.begin(), tensor.pieces.end());
-    tensor = {more.dtype, more.shape, joined(std::move(more.pieces))};
+    more.shards.insert(more.shards.end(), tensor.shards.begin(), tensor.shards.end());
+    tensor = {more.dtype, more.shape, joined(std::move(more.shards))};
   }
 }
 

@@ -8,11 +8,11 @@
 #include <string_view>
 #include <vector>
 
-#include "store/stored_piece.hpp"
+#include "store/stored_shard.hpp"
 
 namespace keel {
 
-/// Version 2 has pieces that repeat. A manifest without any is written as version 1.
+/// Version 2 has shards that repeat. A manifest without any is written as version 1.
 constexpr int checkpoint_format_version = 2;
 constexpr char const* manifest_name = "manifest.json";
 constexpr std::int64_t largest_manifest = std::int64_t{256} << 20;
@@ -21,7 +21,7 @@ constexpr std::int64_t largest_small_file = std::int64_t{256} << 20;
 struct SavedTensor {
   DType dtype = DType::f32;
   Shape shape;
-  std::vector<StoredPiece> pieces;
+  std::vector<StoredShard> shards;
 
   bool operator==(SavedTensor const&) const = default;
 };
@@ -75,13 +75,13 @@ class NewerFormat : public Unreadable {
   using Unreadable::Unreadable;
 };
 
-/// For ranks to pool what they write: `add_pieces` takes the text of `to_json`, and joins pieces.
+/// For ranks to pool what they write: `add_shards` takes the text of `to_json`, and joins shards.
 std::string to_json(SavedTensors const& tensors);
-void add_pieces(SavedTensors& tensors, std::string_view json);
+void add_shards(SavedTensors& tensors, std::string_view json);
 
 std::string to_json(Manifest const& manifest);
-/// Throws an InputError that names `origin` unless every piece lies inside its tensor, in a listed
-/// file of the folder itself, and each tensor's pieces add up to its size.
+/// Throws an InputError that names `origin` unless every shard lies inside its tensor, in a listed
+/// file of the folder itself, and each tensor's shards add up to its size.
 Manifest parse_manifest(std::string_view json, std::string const& origin);
 
 /// With U+FFFD for what is not UTF-8, which a path may hold and JSON may not.

@@ -9,7 +9,7 @@ namespace keel {
 
 /// How many elements go through the host at a time when state is read or written. Few enough to
 /// stay in the cache, and to count for nothing beside the memory plan.
-constexpr std::int64_t chunk_elements = std::int64_t{1} << 18;
+constexpr std::int64_t transfer_elements = std::int64_t{1} << 18;
 
 /// Converts elements of any dtype to floats.
 void to_floats(DType dtype, void const* from, std::span<float> to);
@@ -22,8 +22,8 @@ template <class Read>
 void read_as_floats(DType dtype, std::span<float> to, Read const& read) {
   if (dtype == DType::f32) return read(0, std::as_writable_bytes(to));
   std::vector<std::byte> stored;
-  for (std::int64_t first = 0; first < std::ssize(to); first += chunk_elements) {
-    auto const part = to.subspan(first, std::min(chunk_elements, std::ssize(to) - first));
+  for (std::int64_t first = 0; first < std::ssize(to); first += transfer_elements) {
+    auto const part = to.subspan(first, std::min(transfer_elements, std::ssize(to) - first));
     stored.resize(part.size() * size_of(dtype));
     read(first, std::span(stored));
     to_floats(dtype, stored.data(), part);
@@ -35,8 +35,8 @@ template <class Write>
 void write_floats_as(DType dtype, std::span<float const> from, Write const& write) {
   if (dtype == DType::f32) return write(0, std::as_bytes(from));
   std::vector<std::byte> stored;
-  for (std::int64_t first = 0; first < std::ssize(from); first += chunk_elements) {
-    auto const part = from.subspan(first, std::min(chunk_elements, std::ssize(from) - first));
+  for (std::int64_t first = 0; first < std::ssize(from); first += transfer_elements) {
+    auto const part = from.subspan(first, std::min(transfer_elements, std::ssize(from) - first));
     stored.resize(part.size() * size_of(dtype));
     from_floats(dtype, part, stored.data());
     write(first, std::span<std::byte const>(stored));

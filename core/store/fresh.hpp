@@ -1,10 +1,9 @@
 #pragma once
 
+#include <keel/graph.hpp>
 #include <keel/value.hpp>
 #include <string>
 #include <vector>
-
-#include "graph/graph.hpp"
 
 namespace keel {
 

@@ -23,62 +23,62 @@ namespace fs = std::filesystem;
 
 bool is_frozen_file(std::string const& name) { return name.starts_with("frozen-"); }
 
-struct FrozenPiece {
+struct FrozenShard {
   std::string parameter;
   std::string key;
-  Piece piece;
+  Shard shard;
 };
 
 /// In the order in which ShardFile writes them.
-std::vector<FrozenPiece> pieces_in(Manifest const& manifest, std::string const& file) {
-  std::vector<FrozenPiece> pieces;
+std::vector<FrozenShard> shards_in(Manifest const& manifest, std::string const& file) {
+  std::vector<FrozenShard> shards;
   for (auto const& [name, tensor] : manifest.tensors) {
-    for (auto const& stored : tensor.pieces) {
+    for (auto const& stored : tensor.shards) {
       for (std::int64_t index = 0; is_frozen_file(stored.file) && index < stored.repeat; ++index) {
         auto const one = repetition(stored, index);
         if (one.file != file) continue;
-        pieces.push_back({name,
+        shards.push_back({name,
                           one.key,
                           {.whole = tensor.shape,
-                           .window = one.window,
+                           .box = one.box,
                            .begin = one.begin,
                            .count = one.count,
                            .dtype = tensor.dtype}});
       }
     }
   }
-  std::ranges::sort(pieces, {}, [](FrozenPiece const& one) {
-    return std::tuple(-size_of(one.piece.dtype), one.parameter, one.key.size(), one.key);
+  std::ranges::sort(shards, {}, [](FrozenShard const& one) {
+    return std::tuple(-size_of(one.shard.dtype), one.parameter, one.key.size(), one.key);
   });
-  return pieces;
+  return shards;
 }
 
 /// Earlier releases had another order, which only the file's own header tells.
-std::vector<FrozenPiece> in_stored_order(std::vector<FrozenPiece> pieces, fs::path const& file) {
+std::vector<FrozenShard> in_stored_order(std::vector<FrozenShard> shards, fs::path const& file) {
   SafetensorsReader const reader(file);
-  std::ranges::stable_sort(pieces, {}, [&](FrozenPiece const& one) {
+  std::ranges::stable_sort(shards, {}, [&](FrozenShard const& one) {
     return reader.tensors().contains(one.key) ? reader.tensors().at(one.key).offset : 0;
   });
-  return pieces;
+  return shards;
 }
 
-void write_pieces(fs::path const& file, std::vector<FrozenPiece> const& pieces,
-                  TensorSource const& weights) {
+void write_stored_shards(fs::path const& file, std::vector<FrozenShard> const& shards,
+                         TensorSource const& weights) {
   std::vector<TensorEntry> entries;
-  for (auto const& [parameter, key, piece] : pieces) {
-    if (weights.shape(parameter) != piece.whole) throw InputError("the base lacks " + parameter);
-    bool const fills_window = piece.count == elements(piece.window.shape);
-    entries.push_back({key, piece.dtype, fills_window ? piece.window.shape : Shape{piece.count}});
+  for (auto const& [parameter, key, shard] : shards) {
+    if (weights.shape(parameter) != shard.whole) throw InputError("the base lacks " + parameter);
+    bool const fills_box = shard.count == elements(shard.box.shape);
+    entries.push_back({key, shard.dtype, fills_box ? shard.box.shape : Shape{shard.count}});
   }
   SafetensorsWriter writer(file, entries);
   std::vector<float> values;
-  for (auto const& one : pieces) {
-    for (std::int64_t first = 0; first < one.piece.count; first += chunk_elements) {
-      values.resize(std::min(chunk_elements, one.piece.count - first));
-      for_each_run(one.piece, first, std::ssize(values), [&](auto global, auto local, auto length) {
+  for (auto const& one : shards) {
+    for (std::int64_t first = 0; first < one.shard.count; first += transfer_elements) {
+      values.resize(std::min(transfer_elements, one.shard.count - first));
+      for_each_run(one.shard, first, std::ssize(values), [&](auto global, auto local, auto length) {
         weights.read(one.parameter, global, std::span(values).subspan(local, length));
       });
-      writer.append(values, one.piece.dtype);
+      writer.append(values, one.shard.dtype);
     }
   }
   writer.finish();
@@ -100,7 +100,7 @@ std::unique_ptr<TensorSource> frozen_in_folder(Checkpoint const& checkpoint, fs:
     auto const& name = graph.tensors[parameter.tensor].name;
     auto const saved = checkpoint.manifest().tensors.find(name);
     if (saved == checkpoint.manifest().tensors.end() ||
-        !is_frozen_file(saved->second.pieces.at(0).file))
+        !is_frozen_file(saved->second.shards.at(0).file))
       unread.emplace_back(name);
   }
   auto const folder = open_hub_folder(path);
@@ -114,12 +114,12 @@ bool mend_from(fs::path const& place, Checkpoint const& checkpoint, std::string 
                bool keeps_order) {
   auto const path = checkpoint.folder() / name;
   try {
-    auto pieces = pieces_in(checkpoint.manifest(), name);
-    if (keeps_order) pieces = in_stored_order(std::move(pieces), path);
+    auto shards = shards_in(checkpoint.manifest(), name);
+    if (keeps_order) shards = in_stored_order(std::move(shards), path);
     auto const weights = checkpoints_in(place).empty() ? frozen_in_folder(checkpoint, place)
                                                        : std::make_unique<Checkpoint>(place);
     Staged staged(path);
-    write_pieces(staged.path(), pieces, *weights);
+    write_stored_shards(staged.path(), shards, *weights);
     auto const written = File::open(staged.path());
     if (SavedFile{written.size(), file_checksum(written)} != checkpoint.manifest().files.at(name))
       return false;

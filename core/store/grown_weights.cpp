@@ -54,8 +54,8 @@ class GrownWeights : public TensorSource {
   std::vector<float> mean_row(std::string const& name, Grown const& grown) const {
     std::vector<double> sums(grown.width);
     std::vector<float> values;
-    for (std::int64_t first = 0; first < grown.old_elements; first += chunk_elements) {
-      values.resize(std::min(chunk_elements, grown.old_elements - first));
+    for (std::int64_t first = 0; first < grown.old_elements; first += transfer_elements) {
+      values.resize(std::min(transfer_elements, grown.old_elements - first));
       stored_->read(name, first, values);
       for (std::int64_t i = 0; i < std::ssize(values); ++i)
         sums[(first + i) % grown.width] += values[i];

@@ -1,8 +1,8 @@
 #pragma once
 
+#include <keel/graph.hpp>
 #include <memory>
 
-#include "graph/graph.hpp"
 #include "store/tensor_source.hpp"
 
 namespace keel {

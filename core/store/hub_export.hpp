@@ -1,10 +1,10 @@
 #pragma once
 
 #include <filesystem>
+#include <keel/graph.hpp>
 #include <optional>
 
 #include "data/tokenizer/tokenizer.hpp"
-#include "graph/graph.hpp"
 #include "spec/spec.hpp"
 #include "store/hub_folder.hpp"
 #include "store/tensor_source.hpp"

@@ -36,9 +36,9 @@ std::string const& file_of_entry(Value const& entry) {
 }
 
 /// The tensors of all of a folder's files, under their stored names.
-class Shards : public TensorSource {
+class WeightFiles : public TensorSource {
  public:
-  explicit Shards(fs::path const& folder) {
+  explicit WeightFiles(fs::path const& folder) {
     auto const single = folder / "model.safetensors";
     auto const index = folder / "model.safetensors.index.json";
     if (fs::exists(single) || fs::is_symlink(single)) {
@@ -102,7 +102,7 @@ class HubWeights : public TensorSource {
   HubWeights(HubFolder const& folder, Graph const& graph, Value const& fresh)
       : where_{folder.path},
         mapping_(read_model_file(folder.model_file)),
-        shards_(folder.path),
+        files_(folder.path),
         tied_(config_of(folder)[tying_key] != Value(false)),
         stores_tied_(mapping_.write_config(folder.with, 1, config_of(folder))[tying_key] ==
                      Value(true)) {
@@ -112,7 +112,7 @@ class HubWeights : public TensorSource {
       for (auto const& run : runs_of(graph, parameter))
         used.insert(run.names.begin(), run.names.end());
     }
-    auto others = shards_.names();
+    auto others = files_.names();
     std::erase_if(others, [&](auto const& stored) { return used.contains(stored); });
     check_fresh(fresh, graph, others);
     note_stray(others, graph, fresh);
@@ -128,7 +128,7 @@ class HubWeights : public TensorSource {
           check_copy(entries_.at(name).runs[0].names[0], copy);
       }
     }
-    for (auto const& stored : shards_.names()) {
+    for (auto const& stored : files_.names()) {
       if (used.contains(stored) || mapping_.is_optional(stored)) continue;
       check_left_out(fresh, stored, where_);
     }
@@ -142,12 +142,12 @@ class HubWeights : public TensorSource {
     auto const& entry = entries_.at(name);
     if (entry.transposed) {
       auto const& run = entry.runs[0];
-      return transposer_.read(shards_, run.names[0], run.shape[0], run.shape[1], first, to);
+      return transposer_.read(files_, run.names[0], run.shape[0], run.shape[1], first, to);
     }
     while (!to.empty()) {
       auto const& run = entry.runs.at(first / entry.runs[0].count);
       auto const count = std::min(std::ssize(to), run.first + run.count - first);
-      shards_.read(run.names[0], run.first_stored + first - run.first, to.first(count));
+      files_.read(run.names[0], run.first_stored + first - run.first, to.first(count));
       first += count;
       to = to.subspan(count);
     }
@@ -172,7 +172,7 @@ class HubWeights : public TensorSource {
       return runs;
     };
     auto fused = completed(fused_runs(mapping_, graph, parameter));
-    if (!fused.empty() && shards_.has_any(fused[0].names)) return fused;
+    if (!fused.empty() && files_.has_any(fused[0].names)) return fused;
     return completed(stored_runs(mapping_, graph, parameter));
   }
 
@@ -214,41 +214,41 @@ class HubWeights : public TensorSource {
       for (auto const& name : mapping_.stored_names(*original)) names.push_back(name);
     }
     auto const stored = std::find_if(names.begin(), names.end(), [&](auto const& name) {
-      return shards_.shape(name).has_value();
+      return files_.shape(name).has_value();
     });
     if (stored == names.end()) {
       throw InputError(where_, fmt::format("the tensor {} is missing. {}", names[0],
                                            advice_on_missing(tensor.name)));
     }
-    auto const found = shards_.shape(*stored).value_or(Shape());
+    auto const found = files_.shape(*stored).value_or(Shape());
     bool const is_as_in_keel =
         !transposed && found == tensor.type.shape && elements(found) == elements(run.shape);
     if (found != run.shape && !is_as_in_keel) {
       throw InputError(
-          {shards_.home(*stored).file().path()},
+          {files_.home(*stored).file().path()},
           fmt::format("the tensor {} has the shape {}, but the model needs {}. {}", *stored,
                       to_string(found), to_string(run.shape), advice_on_shape()));
     }
-    shards_.read(*stored, 0, {});  // refuses its dtype now, and not halfway through loading
+    files_.read(*stored, 0, {});  // refuses its dtype now, and not halfway through loading
     return *stored;
   }
 
   /// All of it is compared, since tuning may have changed only the rows of added tokens.
   bool are_equal(std::string const& one, std::string const& other) const {
-    if (shards_.shape(one) != shards_.shape(other)) return false;
-    auto const count = elements(shards_.shape(one).value_or(Shape()));
-    for (std::int64_t first = 0; first < count; first += chunk_elements) {
-      std::vector<float> ones(std::min(chunk_elements, count - first));
+    if (files_.shape(one) != files_.shape(other)) return false;
+    auto const count = elements(files_.shape(one).value_or(Shape()));
+    for (std::int64_t first = 0; first < count; first += transfer_elements) {
+      std::vector<float> ones(std::min(transfer_elements, count - first));
       auto others = ones;
-      shards_.read(one, first, ones);
-      shards_.read(other, first, others);
+      files_.read(one, first, ones);
+      files_.read(other, first, others);
       if (ones != others) return false;
     }
     return true;
   }
 
   void check_copy(std::string const& original, std::string const& copy) const {
-    if (copy == original || !shards_.shape(copy) || are_equal(original, copy)) return;
+    if (copy == original || !files_.shape(copy) || are_equal(original, copy)) return;
     throw InputError(where_,
                      fmt::format("the model ties {} to {}, but the stored tensors differ. Set "
                                  "\"tie_word_embeddings\" to false in config.json.",
@@ -257,7 +257,7 @@ class HubWeights : public TensorSource {
 
   Position where_;
   HubMapping mapping_;
-  Shards shards_;
+  WeightFiles files_;
   bool tied_;          // it may be, for all that the config says
   bool stores_tied_;   // it is
   std::string stray_;  // a stored tensor that has no use
@@ -346,10 +346,10 @@ std::vector<std::string> missing_weight_files(fs::path const& folder) {
 }
 
 DType stored_dtype(HubFolder const& folder) {
-  Shards const shards(folder.path);
+  WeightFiles const files(folder.path);
   std::map<std::string, std::int64_t> counts;
-  for (auto const& name : shards.names()) {
-    auto const& tensor = shards.home(name).tensors().at(name);
+  for (auto const& name : files.names()) {
+    auto const& tensor = files.home(name).tensors().at(name);
     counts[tensor.dtype == "F64" ? "F32" : tensor.dtype] += elements(tensor.shape);
   }
   return std::max({DType::f32, DType::bf16, DType::f16}, [&](DType one, DType other) {
@@ -359,9 +359,9 @@ DType stored_dtype(HubFolder const& folder) {
 
 std::vector<std::string> not_stored(HubFolder const& folder, std::vector<std::string> parameters) {
   HubMapping const mapping(read_model_file(folder.model_file));
-  Shards const shards(folder.path);
+  WeightFiles const files(folder.path);
   std::erase_if(parameters,
-                [&](auto const& name) { return shards.has_any(mapping.stored_names(name)); });
+                [&](auto const& name) { return files.has_any(mapping.stored_names(name)); });
   return parameters;
 }
 

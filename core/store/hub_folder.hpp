@@ -1,11 +1,11 @@
 #pragma once
 
 #include <filesystem>
+#include <keel/graph.hpp>
 #include <keel/value.hpp>
 #include <memory>
 
 #include "data/tokenizer/tokenizer.hpp"
-#include "graph/graph.hpp"
 #include "store/tensor_source.hpp"
 
 namespace keel {

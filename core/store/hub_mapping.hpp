@@ -1,12 +1,11 @@
 #pragma once
 
 #include <filesystem>
+#include <keel/graph.hpp>
 #include <keel/value.hpp>
 #include <optional>
 #include <string>
 #include <vector>
-
-#include "graph/graph.hpp"
 
 namespace keel {
 

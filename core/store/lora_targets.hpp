@@ -1,6 +1,7 @@
 #pragma once
 
-#include "graph/graph.hpp"
+#include <keel/graph.hpp>
+
 #include "spec/spec.hpp"
 
 namespace keel {

@@ -135,8 +135,8 @@ void write_tensors(fs::path const& file, std::span<Outgoing const> tensors,
   for (auto const& tensor : tensors) {
     for (auto const& entry : tensor.sources) {
       auto const& source = entry.second;
-      for (std::int64_t done = 0; done < source.count; done += chunk_elements) {
-        chunk.assign(std::min(chunk_elements, source.count - done), 0);
+      for (std::int64_t done = 0; done < source.count; done += transfer_elements) {
+        chunk.assign(std::min(transfer_elements, source.count - done), 0);
         if (!source.parameter.empty() && tensor.transposed) {
           transposer.read(weights, source.parameter, tensor.shape[1], tensor.shape[0], done, chunk);
         } else if (!source.parameter.empty()) {

@@ -45,7 +45,7 @@ std::vector<bool> needed_under(RecomputeProblem const& problem, Dropped const& d
 /// Leaves out what nobody needs, so that choices with one effect compare equal.
 Dropped effect_of(RecomputeProblem const& problem, RecomputeChoice const& choice) {
   Dropped dropped;
-  for (auto const& fate : choice) dropped.push_back(fate.recompute);
+  for (auto const& policy : choice) dropped.push_back(policy.recompute);
   auto const needed = needed_under(problem, dropped);
   for (std::size_t i = 0; i < dropped.size(); ++i) dropped[i] = dropped[i] && needed[i];
   return dropped;

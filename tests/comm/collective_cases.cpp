@@ -144,21 +144,21 @@ class Trial {
   void run(Collective const& collective, Numbers const& input, Numbers const& expected,
            std::int64_t from_element, std::int64_t to_element) const {
     INFO(describe(collective), " of ", to_string(base_.dtype), " among ", size());
-    auto const region = [&](std::int64_t element, std::string const& bytes) {
-      return Region{Space::device, element * size_of(base_.dtype),
-                    static_cast<std::int64_t>(bytes.size())};
+    auto const range = [&](std::int64_t element, std::string const& bytes) {
+      return ArenaRange{Space::device, element * size_of(base_.dtype),
+                        static_cast<std::int64_t>(bytes.size())};
     };
     std::string const given = stored(input, base_.dtype);
     std::string wanted = stored(expected, base_.dtype);
-    Region const from = region(from_element, given);
-    Region const to = region(to_element, wanted);
+    ArenaRange const from = range(from_element, given);
+    ArenaRange const to = range(to_element, wanted);
     if (to_element == apart || from_element == apart) wanted += "????????";
     std::string seen(wanted.size(), '?');
-    rig_.device.write(region(to_element, seen), seen.data());
+    rig_.device.write(range(to_element, seen), seen.data());
     rig_.device.write(from, given.data());
     rig_.communicator.wait(collective.axis, rig_.communicator.start(collective, from, to));
     rig_.communicator.settle();
-    rig_.device.read(region(to_element, seen), seen.data());
+    rig_.device.read(range(to_element, seen), seen.data());
     bool const same_bits = seen == wanted;
     CHECK(same_bits);
   }

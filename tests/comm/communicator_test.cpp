@@ -42,19 +42,19 @@ TEST_SUITE("mpi.comm") {
     auto const communicator =
         make_communicator(world, *device, Rig::communicator_options({world.size()}, world.rank()));
     std::vector<float> values(5000, 1);
-    Region const region{Space::device, 0, 20000};
-    device->write(region, values.data());
+    ArenaRange const range{Space::device, 0, 20000};
+    device->write(range, values.data());
     Collective const sum{.counts = {5000}};
     std::array<Ticket, 3> tickets{};
-    for (Ticket& ticket : tickets) ticket = communicator->start(sum, region, region);
+    for (Ticket& ticket : tickets) ticket = communicator->start(sum, range, range);
     for (int const index : {2, 0, 1}) communicator->wait(0, tickets.at(index));
-    device->read(region, values.data());
+    device->read(range, values.data());
     CHECK(values == std::vector<float>(5000, world.size() * world.size() * world.size()));
   }
 
   TEST_CASE("a collective that does not fit its spans or its axis is refused") {
     Axis const axis{.degree = 3, .coordinate = 1};
-    Region const room{Space::device, 0, 16};
+    ArenaRange const room{Space::device, 0, 16};
     Group group;
     CHECK_NOTHROW(group.assign({.counts = {4}}, axis, room, room));
     CHECK_THROWS(group.assign({.counts = {5}}, axis, room, room));
@@ -76,7 +76,7 @@ TEST_SUITE("mpi.comm") {
     auto const device = make_device({.device_bytes = bytes + staging});
     auto const communicator =
         make_communicator(world, *device, {{2}, {{Space::device, bytes, staging}}});
-    Region const whole{Space::device, 0, bytes};
+    ArenaRange const whole{Space::device, 0, bytes};
     auto const places = {std::int64_t{0}, bytes / 2, bytes - 4100, bytes - 4};
     float value = 1.5F + static_cast<float>(world.rank());
     for (auto const place : places) device->write(whole.part(place, 4), &value);

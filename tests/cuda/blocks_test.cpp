@@ -112,7 +112,7 @@ TEST_SUITE("cuda.blocks") {
                             OpCase{"correct", "{}", {floats({3, 19}, 1), labels}}}) {
       INFO(one.op, " ", one.options);
       auto const node = build(one, DType::bf16)[0];
-      REQUIRE(node.op->padded_rows);
+      REQUIRE(node.op->kernel.padded_rows);
       std::vector calls = {forward_call(node)};
       auto const outputs = run(calls[0]);
       for (auto const& gradient :

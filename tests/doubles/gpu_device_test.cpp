@@ -8,13 +8,13 @@
 namespace keel {
 namespace {
 
-constexpr Region first{Space::device, 0, 4};
-constexpr Region second{Space::device, 4, 4};
-constexpr Region parked{Space::host, 0, 4};
+constexpr ArenaRange first{Space::device, 0, 4};
+constexpr ArenaRange second{Space::device, 4, 4};
+constexpr ArenaRange parked{Space::host, 0, 4};
 
-void add_later(Device& device, Region region, int amount) {
+void add_later(Device& device, ArenaRange range, int amount) {
   Launch launch;
-  auto* const value = reinterpret_cast<int*>(device.address(region));
+  auto* const value = reinterpret_cast<int*>(device.address(range));
   device.launch(
       [&](Launch const&) {
         doubles::enqueue(nullptr, [=] {

@@ -13,8 +13,8 @@ namespace {
 
 using test::Rig;
 
-constexpr Region source{Space::device, 0, 4};
-constexpr Region operand{Space::device, 256, 4};
+constexpr ArenaRange source{Space::device, 0, 4};
+constexpr ArenaRange operand{Space::device, 256, 4};
 
 struct Gpus {
   explicit Gpus(std::vector<int> const& degrees = {World::all().size()})
@@ -146,7 +146,7 @@ TEST_SUITE("mpi.doubles") {
     if (World::all().size() == 1) return;
     Gpus const gpus;
     Collective const uneven{.counts = {gpus.world.rank() == 0 ? 1 : 2}};
-    Region const room{Space::device, 0, 8};
+    ArenaRange const room{Space::device, 0, 8};
     gpus.communicator->wait(0, gpus.communicator->start(uneven, room, room));
     gpus.device->synchronize();
     CHECK_THROWS_WITH(gpus.communicator->settle(), doctest::Contains("ranks differ"));

@@ -39,7 +39,7 @@ void compare_with_plan(Primitive const& node, Check const& check) {
     CHECK(seen.host_waits == planned.host_waits);
     check(planned.launches, seen.launches);
   };
-  compare(forward_call(node), node.op->choose);
+  compare(forward_call(node), node.op->kernel.choose);
   auto const outputs = run(forward_call(node));
   for (auto const& gradient : node.op->gradients(node.site)) {
     compare(gradient_call(node, gradient, outputs, {random_array(outputs[0].type, 9)}),

@@ -45,23 +45,23 @@ struct Arena {
     scratch = place({DType::f32, {(call.scratch_bytes + 3) / 4}}, 0);
   }
 
-  Region place(TensorType const& type, Index shift) {
-    Region const region{Space::device, size + shift * size_of(type.dtype), bytes(type)};
-    size = (region.offset + region.bytes + 511) / 256 * 256;
-    return region;
+  ArenaRange place(TensorType const& type, Index shift) {
+    ArenaRange const range{Space::device, size + shift * size_of(type.dtype), bytes(type)};
+    size = (range.offset + range.bytes + 511) / 256 * 256;
+    return range;
   }
 
   Index size = 256;
-  std::vector<Region> inputs, outputs;
-  Region scratch;
+  std::vector<ArenaRange> inputs, outputs;
+  ArenaRange scratch;
 };
 
 std::vector<TensorRef> refs(Device const& device, Arrays const& arrays,
-                            std::vector<Region> const& regions, bool accumulate) {
+                            std::vector<ArenaRange> const& ranges, bool accumulate) {
   std::vector<TensorRef> all;
   for (std::size_t i = 0; i < arrays.size(); ++i) {
-    all.push_back({device.address(regions[i]), arrays[i].type, arrays[i].offset, arrays[i].whole,
-                   accumulate});
+    all.push_back(
+        {device.address(ranges[i]), arrays[i].type, arrays[i].offset, arrays[i].whole, accumulate});
   }
   return all;
 }
@@ -147,7 +147,7 @@ Arrays run(KernelCall const& call) {
   }
 
   auto const device = make_device({.device_bytes = arena.size});
-  Region const all{Space::device, 0, arena.size};
+  ArenaRange const all{Space::device, 0, arena.size};
   device->write(all, before.data());
   auto const inputs = refs(*device, call.inputs, arena.inputs, false);
   auto const outputs = refs(*device, call.outputs, arena.outputs, call.accumulate);
@@ -167,8 +167,8 @@ Arrays run(KernelCall const& call) {
     decode(&after[arena.outputs[i].offset], results[i]);
   auto writable = arena.outputs;
   writable.push_back(arena.scratch);
-  for (auto const& region : writable)
-    std::memcpy(&after[region.offset], &before[region.offset], region.bytes);
+  for (auto const& range : writable)
+    std::memcpy(&after[range.offset], &before[range.offset], range.bytes);
   bool const wrote_only_its_own = std::memcmp(after.data(), before.data(), before.size()) == 0;
   CHECK(wrote_only_its_own);
   return results;

@@ -48,7 +48,7 @@ TEST_SUITE("mpi.layouts") {
                                     "train.batch=2", "data.seq_len=301"});
     auto whole = setup;
     whole.extend = [](Registry& registry) {
-      dynamic_cast<Catalog&>(registry).ops.at("softmax_terms").chunked = false;
+      dynamic_cast<Catalog&>(registry).ops.at("softmax_terms").loss.wide_scores = false;
     };
     auto const chunked = train(setup, World::self());
     auto const reference = train(whole, World::self());

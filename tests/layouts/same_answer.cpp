@@ -117,8 +117,8 @@ void check_same_answer_across(TrainerSetup const& setup, Layout const& first,
     Trainer trainer(setup.with(second.overrides), world);
     // This brings the trainer to the examples of step 2. The checkpoint replaces what it learns.
     trainer.step([](Engine& engine) {
-      for (auto const& piece : engine.program().gradients)
-        engine.write(piece, 0, std::vector<float>(piece.count, 1));
+      for (auto const& shard : engine.program().gradients)
+        engine.write(shard, 0, std::vector<float>(shard.count, 1));
     });
     load_state(trainer.engine(), *newest_sound_checkpoint(folder, world));
     record(moved, trainer.step());

@@ -1,6 +1,6 @@
 #include <doctest/doctest.h>
 
-#include "plan/window.hpp"
+#include "plan/box.hpp"
 #include "planning.hpp"
 
 namespace keel::test {
@@ -37,16 +37,15 @@ TEST_SUITE("plan.mesh") {
 
   TEST_CASE("windows are even to within one, and nest from the outside in") {
     Placements const twice{Placement::split(1), Placement::split(1)};
-    CHECK(window_of({5, 11}, twice, {{2, 3}, {0, 0}}) == Window{{0, 0}, {5, 2}});
-    CHECK(window_of({5, 11}, twice, {{2, 3}, {1, 0}}) == Window{{0, 6}, {5, 2}});
-    CHECK(window_of({5, 11}, twice, {{2, 3}, {1, 2}}) == Window{{0, 10}, {5, 1}});
+    CHECK(box_of({5, 11}, twice, {{2, 3}, {0, 0}}) == Box{{0, 0}, {5, 2}});
+    CHECK(box_of({5, 11}, twice, {{2, 3}, {1, 0}}) == Box{{0, 6}, {5, 2}});
+    CHECK(box_of({5, 11}, twice, {{2, 3}, {1, 2}}) == Box{{0, 10}, {5, 1}});
   }
 
   TEST_CASE("a piece's runs are its stretches of the whole tensor") {
-    Piece const piece{
-        .whole = {3, 4, 5}, .window = {{0, 1, 0}, {3, 2, 5}}, .begin = 7, .count = 20};
+    Shard const shard{.whole = {3, 4, 5}, .box = {{0, 1, 0}, {3, 2, 5}}, .begin = 7, .count = 20};
     Shape runs;
-    for_each_run(piece, 1, 15, [&](auto global, auto local, auto length) {
+    for_each_run(shard, 1, 15, [&](auto global, auto local, auto length) {
       runs.insert(runs.end(), {global, local, length});
     });
     CHECK(runs == Shape{13, 0, 2, 25, 2, 10, 45, 12, 3});
@@ -62,10 +61,10 @@ TEST_SUITE("plan.mesh") {
                                        12));
         std::map<std::pair<int, std::string>, std::vector<int>> owners;
         for (int rank = 0; rank < 12; ++rank) {
-          for (auto const& piece : compiler.program(rank).state) {
-            auto& counts = owners[{piece.parameter, piece.slot}];
-            counts.resize(elements(piece.whole));
-            for_each_run(piece, 0, piece.owner ? piece.count : 0,
+          for (auto const& shard : compiler.program(rank).state) {
+            auto& counts = owners[{shard.parameter, shard.slot}];
+            counts.resize(elements(shard.whole));
+            for_each_run(shard, 0, shard.owner ? shard.count : 0,
                          [&](auto global, auto, auto length) {
                            for (auto i = global; i < global + length; ++i) ++counts[i];
                          });

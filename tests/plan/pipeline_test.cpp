@@ -30,8 +30,8 @@ double bubble_of(TrainerSetup const& setup, int ranks) {
 int count_held(Compiler const& compiler, int rank, std::string const& ending) {
   auto const& graph = compiler.job().graph;
   auto const state = compiler.program(rank).state;
-  return static_cast<int>(std::count_if(state.begin(), state.end(), [&](Piece const& piece) {
-    return graph.tensors[graph.parameters[piece.parameter].tensor].name.ends_with(ending);
+  return static_cast<int>(std::count_if(state.begin(), state.end(), [&](Shard const& shard) {
+    return graph.tensors[graph.parameters[shard.parameter].tensor].name.ends_with(ending);
   }));
 }
 
@@ -145,7 +145,7 @@ TEST_SUITE("plan.pipeline") {
         {0, 0, false}, {0, 1, false}, {0, 0, true}, {0, 1, true}};
     Compiler const sound(job_with_order({all_forward_first, in_turn}));
     sound.verify();
-    CHECK(sound.timetable()[0][1].segment.micro_batch == 1);
+    CHECK(sound.schedule()[0][1].segment.micro_batch == 1);
 
     std::vector<Segment> const crossed{{0, 1, false}, {0, 1, true}, {0, 0, false}, {0, 0, true}};
     CHECK_THROWS_WITH_AS(

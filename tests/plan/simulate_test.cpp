@@ -59,7 +59,7 @@ auto about(double value, double epsilon = 1e-3) {
 }  // namespace
 
 TEST_SUITE("plan.simulate") {
-  TEST_CASE("one rank takes its FLOPs over the rate, with replays apart, in every round") {
+  TEST_CASE("one rank takes its FLOPs over the rate, with replays apart, in every iteration") {
     Timed const timed({"recompute.name=full", "train.batch=40", "train.micro_batch=1"}, 1,
                       machine_with());
     auto const& [machine, need, stages, streams, step, tokens, share, run, follows_data] =
@@ -102,7 +102,7 @@ TEST_SUITE("plan.simulate") {
                          "parallel.pipeline={degree: 4, schedule: " + schedule + "}"},
                         4, machine_with());
       double finish = 0;
-      for (auto const& stage : timed.summary.timetable)
+      for (auto const& stage : timed.summary.schedule)
         finish = std::max(finish, stage.back().finish);
       CHECK(timed.result.step_seconds == about(finish / 1e9, 0.01));
       for (auto const& stage : timed.result.stages) {
@@ -148,7 +148,7 @@ TEST_SUITE("plan.simulate") {
     auto const machine = machine_with("memory_bandwidth: 1e15", "memory_bandwidth: 1e6");
     Mesh const mesh;
     TrainSpec const train;
-    Call const call{std::make_shared<Signature>(Signature{.kernel = step_kernels::copy_window}),
+    Call const call{std::make_shared<Signature>(Signature{.kernel = step_kernels::copy_box}),
                     {{.bytes = 8000}},
                     {{.bytes = 1000}}};
     CHECK(machine_pace(machine, train, mesh).seconds({}, {call}) == about(2e-3));

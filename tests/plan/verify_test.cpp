@@ -117,7 +117,7 @@ TEST_SUITE("plan.verify") {
       std::swap(loop.buffers[0].after, loop.buffers[1].after);
       CHECK_THROWS_WITH(planted.verify(), doctest::Contains("the plan is unsound: the loop"));
     }
-    SUBCASE("a stage runs a round too few") {
+    SUBCASE("a stage runs an iteration too few") {
       --loop.count;
       CHECK_THROWS_AS(planted.verify(), std::runtime_error);
     }

@@ -104,11 +104,11 @@ TEST_SUITE("mpi.engine") {
 
     std::string const name = "layers.3.mlp.down_proj.weight";
     std::vector<float> held;
-    for (auto const& piece : loader.program().state) {
-      if (!piece.slot.empty() || parameter_name(loader.engine().graph(), piece.parameter) != name)
+    for (auto const& shard : loader.program().state) {
+      if (!shard.slot.empty() || parameter_name(loader.engine().graph(), shard.parameter) != name)
         continue;
-      held.resize(piece.count);
-      loader.engine().read(piece, 0, held);
+      held.resize(shard.count);
+      loader.engine().read(shard, 0, held);
     }
     CHECK(held ==
           (world.rank() == world.size() - 1 ? saver.weights().at(name) : std::vector<float>()));

@@ -81,8 +81,8 @@ TEST_SUITE("pages") {
     rank.timeline[1234][3] = 2048;
     rank.traffic.push_back({hostile, hostile, hostile, 1, 1, 1});
     PlanSummary plan{.ranks = {rank}};
-    plan.timetable =
-        make_timetable({{{0, 0, false}, {0, 0, true}}, {{1, 0, false}, {1, 0, true}}}, 2);
+    plan.schedule =
+        time_segments({{{0, 0, false}, {0, 0, true}}, {{1, 0, false}, {1, 0, true}}}, 2);
     TempDir const folder;
     write_plan_page(plan, hostile, folder / "plan.html");
     auto const page = read_file(folder / "plan.html");

@@ -29,7 +29,7 @@ void check_same_bits(Outcome const& actual, Outcome const& reference) {
 
 std::int64_t slot_elements(Program const& program) {
   std::int64_t total = 0;
-  for (auto const& piece : program.state) total += piece.slot.empty() ? 0 : piece.count;
+  for (auto const& shard : program.state) total += shard.slot.empty() ? 0 : shard.count;
   return total;
 }
 
@@ -249,11 +249,11 @@ TEST_SUITE("mpi.scenarios") {
     CHECK(state_bytes(sharded) * world.size() == doctest::Approx(state_bytes(alone)).epsilon(0.01));
 
     std::map<int, std::set<std::string>> layers_in_buffer;
-    for (auto const& piece : sharded.program().state) {
-      auto const& name = parameter_name(sharded.engine().graph(), piece.parameter);
-      layers_in_buffer[piece.span.buffer].insert(name.substr(0, name.find('.')));
-      if (name == "embedding.weight" && !piece.slot.empty())
-        CHECK(piece.count == 3200 / world.size());
+    for (auto const& shard : sharded.program().state) {
+      auto const& name = parameter_name(sharded.engine().graph(), shard.parameter);
+      layers_in_buffer[shard.span.buffer].insert(name.substr(0, name.find('.')));
+      if (name == "embedding.weight" && !shard.slot.empty())
+        CHECK(shard.count == 3200 / world.size());
     }
     for (auto const& entry : layers_in_buffer) CHECK(entry.second.size() == 1);
   }

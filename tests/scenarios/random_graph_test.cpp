@@ -1,4 +1,4 @@
-// Any fates for the activations of any graph give the same bits, in buffers that never collide.
+// Any choice for the activations of any graph give the same bits, in buffers that never collide.
 
 #include <doctest/doctest.h>
 #include <fmt/format.h>
@@ -108,10 +108,10 @@ RecomputeDef random_strategy(unsigned seed) {
             auto const tenths_replayed = 1 + random() % 9;
             RecomputeChoice choice;
             for (auto const& activation : problem.activations) {
-              auto& fate = choice.emplace_back();
-              fate.recompute = random() % 10 < tenths_replayed && activation.node >= 0;
-              fate.space = static_cast<Space>(random() % 3);
-              fate.partition = random() % 3 == 0 ? "tensor" : "";
+              auto& policy = choice.emplace_back();
+              policy.recompute = random() % 10 < tenths_replayed && activation.node >= 0;
+              policy.space = static_cast<Space>(random() % 3);
+              policy.partition = random() % 3 == 0 ? "tensor" : "";
             }
             return choice;
           }};
@@ -159,7 +159,7 @@ std::string collision(Plan const& plan) {
 }  // namespace
 
 TEST_SUITE("mpi.scenarios") {
-  TEST_CASE("random fates on random graphs") {
+  TEST_CASE("random policies on random graphs") {
     auto const world = World::all();
     char const* const wanted = std::getenv("KEEL_RANDOM_GRAPHS");
     unsigned const graphs = wanted != nullptr ? std::stoul(wanted) : 30;

@@ -31,39 +31,39 @@ std::string edited(std::string text, std::string const& from, std::string const&
   return text;
 }
 
-/// Cuts a tensor into windows at random, and some of those into two runs, as layouts do.
-void cut(Piece const& piece, int depth, std::mt19937& random, std::vector<Piece>& pieces) {
-  auto const dim = random() % piece.whole.size();
-  auto const size = piece.window.shape[dim];
-  auto first = piece;
-  auto second = piece;
+/// Cuts a tensor into boxes at random, and some of those into two runs, as layouts do.
+void cut(Shard const& shard, int depth, std::mt19937& random, std::vector<Shard>& shards) {
+  auto const dim = random() % shard.whole.size();
+  auto const size = shard.box.shape[dim];
+  auto first = shard;
+  auto second = shard;
   if (depth > 0 && size > 1) {
-    first.window.shape[dim] = 1 + static_cast<std::int64_t>(random() % (size - 1));
-    second.window.offset[dim] += first.window.shape[dim];
-    second.window.shape[dim] -= first.window.shape[dim];
-    cut(first, depth - 1, random, pieces);
-    cut(second, depth - 1, random, pieces);
+    first.box.shape[dim] = 1 + static_cast<std::int64_t>(random() % (size - 1));
+    second.box.offset[dim] += first.box.shape[dim];
+    second.box.shape[dim] -= first.box.shape[dim];
+    cut(first, depth - 1, random, shards);
+    cut(second, depth - 1, random, shards);
     return;
   }
-  auto const count = elements(piece.window.shape);
+  auto const count = elements(shard.box.shape);
   first.count = second.begin = static_cast<std::int64_t>(random() % count);
   second.count = count - first.count;
-  if (first.count > 0) pieces.push_back(first);
-  pieces.push_back(second);
+  if (first.count > 0) shards.push_back(first);
+  shards.push_back(second);
 }
 
 /// A checkpoint of one tensor, "t", whose elements count up from 0.
-void write_counting_tensor(std::filesystem::path const& run_dir, std::vector<Piece> const& pieces) {
+void write_counting_tensor(std::filesystem::path const& run_dir, std::vector<Shard> const& shards) {
   PendingCheckpoint pending(run_dir, 1);
   Manifest manifest;
   auto& tensor = manifest.tensors["t"];
-  tensor.shape = pieces.front().whole;
+  tensor.shape = shards.front().whole;
   std::vector<TensorEntry> entries;
   std::vector<float> values;
-  for (auto const& piece : pieces) {
-    entries.push_back({std::to_string(entries.size()), DType::f32, {piece.count}});
-    tensor.pieces.push_back({"shard", entries.back().name, piece.window, piece.begin, piece.count});
-    for_each_run(piece, 0, piece.count,
+  for (auto const& shard : shards) {
+    entries.push_back({std::to_string(entries.size()), DType::f32, {shard.count}});
+    tensor.shards.push_back({"shard", entries.back().name, shard.box, shard.begin, shard.count});
+    for_each_run(shard, 0, shard.count,
                  [&](std::int64_t global, std::int64_t, std::int64_t length) {
                    while (length-- > 0) values.push_back(static_cast<float>(global++));
                  });
@@ -133,10 +133,10 @@ TEST_SUITE("store.checkpoint") {
     std::mt19937 random(2);
     for (auto const& whole : std::vector<Shape>{{17}, {5, 7}, {6, 1}, {3, 4, 5}, {2, 3, 2, 4}}) {
       CAPTURE(to_string(whole));
-      std::vector<Piece> pieces;
-      cut({.whole = whole, .window = {Shape(whole.size()), whole}}, 3, random, pieces);
+      std::vector<Shard> shards;
+      cut({.whole = whole, .box = {Shape(whole.size()), whole}}, 3, random, shards);
       TempDir const dir;
-      write_counting_tensor(dir.path(), pieces);
+      write_counting_tensor(dir.path(), shards);
       Checkpoint const checkpoint(checkpoint_folder(dir.path(), 1));
       checkpoint.verify();
       for (std::int64_t first = 0; first < elements(whole); ++first) {
@@ -153,22 +153,22 @@ TEST_SUITE("store.checkpoint") {
     auto const listing = [](std::int64_t ranks) {
       constexpr std::int64_t tensor_degree = 8;
       Shape const whole = {28672, 8192};
-      std::vector<StoredPiece> pieces;
+      std::vector<StoredShard> shards;
       for (std::int64_t rank = 0; rank < ranks; ++rank) {
         Shape const part = {whole[0], whole[1] / tensor_degree};
         auto const count = elements(part) / (ranks / tensor_degree);
-        pieces.push_back({shard_name("rank", rank),
+        shards.push_back({shard_file_name("rank", rank),
                           "w#0",
                           {{0, rank % tensor_degree * part[1]}, part},
                           rank / tensor_degree * count,
                           count});
       }
-      Manifest manifest{.tensors = {{"w", {DType::f32, whole, joined(pieces)}}}};
-      for (auto const& piece : pieces) manifest.files[piece.file] = {};
+      Manifest manifest{.tensors = {{"w", {DType::f32, whole, joined(shards)}}}};
+      for (auto const& shard : shards) manifest.files[shard.file] = {};
       CHECK(parse_manifest(to_json(manifest), "m") == manifest);
-      auto const& last = manifest.tensors.at("w").pieces.back();
-      CHECK(repetition(last, last.repeat - 1) == pieces.back());
-      return manifest.tensors.at("w").pieces.size();
+      auto const& last = manifest.tensors.at("w").shards.back();
+      CHECK(repetition(last, last.repeat - 1) == shards.back());
+      return manifest.tensors.at("w").shards.size();
     };
     CHECK(listing(32) == 8);
     CHECK(listing(16384) == 8);
@@ -177,8 +177,9 @@ TEST_SUITE("store.checkpoint") {
   TEST_CASE("a piece that repeats beyond its window or its files is refused") {
     Manifest manifest{
         .tensors = {
-            {"w", {DType::f32, {6}, {{shard_name("rank", 0), "w#0", {{0}, {6}}, 0, 2, 3, 1}}}}}};
-    for (int rank = 0; rank < 3; ++rank) manifest.files[shard_name("rank", rank)] = {};
+            {"w",
+             {DType::f32, {6}, {{shard_file_name("rank", 0), "w#0", {{0}, {6}}, 0, 2, 3, 1}}}}}};
+    for (int rank = 0; rank < 3; ++rank) manifest.files[shard_file_name("rank", rank)] = {};
     auto const text = to_json(manifest);
     CHECK(parse_manifest(text, "m") == manifest);
     CHECK(text.find(R"("version": 2)") != std::string::npos);
@@ -209,16 +210,16 @@ TEST_SUITE("mpi.checkpoint") {
   TEST_CASE("ranks' pieces reach rank 0 joined, over any number of levels") {
     auto const world = World::all();
     std::int64_t const ranks = world.size();
-    auto const piece_of = [&](std::int64_t rank) {
-      return StoredPiece{shard_name("rank", rank), "w#0", {{0}, {5 * ranks}}, 5 * rank, 5};
+    auto const shard_of = [&](std::int64_t rank) {
+      return StoredShard{shard_file_name("rank", rank), "w#0", {{0}, {5 * ranks}}, 5 * rank, 5};
     };
-    auto all = piece_of(0);
+    auto all = shard_of(0);
     all.repeat = ranks;
     all.stride = ranks > 1 ? 1 : 0;
     for (int const fan_in : {2, 3, 8}) {
       auto const gathered = gather_tensors(
-          {{"w", {DType::f32, {5 * ranks}, {piece_of(world.rank())}}}}, world, fan_in);
-      if (world.rank() == 0) CHECK(gathered.at("w").pieces == std::vector{all});
+          {{"w", {DType::f32, {5 * ranks}, {shard_of(world.rank())}}}}, world, fan_in);
+      if (world.rank() == 0) CHECK(gathered.at("w").shards == std::vector{all});
     }
   }
 }

@@ -19,17 +19,17 @@ class KernelRunner {
   /// A whole tensor on the device. Missing values are zeros.
   TensorRef tensor(DType dtype, Shape const& shape, std::vector<double> const& values = {}) {
     TensorType const type{dtype, shape};
-    Region const region{Space::device, used_, bytes(type)};
-    used_ += (region.bytes + 255) / 256 * 256;
-    std::vector<std::byte> raw(region.bytes);
+    ArenaRange const range{Space::device, used_, bytes(type)};
+    used_ += (range.bytes + 255) / 256 * 256;
+    std::vector<std::byte> raw(range.bytes);
     with_type(dtype, [&](auto element) {
       for (std::size_t i = 0; i < values.size(); ++i) {
         element = static_cast<decltype(element)>(values[i]);
         std::memcpy(&raw.at(i * sizeof element), &element, sizeof element);
       }
     });
-    device_->write(region, raw.data());
-    return {device_->address(region), type, Shape(shape.size()), shape};
+    device_->write(range, raw.data());
+    return {device_->address(range), type, Shape(shape.size()), shape};
   }
 
   std::vector<double> read(TensorRef const& tensor) const {
@@ -76,7 +76,7 @@ class KernelRunner {
   }
 
   std::unique_ptr<Device> device_ = make_device({.device_bytes = 48 << 20});
-  Region state_ = {Space::device, 0, sizeof(StepState)};
+  ArenaRange state_ = {Space::device, 0, sizeof(StepState)};
   std::int64_t used_ = 256;
 };
 

@@ -93,20 +93,20 @@ void set_weights(TrainerSetup const& setup, Experiment const& experiment, Engine
   }
   if (used != setup.weights.size()) throw std::invalid_argument("a given weight is no parameter");
 
-  for (auto const& piece : engine.program().state) {
-    auto const& name = parameter_name(graph, piece.parameter);
+  for (auto const& shard : engine.program().state) {
+    auto const& name = parameter_name(graph, shard.parameter);
     auto const given = setup.weights.find(name);
-    if (!piece.slot.empty() || (given == setup.weights.end() && !setup.random_weights)) continue;
-    auto const size = elements(piece.whole);
+    if (!shard.slot.empty() || (given == setup.weights.end() && !setup.random_weights)) continue;
+    auto const size = elements(shard.whole);
     if (given != setup.weights.end() && std::ssize(given->second) != size) {
       throw std::invalid_argument("the values given for " + name + " are of the wrong size");
     }
     RandomStream const stream(experiment.spec().train.seed, 0, name_key(name));
-    engine.fill(piece, [&](std::int64_t global, std::span<float> values) {
+    engine.fill(shard, [&](std::int64_t global, std::span<float> values) {
       for (float& value : values) {
         value = given != setup.weights.end()
                     ? given->second[global]
-                    : random_weight(graph.parameters[piece.parameter], size, stream.normal(global));
+                    : random_weight(graph.parameters[shard.parameter], size, stream.normal(global));
         ++global;
       }
     });
@@ -211,8 +211,8 @@ Tensors Trainer::weights() const {
 
 Tensors Trainer::slots() const {
   std::string mine;
-  for (auto const& piece : program().state) {
-    if (!piece.slot.empty()) mine += piece.slot + '\n';
+  for (auto const& shard : program().state) {
+    if (!shard.slot.empty()) mine += shard.slot + '\n';
   }
   std::set<std::string> slots;
   for (auto const& lines : engine().world().all_gather(mine)) {

@@ -27,7 +27,8 @@ void copy_own(std::byte* to, std::byte const* from, std::int64_t bytes) {
 Exchange::Exchange(MPI_Comm comm, Axis axis, std::span<std::byte> staging)
     : comm_(comm), axis_(axis), staging_(staging) {}
 
-void Exchange::begin(Collective const& collective, Device const& device, Region from, Region to) {
+void Exchange::begin(Collective const& collective, Device const& device, ArenaRange from,
+                     ArenaRange to) {
   group_.assign(collective, axis_, from, to);
   collective_ = &collective;
   from_ = device.transfer_address(from);

@@ -15,7 +15,7 @@ class Exchange {
  public:
   Exchange(MPI_Comm comm, Axis axis, std::span<std::byte> staging);
 
-  void begin(Collective const& collective, Device const& device, Region from, Region to);
+  void begin(Collective const& collective, Device const& device, ArenaRange from, ArenaRange to);
   /// Does what can be done now, and says whether that was anything.
   bool advance();
   bool busy() const { return phase_ != Phase::idle; }

@@ -16,7 +16,8 @@ class MpiCommunicator : public Communicator {
     // Two ranks share at most one axis, so the axes' messages cannot be confused.
     for (Axis const& axis : axes_through(world.rank(), world.size(), options.degrees)) {
       auto const index = streams_.size();
-      Region const staging = index < options.staging.size() ? options.staging[index] : Region{};
+      ArenaRange const staging =
+          index < options.staging.size() ? options.staging[index] : ArenaRange{};
       std::span const memory(device.transfer_address(staging), staging.bytes);
       streams_.push_back({Exchange(own_.handle().comm, axis, memory)});
     }
@@ -30,7 +31,7 @@ class MpiCommunicator : public Communicator {
   MpiCommunicator(MpiCommunicator const&) = delete;
   MpiCommunicator& operator=(MpiCommunicator const&) = delete;
 
-  Ticket start(Collective const& collective, Region from, Region to) override {
+  Ticket start(Collective const& collective, ArenaRange from, ArenaRange to) override {
     Stream& stream = streams_.at(collective.axis);
     stream.queue.push({&collective, from, to});
     ++stream.started;
@@ -72,8 +73,8 @@ class MpiCommunicator : public Communicator {
  private:
   struct Job {
     Collective const* collective = nullptr;
-    Region from;
-    Region to;
+    ArenaRange from;
+    ArenaRange to;
   };
   struct Stream {
     Exchange exchange;

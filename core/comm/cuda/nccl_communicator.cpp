@@ -49,7 +49,7 @@ class NcclCommunicator : public Communicator {
   NcclCommunicator(NcclCommunicator const&) = delete;
   NcclCommunicator& operator=(NcclCommunicator const&) = delete;
 
-  Ticket start(Collective const& collective, Region from, Region to) override {
+  Ticket start(Collective const& collective, ArenaRange from, ArenaRange to) override {
     Lane& lane = lanes_.at(collective.axis);
     group_.assign(collective, axes_[collective.axis], from, to);
     ncclComm_t comm = teams_.find(collective, group_);

@@ -21,11 +21,11 @@ class CpuDevice : public Device {
         host_(options.host_bytes),
         copies_([this](CopyJob const& job) { transfer(job.to, job.from); }, options.strict) {}
 
-  std::byte* address(Region region) const override {
-    return within(region, device_.guarded_data());
+  std::byte* address(ArenaRange range) const override {
+    return within(range, device_.guarded_data());
   }
-  std::byte* transfer_address(Region region) const override {
-    return within(region, device_.data());
+  std::byte* transfer_address(ArenaRange range) const override {
+    return within(range, device_.data());
   }
   bool strict() const override { return options_.strict; }
   void abandon() override { device_.leak(); }
@@ -43,36 +43,36 @@ class CpuDevice : public Device {
     device_.close();
   }
 
-  void copy(Region to, Region from) override { transfer(to, from); }
-  Ticket start_copy(Region to, Region from) override { return copies_.push({to, from}); }
+  void copy(ArenaRange to, ArenaRange from) override { transfer(to, from); }
+  Ticket start_copy(ArenaRange to, ArenaRange from) override { return copies_.push({to, from}); }
   void wait(Ticket ticket) override { copies_.wait(ticket); }
   bool finished(Ticket ticket) override { return copies_.finished(ticket); }
   void synchronize() override {}
 
-  void read(Region from, void* to) override { load(from, to); }
-  void write(Region to, void const* from) override { store(to, from); }
+  void read(ArenaRange from, void* to) override { load(from, to); }
+  void write(ArenaRange to, void const* from) override { store(to, from); }
 
  private:
-  std::byte* within(Region region, std::byte* device) const {
-    if (region.space == Space::disk) throw std::logic_error("the disk arena has no addresses");
-    bool const on_host = region.space == Space::host;
-    Region const arena{region.space, 0, on_host ? options_.host_bytes : options_.device_bytes};
-    return (on_host ? host_.data() : device) + arena.part(region.offset, region.bytes).offset;
+  std::byte* within(ArenaRange range, std::byte* device) const {
+    if (range.space == Space::disk) throw std::logic_error("the disk arena has no addresses");
+    bool const on_host = range.space == Space::host;
+    ArenaRange const arena{range.space, 0, on_host ? options_.host_bytes : options_.device_bytes};
+    return (on_host ? host_.data() : device) + arena.part(range.offset, range.bytes).offset;
   }
 
-  void load(Region from, void* to) const {
+  void load(ArenaRange from, void* to) const {
     if (from.bytes == 0) return;
     if (from.space == Space::disk) return disk_.read(from, to);
     std::memmove(to, within(from, device_.data()), from.bytes);
   }
 
-  void store(Region to, void const* from) const {
+  void store(ArenaRange to, void const* from) const {
     if (to.bytes == 0) return;
     if (to.space == Space::disk) return disk_.write(to, from);
     std::memmove(within(to, device_.data()), from, to.bytes);
   }
 
-  void transfer(Region to, Region from) const {
+  void transfer(ArenaRange to, ArenaRange from) const {
     if (to.bytes != from.bytes) throw std::logic_error("a copy between regions of different sizes");
     if (from.space != Space::disk) return store(to, within(from, device_.data()));
     if (to.space != Space::disk) return load(from, within(to, device_.data()));

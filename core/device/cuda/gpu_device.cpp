@@ -25,12 +25,11 @@ class GpuDevice : public Device {
     check(cudaGetDevice(&gpu_), "find the current GPU");
   }
 
-  std::byte* address(Region region) const override {
-    if (region.space == Space::disk) throw std::logic_error("the disk arena has no addresses");
-    bool const on_host = region.space == Space::host;
-    Region const arena{region.space, 0, on_host ? options_.host_bytes : options_.device_bytes};
-    return (on_host ? host_.data() : device_.data()) +
-           arena.part(region.offset, region.bytes).offset;
+  std::byte* address(ArenaRange range) const override {
+    if (range.space == Space::disk) throw std::logic_error("the disk arena has no addresses");
+    bool const on_host = range.space == Space::host;
+    ArenaRange const arena{range.space, 0, on_host ? options_.host_bytes : options_.device_bytes};
+    return (on_host ? host_.data() : device_.data()) + arena.part(range.offset, range.bytes).offset;
   }
 
   void abandon() override {
@@ -45,9 +44,9 @@ class GpuDevice : public Device {
     check(cudaGetLastError(), "launch a kernel");
   }
 
-  void copy(Region to, Region from) override { transfer(to, from, compute_, 0); }
+  void copy(ArenaRange to, ArenaRange from) override { transfer(to, from, compute_, 0); }
 
-  Ticket start_copy(Region to, Region from) override {
+  Ticket start_copy(ArenaRange to, ArenaRange from) override {
     if (unwaited_ == 0) first_ticket_ = last_ticket_ + 1;
     auto const index = static_cast<std::size_t>(last_ticket_ + 1 - first_ticket_);
     if (index == brackets_.size()) brackets_.emplace_back();
@@ -69,14 +68,14 @@ class GpuDevice : public Device {
 
   void synchronize() override { cuda::synchronize(compute_); }
 
-  void read(Region from, void* to) override {
+  void read(ArenaRange from, void* to) override {
     if (from.space == Space::device) enqueue_copy(to, address(from), from.bytes, compute_);
     synchronize();
     if (from.space == Space::host && from.bytes > 0) std::memmove(to, address(from), from.bytes);
     if (from.space == Space::disk) disk_.read(from, to);
   }
 
-  void write(Region to, void const* from) override {
+  void write(ArenaRange to, void const* from) override {
     if (to.space == Space::device) enqueue_copy(address(to), from, to.bytes, compute_);
     synchronize();
     if (to.space == Space::host && to.bytes > 0) std::memmove(address(to), from, to.bytes);
@@ -99,7 +98,7 @@ class GpuDevice : public Device {
   }
 
   /// The two streams each have half of the staging memory.
-  void transfer(Region to, Region from, cudaStream_t stream, int half) {
+  void transfer(ArenaRange to, ArenaRange from, cudaStream_t stream, int half) {
     if (to.bytes != from.bytes) throw std::logic_error("a copy between regions of different sizes");
     if (to.bytes == 0) return;
     bool const uses_disk = to.space == Space::disk || from.space == Space::disk;
@@ -120,7 +119,7 @@ class GpuDevice : public Device {
     }
   }
 
-  void stage(Region to, Region from, cudaStream_t stream, Region staging) {
+  void stage(ArenaRange to, ArenaRange from, cudaStream_t stream, ArenaRange staging) {
     if (staging.bytes == 0)
       throw std::logic_error("a copy between GPU and disk has no staging memory");
     std::byte* const buffer = address(staging);

@@ -19,7 +19,7 @@ struct TensorRef {
   Shape whole;      // the whole tensor's shape, for one micro-batch over all ranks
   /// Outputs only: add to what is there, instead of overwriting it.
   bool accumulate = false;
-  /// Elements from one token's features to the next one's, or 0 if dense. See OpDef::padded_rows.
+  /// Elements from one token's features to the next one's, or 0 if dense. See KernelTraits.
   std::int64_t row_stride = 0;
 };
 
@@ -79,7 +79,7 @@ struct Launch {
   StepState* state = nullptr;   // in the same memory as the operands
   bool on_host = false;         // the operands are in host memory; only optimizers' rules see this
   void const* space = nullptr;  // the Kokkos execution space; see <keel/kernel.hpp>
-  std::string_view variant = {};  // see OpDef::choose
+  std::string_view variant = {};  // see KernelTraits::choose
 };
 
 using Kernel = std::function<void(Launch const&)>;

@@ -3,8 +3,10 @@
 #include <functional>
 #include <keel/launch.hpp>
 #include <keel/options.hpp>
+#include <keel/places.hpp>
 #include <keel/tensor.hpp>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -96,8 +98,72 @@ struct OptionalInput {
   DType dtype = DType::i32;
 };
 
+class GraphRewriter;
+struct Node;
+
+using SiteRule = std::function<bool(OpSite const&)>;
+
+/// What a mixer keeps of a text's tokens so far, while the text is sampled. Its kernel finds it as
+/// the optional operand of this name and updates it in place. A token whose Place has none `before`
+/// it starts anew.
+struct MixerState {
+  std::string name;
+  TensorType type;
+  bool by_position = false;  // it has an entry for each token, so a text may go back to any of them
+};
+
+/// Of an op whose result for a token depends on others of its document. It takes places.
+struct Mixer {
+  SiteRule looks_ahead = {};  // default: a token sees no later one
+  /// For texts of up to `length` tokens. Default: sampling runs the whole text for each token.
+  std::function<std::vector<MixerState>(OpSite const&, std::int64_t length)> state = {};
+  /// Context ranks store a row's tokens in stripes. By default Keel gathers them and puts them in
+  /// order for the node. If set, the kernels read stripes as they are, and this readies the node;
+  /// the graph then ends with the nodes before it.
+  std::function<void(GraphRewriter&, Node&, int stripes)> read_stripes = {};
+};
+
+/// Of an op that makes one result for each example from its tokens. It takes places.
+struct Reducer {
+  /// For an op that takes no places: the sites at which it only picks each example's first token.
+  SiteRule picks_first_token = {};
+};
+
 /// Which way a loss or a metric moves as a model improves.
 enum class Better { unknown, lower, higher };
+
+/// Of an op that makes a loss or a metric.
+struct Loss {
+  Better better = Better::unknown;
+  /// Its first input is too large to hold whole, like logits, and is made a few tokens at a time.
+  bool wide_scores = false;
+};
+
+/// Of an op with a matrix that a transform may adapt, as LoRA does.
+struct AdaptableWeight {
+  int input = 1;
+  /// The op multiplies each token's features in its first input by the matrix, and does no more.
+  bool is_product = false;
+};
+
+/// Of an op whose first output holds the indices of each token's highest scores, which are its
+/// first input, in fp32. Rounding can flip a near-tie, so `keel check` has one rank follow a
+/// layout's choices. The op takes places.
+struct DiscreteChoice {
+  std::string given_kernel = {};  // writes the other outputs for the choices that the first holds
+};
+
+/// What an op's kernels can do beyond the plain contract of Launch.
+struct KernelTraits {
+  ChoiceRule choose = {};  // picks Launch::variant, for one rank's shapes
+  /// If this op's only reader is of a kind listed here and takes it as first input, one kernel may
+  /// do both: it gets this node's attrs and inputs, then the reader's other inputs.
+  std::map<std::string, std::string> fused = {};
+  bool padded_rows = false;  // they honour TensorRef::row_stride in 16-bit operands
+  /// The input of which they read only some rows. Its gradient holds -0.0 in every other row, which
+  /// survives sums over micro-batches and ranks only where nobody touched the row.
+  int sparse_input = -1;
+};
 
 /// What the compiler knows of an op. Its kernel is registered under the same name.
 /// Rules report a misuse by throwing InputError; the loader adds the node's name and position.
@@ -118,17 +184,9 @@ struct OpDef {
   FlopRule flops = {};  // default: one for each element written
   ScratchRule scratch = {};
   std::vector<InPlace> in_place = {};
-  /// If this op's only reader is of a kind listed here and takes it as first input, one kernel may
-  /// do both: it gets this node's attrs and inputs, then the reader's other inputs.
-  std::map<std::string, std::string> fused_kernels = {};
-  /// Its first input is too large to hold whole, like logits: it is made and used in token chunks.
-  bool chunked = false;
   /// The input whose entries of ignored_label mark the items that a loss made from this op does not
   /// count.
   int labels_input = -1;
-  /// The input of which it reads only some rows. That gradient holds -0.0 in every other row, which
-  /// survives sums over micro-batches and ranks only where nobody touched the row.
-  int sparse_input = -1;
   /// Its int32 inputs are indices below this, so that Keel can refuse data that is not.
   std::function<std::int64_t(OpSite const&)> index_limit = {};
   /// Its outputs hold its inputs' elements unchanged, so indices and labels stay what they are.
@@ -136,20 +194,41 @@ struct OpDef {
   /// The mean of its output is the sum of its inputs' means, each times its factor here. Keel takes
   /// a loss apart at such ops, so that each part is averaged over its own counted items.
   std::function<std::vector<double>(OpSite const&)> mean_factors = {};
-  /// Whether it does no more than take the first token of each example, which packing can find.
-  std::function<bool(OpSite const&)> takes_first_token = {};
   /// Inputs that may follow the others, in this order; see <keel/operands.hpp>.
   std::vector<OptionalInput> optional_inputs = {};
-  /// Given the operand of <keel/places.hpp>, it does not rely on a token's coordinates.
+
+  // How it treats tokens: at most one of these four. With none, examples are padded.
+
+  /// By position: its kernels read where a token is from the operand of <keel/places.hpp>.
   bool takes_places = false;
-  /// Picks the kernel's Launch::variant, for one rank's shapes.
-  ChoiceRule choose = {};
-  /// Its kernels, and those of its gradients, honour TensorRef::row_stride in 16-bit operands.
-  bool padded_rows = false;
-  /// Its kernels never ask where a token is, so its tokens may be packed if it splits by them.
+  /// One by one, wherever it splits by tokens: its kernels never ask where a token is.
   bool position_free = false;
-  /// For an op whose output is a loss or a score.
-  Better better = Better::unknown;
+  std::optional<Mixer> mixer = {};
+  std::optional<Reducer> reducer = {};
+
+  Loss loss = {};
+  std::optional<AdaptableWeight> weight = {};
+  std::optional<DiscreteChoice> choice = {};
+  KernelTraits kernel = {};
 };
+
+/// Completes an op's splits: the places are split like the first output's tokens.
+inline std::vector<Split> with_places(OpSite const& site, std::vector<Split> splits) {
+  if (!has_places(site.attrs)) return splits;
+  for (auto& split : splits) {
+    auto const output = split.outputs[0];
+    split.inputs.resize(site.inputs.size());
+    split.inputs.back() = output.is_split() && output.dim < 2 ? output : Placement::replicated();
+  }
+  return splits;
+}
+
+/// Completes an op's gradients: the places are the last input that each saves.
+inline std::vector<Gradient> with_places(OpSite const& site, std::vector<Gradient> gradients) {
+  if (!has_places(site.attrs)) return gradients;
+  for (auto& gradient : gradients)
+    gradient.saved_inputs.push_back(static_cast<int>(site.inputs.size()) - 1);
+  return gradients;
+}
 
 }  // namespace keel

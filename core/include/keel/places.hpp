@@ -2,12 +2,11 @@
 
 #include <cstdint>
 #include <keel/launch.hpp>
-#include <keel/op.hpp>
 #include <keel/operands.hpp>
 
 // In a padded step, a token's coordinates in [batch, seq] say where it is. When Keel lays examples
 // end to end, deals their tokens to several ranks or samples a few at a time, they no longer do. It
-// then gives each node whose op sets OpDef::takes_places the last operand `places`: int32
+// then gives each node whose op takes places the last operand `places`: int32
 // [batch, seq, 5], a Place for each token.
 namespace keel {
 
@@ -35,23 +34,30 @@ inline Place const* places_of(Launch const& launch, std::size_t saved_outputs = 
   return static_cast<Place const*>(launch.inputs[launch.inputs.size() - 1 - saved_outputs].data);
 }
 
-/// Completes an op's splits: the places are split like the first output's tokens.
-inline std::vector<Split> with_places(OpSite const& site, std::vector<Split> splits) {
-  if (!has_places(site.attrs)) return splits;
-  for (auto& split : splits) {
-    auto const output = split.outputs[0];
-    split.inputs.resize(site.inputs.size());
-    split.inputs.back() = output.is_split() && output.dim < 2 ? output : Placement::replicated();
-  }
-  return splits;
-}
+/// Where the tokens of a kernel's [batch, seq, ...] operand are, with or without places.
+class TokenPlaces {
+ public:
+  TokenPlaces(Launch const& launch, TensorRef const& tokens, std::size_t saved_outputs = 0)
+      : places_(places_of(launch, saved_outputs)),
+        first_example_(launch.step.first_example + tokens.offset[0]),
+        first_index_(tokens.offset[1]),
+        seq_(tokens.type.shape[1]),
+        whole_seq_(tokens.whole[1]) {}
 
-/// Completes an op's gradients: the places are the last input that each saves.
-inline std::vector<Gradient> with_places(OpSite const& site, std::vector<Gradient> gradients) {
-  if (!has_places(site.attrs)) return gradients;
-  for (auto& gradient : gradients)
-    gradient.saved_inputs.push_back(static_cast<int>(site.inputs.size()) - 1);
-  return gradients;
-}
+  /// `token` counts this rank's tokens through all rows.
+  constexpr Place operator[](std::int64_t token) const {
+    if (places_ != nullptr) return places_[token];
+    auto const index = static_cast<std::int32_t>(first_index_ + token % seq_);
+    return {static_cast<std::int32_t>(first_example_ + token / seq_), index, index, index,
+            static_cast<std::int32_t>(whole_seq_ - 1 - index)};
+  }
+
+ private:
+  Place const* places_;
+  std::int64_t first_example_;
+  std::int64_t first_index_;
+  std::int64_t seq_;
+  std::int64_t whole_seq_;
+};
 
 }  // namespace keel

@@ -1,7 +1,13 @@
 #pragma once
 
+#include <keel/layout.hpp>
+#include <keel/objective.hpp>
+#include <keel/op.hpp>
+#include <keel/optimizer.hpp>
+#include <keel/recompute.hpp>
 #include <keel/registry.hpp>
 #include <keel/stamp.hpp>
+#include <keel/transform.hpp>
 
 /// Begins the function that Keel calls when it loads the plugin. Use it once, outside any
 /// namespace:

@@ -1,12 +1,16 @@
 #pragma once
 
 #include <keel/launch.hpp>
-#include <keel/layout.hpp>
-#include <keel/op.hpp>
-#include <keel/optimizer.hpp>
-#include <keel/recompute.hpp>
+#include <string>
 
 namespace keel {
+
+struct LayoutDef;
+struct ObjectiveDef;
+struct OpDef;
+struct OptimizerDef;
+struct RecomputeDef;
+struct TransformDef;
 
 /// Where a plugin puts what it offers. A name that is taken is an InputError.
 class Registry {
@@ -16,6 +20,8 @@ class Registry {
   virtual void add(OptimizerDef optimizer) = 0;
   virtual void add(RecomputeDef strategy) = 0;
   virtual void add(LayoutDef layout) = 0;
+  virtual void add(ObjectiveDef objective) = 0;
+  virtual void add(TransformDef transform) = 0;
   virtual void add_kernel(std::string name, Kernel kernel) = 0;
 };
 

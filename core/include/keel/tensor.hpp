@@ -32,6 +32,15 @@ std::int64_t elements(Shape const& shape);
 /// "[2, 64, 128]".
 std::string to_string(Shape const& shape);
 
+/// What dimension 1 of a tensor counts, where that is known only at run time. Its size in the shape
+/// is then the most.
+enum class Extent {
+  fixed,
+  tokens,    // those of a micro-batch's examples, laid end to end
+  distinct,  // the same, but a start that several documents share is there once
+  counted,   // those whose labels count
+};
+
 struct TensorType {
   DType dtype = DType::f32;
   Shape shape;
@@ -39,9 +48,13 @@ struct TensorType {
   /// 1 for [batch, width], 0 for a weight. The others are features. If positive, dimension 0 is
   /// the batch.
   int leading = 0;
+  Extent extent = Extent::fixed;  // set by the compiler, never by an op
 
   bool operator==(TensorType const&) const = default;
 };
+
+/// Whether dimension 0 indexes examples or packed rows, and dimension 1 their tokens.
+inline bool has_tokens(TensorType const& type) { return type.leading >= 2; }
 
 inline std::int64_t bytes(TensorType const& type) {
   return elements(type.shape) * size_of(type.dtype);

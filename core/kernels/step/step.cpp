@@ -72,7 +72,7 @@ void add(Launch const& launch) {
   with_float_type(launch.outputs[0].type.dtype, [&](auto type) { add_as<decltype(type)>(launch); });
 }
 
-/// The elements that two windows share, as runs that are contiguous in both.
+/// The elements that two boxes share, as runs that are contiguous in both.
 struct SharedRuns {
   static constexpr int max_dims = 8;
   Index runs = 1;
@@ -113,7 +113,7 @@ SharedRuns shared_runs(TensorRef const& x, TensorRef const& y) {
 }
 
 template <class Bits>
-void copy_window_as(Launch const& launch) {
+void copy_box_as(Launch const& launch) {
   // Long runs are cut up, so that a few of them still keep every thread busy.
   constexpr Index piece = 2048;
   auto const shared = shared_runs(launch.inputs[0], launch.outputs[0]);
@@ -121,7 +121,7 @@ void copy_window_as(Launch const& launch) {
   auto* const y = data<Bits>(launch.outputs[0]);
   Index const pieces = (shared.length + piece - 1) / piece;
   for_each_row(
-      launch, step_kernels::copy_window, shared.runs * pieces, std::min(shared.length, piece),
+      launch, step_kernels::copy_box, shared.runs * pieces, std::min(shared.length, piece),
       KOKKOS_LAMBDA(Row const& row) {
         Index const first = row.index % pieces * piece;
         auto const* from = x + shared.from + first;
@@ -137,9 +137,9 @@ void copy_window_as(Launch const& launch) {
       });
 }
 
-void copy_window(Launch const& launch) {
+void copy_box(Launch const& launch) {
   with_bits_type(launch.outputs[0].type.dtype,
-                 [&](auto bits) { copy_window_as<decltype(bits)>(launch); });
+                 [&](auto bits) { copy_box_as<decltype(bits)>(launch); });
 }
 
 void log_sum(Launch const& launch) {
@@ -336,7 +336,7 @@ void keel::add_step_kernels(Registry& registry) {
   registry.add_kernel(step_kernels::clear, step::clear);
   registry.add_kernel(step_kernels::convert, step::convert);
   registry.add_kernel(step_kernels::add, step::add);
-  registry.add_kernel(step_kernels::copy_window, step::copy_window);
+  registry.add_kernel(step_kernels::copy_box, step::copy_box);
   registry.add_kernel(step_kernels::log_sum, step::log_sum);
   registry.add_kernel(step_kernels::total, step::total);
   registry.add_kernel(step_kernels::count, step::count_items);

@@ -23,8 +23,6 @@ int token_input(Graph const& graph, TensorId tensor) {
   return -1;
 }
 
-bool has_tokens(TensorType const& type) { return type.leading >= 2; }
-
 /// Whether a token's result depends on later tokens of its example.
 bool looks_ahead(Graph const& graph, Node const& node) {
   return takes_places(graph, node) && node.attrs["causal"] != Value(true) &&
@@ -43,7 +41,7 @@ std::string node_obstacle(Graph const& graph, Node const& node) {
     return {};
   }
   auto const& op = *node.op;
-  if (op.takes_first_token && op.takes_first_token(site) && site.inputs[0].dtype != DType::i32) {
+  if (op.reducer && op.reducer->picks_first_token(site)) {
     return {};
   }
   if (takes_places(graph, node)) {
@@ -80,9 +78,9 @@ std::string graph_obstacle(Graph const& graph) {
   return {};
 }
 
-std::string layout_obstacle(Job const& job, Arrangement const& arrangement) {
+std::string layout_obstacle(Job const& job, MeshLayout const& mesh_layout) {
   for (std::size_t axis = 0; axis < job.mesh.axes.size(); ++axis) {
-    auto const& layout = arrangement.axes[axis];
+    auto const& layout = mesh_layout.axes[axis];
     auto const& def = *job.mesh.axes[axis].layout;
     if (job.mesh.axes[axis].degree == 1 || def.splits_tokens) continue;
     auto const splits_examples = [&](Input const& input) {
@@ -108,7 +106,7 @@ bool has_sequences(Graph const& graph) {
 }
 
 std::string obstacle_to_packing(Job const& job, std::vector<ParameterPolicy> const& policies,
-                                Arrangement const& arrangement) {
+                                MeshLayout const& mesh_layout) {
   if (auto why = graph_obstacle(job.graph); !why.empty()) return why;
   for (auto const& policy : policies) {
     if (!policy.frozen && policy.attrs["sparse"] == Value(true) &&
@@ -116,7 +114,7 @@ std::string obstacle_to_packing(Job const& job, std::vector<ParameterPolicy> con
       return "optimizer.lazy also updates the rows that padding touches";
     }
   }
-  return layout_obstacle(job, arrangement);
+  return layout_obstacle(job, mesh_layout);
 }
 
 std::vector<Packing::Marks> marks_of(Graph const& graph) {

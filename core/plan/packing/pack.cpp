@@ -95,13 +95,13 @@ class CountedPart {
 
 class Packer {
  public:
-  Packer(Job& job, Arrangement const& arrangement)
+  Packer(Job& job, MeshLayout const& mesh_layout)
       : graph_(job.graph), take_(&job.catalog->ops.at("take_tokens")), counted_(job.graph) {
     packing_.marks = marks_of(graph_);
-    packing_.skips = arrangement.stages == 1;
+    packing_.skips = mesh_layout.stages == 1;
     packing_.rows = job.batching.all_ranks / job.batching.per_rank;
     for (int axis = 0; axis < std::ssize(job.mesh.axes); ++axis) {
-      if (axis == arrangement.stage_axis || job.mesh.axes[axis].layout->splits_batch) continue;
+      if (axis == mesh_layout.stage_axis || job.mesh.axes[axis].layout->splits_batch) continue;
       packing_.grain *= job.mesh.axes[axis].degree;
     }
     for (auto const& tensor : graph_.tensors) {
@@ -117,8 +117,8 @@ class Packer {
     // Rules are asked before their tensors change shape.
     std::vector<bool> takes_first;
     for (auto const& node : graph_.nodes) {
-      takes_first.push_back(node.op->takes_first_token &&
-                            node.op->takes_first_token(site_of(graph_, node)));
+      takes_first.push_back(node.op->reducer &&
+                            node.op->reducer->picks_first_token(site_of(graph_, node)));
     }
     reshape_tensors();
     auto nodes = std::exchange(graph_.nodes, {});
@@ -230,6 +230,6 @@ Packing packing_of_new_tokens(Graph const& graph) {
   return packing;
 }
 
-Packing pack(Job& job, Arrangement const& arrangement) { return Packer(job, arrangement).run(); }
+Packing pack(Job& job, MeshLayout const& mesh_layout) { return Packer(job, mesh_layout).run(); }
 
 }  // namespace keel

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "plan/design/arrange.hpp"
-#include "plan/design/policy.hpp"
+#include "plan/sharding/mesh_layout.hpp"
+#include "plan/sharding/policy.hpp"
 
 namespace keel {
 
@@ -49,7 +49,7 @@ bool has_sequences(Graph const& graph);
 
 /// Why a job has to be padded; empty if packing cannot change its result.
 std::string obstacle_to_packing(Job const& job, std::vector<ParameterPolicy> const& policies,
-                                Arrangement const& arrangement);
+                                MeshLayout const& mesh_layout);
 
 /// The marks that Packing needs, of a graph that has no obstacle.
 std::vector<Packing::Marks> marks_of(Graph const& graph);
@@ -58,6 +58,6 @@ std::vector<Packing::Marks> marks_of(Graph const& graph);
 Packing packing_of_new_tokens(Graph const& graph);
 
 /// Rewrites the graph of a job that has no obstacle.
-Packing pack(Job& job, Arrangement const& arrangement);
+Packing pack(Job& job, MeshLayout const& mesh_layout);
 
 }  // namespace keel

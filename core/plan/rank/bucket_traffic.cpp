@@ -29,36 +29,37 @@ Collective sum_of_range(BucketMemory const& memory, int axis) {
 
 }  // namespace
 
-BucketTraffic::BucketTraffic(Design const& design, Storage const& storage, PlanBuilder& builder)
-    : design_(design),
+BucketTraffic::BucketTraffic(ShardedJob const& sharded, Storage const& storage,
+                             PlanBuilder& builder)
+    : sharded_(sharded),
       storage_(storage),
       builder_(builder),
-      has_term_(design.policies.size(), false) {
+      has_term_(sharded.policies.size(), false) {
   for (auto const& memory : storage.buckets) states_.push_back({memory.weights, memory.gradients});
 }
 
 int BucketTraffic::position_of(int parameter) const {
-  return storage_.position_of[design_.buckets.bucket_of[parameter]];
+  return storage_.position_of[sharded_.buckets.bucket_of[parameter]];
 }
 
 Bucket const& BucketTraffic::shared(int bucket) const {
-  return design_.buckets.list[storage_.buckets[bucket].bucket];
+  return sharded_.buckets.list[storage_.buckets[bucket].bucket];
 }
 
 Operand BucketTraffic::member(Span whole, DType dtype, int parameter) const {
   auto const& memory = storage_.buckets[position_of(parameter)];
-  auto const& members = design_.buckets.list[memory.bucket].parameters;
+  auto const& members = sharded_.buckets.list[memory.bucket].parameters;
   auto const index = std::find(members.begin(), members.end(), parameter) - members.begin();
-  auto const& window = memory.layout.windows[index];
-  return {subspan(whole, dtype, memory.layout.offsets[index], elements(window.shape)),
-          part_of({dtype, design_.policies[parameter].info.shape}, window)};
+  auto const& box = memory.layout.boxes[index];
+  return {subspan(whole, dtype, memory.layout.offsets[index], elements(box.shape)),
+          part_of({dtype, sharded_.policies[parameter].info.shape}, box)};
 }
 
 int BucketTraffic::start(Collective collective) {
   // An earlier cut gave a whole matrix to others than these ranks.
   if (collective.from.bytes == 0 && collective.to.bytes == 0) return -1;
   auto const instruction = builder_.add(std::move(collective));
-  if (!design_.arrangement.storage.overlap) builder_.wait(instruction);
+  if (!sharded_.mesh_layout.storage.overlap) builder_.wait(instruction);
   return instruction;
 }
 
@@ -87,7 +88,7 @@ void BucketTraffic::gather(int bucket, int left) {
   auto& state = states_[bucket];
   auto const& memory = storage_.buckets[bucket];
   auto const& layout = memory.layout;
-  auto const dtype = design_.job.precision;
+  auto const dtype = sharded_.job.precision;
   while (state.gathers_left > left) {
     if (!state.weights) {
       state.weights = builder_.temporary(label_of(memory, "gathered weights"), Part::parameters,
@@ -109,13 +110,13 @@ void BucketTraffic::gather(int bucket, int left) {
 Operand BucketTraffic::weight(int parameter) {
   auto const bucket = position_of(parameter);
   gather(bucket, 0);
-  auto const& arrangement = design_.arrangement;
-  auto const ahead = arrangement.storage.overlap ? std::ssize(arrangement.storage_axes) : 0;
+  auto const& mesh_layout = sharded_.mesh_layout;
+  auto const ahead = mesh_layout.storage.overlap ? std::ssize(mesh_layout.storage_axes) : 0;
   auto const next = std::find(reads_.begin(), reads_.end(), bucket) - reads_.begin() + 1;
   // Each of a bucket's gathers gets the time of one bucket before it.
   for (int left = 0; left < ahead && next + left < std::ssize(reads_); ++left)
     gather(reads_[next + left], left);
-  return member(states_[bucket].weights.value_or(Span{}), design_.job.precision, parameter);
+  return member(states_[bucket].weights.value_or(Span{}), sharded_.job.precision, parameter);
 }
 
 Span BucketTraffic::gradients_of(int bucket) {
@@ -152,7 +153,7 @@ void BucketTraffic::gradients_added(int bucket, bool final) {
   state.gradients = memory.gradients;
   state.range_has_terms = true;
   advance_reductions();
-  if (!design_.arrangement.storage.overlap) finish_reductions();
+  if (!sharded_.mesh_layout.storage.overlap) finish_reductions();
 }
 
 bool BucketTraffic::advance(Reduction& reduction) {
@@ -208,10 +209,10 @@ void BucketTraffic::end_backward() {
   }
   finish_reductions();
   for (auto const& memory : storage_.buckets) {
-    auto const& bucket = design_.buckets.list[memory.bucket];
+    auto const& bucket = sharded_.buckets.list[memory.bucket];
     if (bucket.frozen || memory.layout.count == 0) continue;
     for (int axis = 0; axis < std::ssize(bucket.partial); ++axis) {
-      bool const is_tied = axis == design_.arrangement.stage_axis && bucket.stages.size() > 1;
+      bool const is_tied = axis == sharded_.mesh_layout.stage_axis && bucket.stages.size() > 1;
       bool const is_summed = std::ranges::count(bucket.shard_axes, axis) > 0 ||
                              std::ranges::count(bucket.replica_axes, axis) > 0;
       if (!is_tied && (!bucket.partial[axis] || is_summed)) continue;

@@ -11,7 +11,7 @@ namespace keel {
 /// Buckets are named by their position in Storage::buckets.
 class BucketTraffic {
  public:
-  BucketTraffic(Design const& design, Storage const& storage, PlanBuilder& builder);
+  BucketTraffic(ShardedJob const& sharded, Storage const& storage, PlanBuilder& builder);
 
   /// Collects the ranges that other ranks updated in the last step.
   void begin_step();
@@ -58,7 +58,7 @@ class BucketTraffic {
   bool advance(Reduction& reduction);
   void advance_reductions();
 
-  Design const& design_;
+  ShardedJob const& sharded_;
   Storage const& storage_;
   PlanBuilder& builder_;
   std::vector<State> states_;

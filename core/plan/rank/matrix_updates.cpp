@@ -16,7 +16,7 @@ struct Hop {
 };
 
 struct Matrix {
-  Slice const* slice = nullptr;
+  ParameterRange const* part = nullptr;
   Operand weight;  // this rank's part, on the device
   std::vector<Hop> hops = {};
   Operand gradient = {};         // whole, on the rank that updates it
@@ -29,24 +29,24 @@ Operand shaped(Span span, DType dtype, Shape const& shape) {
 
 class MatrixWriter {
  public:
-  MatrixWriter(PlanBuilder& builder, Design const& design, Storage const& storage,
+  MatrixWriter(PlanBuilder& builder, ShardedJob const& sharded, Storage const& storage,
                std::function<StagedCall(int)> const& call_for)
-      : builder_(builder), design_(design), storage_(storage), call_for_(call_for) {}
+      : builder_(builder), sharded_(sharded), storage_(storage), call_for_(call_for) {}
 
-  void run(std::vector<Slice const*> const& slices) {
-    for (auto const* slice : slices) {
+  void run(std::vector<ParameterRange const*> const& parts) {
+    for (auto const* part : parts) {
       auto const has_same_updater = [&](Matrix const& other) {
-        return bucket_of(*other.slice).updater == bucket_of(*slice).updater;
+        return bucket_of(*other.part).updater == bucket_of(*part).updater;
       };
       if (std::ranges::any_of(together_, has_same_updater)) finish();
-      together_.push_back(collect(*slice));
+      together_.push_back(collect(*part));
     }
     finish();
   }
 
  private:
-  Bucket const& bucket_of(Slice const& slice) const {
-    return design_.buckets.list[design_.buckets.bucket_of[slice.parameter]];
+  Bucket const& bucket_of(ParameterRange const& part) const {
+    return sharded_.buckets.list[sharded_.buckets.bucket_of[part.parameter]];
   }
 
   Span on_device(Span span, std::string const& name) {
@@ -62,55 +62,55 @@ class MatrixWriter {
 
   /// Over the axes that split the parameter, the innermost first, for as far as this rank is on
   /// the way.
-  std::vector<Hop> send_to_updater(Operand part, Slice const& slice) {
-    auto const& info = design_.policies[slice.parameter].info;
-    auto const& seat = storage_.seat;
+  std::vector<Hop> send_to_updater(Operand held, ParameterRange const& part) {
+    auto const& info = sharded_.policies[part.parameter].info;
+    auto const& coord = storage_.coord;
     auto placements =
-        design_.sharding.tensors[design_.job.graph.parameters[slice.parameter].tensor];
+        sharded_.sharding.tensors[sharded_.job.graph.parameters[part.parameter].tensor];
     std::vector<Hop> hops;
     for (auto axis = static_cast<int>(placements.size()); axis-- > 0;) {
       if (!placements[axis].is_split()) continue;
       auto& hop =
-          hops.emplace_back(Hop{{info.name + ":whole", axis, placements, placements}, part});
+          hops.emplace_back(Hop{{info.name + ":whole", axis, placements, placements}, held});
       hop.reshard.to[axis] = placements[axis] = Placement::replicated();
-      auto const root = bucket_of(slice).updater[axis];
-      if (seat.coordinates[axis] == root) {
-        auto const ref = part_of({DType::f32, info.shape}, window_of(info.shape, placements, seat));
+      auto const root = bucket_of(part).updater[axis];
+      if (coord.coordinates[axis] == root) {
+        auto const ref = part_of({DType::f32, info.shape}, box_of(info.shape, placements, coord));
         hop.larger = {builder_.temporary(hop.reshard.label, Part::buffers, bytes(ref.type)), ref};
       }
-      emit_gather_to(root, builder_, hop.reshard, seat, hop.part, hop.larger);
-      if (seat.coordinates[axis] != root) break;
-      part = hop.larger;
+      emit_gather_to(root, builder_, hop.reshard, coord, hop.part, hop.larger);
+      if (coord.coordinates[axis] != root) break;
+      held = hop.larger;
     }
     return hops;
   }
 
-  Matrix collect(Slice const& slice) {
-    auto const& info = design_.policies[slice.parameter].info;
-    auto const ref = part_of({DType::f32, info.shape}, slice.window);
-    Matrix matrix{&slice, {on_device(slice.weight, info.name), ref}};
-    matrix.hops = send_to_updater(matrix.weight, slice);
-    matrix.gradient = {slice.gradient, ref};
-    for (auto const& hop : send_to_updater(matrix.gradient, slice)) matrix.gradient = hop.larger;
+  Matrix collect(ParameterRange const& part) {
+    auto const& info = sharded_.policies[part.parameter].info;
+    auto const ref = part_of({DType::f32, info.shape}, part.box);
+    Matrix matrix{&part, {on_device(part.weight, info.name), ref}};
+    matrix.hops = send_to_updater(matrix.weight, part);
+    matrix.gradient = {part.gradient, ref};
+    for (auto const& hop : send_to_updater(matrix.gradient, part)) matrix.gradient = hop.larger;
     return matrix;
   }
 
   void update(Matrix& matrix) {
-    auto const& slice = *matrix.slice;
-    auto const& policy = design_.policies[slice.parameter];
+    auto const& part = *matrix.part;
+    auto const& policy = sharded_.policies[part.parameter];
     Shape const shape{policy.info.rows, policy.info.columns};
     auto const& weight = matrix.hops.empty() ? matrix.weight : matrix.hops.back().larger;
-    auto call = call_for_(slice.parameter);
+    auto call = call_for_(part.parameter);
     call.inputs[0] = shaped(matrix.gradient.span, DType::f32, shape);
     call.outputs = {shaped(weight.span, DType::f32, shape)};
-    for (std::size_t index = 0; index < slice.slots.size(); ++index) {
+    for (std::size_t index = 0; index < part.slots.size(); ++index) {
       auto const& slot = policy.slots[index];
-      matrix.slots.push_back(on_device(slice.slots[index], policy.info.name + ":" + slot.name));
+      matrix.slots.push_back(on_device(part.slots[index], policy.info.name + ":" + slot.name));
       call.outputs.push_back(
           shaped(matrix.slots.back(), slot.dtype, slot.shape.empty() ? shape : slot.shape));
     }
-    if (slice.rounded && matrix.hops.empty())
-      call.outputs.push_back(shaped(*slice.rounded, design_.job.precision, shape));
+    if (part.rounded && matrix.hops.empty())
+      call.outputs.push_back(shaped(*part.rounded, sharded_.job.precision, shape));
     builder_.call(make_signature(call.signature, call.inputs, call.outputs), call.inputs,
                   call.outputs, call.scratch_bytes);
   }
@@ -118,21 +118,21 @@ class MatrixWriter {
   void hand_back(Matrix const& matrix) {
     for (auto hop = matrix.hops.rbegin(); hop != matrix.hops.rend(); ++hop) {
       auto const& [label, axis, split, whole] = hop->reshard;
-      emit_scatter_from(bucket_of(*matrix.slice).updater[axis], builder_,
-                        {label, axis, whole, split}, storage_.seat, hop->larger, hop->part);
+      emit_scatter_from(bucket_of(*matrix.part).updater[axis], builder_,
+                        {label, axis, whole, split}, storage_.coord, hop->larger, hop->part);
     }
   }
 
   void keep(Matrix const& matrix) {
-    auto const& slice = *matrix.slice;
-    if (slice.rounded && !matrix.hops.empty()) {
-      builder_.call(step_kernels::convert, design_.policies[slice.parameter].info.name + ":round",
+    auto const& part = *matrix.part;
+    if (part.rounded && !matrix.hops.empty()) {
+      builder_.call(step_kernels::convert, sharded_.policies[part.parameter].info.name + ":round",
                     {flat(matrix.weight.span, DType::f32)},
-                    {flat(*slice.rounded, design_.job.precision)});
+                    {flat(*part.rounded, sharded_.job.precision)});
     }
-    write_back(matrix.weight.span, slice.weight);
+    write_back(matrix.weight.span, part.weight);
     for (std::size_t index = 0; index < matrix.slots.size(); ++index)
-      write_back(matrix.slots[index], slice.slots[index]);
+      write_back(matrix.slots[index], part.slots[index]);
   }
 
   void finish() {
@@ -141,7 +141,7 @@ class MatrixWriter {
     if (std::ranges::any_of(together_, [](Matrix const& matrix) { return !matrix.hops.empty(); }))
       builder_.wait_for_all();
     for (auto& matrix : together_) {
-      if (bucket_of(*matrix.slice).is_updated_at(storage_.seat)) update(matrix);
+      if (bucket_of(*matrix.part).is_updated_at(storage_.coord)) update(matrix);
     }
     for (auto const& matrix : together_) hand_back(matrix);
     // The last matrices' state had these ones' update to leave in.
@@ -151,7 +151,7 @@ class MatrixWriter {
   }
 
   PlanBuilder& builder_;
-  Design const& design_;
+  ShardedJob const& sharded_;
   Storage const& storage_;
   std::function<StagedCall(int)> const& call_for_;
   std::vector<Matrix> together_;  // each for another rank to update
@@ -159,14 +159,14 @@ class MatrixWriter {
 
 }  // namespace
 
-void emit_matrix_updates(PlanBuilder& builder, Design const& design, Storage const& storage,
-                         std::vector<Slice const*> slices,
+void emit_matrix_updates(PlanBuilder& builder, ShardedJob const& sharded, Storage const& storage,
+                         std::vector<ParameterRange const*> parts,
                          std::function<StagedCall(int)> const& call_for) {
   // The order in which they were shared out, which puts matrices of one size together.
-  std::ranges::stable_sort(slices, std::greater{}, [&](Slice const* slice) {
-    return elements(design.policies[slice->parameter].info.shape);
+  std::ranges::stable_sort(parts, std::greater{}, [&](ParameterRange const* part) {
+    return elements(sharded.policies[part->parameter].info.shape);
   });
-  MatrixWriter(builder, design, storage, call_for).run(slices);
+  MatrixWriter(builder, sharded, storage, call_for).run(parts);
 }
 
 }  // namespace keel

@@ -25,9 +25,9 @@ std::vector<InPlace> const& in_place_pairs(StepNode const& node) {
 
 }  // namespace
 
-NodeEmitter::NodeEmitter(Design const& design, StepGraph const& step, Storage const& storage,
+NodeEmitter::NodeEmitter(ShardedJob const& sharded, StepGraph const& step, Storage const& storage,
                          PlanBuilder& builder, BucketTraffic& traffic)
-    : design_(design),
+    : sharded_(sharded),
       step_(step),
       storage_(storage),
       builder_(builder),
@@ -37,9 +37,9 @@ NodeEmitter::NodeEmitter(Design const& design, StepGraph const& step, Storage co
   refs_.reserve(step.tensors.size());
   for (auto const& tensor : step.tensors) {
     refs_.push_back(
-        part_of(tensor.type, window_of(tensor.type.shape, tensor.placements, storage.seat)));
+        part_of(tensor.type, box_of(tensor.type.shape, tensor.placements, storage.coord)));
   }
-  if (design.job.target.kind == Target::Kind::cuda) pad_rows(step, refs_);
+  if (sharded.job.target.kind == Target::Kind::cuda) pad_rows(step, refs_);
 }
 
 void NodeEmitter::begin_segment(int micro_batch) {
@@ -69,15 +69,15 @@ TensorRef NodeEmitter::ref_of(TensorId tensor) const {
   auto ref = refs_[tensor];
   if (!round_) return ref;
   for (int dim = 0; dim < ref.type.leading; ++dim) {
-    ref.offset[dim] += round_->window.offset[dim];
-    ref.type.shape[dim] = round_->window.shape[dim];
+    ref.offset[dim] += round_->box.offset[dim];
+    ref.type.shape[dim] = round_->box.shape[dim];
   }
   return ref;
 }
 
 bool NodeEmitter::stays_in_round(TensorId tensor) const {
   return round_ && step_.is_temporary(tensor) && producers_[tensor] >= 0 &&
-         step_.nodes[producers_[tensor]].region == round_->region &&
+         step_.nodes[producers_[tensor]].token_loop == round_->token_loop &&
          last_readers_[tensor] < round_->end_node;
 }
 
@@ -219,9 +219,9 @@ void NodeEmitter::emit_kernel(int index) {
 
   if (!cached.signature) {
     auto const narrow = [&](TensorType& type) {
-      if (round_) std::copy_n(round_->window.shape.begin(), type.leading, type.shape.begin());
+      if (round_) std::copy_n(round_->box.shape.begin(), type.leading, type.shape.begin());
     };
-    auto const cost = cost_of(node, design_, storage_.seat, narrow);
+    auto const cost = cost_of(node, sharded_, storage_.coord, narrow);
     cached.scratch_bytes = cost.scratch_bytes;
     cached.signature = make_signature({.label = node.label,
                                        .kernel = node.kernel,
@@ -229,7 +229,7 @@ void NodeEmitter::emit_kernel(int index) {
                                        .node_key = name_key(node.origin->name),
                                        .flops = cost.flops,
                                        .replay = node.replay,
-                                       .choice = choice_of(node, design_, storage_.seat, narrow),
+                                       .choice = choice_of(node, sharded_, storage_.coord, narrow),
                                        .flops_for_documents = cost.flops_for_documents},
                                       inputs, outputs);
   }
@@ -263,14 +263,14 @@ void NodeEmitter::emit(int index) {
     if (reshard.from[reshard.axis] == Placement::partial())
       take_over(node.outputs[0], node.inputs[0], index);
     auto const from = read(node.inputs[0]);
-    emit_reshard(builder_, reshard, storage_.seat, from, write(node.outputs[0]));
+    emit_reshard(builder_, reshard, storage_.coord, from, write(node.outputs[0]));
   } else {
     emit_kernel(index);
   }
 }
 
-std::vector<NodeEmitter::Round> NodeEmitter::cut_into_rounds(int region, int end_node) const {
-  auto const [widest, most] = step_.regions[region];
+std::vector<NodeEmitter::Round> NodeEmitter::cut_into_rounds(int token_loop, int end_node) const {
+  auto const [widest, most] = step_.token_loops[token_loop];
   auto const& local = refs_[widest].type;
   Shape const leading(local.shape.begin(), local.shape.begin() + local.leading);
 
@@ -285,19 +285,19 @@ std::vector<NodeEmitter::Round> NodeEmitter::cut_into_rounds(int region, int end
   std::vector<Round> rounds;
   std::int64_t first = 0;
   for (int number = 0; number < examples * parts; ++number) {
-    auto window = window_of(leading, cut, {{examples, parts}, {number / parts, number % parts}});
-    auto const count = elements(window.shape);
-    rounds.push_back({number, std::move(window), first, count, region, end_node});
+    auto box = box_of(leading, cut, {{examples, parts}, {number / parts, number % parts}});
+    auto const count = elements(box.shape);
+    rounds.push_back({number, std::move(box), first, count, token_loop, end_node});
     first += count;
   }
   return rounds;
 }
 
-void NodeEmitter::emit_region(int begin, int end) {
-  auto const region = step_.nodes[begin].region;
-  auto const& widest = refs_[step_.regions[region].widest];
-  auto const length = step_.tensors[step_.regions[region].widest].length;
-  for (auto round : cut_into_rounds(region, end)) {
+void NodeEmitter::emit_token_loop(int begin, int end) {
+  auto const token_loop = step_.nodes[begin].token_loop;
+  auto const& widest = refs_[step_.token_loops[token_loop].widest];
+  auto const length = step_.tensors[step_.token_loops[token_loop].widest].length;
+  for (auto round : cut_into_rounds(token_loop, end)) {
     if (length >= 0) {
       auto const parts = widest.whole[1] / widest.type.shape[1];
       round.extent = builder_.add_extent({length, round.count, round.first, parts});

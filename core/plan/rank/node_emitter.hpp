@@ -12,13 +12,13 @@ namespace keel {
 /// Turns a stage's nodes into one rank's instructions, and finds memory for their tensors.
 class NodeEmitter {
  public:
-  NodeEmitter(Design const& design, StepGraph const& step, Storage const& storage,
+  NodeEmitter(ShardedJob const& sharded, StepGraph const& step, Storage const& storage,
               PlanBuilder& builder, BucketTraffic& traffic);
 
   void begin_segment(int micro_batch);
   void emit(int node);
-  /// Nodes [begin, end), which are a TokenRegion.
-  void emit_region(int begin, int end);
+  /// Nodes [begin, end), which are a TokenLoop.
+  void emit_token_loop(int begin, int end);
   void end_segment();
   /// A loop has run on: the tensors made so far are now those of this many micro-batches later.
   void skip(int micro_batches);
@@ -27,13 +27,13 @@ class NodeEmitter {
   Operand temporary(TensorId tensor, int micro_batch);
 
  private:
-  /// The rows of the local leading dimensions that a region is working on.
+  /// The rows of the local leading dimensions that a token loop is working on.
   struct Round {
     int number = 0;
-    Window window;
+    Box box;
     std::int64_t first = 0;
     std::int64_t count = 0;
-    int region = 0;
+    int token_loop = 0;
     int end_node = 0;
     int extent = -1;
   };
@@ -42,7 +42,7 @@ class NodeEmitter {
     std::int64_t scratch_bytes = 0;
   };
 
-  std::vector<Round> cut_into_rounds(int region, int end_node) const;
+  std::vector<Round> cut_into_rounds(int token_loop, int end_node) const;
   int extent_of(TensorId tensor);
   TensorRef ref_of(TensorId tensor) const;
   bool stays_in_round(TensorId tensor) const;
@@ -59,7 +59,7 @@ class NodeEmitter {
   void emit_kernel(int node);
   void emit_transfer(StepNode const& node);
 
-  Design const& design_;
+  ShardedJob const& sharded_;
   StepGraph const& step_;
   Storage const& storage_;
   PlanBuilder& builder_;

@@ -39,12 +39,14 @@ Span PlanBuilder::temporary_like(Span like, std::string name, Part part, std::in
   return span;
 }
 
-int PlanBuilder::add_extent(Extent const& extent) {
-  auto const fields = [](Extent const& e) { return std::tie(e.length, e.bound, e.first, e.parts); };
+int PlanBuilder::add_extent(PlannedExtent const& extent) {
+  auto const fields = [](PlannedExtent const& e) {
+    return std::tie(e.length, e.bound, e.first, e.parts);
+  };
   auto& all = plan_.extents;
   auto const index =
       std::find_if(all.begin(), all.end(),
-                   [&](Extent const& other) { return fields(other) == fields(extent); }) -
+                   [&](PlannedExtent const& other) { return fields(other) == fields(extent); }) -
       all.begin();
   if (index == std::ssize(all)) all.push_back(extent);
   return static_cast<int>(index);

@@ -31,7 +31,7 @@ class PlanBuilder {
   /// One that shrinks at run time as `like` does.
   Span temporary_like(Span like, std::string name, Part part, std::int64_t bytes);
   /// Returns its index, which is the same for equal ones.
-  int add_extent(Extent const& extent);
+  int add_extent(PlannedExtent const& extent);
   Space space_of(Span span) const { return plan_.buffers[span.buffer].space; }
 
   /// Returns the instruction's index.

@@ -7,9 +7,9 @@
 namespace keel {
 namespace {
 
-Window window_of(TensorRef const& ref) { return {ref.offset, ref.type.shape}; }
+Box box_of(TensorRef const& ref) { return {ref.offset, ref.type.shape}; }
 
-Window intersection(Window a, Window const& b) {
+Box intersection(Box a, Box const& b) {
   for (std::size_t dim = 0; dim < a.shape.size(); ++dim) {
     auto const end = std::min(a.offset[dim] + a.shape[dim], b.offset[dim] + b.shape[dim]);
     a.offset[dim] = std::max(a.offset[dim], b.offset[dim]);
@@ -21,15 +21,15 @@ Window intersection(Window a, Window const& b) {
 /// A local tensor cut along one dimension into a part for each rank of the axis, end to end.
 class Parts {
  public:
-  Parts(PlanBuilder& builder, Reshard const& reshard, Seat const& seat, Operand const& tensor,
+  Parts(PlanBuilder& builder, Reshard const& reshard, MeshCoord const& coord, Operand const& tensor,
         Placements const& cut)
       : builder_(builder), label_(reshard.label), tensor_(tensor), span_(tensor.span) {
     auto const& ref = tensor.ref;
     // The tensor may be one round's tokens: only the dimension that is cut differs between ranks.
     auto const dim = cut[reshard.axis].dim;
-    for (int member = 0; member < seat.degrees[reshard.axis]; ++member) {
-      auto const theirs = keel::window_of(ref.whole, cut, seat.moved(reshard.axis, member));
-      windows_.push_back(intersection(window_of(ref), theirs));
+    for (int member = 0; member < coord.degrees[reshard.axis]; ++member) {
+      auto const theirs = keel::box_of(ref.whole, cut, coord.moved(reshard.axis, member));
+      windows_.push_back(intersection(box_of(ref), theirs));
       counts_.push_back(elements(windows_.back().shape));
     }
     is_staged_ = elements({ref.type.shape.begin(), ref.type.shape.begin() + dim}) > 1;
@@ -50,7 +50,7 @@ class Parts {
     for (std::size_t member = 0; member < windows_.size(); ++member) {
       Operand const part{subspan(span_, ref.type.dtype, first, counts_[member]),
                          part_of({ref.type.dtype, ref.whole, ref.type.leading}, windows_[member])};
-      builder_.call(step_kernels::copy_window, label_ + ":pack", {packing ? tensor_ : part},
+      builder_.call(step_kernels::copy_box, label_ + ":pack", {packing ? tensor_ : part},
                     {packing ? part : tensor_});
       first += counts_[member];
     }
@@ -61,24 +61,23 @@ class Parts {
   Operand tensor_;
   Span span_;
   bool is_staged_ = false;
-  std::vector<Window> windows_;
+  std::vector<Box> windows_;
   std::vector<std::int64_t> counts_;
 };
 
 /// From copies or ranges, to ranges or terms of a sum: each rank has all that it needs.
-void reshard_locally(PlanBuilder& builder, Reshard const& reshard, Seat const& seat,
+void reshard_locally(PlanBuilder& builder, Reshard const& reshard, MeshCoord const& coord,
                      Operand const& from, Operand const& to) {
   bool const is_copy = !reshard.from[reshard.axis].is_split();
   bool const to_term = reshard.to[reshard.axis].is_partial();
-  bool const adds_nothing = to_term && is_copy && seat.coordinates[reshard.axis] != 0;
+  bool const adds_nothing = to_term && is_copy && coord.coordinates[reshard.axis] != 0;
   if (adds_nothing || !is_copy) builder.call(step_kernels::clear, reshard.label + ":pad", {}, {to});
-  if (!adds_nothing)
-    builder.call(step_kernels::copy_window, reshard.label + ":slice", {from}, {to});
+  if (!adds_nothing) builder.call(step_kernels::copy_box, reshard.label + ":slice", {from}, {to});
 }
 
 /// Sends this rank's part to the root, which has yet to say what it receives.
-Collective towards(int root, Reshard const& reshard, Seat const& seat, Operand const& part) {
-  std::vector<std::int64_t> const none(seat.degrees[reshard.axis], 0);
+Collective towards(int root, Reshard const& reshard, MeshCoord const& coord, Operand const& part) {
+  std::vector<std::int64_t> const none(coord.degrees[reshard.axis], 0);
   Collective collective{.label = reshard.label,
                         .kind = Collective::Kind::all_to_all,
                         .axis = reshard.axis,
@@ -98,25 +97,25 @@ Collective reversed(Collective collective) {
 
 }  // namespace
 
-void emit_gather_to(int root, PlanBuilder& builder, Reshard const& reshard, Seat const& seat,
+void emit_gather_to(int root, PlanBuilder& builder, Reshard const& reshard, MeshCoord const& coord,
                     Operand const& part, Operand const& whole) {
-  auto collective = towards(root, reshard, seat, part);
-  if (seat.coordinates[reshard.axis] != root) {
+  auto collective = towards(root, reshard, coord, part);
+  if (coord.coordinates[reshard.axis] != root) {
     builder.add(std::move(collective));
     return;
   }
-  Parts received(builder, reshard, seat, whole, reshard.from);
+  Parts received(builder, reshard, coord, whole, reshard.from);
   collective.receive_counts = received.counts();
   collective.to = received.span();
   builder.add(std::move(collective));
   received.unpack();
 }
 
-void emit_scatter_from(int root, PlanBuilder& builder, Reshard const& reshard, Seat const& seat,
-                       Operand const& whole, Operand const& part) {
-  auto collective = reversed(towards(root, reshard, seat, part));
-  if (seat.coordinates[reshard.axis] == root) {
-    Parts sent(builder, reshard, seat, whole, reshard.to);
+void emit_scatter_from(int root, PlanBuilder& builder, Reshard const& reshard,
+                       MeshCoord const& coord, Operand const& whole, Operand const& part) {
+  auto collective = reversed(towards(root, reshard, coord, part));
+  if (coord.coordinates[reshard.axis] == root) {
+    Parts sent(builder, reshard, coord, whole, reshard.to);
     sent.pack();
     collective.counts = sent.counts();
     collective.from = sent.span();
@@ -124,7 +123,7 @@ void emit_scatter_from(int root, PlanBuilder& builder, Reshard const& reshard, S
   builder.add(std::move(collective));
 }
 
-void emit_reshard(PlanBuilder& builder, Reshard const& reshard, Seat const& seat,
+void emit_reshard(PlanBuilder& builder, Reshard const& reshard, MeshCoord const& coord,
                   Operand const& from, Operand const& to) {
   using Kind = Collective::Kind;
   auto const have = reshard.from[reshard.axis];
@@ -145,9 +144,9 @@ void emit_reshard(PlanBuilder& builder, Reshard const& reshard, Seat const& seat
   };
 
   if (have == Placement::replicated() || want.is_partial()) {
-    reshard_locally(builder, reshard, seat, from, to);
+    reshard_locally(builder, reshard, coord, from, to);
   } else if (have == Placement::log_partial()) {
-    auto const degree = seat.degrees[reshard.axis];
+    auto const degree = coord.degrees[reshard.axis];
     auto const all = builder.temporary_like(from.span, reshard.label + ":terms", Part::buffers,
                                             from.span.bytes * degree);
     start(Kind::all_gather, from.span, all, std::vector(degree, count));
@@ -157,16 +156,16 @@ void emit_reshard(PlanBuilder& builder, Reshard const& reshard, Seat const& seat
   } else if (have.is_partial() && !want.is_split()) {
     start(Kind::all_reduce, from.span, to.span, {count});
   } else if (have.is_partial()) {
-    Parts sent(builder, reshard, seat, from, reshard.to);
+    Parts sent(builder, reshard, coord, from, reshard.to);
     sent.pack();
     start(Kind::reduce_scatter, sent.span(), to.span, sent.counts());
   } else if (!want.is_split()) {
-    Parts received(builder, reshard, seat, to, reshard.from);
+    Parts received(builder, reshard, coord, to, reshard.from);
     start(Kind::all_gather, from.span, received.span(), received.counts());
     received.unpack();
   } else {
-    Parts sent(builder, reshard, seat, from, reshard.to);
-    Parts received(builder, reshard, seat, to, reshard.from);
+    Parts sent(builder, reshard, coord, from, reshard.to);
+    Parts received(builder, reshard, coord, to, reshard.from);
     sent.pack();
     start(Kind::all_to_all, sent.span(), received.span(), sent.counts(), received.counts());
     received.unpack();

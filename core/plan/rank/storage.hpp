@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "plan/design/design.hpp"
+#include "plan/sharding/sharded_job.hpp"
 
 namespace keel {
 
@@ -11,10 +11,10 @@ namespace keel {
 Span subspan(Span span, DType dtype, std::int64_t first, std::int64_t count);
 
 /// The part of one parameter that falls into a rank's range of its bucket.
-struct Slice {
+struct ParameterRange {
   int parameter = 0;
-  Window window;
-  std::int64_t begin = 0;  // in the window
+  Box box;
+  std::int64_t begin = 0;  // in the box
   std::int64_t count = 0;
   Span gradient;
   Span weight;  // fp32, unless the parameter is frozen
@@ -31,24 +31,24 @@ struct BucketMemory {
   std::optional<Span> gradients;
   Span weight_range;  // in the precision's dtype
   Span gradient_range;
-  std::vector<Slice> slices;
+  std::vector<ParameterRange> parts;
   bool owner = false;  // of the ranks that hold this range
 };
 
 /// What one rank keeps from step to step: the table from global elements to buffers and offsets.
 struct Storage {
-  Seat seat;
+  MeshCoord coord;
   int stage = 0;
   std::vector<Buffer> buffers;
   std::vector<BucketMemory> buckets;  // those of its stage
-  std::vector<int> position_of;       // in `buckets`, for each bucket of the design; or -1
+  std::vector<int> position_of;       // in `buckets`, for each bucket of the job; or -1
   Program program;                    // without plans
 
-  BucketMemory const& holding(int parameter, Design const& design) const {
-    return buckets[position_of[design.buckets.bucket_of[parameter]]];
+  BucketMemory const& holding(int parameter, ShardedJob const& sharded) const {
+    return buckets[position_of[sharded.buckets.bucket_of[parameter]]];
   }
 };
 
-Storage make_storage(Design const& design, Seat const& seat);
+Storage make_storage(ShardedJob const& sharded, MeshCoord const& coord);
 
 }  // namespace keel

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "graph/measures.hpp"
-#include "plan/rank/joined_slices.hpp"
+#include "plan/rank/joined_ranges.hpp"
 #include "plan/rank/matrix_updates.hpp"
 #include "plan/rank/staged_calls.hpp"
 #include "plan/step/passes.hpp"
@@ -27,8 +27,8 @@ Span gradient_squares(Program const& program) {
 
 class UpdateWriter {
  public:
-  UpdateWriter(PlanBuilder& builder, Design const& design, Storage const& storage)
-      : builder_(builder), design_(design), storage_(storage) {}
+  UpdateWriter(PlanBuilder& builder, ShardedJob const& sharded, Storage const& storage)
+      : builder_(builder), sharded_(sharded), storage_(storage) {}
 
   void run() {
     decide();
@@ -36,18 +36,18 @@ class UpdateWriter {
     advance_scalars();
     Batch on_device;
     Batch on_host;
-    std::vector<Slice const*> matrices;
+    std::vector<ParameterRange const*> matrices;
     for (auto const& memory : storage_.buckets) {
-      auto const& bucket = design_.buckets.list[memory.bucket];
+      auto const& bucket = sharded_.buckets.list[memory.bucket];
       if (bucket.frozen) continue;
-      if (design_.policies[bucket.parameters[0]].whole_matrix()) {
-        for (auto const& slice : memory.slices) matrices.push_back(&slice);
+      if (sharded_.policies[bucket.parameters[0]].whole_matrix()) {
+        for (auto const& part : memory.parts) matrices.push_back(&part);
       } else {
         add_updates(memory, bucket.state_space == Space::host ? on_host : on_device);
       }
     }
-    emit_matrix_updates(builder_, design_, storage_, std::move(matrices), [&](int parameter) {
-      auto const& info = design_.policies[parameter].info;
+    emit_matrix_updates(builder_, sharded_, storage_, std::move(matrices), [&](int parameter) {
+      auto const& info = sharded_.policies[parameter].info;
       auto call = call_for(parameter, false, info.rows * info.columns, false);
       call.inputs = {{}, sums_of(parameter)};
       return call;
@@ -65,14 +65,14 @@ class UpdateWriter {
     auto const totals = storage_.program.totals;
     auto squares = flat(gradient_squares(storage_.program), DType::f64);
     squares.ref.accumulate = true;
-    for (auto const& piece : gradients_to_measure(storage_.program, design_.job.target)) {
-      builder_.call(step_kernels::squares, design_.policies[piece.parameter].info.name + ":norm",
-                    {flat(piece.span, DType::f32)}, {squares},
+    for (auto const& shard : gradients_to_measure(storage_.program, sharded_.job.target)) {
+      builder_.call(step_kernels::squares, sharded_.policies[shard.parameter].info.name + ":norm",
+                    {flat(shard.span, DType::f32)}, {squares},
                     step_kernels::reduction_scratch_bytes);
     }
-    emit_sum_over_ranks(builder_, storage_.seat, "totals", totals);
+    emit_sum_over_ranks(builder_, storage_.coord, "totals", totals);
 
-    auto const& job = design_.job;
+    auto const& job = sharded_.job;
     Value::List factors;
     for (auto const& mean : loss_means(job.graph)) factors.emplace_back(mean.factor);
     auto attrs = Value::map({{"items", nominal_items(job)},
@@ -85,25 +85,26 @@ class UpdateWriter {
   }
 
   Operand sums_of(int parameter) const {
-    auto const count = design_.policies[parameter].optimizer->sums;
+    auto const count = sharded_.policies[parameter].optimizer->sums;
     return flat(count == 0 ? Span{} : subspan(sums_, DType::f64, first_sum_[parameter], count),
                 DType::f64);
   }
 
-  /// The fp32 weight and the slots of some of a slice's elements.
-  std::vector<Operand> state_of(Slice const& slice, std::int64_t first, std::int64_t count) const {
-    std::vector state{flat(subspan(slice.weight, DType::f32, first, count), DType::f32)};
-    for (std::size_t slot = 0; slot < slice.slots.size(); ++slot) {
-      auto const dtype = design_.policies[slice.parameter].slots[slot].dtype;
-      state.push_back(flat(subspan(slice.slots[slot], dtype, first, count), dtype));
+  /// The fp32 weight and the slots of some of a range's elements.
+  std::vector<Operand> state_of(ParameterRange const& part, std::int64_t first,
+                                std::int64_t count) const {
+    std::vector state{flat(subspan(part.weight, DType::f32, first, count), DType::f32)};
+    for (std::size_t slot = 0; slot < part.slots.size(); ++slot) {
+      auto const dtype = sharded_.policies[part.parameter].slots[slot].dtype;
+      state.push_back(flat(subspan(part.slots[slot], dtype, first, count), dtype));
     }
     return state;
   }
 
   StagedCall call_for(int parameter, bool measures, std::int64_t count, bool on_host) const {
-    auto const& policy = design_.policies[parameter];
+    auto const& policy = sharded_.policies[parameter];
     auto const& optimizer = *policy.optimizer;
-    auto target = design_.job.target;
+    auto target = sharded_.job.target;
     if (on_host) target.kind = Target::Kind::cpu;
     return {.signature = {.label = policy.info.name + (measures ? ":measure" : ":update"),
                           .kernel = optimizer.name,
@@ -117,11 +118,11 @@ class UpdateWriter {
   }
 
   void widen_staging(Batch& batch, BucketMemory const& memory) const {
-    auto const& bucket = design_.buckets.list[memory.bucket];
+    auto const& bucket = sharded_.buckets.list[memory.bucket];
     if (bucket.state_space == Space::device) return;
-    auto const& policy = design_.policies[bucket.parameters[0]];
+    auto const& policy = sharded_.policies[bucket.parameters[0]];
     auto const count = std::min(staged_elements, memory.layout.count);
-    auto const precision = design_.job.precision;
+    auto const precision = sharded_.job.precision;
     auto const weights = aligned(count * size_of(precision));
     auto const floats = aligned(count * size_of(DType::f32));
     std::int64_t state = precision == DType::f32 ? 0 : floats;
@@ -135,7 +136,7 @@ class UpdateWriter {
   // Always on the device and in the same runs, so that offloading changes no bit of the sums.
   void complete_sums() {
     std::int64_t count = 0;
-    for (auto const& policy : design_.policies) {
+    for (auto const& policy : sharded_.policies) {
       first_sum_.push_back(count);
       if (!policy.frozen) count += policy.optimizer->sums;
     }
@@ -144,35 +145,35 @@ class UpdateWriter {
     builder_.call(step_kernels::clear, "optimizer sums", {}, {flat(sums_, DType::f64)});
     Batch batch;
     for (auto const& memory : storage_.buckets) {
-      auto const& policy = design_.policies[design_.buckets.list[memory.bucket].parameters[0]];
+      auto const& policy = sharded_.policies[sharded_.buckets.list[memory.bucket].parameters[0]];
       if (policy.frozen || policy.optimizer->sums == 0 || !memory.owner) continue;
-      for (auto const& slice : memory.slices) {
-        for (std::int64_t first = 0; first < slice.count; first += staged_elements) {
-          auto const length = std::min(staged_elements, slice.count - first);
-          auto& call = batch.calls.emplace_back(call_for(slice.parameter, true, length, false));
-          call.inputs = state_of(slice, first, length);
+      for (auto const& part : memory.parts) {
+        for (std::int64_t first = 0; first < part.count; first += staged_elements) {
+          auto const length = std::min(staged_elements, part.count - first);
+          auto& call = batch.calls.emplace_back(call_for(part.parameter, true, length, false));
+          call.inputs = state_of(part, first, length);
           call.inputs.insert(call.inputs.begin(),
-                             flat(subspan(slice.gradient, DType::f32, first, length), DType::f32));
-          call.outputs = {sums_of(slice.parameter)};
+                             flat(subspan(part.gradient, DType::f32, first, length), DType::f32));
+          call.outputs = {sums_of(part.parameter)};
           call.outputs[0].ref.accumulate = true;
         }
       }
       widen_staging(batch, memory);
     }
     emit(batch);
-    emit_sum_over_ranks(builder_, storage_.seat, "optimizer sums", sums_);
+    emit_sum_over_ranks(builder_, storage_.coord, "optimizer sums", sums_);
   }
 
   void advance_scalars() {
     for (auto const& memory : storage_.buckets) {
-      for (auto const& slice : memory.slices) {
-        if (slice.scalars.bytes == 0) continue;
-        auto const& policy = design_.policies[slice.parameter];
-        auto call = call_for(slice.parameter, false, 0, false);
+      for (auto const& part : memory.parts) {
+        if (part.scalars.bytes == 0) continue;
+        auto const& policy = sharded_.policies[part.parameter];
+        auto call = call_for(part.parameter, false, 0, false);
         call.signature.label = policy.info.name + ":advance";
         call.signature.function = &policy.optimizer->advance;
-        std::vector const inputs{sums_of(slice.parameter)};
-        std::vector const outputs{flat(slice.scalars, DType::f64)};
+        std::vector const inputs{sums_of(part.parameter)};
+        std::vector const outputs{flat(part.scalars, DType::f64)};
         builder_.call(make_signature(call.signature, inputs, outputs), inputs, outputs,
                       call.scratch_bytes);
       }
@@ -180,21 +181,20 @@ class UpdateWriter {
   }
 
   void add_updates(BucketMemory const& memory, Batch& batch) const {
-    auto const space = design_.buckets.list[memory.bucket].state_space;
-    auto const precision = design_.job.precision;
-    for (auto const& slice : slices_to_update(memory, design_)) {
-      auto const step = space == Space::device ? slice.count : staged_elements;
-      for (std::int64_t first = 0; first < slice.count; first += step) {
-        auto const length = std::min(step, slice.count - first);
-        auto& call = batch.calls.emplace_back(
-            call_for(slice.parameter, false, length, space == Space::host));
-        call.inputs = {flat(subspan(slice.gradient, DType::f32, first, length), DType::f32),
-                       sums_of(slice.parameter)};
-        if (slice.scalars.bytes > 0) call.inputs.push_back(flat(slice.scalars, DType::f64));
-        call.outputs = state_of(slice, first, length);
-        if (slice.rounded) {
-          call.outputs.push_back(
-              flat(subspan(*slice.rounded, precision, first, length), precision));
+    auto const space = sharded_.buckets.list[memory.bucket].state_space;
+    auto const precision = sharded_.job.precision;
+    for (auto const& part : ranges_to_update(memory, sharded_)) {
+      auto const step = space == Space::device ? part.count : staged_elements;
+      for (std::int64_t first = 0; first < part.count; first += step) {
+        auto const length = std::min(step, part.count - first);
+        auto& call =
+            batch.calls.emplace_back(call_for(part.parameter, false, length, space == Space::host));
+        call.inputs = {flat(subspan(part.gradient, DType::f32, first, length), DType::f32),
+                       sums_of(part.parameter)};
+        if (part.scalars.bytes > 0) call.inputs.push_back(flat(part.scalars, DType::f64));
+        call.outputs = state_of(part, first, length);
+        if (part.rounded) {
+          call.outputs.push_back(flat(subspan(*part.rounded, precision, first, length), precision));
         }
       }
     }
@@ -202,7 +202,7 @@ class UpdateWriter {
   }
 
   PlanBuilder& builder_;
-  Design const& design_;
+  ShardedJob const& sharded_;
   Storage const& storage_;
   Span sums_;
   std::vector<std::int64_t> first_sum_;  // for each parameter
@@ -210,10 +210,10 @@ class UpdateWriter {
 
 }  // namespace
 
-void emit_sum_over_ranks(PlanBuilder& builder, Seat const& seat, std::string const& label,
+void emit_sum_over_ranks(PlanBuilder& builder, MeshCoord const& coord, std::string const& label,
                          Span doubles) {
-  for (auto axis = static_cast<int>(seat.degrees.size()); axis-- > 0;) {
-    if (seat.degrees[axis] == 1) continue;
+  for (auto axis = static_cast<int>(coord.degrees.size()); axis-- > 0;) {
+    if (coord.degrees[axis] == 1) continue;
     builder.add(Collective{label,
                            Collective::Kind::all_reduce,
                            axis,
@@ -226,8 +226,8 @@ void emit_sum_over_ranks(PlanBuilder& builder, Seat const& seat, std::string con
   }
 }
 
-void emit_update(PlanBuilder& builder, Design const& design, Storage const& storage) {
-  UpdateWriter(builder, design, storage).run();
+void emit_update(PlanBuilder& builder, ShardedJob const& sharded, Storage const& storage) {
+  UpdateWriter(builder, sharded, storage).run();
 }
 
 }  // namespace keel

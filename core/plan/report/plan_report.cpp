@@ -20,7 +20,7 @@ std::string heading(Job const& job, PlanSummary const& summary) {
   text +=
       fmt::format("{} a step; recompute `{}` adds {:.1f}%\n", format_flops(summary.flops),
                   job.recompute.strategy.def->name, 100 * summary.recompute_flops / summary.flops);
-  if (summary.timetable.size() > 1)
+  if (summary.schedule.size() > 1)
     text += fmt::format("pipeline bubble {:.1f}%\n", 100 * summary.pipeline_bubble);
   return text;
 }

@@ -123,7 +123,7 @@ PlanSummary summarize(Compiler const& compiler) {
   PlanSummary summary{.parameters = parameter_count(job.graph),
                       .flops = compiler.flops(),
                       .recompute_flops = compiler.recompute_flops(),
-                      .timetable = compiler.timetable()};
+                      .schedule = compiler.schedule()};
 
   std::map<std::string, std::size_t> entry_with;
   std::map<int, std::size_t> entry_of;

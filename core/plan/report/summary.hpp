@@ -49,7 +49,7 @@ struct PlanSummary {
   double flops = 0;
   double recompute_flops = 0;
   double pipeline_bubble = 0;
-  Timetable timetable;
+  PipelineSchedule schedule;
   std::vector<ChosenKernel> kernels = {};
 };
 

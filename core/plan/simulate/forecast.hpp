@@ -6,7 +6,7 @@
 
 #include "plan/report/summary.hpp"
 #include "plan/simulate/machine_profile.hpp"
-#include "plan/simulate/player.hpp"
+#include "plan/simulate/simulator.hpp"
 #include "plan/simulate/typical_step.hpp"
 
 namespace keel {

@@ -18,7 +18,7 @@ double sum_of(std::vector<std::int64_t> const& counts) {
 
 /// What a kernel reads and writes.
 double bytes_of(Call const& call) {
-  if (call.signature->kernel == step_kernels::copy_window)
+  if (call.signature->kernel == step_kernels::copy_box)
     return 2 * static_cast<double>(std::min(call.inputs.at(0).bytes, call.outputs.at(0).bytes));
   double sum = 0;
   for (auto const& span : call.inputs) sum += static_cast<double>(span.bytes);

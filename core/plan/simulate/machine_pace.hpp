@@ -1,7 +1,7 @@
 #pragma once
 
 #include "plan/simulate/machine_profile.hpp"
-#include "plan/simulate/player.hpp"
+#include "plan/simulate/simulator.hpp"
 
 namespace keel {
 

@@ -3,8 +3,8 @@ core_sources += files(
   'machine_pace.cpp',
   'machine_profile.cpp',
   'node_seconds.cpp',
-  'player.cpp',
-  'playlist.cpp',
+  'simulator.cpp',
   'step_timer.cpp',
+  'trace.cpp',
   'typical_step.cpp',
 )

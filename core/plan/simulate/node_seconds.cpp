@@ -20,8 +20,8 @@ MachineProfile profile_named(Value const& name) {
 
 class StandIn {
  public:
-  StandIn(StepGraph const& step, Design const& design)
-      : step_(step), design_(design), seat_(first_seat(design.job.mesh.degrees())) {}
+  StandIn(StepGraph const& step, ShardedJob const& sharded)
+      : step_(step), sharded_(sharded), coord_(first_coord(sharded.job.mesh.degrees())) {}
 
   std::vector<Instruction> of(StepNode const& node,
                               std::optional<std::int64_t> document_length) const {
@@ -33,12 +33,12 @@ class StandIn {
         return instructions;
       }
     }
-    auto const cost = cost_of(node, design_, seat_);
+    auto const cost = cost_of(node, sharded_, coord_);
     bool const is_shorter = document_length && cost.flops_for_documents;
     Call call{std::make_shared<Signature>(
-        Signature{.kernel = node.is<work::Reshard>() ? step_kernels::copy_window : node.kernel,
+        Signature{.kernel = node.is<work::Reshard>() ? step_kernels::copy_box : node.kernel,
                   .flops = is_shorter ? cost.flops_for_documents(*document_length) : cost.flops,
-                  .choice = choice_of(node, design_, seat_, [](TensorType&) {})})};
+                  .choice = choice_of(node, sharded_, coord_, [](TensorType&) {})})};
     auto const seen = std::ssize(node.inputs) - (node.accumulated_output >= 0 ? 1 : 0);
     for (auto const input : std::span(node.inputs).first(seen))
       call.inputs.push_back({.bytes = bytes(local(input))});
@@ -49,7 +49,7 @@ class StandIn {
  private:
   TensorType local(TensorId id) const {
     auto const& tensor = step_.tensors[id];
-    return {tensor.type.dtype, window_of(tensor.type.shape, tensor.placements, seat_).shape};
+    return {tensor.type.dtype, box_of(tensor.type.shape, tensor.placements, coord_).shape};
   }
 
   /// The ranks' parts of one side of a change of placement are copied, unless they lie end to end.
@@ -62,8 +62,8 @@ class StandIn {
       return;
     Span const whole{.bytes = bytes(type)};
     instructions.push_back(
-        {Call{std::make_shared<Signature>(Signature{.kernel = step_kernels::copy_window,
-                                                    .choice = {.launches = seat_.degrees[axis]}}),
+        {Call{std::make_shared<Signature>(Signature{.kernel = step_kernels::copy_box,
+                                                    .choice = {.launches = coord_.degrees[axis]}}),
               {whole},
               {whole}}});
   }
@@ -75,7 +75,7 @@ class StandIn {
     if (have == Placement::replicated() || want.is_partial()) return std::nullopt;
     auto const from = local(node.inputs[0]);
     auto const count = elements(from.shape);
-    auto const degree = seat_.degrees[axis];
+    auto const degree = coord_.degrees[axis];
     auto const of = [&](Kind kind, int parts, std::int64_t each) {
       return Collective{
           .kind = kind, .axis = axis, .dtype = from.dtype, .counts = std::vector(parts, each)};
@@ -86,26 +86,26 @@ class StandIn {
   }
 
   StepGraph const& step_;
-  Design const& design_;
-  Seat seat_;
+  ShardedJob const& sharded_;
+  MeshCoord coord_;
 };
 
 }  // namespace
 
 std::vector<Instruction> stand_ins(StepNode const& node, StepGraph const& step,
-                                   Design const& design,
+                                   ShardedJob const& sharded,
                                    std::optional<std::int64_t> document_length) {
-  return StandIn(step, design).of(node, document_length);
+  return StandIn(step, sharded).of(node, document_length);
 }
 
 std::vector<double> node_seconds(std::vector<StepNode const*> const& nodes, StepGraph const& step,
-                                 Design const& design, Value const& machine) {
+                                 ShardedJob const& sharded, Value const& machine) {
   auto const profile = profile_named(machine);
-  TrainSpec const train{.precision = design.job.precision};
-  auto const pace = machine_pace(profile, train, design.job.mesh);
+  TrainSpec const train{.precision = sharded.job.precision};
+  auto const pace = machine_pace(profile, train, sharded.job.mesh);
   std::vector<double> seconds(nodes.size());
   for (std::size_t node = 0; node < nodes.size(); ++node) {
-    for (auto const& instruction : stand_ins(*nodes[node], step, design))
+    for (auto const& instruction : stand_ins(*nodes[node], step, sharded))
       seconds[node] += pace.seconds({}, instruction);
   }
   return seconds;

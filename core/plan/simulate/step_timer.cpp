@@ -25,24 +25,24 @@ StepTimer::StepTimer(Compiler const& compiler, Pace pace, std::optional<TypicalS
     : compiler_(compiler),
       typical_(typical),
       ranks_(first_ranks(compiler)),
-      player_(compiler.job().mesh, std::move(pace)) {}
+      simulator_(compiler.job().mesh, std::move(pace)) {}
 
 void StepTimer::add(int rank, Program const& program) {
   if (std::ranges::count(ranks_, rank) == 0) return;
   for (auto const* plan : {&program.train, &program.evaluate, &program.predict}) {
     if (!*plan) continue;
-    playlist_of_[rank] = typical_ ? player_.add(as_in(*typical_, **plan)) : player_.add(**plan);
+    trace_of_[rank] = typical_ ? simulator_.add(as_in(*typical_, **plan)) : simulator_.add(**plan);
     return;
   }
 }
 
 std::vector<RankTime> StepTimer::stages() {
-  std::vector<int> playlists;
+  std::vector<int> traces;
   for (auto const rank : ranks_) {
-    if (!playlist_of_.contains(rank)) add(rank, compiler_.program(rank));
-    playlists.push_back(playlist_of_.at(rank));
+    if (!trace_of_.contains(rank)) add(rank, compiler_.program(rank));
+    traces.push_back(trace_of_.at(rank));
   }
-  return player_.time(compiler_.stage_axis(), playlists);
+  return simulator_.time(compiler_.stage_axis(), traces);
 }
 
 double step_seconds(std::vector<RankTime> const& stages) {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "plan/compile.hpp"
-#include "plan/simulate/player.hpp"
+#include "plan/simulate/simulator.hpp"
 #include "plan/simulate/typical_step.hpp"
 
 namespace keel {
@@ -29,8 +29,8 @@ class StepTimer {
   Compiler const& compiler_;
   std::optional<TypicalStep> typical_;
   std::vector<int> ranks_;
-  Player player_;
-  std::map<int, int> playlist_of_;
+  Simulator simulator_;
+  std::map<int, int> trace_of_;
 };
 
 /// The time of the last stage to finish.

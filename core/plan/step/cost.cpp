@@ -8,13 +8,13 @@
 namespace keel {
 namespace {
 
-OpSite local_site(work::Op const& op, Seat const& seat,
+OpSite local_site(work::Op const& op, MeshCoord const& coord,
                   std::function<void(TensorType&)> const& narrow) {
   auto const& placed = op.use->placed;
   auto site = op.use->site;
   auto const localise = [&](std::vector<TensorType>& types, std::vector<Placements> const& all) {
     for (std::size_t i = 0; i < types.size(); ++i) {
-      types[i].shape = window_of(types[i].shape, all[i], seat).shape;
+      types[i].shape = box_of(types[i].shape, all[i], coord).shape;
       narrow(types[i]);
     }
   };
@@ -25,25 +25,25 @@ OpSite local_site(work::Op const& op, Seat const& seat,
 
 }  // namespace
 
-KernelChoice choice_of(StepNode const& node, Design const& design, Seat const& seat,
+KernelChoice choice_of(StepNode const& node, ShardedJob const& sharded, MeshCoord const& coord,
                        std::function<void(TensorType&)> const& narrow) {
   auto const* const op = node.as<work::Op>();
   if (op == nullptr) return {};
-  auto const& choose = op->gradient ? op->gradient->choose : op->use->def->choose;
-  return choose ? choose(local_site(*op, seat, narrow), design.job.target) : KernelChoice{};
+  auto const& choose = op->gradient ? op->gradient->choose : op->use->def->kernel.choose;
+  return choose ? choose(local_site(*op, coord, narrow), sharded.job.target) : KernelChoice{};
 }
 
-Cost cost_of(StepNode const& node, Design const& design, Seat const& seat) {
-  return cost_of(node, design, seat, [](TensorType&) {});
+Cost cost_of(StepNode const& node, ShardedJob const& sharded, MeshCoord const& coord) {
+  return cost_of(node, sharded, coord, [](TensorType&) {});
 }
 
-Cost cost_of(StepNode const& node, Design const& design, Seat const& seat,
+Cost cost_of(StepNode const& node, ShardedJob const& sharded, MeshCoord const& coord,
              std::function<void(TensorType&)> const& narrow) {
   if (node.is<work::Tally>()) return {0, step_kernels::reduction_scratch_bytes};
   auto const* const op = node.as<work::Op>();
   if (op == nullptr) return {};
 
-  auto const site = local_site(*op, seat, narrow);
+  auto const site = local_site(*op, coord, narrow);
   auto const* const gradient = node.gradient();
   auto written = gradient != nullptr ? std::vector<TensorType>{} : site.outputs;
   if (gradient != nullptr) {
@@ -51,7 +51,7 @@ Cost cost_of(StepNode const& node, Design const& design, Seat const& seat,
   }
   auto const& flops = gradient != nullptr ? gradient->flops : op->use->def->flops;
   auto const& scratch = gradient != nullptr ? gradient->scratch : op->use->def->scratch;
-  Cost cost{count_flops(flops, site, written), scratch ? scratch(site, design.job.target) : 0};
+  Cost cost{count_flops(flops, site, written), scratch ? scratch(site, sharded.job.target) : 0};
   if (flops && has_places(site.attrs)) {
     cost.flops_for_documents = [flops, site](std::int64_t length) {
       auto shorter = site;

@@ -14,7 +14,7 @@ void blank_unused_tensors(StepGraph& stage) {
     for (auto const output : node.outputs) used[output] = true;
   }
   for (auto const& transfer : stage.transfers) used[transfer.from] = used[transfer.to] = true;
-  for (auto const& region : stage.regions) used[region.widest] = true;
+  for (auto const& token_loop : stage.token_loops) used[token_loop.widest] = true;
   for (TensorId tensor = 0; tensor < std::ssize(used); ++tensor) {
     if (!used[tensor] && stage.tensors[tensor].kind != StepTensor::Kind::total)
       stage.tensors[tensor] = {};
@@ -23,7 +23,7 @@ void blank_unused_tensors(StepGraph& stage) {
 
 }  // namespace
 
-std::vector<StepGraph> cut_into_stages(StepGraph step, Design const& design) {
+std::vector<StepGraph> cut_into_stages(StepGraph step, ShardedJob const& sharded) {
   auto const producers = step.producers();
   std::map<std::pair<TensorId, int>, TensorId> received;
   for (auto& node : step.nodes) {
@@ -41,9 +41,9 @@ std::vector<StepGraph> cut_into_stages(StepGraph step, Design const& design) {
     }
   }
 
-  std::vector<StepGraph> stages(design.arrangement.stages, step.without_nodes());
+  std::vector<StepGraph> stages(sharded.mesh_layout.stages, step.without_nodes());
   for (auto& node : step.nodes) {
-    stages[design.arrangement.stage_of_chunk(node.chunk)].nodes.push_back(std::move(node));
+    stages[sharded.mesh_layout.stage_of_chunk(node.chunk)].nodes.push_back(std::move(node));
   }
   for (auto& stage : stages) blank_unused_tensors(stage);
   return stages;

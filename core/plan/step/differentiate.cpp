@@ -10,9 +10,9 @@ namespace {
 
 class Differentiation {
  public:
-  Differentiation(StepGraph step, Design const& design)
-      : design_(design),
-        graph_(design.job.graph),
+  Differentiation(StepGraph step, ShardedJob const& sharded)
+      : sharded_(sharded),
+        graph_(sharded.job.graph),
         step_(std::move(step)),
         wanted_(step_.tensors.size(), false),
         gradient_(step_.tensors.size(), -1) {}
@@ -46,7 +46,7 @@ class Differentiation {
   void mark_wanted(std::vector<StepNode> const& forward) {
     for (auto const& input : graph_.inputs) wanted_[input.tensor] = input.wants_gradient;
     for (std::size_t index = 0; index < graph_.parameters.size(); ++index) {
-      wanted_[graph_.parameters[index].tensor] = !design_.policies[index].frozen;
+      wanted_[graph_.parameters[index].tensor] = !sharded_.policies[index].frozen;
     }
     for (auto const& node : forward) {
       bool const any = std::any_of(node.inputs.begin(), node.inputs.end(),
@@ -91,7 +91,7 @@ class Differentiation {
   }
 
   void seed(int index) {
-    auto const& job = design_.job;
+    auto const& job = sharded_.job;
     auto const mean = loss_means(graph_)[index];
     auto attrs = counting_attrs(graph_, mean).with("factor", mean.factor);
     std::vector<TensorId> inputs;
@@ -158,7 +158,7 @@ class Differentiation {
                                                      {gradient_[tensor], term});
   }
 
-  Design const& design_;
+  ShardedJob const& sharded_;
   Graph const& graph_;
   StepGraph step_;
   std::vector<bool> wanted_;
@@ -174,8 +174,8 @@ Value nominal_items(Job const& job) {
   return elements(items.type.shape) / job.batching.all_ranks * job.batching.batch;
 }
 
-StepGraph differentiate(StepGraph step, Design const& design) {
-  return Differentiation(std::move(step), design).run();
+StepGraph differentiate(StepGraph step, ShardedJob const& sharded) {
+  return Differentiation(std::move(step), sharded).run();
 }
 
 }  // namespace keel

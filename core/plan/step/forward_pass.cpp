@@ -11,8 +11,8 @@ namespace {
 
 class ForwardPass {
  public:
-  explicit ForwardPass(Design const& design)
-      : design_(design), graph_(design.job.graph), producers_(producers_of(graph_)) {
+  explicit ForwardPass(ShardedJob const& sharded)
+      : sharded_(sharded), graph_(sharded.job.graph), producers_(producers_of(graph_)) {
     copy_tensors();
     copy_nodes();
   }
@@ -33,8 +33,8 @@ class ForwardPass {
  private:
   void copy_tensors() {
     for (auto const& tensor : graph_.tensors) step_.add_tensor({tensor.name, tensor.type});
-    for (std::size_t tensor = 0; design_.packing && tensor < graph_.tensors.size(); ++tensor) {
-      step_.tensors[tensor].length = design_.packing->length_of[tensor];
+    for (std::size_t tensor = 0; sharded_.packing && tensor < graph_.tensors.size(); ++tensor) {
+      step_.tensors[tensor].length = sharded_.packing->length_of[tensor];
     }
     for (int index = 0; index < std::ssize(graph_.inputs); ++index) {
       auto& tensor = step_.tensors[graph_.inputs[index].tensor];
@@ -56,7 +56,7 @@ class ForwardPass {
     }
     for (std::size_t index = 0; index < graph_.nodes.size(); ++index) {
       auto const& node = graph_.nodes[index];
-      OpUse use{node.op, site_of(graph_, node), design_.sharding.nodes[index]};
+      OpUse use{node.op, site_of(graph_, node), sharded_.sharding.nodes[index]};
       step_.nodes.push_back({.work = work::Op{std::make_shared<OpUse const>(std::move(use))},
                              .label = node.name,
                              .kernel = node.op->name,
@@ -65,7 +65,7 @@ class ForwardPass {
                              .outputs = node.outputs,
                              .origin = std::make_shared<Origin const>(
                                  Origin{node.name, node.tags, node.layer, head_of[index]}),
-                             .chunk = design_.arrangement.chunk_of_node[index]});
+                             .chunk = sharded_.mesh_layout.chunk_of_node[index]});
     }
   }
 
@@ -121,7 +121,7 @@ class ForwardPass {
     step_.nodes.assign(std::move_iterator(kept.rbegin()), std::move_iterator(kept.rend()));
   }
 
-  Design const& design_;
+  ShardedJob const& sharded_;
   Graph const& graph_;
   std::vector<int> producers_;
   StepGraph step_;
@@ -136,8 +136,8 @@ Value counting_attrs(Graph const& graph, Mean const& mean) {
                      {"items_per_mark", size(mean.items) / size(mean.count.marks)}});
 }
 
-StepGraph forward_pass(Design const& design, Purpose purpose) {
-  return ForwardPass(design).run(purpose);
+StepGraph forward_pass(ShardedJob const& sharded, Purpose purpose) {
+  return ForwardPass(sharded).run(purpose);
 }
 
 }  // namespace keel

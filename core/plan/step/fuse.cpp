@@ -52,7 +52,7 @@ class Fusion {
       return false;
     }
     auto const& op = *producer->as<work::Op>()->use->def;
-    auto const fused = op.fused_kernels.find(reader.as<work::Op>()->use->def->name);
+    auto const fused = op.kernel.fused.find(reader.as<work::Op>()->use->def->name);
     auto const comes_later = [&](TensorId input) {
       return producers_[input] > producers_[between];
     };
@@ -60,7 +60,7 @@ class Fusion {
     bool const look_alike = producer->origin->tags == reader.origin->tags &&
                             producer->origin->layer == reader.origin->layer &&
                             producer->origin->head == reader.origin->head;
-    if (fused == op.fused_kernels.end() || producer->kernel != op.name || !look_alike ||
+    if (fused == op.kernel.fused.end() || producer->kernel != op.name || !look_alike ||
         std::any_of(reader.inputs.begin() + 1, reader.inputs.end(), comes_later)) {
       return false;
     }

@@ -12,8 +12,8 @@ bool is_among(std::vector<TensorId> const& tensors, TensorId tensor) {
 
 class Joiner {
  public:
-  Joiner(StepGraph const& step, Design const& design, Joined which)
-      : step_(step), design_(design), which_(which), last_readers_(step.last_readers()) {}
+  Joiner(StepGraph const& step, ShardedJob const& sharded, Joined which)
+      : step_(step), sharded_(sharded), which_(which), last_readers_(step.last_readers()) {}
 
   /// One node for the one at `index` and the next, if there is a kernel for both.
   std::optional<StepNode> join(int index) const {
@@ -26,7 +26,7 @@ class Joiner {
     if (!reads_result && second.inputs[0] != first.inputs[0]) return std::nullopt;
 
     auto const has_kernel = [&](char const* word) {
-      return design_.job.catalog->kernels.contains(first.kernel + word + second.kernel);
+      return sharded_.job.catalog->kernels.contains(first.kernel + word + second.kernel);
     };
     bool const drops = has_kernel(".into.") && reads_result && last_readers_[between] == index + 1;
     bool const keeps = has_kernel(".then.") && (!reads_result || stretches_nothing(first));
@@ -43,12 +43,12 @@ class Joiner {
   }
 
  private:
-  /// A region's rows may be padded, which not every kernel honours. Replays stay apart, so that a
-  /// profile lists each node that a strategy has named.
+  /// A token loop's rows may be padded, which not every kernel honours. Replays stay apart, so that
+  /// a profile lists each node that a strategy has named.
   bool is_candidate(StepNode const& node) const {
     bool const is_wanted =
         which_ == Joined::gradients ? node.gradient() != nullptr : node.is_forward_op();
-    return is_wanted && !node.replay && node.region < 0 && node.accumulated_output < 0 &&
+    return is_wanted && !node.replay && node.token_loop < 0 && node.accumulated_output < 0 &&
            !node.inputs.empty();
   }
 
@@ -62,16 +62,16 @@ class Joiner {
   }
 
   StepGraph const& step_;
-  Design const& design_;
+  ShardedJob const& sharded_;
   Joined which_;
   std::vector<int> last_readers_;
 };
 
 }  // namespace
 
-StepGraph join_neighbours(StepGraph step, Design const& design, Joined which) {
-  if (design.job.target.kind != Target::Kind::cuda) return step;
-  Joiner const joiner(step, design, which);
+StepGraph join_neighbours(StepGraph step, ShardedJob const& sharded, Joined which) {
+  if (sharded.job.target.kind != Target::Kind::cuda) return step;
+  Joiner const joiner(step, sharded, which);
   std::vector<StepNode> nodes;
   for (int index = 0; index < std::ssize(step.nodes); ++index) {
     auto both = index + 1 < std::ssize(step.nodes) ? joiner.join(index) : std::nullopt;

@@ -9,5 +9,5 @@ core_sources += files(
   'recompute.cpp',
   'replay.cpp',
   'shard.cpp',
-  'token_regions.cpp',
+  'token_loops.cpp',
 )

@@ -2,13 +2,13 @@
 
 #include <functional>
 
-#include "plan/design/design.hpp"
+#include "plan/sharding/sharded_job.hpp"
 #include "plan/step/step_graph.hpp"
 
 namespace keel {
 
 /// The nodes of the model that a purpose needs, with sinks for the loss, the metrics or the logits.
-StepGraph forward_pass(Design const& design, Purpose purpose);
+StepGraph forward_pass(ShardedJob const& sharded, Purpose purpose);
 
 /// What tells the kernels that total, count and seed a Mean which of its items count.
 Value counting_attrs(Graph const& graph, Mean const& mean);
@@ -18,10 +18,10 @@ Value counting_attrs(Graph const& graph, Mean const& mean);
 Value nominal_items(Job const& job);
 
 /// Appends the backward pass. Tensors are still whole.
-StepGraph differentiate(StepGraph step, Design const& design);
+StepGraph differentiate(StepGraph step, ShardedJob const& sharded);
 
 /// Gives every tensor its placements, and inserts the changes of placement that nodes need.
-StepGraph shard(StepGraph const& step, Design const& design);
+StepGraph shard(StepGraph const& step, ShardedJob const& sharded);
 
 /// Lets one kernel do the work of two where its op allows: biases, and sums of gradients.
 StepGraph fuse(StepGraph step);
@@ -33,17 +33,17 @@ enum class Joined { gradients, forward_ops };
 ///   A.then.B  writes A's output and B's, and has B's attrs and scratch.
 ///   A.into.B  writes only B's, and has A's.
 /// Forward ops are joined after recompute has chosen, so their kernels must change no bit.
-StepGraph join_neighbours(StepGraph step, Design const& design, Joined which);
+StepGraph join_neighbours(StepGraph step, ShardedJob const& sharded, Joined which);
 
-/// Makes a TokenRegion of each head with its gradients, or leaves a note that says why not.
-StepGraph make_token_regions(StepGraph step, Design const& design);
+/// Makes a TokenLoop of each head with its gradients, or leaves a note that says why not.
+StepGraph make_token_loops(StepGraph step, ShardedJob const& sharded);
 
 /// Gives the nodes of a stage that nobody waits for the phase of weight gradients, and puts them
 /// last if the layout runs that phase apart.
-StepGraph separate_weight_gradients(StepGraph step, Design const& design);
+StepGraph separate_weight_gradients(StepGraph step, ShardedJob const& sharded);
 
 /// One graph for each pipeline stage, joined by transfers.
-std::vector<StepGraph> cut_into_stages(StepGraph step, Design const& design);
+std::vector<StepGraph> cut_into_stages(StepGraph step, ShardedJob const& sharded);
 
 /// What a node's kernel costs on one rank.
 struct Cost {
@@ -51,10 +51,10 @@ struct Cost {
   std::int64_t scratch_bytes = 0;
   std::function<double(std::int64_t)> flops_for_documents = {};  // as in a Signature
 };
-Cost cost_of(StepNode const& node, Design const& design, Seat const& seat);
+Cost cost_of(StepNode const& node, ShardedJob const& sharded, MeshCoord const& coord);
 
 /// The same for a part of the tokens, which `narrow` cuts out of each operand's type.
-Cost cost_of(StepNode const& node, Design const& design, Seat const& seat,
+Cost cost_of(StepNode const& node, ShardedJob const& sharded, MeshCoord const& coord,
              std::function<void(TensorType&)> const& narrow);
 
 }  // namespace keel

@@ -15,19 +15,19 @@ namespace {
 /// A stage as strategies see it, and the way back from their choices to its tensors.
 class StageView {
  public:
-  StageView(StepGraph const& step, Design const& design)
+  StageView(StepGraph const& step, ShardedJob const& sharded)
       : step_(step),
-        design_(design),
-        seat_(first_seat(design.job.mesh.degrees())),
+        sharded_(sharded),
+        coord_(first_coord(sharded.job.mesh.degrees())),
         activation_of_(step.tensors.size(), -1) {
-    auto const& graph = design.job.graph;
+    auto const& graph = sharded.job.graph;
     std::set<std::string> tags;
     for (auto const& node : graph.nodes) tags.insert(node.tags.begin(), node.tags.end());
-    problem.options = design.job.recompute.strategy.options;
+    problem.options = sharded.job.recompute.strategy.options;
     problem.tags.assign(tags.begin(), tags.end());
     problem.layers = graph.layers;
-    problem.stages = design.arrangement.stages;
-    problem.chunks_per_stage = (design.arrangement.chunks + problem.stages - 1) / problem.stages;
+    problem.stages = sharded.mesh_layout.stages;
+    problem.chunks_per_stage = (sharded.mesh_layout.chunks + problem.stages - 1) / problem.stages;
 
     for (auto const& transfer : step.transfers) {
       if (!transfer.backward &&
@@ -44,17 +44,18 @@ class StageView {
     }
   }
 
-  std::vector<Fate> fates_of(RecomputeChoice const& choice) const {
-    auto const& spec = design_.job.recompute;
+  /// The strategy's choice, for each tensor of the step.
+  RecomputeChoice by_tensor(RecomputeChoice const& choice) const {
+    auto const& spec = sharded_.job.recompute;
     auto const saves_input = saved_block_inputs(trace(choice).needed);
-    std::vector<Fate> fates(step_.tensors.size());
+    RecomputeChoice all(step_.tensors.size());
     for (std::size_t index = 0; index < choice.size(); ++index) {
-      auto& fate = fates[tensors_[index]] = choice[index];
-      if (fate.recompute || !saves_input[index]) continue;
-      if (fate.space == Space::device) fate.space = spec.offload;
-      if (fate.partition.empty()) fate.partition = spec.partition;
+      auto& policy = all[tensors_[index]] = choice[index];
+      if (policy.recompute || !saves_input[index]) continue;
+      if (policy.space == Space::device) policy.space = spec.offload;
+      if (policy.partition.empty()) policy.partition = spec.partition;
     }
-    return fates;
+    return all;
   }
 
   struct Replays {
@@ -97,9 +98,9 @@ class StageView {
   }
 
   void check(RecomputeChoice const& choice) const {
-    auto const& name = design_.job.recompute.strategy.def->name;
+    auto const& name = sharded_.job.recompute.strategy.def->name;
     if (choice.size() != problem.activations.size()) {
-      throw InputError(fmt::format("recompute strategy '{}' gave {} fates for {} activations.",
+      throw InputError(fmt::format("recompute strategy '{}' gave {} policies for {} activations.",
                                    name, choice.size(), problem.activations.size()));
     }
     for (std::size_t index = 0; index < choice.size(); ++index) {
@@ -113,7 +114,7 @@ class StageView {
 
   int add_activation(TensorId tensor, int node) {
     auto const& described = step_.tensors[tensor];
-    auto const local = window_of(described.type.shape, described.placements, seat_).shape;
+    auto const local = box_of(described.type.shape, described.placements, coord_).shape;
     problem.activations.push_back({described.name, bytes({described.type.dtype, local}), node});
     tensors_.push_back(tensor);
     enters_block_.push_back(false);
@@ -136,7 +137,7 @@ class StageView {
       view.inputs.push_back(index);
     }
     if (node.in_backward() || node.is<work::Tally>()) return;
-    view.flops = cost_of(node, design_, seat_).flops;
+    view.flops = cost_of(node, sharded_, coord_).flops;
     for (auto const output : node.outputs) {
       view.outputs.push_back(add_activation(output, static_cast<int>(problem.nodes.size())));
     }
@@ -145,8 +146,8 @@ class StageView {
   }
 
   StepGraph const& step_;
-  Design const& design_;
-  Seat seat_;
+  ShardedJob const& sharded_;
+  MeshCoord coord_;
   std::vector<int> activation_of_;  // for each tensor
   std::vector<TensorId> tensors_;   // for each activation
   std::vector<bool> enters_block_;  // likewise
@@ -154,21 +155,21 @@ class StageView {
 
 }  // namespace
 
-StepGraph recompute(StepGraph const& stage, Design const& design,
+StepGraph recompute(StepGraph const& stage, ShardedJob const& sharded,
                     std::function<std::int64_t(StepGraph const&)> const& peak) {
-  auto const step = join_neighbours(stage, design, Joined::gradients);
-  StageView view(step, design);
+  auto const step = join_neighbours(stage, sharded, Joined::gradients);
+  StageView view(step, sharded);
   auto const rewrite = [&](RecomputeChoice const& choice) {
-    auto rewritten = apply_fates(step, view.fates_of(choice), design);
-    rewritten = join_neighbours(std::move(rewritten), design, Joined::forward_ops);
-    return separate_weight_gradients(std::move(rewritten), design);
+    auto rewritten = apply_choice(step, view.by_tensor(choice), sharded);
+    rewritten = join_neighbours(std::move(rewritten), sharded, Joined::forward_ops);
+    return separate_weight_gradients(std::move(rewritten), sharded);
   };
   view.problem.peak = [&](RecomputeChoice const& choice) { return peak(rewrite(choice)); };
   view.problem.flops = [&](RecomputeChoice const& choice) { return view.trace(choice).flops; };
   view.problem.seconds = [&](Value const& machine) {
-    return node_seconds(view.nodes, step, design, machine);
+    return node_seconds(view.nodes, step, sharded, machine);
   };
-  return rewrite(design.job.recompute.strategy.def->choose(view.problem));
+  return rewrite(sharded.job.recompute.strategy.def->choose(view.problem));
 }
 
 }  // namespace keel

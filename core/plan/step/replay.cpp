@@ -19,7 +19,7 @@ int axis_named(Mesh const& mesh, std::string const& name) {
 /// The dimension whose largest slice is the smallest share of the tensor, or -1 if none can be cut.
 int dimension_to_cut(StepTensor const& tensor, int axis, std::vector<int> const& degrees) {
   if (degrees[axis] == 1 || tensor.placements[axis] != Placement::replicated()) return -1;
-  auto const local = window_of(tensor.type.shape, tensor.placements, first_seat(degrees)).shape;
+  auto const local = box_of(tensor.type.shape, tensor.placements, first_coord(degrees)).shape;
   int best = -1;
   double least = 1;
   for (int dim = 0; dim < std::ssize(local); ++dim) {
@@ -39,10 +39,10 @@ int dimension_to_cut(StepTensor const& tensor, int axis, std::vector<int> const&
 
 class Rewriter {
  public:
-  Rewriter(StepGraph const& step, std::vector<Fate> const& fates, Design const& design)
+  Rewriter(StepGraph const& step, RecomputeChoice const& choice, ShardedJob const& sharded)
       : step_(step),
-        fates_(fates),
-        design_(design),
+        choice_(choice),
+        sharded_(sharded),
         result_(step.without_nodes()),
         producers_(step.producers()),
         last_forward_use_(step.tensors.size(), -1),
@@ -83,10 +83,11 @@ class Rewriter {
       layer_begins_ = here;
       layer_ = layer;
     }
-    // A region's nodes must stay together, so all that they need comes back before the first.
-    if (node.region >= 0 && (backward_.empty() || backward_.back().region != node.region)) {
+    // A token loop's nodes must stay together, so all that they need comes back before the first.
+    if (node.token_loop >= 0 &&
+        (backward_.empty() || backward_.back().token_loop != node.token_loop)) {
       for (auto const& other : step_.nodes) {
-        if (other.region != node.region) continue;
+        if (other.token_loop != node.token_loop) continue;
         for (auto const input : other.inputs) restore(input);
       }
     }
@@ -96,7 +97,7 @@ class Rewriter {
   }
 
   bool must_replay(TensorId tensor) const {
-    return fates_[tensor].recompute && restored_[tensor] < 0;
+    return choice_[tensor].recompute && restored_[tensor] < 0;
   }
 
   // No recursion: a strategy may replay a chain as long as the model.
@@ -122,7 +123,7 @@ class Rewriter {
     for (auto& input : node.inputs) input = bring_back(input);
     for (auto& output : node.outputs) {
       auto const clone = result_.add_like(output);
-      if (fates_[output].recompute) restored_[output] = clone;
+      if (choice_[output].recompute) restored_[output] = clone;
       output = clone;
     }
     node.phase = Phase::input_gradient;
@@ -132,12 +133,12 @@ class Rewriter {
 
   TensorId bring_back(TensorId tensor) {
     if (restored_[tensor] >= 0) return restored_[tensor];
-    auto const& fate = fates_[tensor];
-    if (fate == Fate{} || last_forward_use_[tensor] < 0) return tensor;
+    auto const& policy = choice_[tensor];
+    if (policy == Fate{} || last_forward_use_[tensor] < 0) return tensor;
 
     auto const& last_user = step_.nodes[last_forward_use_[tensor]];
-    auto const& mesh = design_.job.mesh;
-    auto const axis = fate.partition.empty() ? -1 : axis_named(mesh, fate.partition);
+    auto const& mesh = sharded_.job.mesh;
+    auto const axis = policy.partition.empty() ? -1 : axis_named(mesh, policy.partition);
     auto const dim = axis < 0 ? -1 : dimension_to_cut(step_.tensors[tensor], axis, mesh.degrees());
     auto current = tensor;
     auto const change = [&](decltype(StepNode::work) const& work, Phase phase,
@@ -155,8 +156,8 @@ class Rewriter {
     auto& saving = after_forward_[last_forward_use_[tensor]];
     work::Reshard const reshard{axis};
     if (dim >= 0) change(reshard, Phase::forward, saving).placements[axis] = Placement::split(dim);
-    if (fate.space != Space::device) {
-      change(work::Move{}, Phase::forward, saving).space = fate.space;
+    if (policy.space != Space::device) {
+      change(work::Move{}, Phase::forward, saving).space = policy.space;
       change(work::Move{}, Phase::input_gradient, before_backward_[prefetch_point()]);
     }
     if (dim >= 0) {
@@ -165,19 +166,19 @@ class Rewriter {
     return restored_[tensor] = current;
   }
 
-  /// One layer ahead, but never inside a region.
+  /// One layer ahead, but never inside a token loop.
   int prefetch_point() const {
     auto point = prefetch_at_;
-    while (point > 0 && point < std::ssize(backward_) && backward_[point].region >= 0 &&
-           backward_[point - 1].region == backward_[point].region) {
+    while (point > 0 && point < std::ssize(backward_) && backward_[point].token_loop >= 0 &&
+           backward_[point - 1].token_loop == backward_[point].token_loop) {
       --point;
     }
     return point;
   }
 
   StepGraph const& step_;
-  std::vector<Fate> const& fates_;
-  Design const& design_;
+  RecomputeChoice const& choice_;
+  ShardedJob const& sharded_;
   StepGraph result_;
   std::vector<int> producers_;
   std::vector<int> last_forward_use_;
@@ -192,8 +193,9 @@ class Rewriter {
 
 }  // namespace
 
-StepGraph apply_fates(StepGraph const& step, std::vector<Fate> const& fates, Design const& design) {
-  return Rewriter(step, fates, design).run();
+StepGraph apply_choice(StepGraph const& step, RecomputeChoice const& choice,
+                       ShardedJob const& sharded) {
+  return Rewriter(step, choice, sharded).run();
 }
 
 }  // namespace keel

@@ -18,8 +18,8 @@ Placements completed(Placements placements) {
 
 class Sharder {
  public:
-  Sharder(StepGraph const& step, Design const& design)
-      : mesh_(design.job.mesh), sharding_(design.sharding), current_(step.tensors.size()) {
+  Sharder(StepGraph const& step, ShardedJob const& sharded)
+      : mesh_(sharded.job.mesh), sharding_(sharded.sharding), current_(step.tensors.size()) {
     result_.tensors = step.tensors;
     for (TensorId id = 0; id < std::ssize(step.tensors); ++id) {
       current_[id] = id;
@@ -28,7 +28,7 @@ class Sharder {
       if (tensor.kind == StepTensor::Kind::input) tensor.placements = sharding_.fed;
       if (tensor.kind == StepTensor::Kind::parameter) tensor.placements = sharding_.tensors[id];
       if (tensor.kind == StepTensor::Kind::parameter_gradient) {
-        tensor.placements = design.buckets.gradient_placements[tensor.index];
+        tensor.placements = sharded.buckets.gradient_placements[tensor.index];
       }
     }
     for (auto const& node : step.nodes) place(node);
@@ -204,8 +204,8 @@ class Sharder {
 
 }  // namespace
 
-StepGraph shard(StepGraph const& step, Design const& design) {
-  return Sharder(step, design).take();
+StepGraph shard(StepGraph const& step, ShardedJob const& sharded) {
+  return Sharder(step, sharded).take();
 }
 
 }  // namespace keel

@@ -1,12 +1,12 @@
 #pragma once
 
+#include <keel/graph.hpp>
 #include <memory>
 #include <string>
 #include <variant>
 #include <vector>
 
-#include "graph/graph.hpp"
-#include "plan/design/propagate.hpp"
+#include "plan/sharding/propagate.hpp"
 
 namespace keel {
 
@@ -91,8 +91,8 @@ struct StepNode {
 
   std::shared_ptr<Origin const> origin = {};
   int chunk = 0;
-  Phase phase = Phase::forward;  // when it runs, which for a replay or a region is in backward
-  int region = -1;               // in StepGraph::regions
+  Phase phase = Phase::forward;  // when it runs, which for a replay or a token loop is in backward
+  int token_loop = -1;           // in StepGraph::token loops
 
   template <class Work>
   Work const* as() const {
@@ -120,7 +120,7 @@ struct StepNode {
 
 /// A run of nodes that loops over the tokens, so that its widest tensors are never whole. Each
 /// time round is a "round".
-struct TokenRegion {
+struct TokenLoop {
   TensorId widest = -1;
   std::int64_t tokens = 0;  // in one round, at most
 };
@@ -139,7 +139,7 @@ struct StepGraph {
   std::vector<StepTensor> tensors;
   std::vector<StepNode> nodes;  // in running order, forward before backward
   std::vector<Transfer> transfers;
-  std::vector<TokenRegion> regions = {};
+  std::vector<TokenLoop> token_loops = {};
   std::vector<std::string> notes = {};  // for the user
 
   TensorId add_tensor(StepTensor tensor) {
@@ -156,7 +156,7 @@ struct StepGraph {
                        .length = model.length});
   }
 
-  StepGraph without_nodes() const { return {tensors, {}, transfers, regions, notes}; }
+  StepGraph without_nodes() const { return {tensors, {}, transfers, token_loops, notes}; }
 
   bool is_temporary(TensorId tensor) const {
     return tensors[tensor].kind == StepTensor::Kind::temporary;

@@ -1,26 +1,26 @@
 #include <map>
 
-#include "plan/simulate/player.hpp"
+#include "plan/simulate/simulator.hpp"
 #include "plan/verify/verify.hpp"
 
 namespace keel {
 
 void verify_communication(std::vector<int> const& representatives, Mesh const& mesh,
                           std::function<Program(int rank)> const& program_of) {
-  Player player(mesh);
-  std::map<int, std::vector<int>> playlists;  // of each representative's plans
+  Simulator simulator(mesh);
+  std::map<int, std::vector<int>> traces;  // of each representative's plans
   for (int rank = 0; rank < mesh.ranks(); ++rank) {
     if (representatives[rank] != rank) continue;
     auto const program = program_of(rank);
     for (auto const* plan : {&program.train, &program.evaluate, &program.predict, &program.count}) {
-      if (*plan) playlists[rank].push_back(player.add(**plan));
+      if (*plan) traces[rank].push_back(simulator.add(**plan));
     }
   }
-  for (std::size_t plan = 0; plan < playlists.at(0).size(); ++plan) {
-    std::vector<int> playlist_of_rank;
-    playlist_of_rank.reserve(representatives.size());
-    for (auto const rank : representatives) playlist_of_rank.push_back(playlists.at(rank).at(plan));
-    player.prove(playlist_of_rank);
+  for (std::size_t plan = 0; plan < traces.at(0).size(); ++plan) {
+    std::vector<int> trace_of_rank;
+    trace_of_rank.reserve(representatives.size());
+    for (auto const rank : representatives) trace_of_rank.push_back(traces.at(rank).at(plan));
+    simulator.prove(trace_of_rank);
   }
 }
 

@@ -80,11 +80,13 @@ void check_carried(Loop const& loop, std::vector<Carried> const& carried,
                           lifetime.first < loop.end && loop.end <= lifetime.last};
     bool const is_right =
         expected.contains(index) ? alive == expected[index] : alive.first == alive.second;
-    if (!is_right) fail("the loop does not carry " + name_of(index) + " from round to round");
+    if (!is_right)
+      fail("the loop does not carry " + name_of(index) + " from one iteration to the next");
   }
 }
 
-/// A round has to end as it began. Then what holds for the plan as written holds for every round.
+/// An iteration has to end as it began. Then what holds for the plan as written holds for every
+/// iteration.
 void check_loop(Plan const& plan) {
   auto const& loop = plan.loop;
   if (loop.count == 0) return;
@@ -99,7 +101,7 @@ void check_loop(Plan const& plan) {
     auto const& a = plan.buffers[before];
     auto const& b = plan.buffers[after];
     if (a.space != b.space || a.offset != b.offset || a.bytes != b.bytes)
-      fail("the loop leaves " + b.name + " elsewhere than the next round reads it");
+      fail("the loop leaves " + b.name + " elsewhere than the next iteration reads it");
   }
 
   std::map<int, Lifetime> flights;

@@ -12,13 +12,13 @@ ExactRank::ExactRank(Job job, Experiment const& experiment, Engine const& plain,
       engine_(compiler_, World::self()),
       loss_scale_(plain.step_state().loss_scale) {
   auto const precision = plain.program().precision;
-  for (auto const& piece : engine_.program().state) {
-    if (!piece.slot.empty()) continue;
-    auto weights = plain.gather(piece.parameter);
+  for (auto const& shard : engine_.program().state) {
+    if (!shard.slot.empty()) continue;
+    auto weights = plain.gather(shard.parameter);
     std::vector<std::byte> rounded(weights.size() * size_of(precision));
     from_floats(precision, weights, rounded.data());
     to_floats(precision, rounded.data(), weights);
-    engine_.fill(piece, [&](std::int64_t global, std::span<float> values) {
+    engine_.fill(shard, [&](std::int64_t global, std::span<float> values) {
       std::copy_n(weights.begin() + global, values.size(), values.begin());
     });
   }

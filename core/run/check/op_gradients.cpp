@@ -98,26 +98,26 @@ class OpCheck {
                      HostTensors const& inputs, HostTensors outputs, bool accumulate) const {
     std::int64_t end = 0;
     auto const take = [&](std::int64_t size) {
-      Region const region{Space::device, end, size};
+      ArenaRange const range{Space::device, end, size};
       end += aligned(size);
-      return region;
+      return range;
     };
     auto const state = take(sizeof(StepState));
     auto const workspace = take(scratch ? scratch(site_, this_target()) : 0);
-    std::vector<Region> regions;
-    for (auto const& input : inputs) regions.push_back(take(bytes(input.type)));
-    for (auto const& output : outputs) regions.push_back(take(bytes(output.type)));
+    std::vector<ArenaRange> ranges;
+    for (auto const& input : inputs) ranges.push_back(take(bytes(input.type)));
+    for (auto const& output : outputs) ranges.push_back(take(bytes(output.type)));
 
     auto const device = make_device({.device_bytes = end});
     StepState const start;
     device->write(state, &start);
     std::vector<TensorRef> refs;
-    for (std::size_t i = 0; i < regions.size(); ++i) {
+    for (std::size_t i = 0; i < ranges.size(); ++i) {
       bool const is_output = i >= inputs.size();
       auto const& tensor = is_output ? outputs[i - inputs.size()] : inputs[i];
       auto const& shape = tensor.type.shape;
-      device->write(regions[i], tensor.values.data());
-      refs.push_back({device->address(regions[i]), tensor.type, Shape(shape.size()), shape,
+      device->write(ranges[i], tensor.values.data());
+      refs.push_back({device->address(ranges[i]), tensor.type, Shape(shape.size()), shape,
                       is_output && accumulate});
     }
     Launch call{.inputs = std::span(refs).first(inputs.size()),
@@ -128,7 +128,7 @@ class OpCheck {
                 .state = reinterpret_cast<StepState*>(device->address(state))};
     device->launch(catalog_.kernels.at(kernel), call);
     for (std::size_t i = 0; i < outputs.size(); ++i) {
-      device->read(regions[inputs.size() + i], outputs[i].values.data());
+      device->read(ranges[inputs.size() + i], outputs[i].values.data());
     }
     return outputs;
   }

@@ -100,11 +100,11 @@ class Tally {
   std::string first_;
 };
 
-void overwrite(Engine& engine, std::vector<Piece> const& pieces, int parameter,
+void overwrite(Engine& engine, std::vector<Shard> const& shards, int parameter,
                std::string const& slot, Floats const& whole) {
-  for (auto const& piece : pieces) {
-    if (piece.parameter != parameter || piece.slot != slot) continue;
-    engine.fill(piece, [&](std::int64_t global, std::span<float> values) {
+  for (auto const& shard : shards) {
+    if (shard.parameter != parameter || shard.slot != slot) continue;
+    engine.fill(shard, [&](std::int64_t global, std::span<float> values) {
       std::copy_n(whole.begin() + global, values.size(), values.begin());
     });
   }
@@ -215,9 +215,9 @@ class SideBySide {
 
   /// Starts the plain rank where the others are, so that rounding cannot build up over steps.
   void adopt_state() {
-    auto const pieces = plain_ ? plain_->program().state : std::vector<Piece>{};
+    auto const shards = plain_ ? plain_->program().state : std::vector<Shard>{};
     std::set<std::pair<int, std::string>> tensors;
-    for (auto const& piece : pieces) tensors.emplace(piece.parameter, piece.slot);
+    for (auto const& shard : shards) tensors.emplace(shard.parameter, shard.slot);
     // Only rank 0 knows every slot, so it calls them out.
     auto next = tensors.begin();
     for (auto left = world_.all_gather(tensors.size())[0]; left > 0; --left) {
@@ -225,7 +225,7 @@ class SideBySide {
       int const parameter = world_.all_gather(tensor.first)[0];
       auto const slot = world_.broadcast(tensor.second);
       auto const whole = engine_->gather(parameter, slot);
-      on_first_rank([&] { overwrite(*plain_, pieces, parameter, slot, whole); });
+      on_first_rank([&] { overwrite(*plain_, shards, parameter, slot, whole); });
     }
     on_first_rank([&] { plain_->set_step_state(engine_->step_state()); });
   }

@@ -15,16 +15,16 @@ namespace {
 namespace fs = std::filesystem;
 
 /// What one rank adds to a checkpoint. A file without bytes is not written.
-struct Shards {
+struct RankFiles {
   SavedFile trained;
   SavedFile frozen;
 };
 
-std::map<std::string, SavedFile> by_name(std::vector<Shards> const& ranks) {
+std::map<std::string, SavedFile> by_name(std::vector<RankFiles> const& ranks) {
   std::map<std::string, SavedFile> files;
   for (std::int64_t rank = 0; rank < std::ssize(ranks); ++rank) {
-    if (ranks[rank].trained.bytes > 0) files[shard_name("rank", rank)] = ranks[rank].trained;
-    if (ranks[rank].frozen.bytes > 0) files[shard_name("frozen", rank)] = ranks[rank].frozen;
+    if (ranks[rank].trained.bytes > 0) files[shard_file_name("rank", rank)] = ranks[rank].trained;
+    if (ranks[rank].frozen.bytes > 0) files[shard_file_name("frozen", rank)] = ranks[rank].frozen;
   }
   return files;
 }
@@ -52,7 +52,7 @@ SavedTensors gather_tensors(SavedTensors mine, World const& world, int fan_in) {
     bool const is_last = level.size() <= fan_in;
     auto const group = is_last ? level : level.split(level.rank() / fan_in);
     auto const lists = group.gather(to_json(mine));
-    for (std::size_t member = 1; member < lists.size(); ++member) add_pieces(mine, lists[member]);
+    for (std::size_t member = 1; member < lists.size(); ++member) add_shards(mine, lists[member]);
     if (is_last) break;
     level = level.split(group.rank() == 0 ? 0 : 1);
     if (group.rank() != 0) break;
@@ -64,7 +64,7 @@ SavedTensors gather_tensors(SavedTensors mine, World const& world, int fan_in) {
 struct CheckpointWriter::Underway {
   Request request;
   std::optional<PendingCheckpoint> pending;  // on rank 0
-  Shards mine;
+  RankFiles mine;
   std::future<SavedFile> writing;  // valid until all ranks have written
   std::future<void> committing;    // on rank 0
 };
@@ -91,7 +91,7 @@ CheckpointWriter::CheckpointWriter(Engine& engine, PackedFiles files, Checkpoint
   });
   tensors_ = gather_tensors(std::move(tensors_), world_);
   for (auto const bytes : world_.all_gather(frozen_bytes)) bytes_once_ += bytes;
-  auto const sizes = world_.all_gather(Shards{{trained_.bytes()}, {frozen_.bytes()}});
+  auto const sizes = world_.all_gather(RankFiles{{trained_.bytes()}, {frozen_.bytes()}});
   world_.together([&] {
     if (world_.rank() != 0) return;
     Manifest manifest{.files = by_name(sizes)};
@@ -180,11 +180,11 @@ bool CheckpointWriter::advance(Underway& save, bool wait) {
   if (save.writing.valid()) {
     if (!wait && !is_done_everywhere(save.writing, world_)) return false;
     world_.together([&] { save.mine.trained = save.writing.get(); });
-    auto const commit = [this, &save, shards = world_.all_gather(save.mine)] {
+    auto const commit = [this, &save, saved = world_.all_gather(save.mine)] {
       if (save.request.before_commit) save.request.before_commit();
       auto files = files_;
       files.merge(pack_files(save.request.files));
-      save.pending.value().commit({save.request.progress, by_name(shards), tensors_}, files);
+      save.pending.value().commit({save.request.progress, by_name(saved), tensors_}, files);
     };
     if (save.pending) {
       save.committing = std::async(wait ? std::launch::deferred : std::launch::async, commit);

@@ -16,7 +16,7 @@ namespace keel {
 class Checkpoint;
 
 /// Collective. On rank 0, all ranks' tensors. They are joined `fan_in` lists at a time, so that no
-/// rank ever holds a piece for each of the others.
+/// rank ever holds a shard for each of the others.
 SavedTensors gather_tensors(SavedTensors mine, World const& world, int fan_in = 8);
 
 /// Writes an engine's checkpoints, one at a time. RUN_DIR/checkpoints/step-N appears at once, and

@@ -105,14 +105,14 @@ void load_state(Engine& engine, Checkpoint const& checkpoint) {
   engine.world().together([&] {
     auto const names = saved_names(engine);
     for (std::size_t i = 0; i < names.size(); ++i) {
-      auto const& piece = engine.program().state[i];
+      auto const& shard = engine.program().state[i];
       auto const& name = names[i];
-      if (piece.count > 0 && checkpoint.manifest().tensors.at(name).dtype == piece.dtype) {
-        engine.fill_raw(piece, [&](std::int64_t global, std::span<std::byte> to) {
+      if (shard.count > 0 && checkpoint.manifest().tensors.at(name).dtype == shard.dtype) {
+        engine.fill_raw(shard, [&](std::int64_t global, std::span<std::byte> to) {
           checkpoint.read_raw(name, global, to);
         });
       } else {
-        engine.fill(piece, [&](std::int64_t global, std::span<float> to) {
+        engine.fill(shard, [&](std::int64_t global, std::span<float> to) {
           checkpoint.read(name, global, to);
         });
       }

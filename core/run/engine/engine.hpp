@@ -43,19 +43,19 @@ class Engine {
   /// Times the training steps from now on; null stops that.
   void profile_with(Profiler* profiler);
 
-  /// A piece's elements from `first` on. Writing a master also writes its rounded copy.
-  void read(Piece const& piece, std::int64_t first, std::span<float> values) const;
-  void write(Piece const& piece, std::int64_t first, std::span<float const> values);
-  /// The same in the piece's own dtype.
-  void read_raw(Piece const& piece, std::int64_t first, std::span<std::byte> bytes) const;
-  void write_raw(Piece const& piece, std::int64_t first, std::span<std::byte const> bytes);
+  /// A shard's elements from `first` on. Writing a master also writes its rounded copy.
+  void read(Shard const& shard, std::int64_t first, std::span<float> values) const;
+  void write(Shard const& shard, std::int64_t first, std::span<float const> values);
+  /// The same in the shard's own dtype.
+  void read_raw(Shard const& shard, std::int64_t first, std::span<std::byte> bytes) const;
+  void write_raw(Shard const& shard, std::int64_t first, std::span<std::byte const> bytes);
 
-  /// Fills a piece, a bounded chunk at a time. `source` gives the elements of the whole tensor from
+  /// Fills a shard, a bounded chunk at a time. `source` gives the elements of the whole tensor from
   /// `global` on, in row-major order.
   using ElementSource = std::function<void(std::int64_t global, std::span<float> values)>;
-  void fill(Piece const& piece, ElementSource const& source);
+  void fill(Shard const& shard, ElementSource const& source);
   using RawSource = std::function<void(std::int64_t global, std::span<std::byte> bytes)>;
-  void fill_raw(Piece const& piece, RawSource const& source);
+  void fill_raw(Shard const& shard, RawSource const& source);
 
   /// Chooses among Graph::parameters, by name. An empty filter chooses all.
   using ParameterFilter = std::function<bool(std::string const& name)>;

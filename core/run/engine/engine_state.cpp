@@ -14,7 +14,7 @@
 namespace keel {
 namespace {
 
-/// Elements that are contiguous both in a piece and in the whole tensor.
+/// Elements that are contiguous both in a shard and in the whole tensor.
 struct Run {
   std::int64_t global = 0;
   std::int64_t local = 0;
@@ -22,9 +22,9 @@ struct Run {
 };
 
 template <class Visit>
-void for_each_chunk(std::int64_t count, Visit const& visit) {
-  for (std::int64_t first = 0; first < count; first += chunk_elements) {
-    visit(first, std::min(chunk_elements, count - first));
+void for_each_transfer(std::int64_t count, Visit const& visit) {
+  for (std::int64_t first = 0; first < count; first += transfer_elements) {
+    visit(first, std::min(transfer_elements, count - first));
   }
 }
 
@@ -36,10 +36,10 @@ Span part(Span span, DType dtype, std::int64_t first, std::int64_t count) {
   return {span.buffer, span.offset + first * width, count * width};
 }
 
-/// Reads a piece's elements from `first` on. A slice of columns has one short run in each row, and
+/// Reads a shard's elements from `first` on. A slice of columns has one short run in each row, and
 /// a read for each would be slow, so runs that lie close together are read at once.
 template <class T, class Source>
-void read_runs(Piece const& piece, std::int64_t first, std::span<T> to, std::int64_t width,
+void read_runs(Shard const& shard, std::int64_t first, std::span<T> to, std::int64_t width,
                Source const& source) {
   constexpr std::int64_t widest_gap = std::int64_t{1} << 14;
   std::vector<Run> close;
@@ -59,10 +59,10 @@ void read_runs(Piece const& piece, std::int64_t first, std::span<T> to, std::int
     close.clear();
   };
   for_each_run(
-      piece, first, std::ssize(to) / width,
+      shard, first, std::ssize(to) / width,
       [&](std::int64_t global, std::int64_t local, std::int64_t length) {
         if (!close.empty() && (global - close.back().global - close.back().length > widest_gap ||
-                               global + length - close.front().global > chunk_elements)) {
+                               global + length - close.front().global > transfer_elements)) {
           flush();
         }
         close.push_back({global, local, length});
@@ -81,7 +81,7 @@ void draw(Init const& init, RandomStream const& stream, std::int64_t global, std
   }
 }
 
-void draw_in_parallel(Init const& init, RandomStream const& stream, Piece const& piece,
+void draw_in_parallel(Init const& init, RandomStream const& stream, Shard const& shard,
                       std::int64_t first, std::span<float> to) {
   constexpr std::int64_t least_for_a_thread = 8192;
   auto const count = std::ssize(to);
@@ -89,7 +89,7 @@ void draw_in_parallel(Init const& init, RandomStream const& stream, Piece const&
       std::clamp<std::int64_t>(count / least_for_a_thread, 1, this_target().threads);
   auto const share = [&](std::int64_t thread) {
     auto const begin = count * thread / threads;
-    for_each_run(piece, first + begin, count * (thread + 1) / threads - begin,
+    for_each_run(shard, first + begin, count * (thread + 1) / threads - begin,
                  [&](std::int64_t global, std::int64_t local, std::int64_t length) {
                    draw(init, stream, global, to.subspan(begin + local, length));
                  });
@@ -141,35 +141,35 @@ class Contribution {
   std::string bytes_;
 };
 
-std::vector<float> gather_pieces(Engine const& engine, std::vector<Piece> const& pieces,
+std::vector<float> gather_shards(Engine const& engine, std::vector<Shard> const& shards,
                                  int parameter, std::string const& slot) {
   Contribution mine;
-  for (auto const& piece : pieces) {
-    if (piece.parameter != parameter || piece.slot != slot || !piece.owner) continue;
-    std::vector<float> values(piece.count);
-    engine.read(piece, 0, values);
+  for (auto const& shard : shards) {
+    if (shard.parameter != parameter || shard.slot != slot || !shard.owner) continue;
+    std::vector<float> values(shard.count);
+    engine.read(shard, 0, values);
     for_each_run(
-        piece, 0, piece.count, [&](std::int64_t global, std::int64_t local, std::int64_t length) {
-          mine.add(elements(piece.whole), global, std::span(values).subspan(local, length));
+        shard, 0, shard.count, [&](std::int64_t global, std::int64_t local, std::int64_t length) {
+          mine.add(elements(shard.whole), global, std::span(values).subspan(local, length));
         });
   }
   return mine.assemble(engine.world(), parameter_name(engine.graph(), parameter));
 }
 
-bool holds_weights(Piece const& piece) { return piece.slot.empty() || piece.evaluated; }
+bool holds_weights(Shard const& shard) { return shard.slot.empty() || shard.evaluated; }
 
 /// Swapping, unlike copying, needs no room and can be undone to the bit.
 void swap_evaluated_weights(Engine& engine) {
-  std::map<int, Piece const*> weights;
-  for (auto const& piece : engine.program().state) {
-    if (piece.slot.empty()) weights[piece.parameter] = &piece;
+  std::map<int, Shard const*> weights;
+  for (auto const& shard : engine.program().state) {
+    if (shard.slot.empty()) weights[shard.parameter] = &shard;
   }
   std::vector<float> trained;
   std::vector<float> evaluated;
   for (auto const& slot : engine.program().state) {
     if (!slot.evaluated) continue;
     auto const& weight = *weights.at(slot.parameter);
-    for_each_chunk(slot.count, [&](std::int64_t first, std::int64_t length) {
+    for_each_transfer(slot.count, [&](std::int64_t first, std::int64_t length) {
       trained.resize(length);
       evaluated.resize(length);
       engine.read(weight, first, trained);
@@ -182,16 +182,16 @@ void swap_evaluated_weights(Engine& engine) {
 
 }  // namespace
 
-void Engine::read_raw(Piece const& piece, std::int64_t first, std::span<std::byte> bytes) const {
-  auto const count = std::ssize(bytes) / size_of(piece.dtype);
-  parts_->machine.read(part(piece.span, piece.dtype, first, count), bytes.data());
+void Engine::read_raw(Shard const& shard, std::int64_t first, std::span<std::byte> bytes) const {
+  auto const count = std::ssize(bytes) / size_of(shard.dtype);
+  parts_->machine.read(part(shard.span, shard.dtype, first, count), bytes.data());
 }
 
-void Engine::write_raw(Piece const& piece, std::int64_t first, std::span<std::byte const> bytes) {
-  auto const count = std::ssize(bytes) / size_of(piece.dtype);
-  parts_->machine.write(part(piece.span, piece.dtype, first, count), bytes.data());
-  if (!piece.rounded) return;
-  auto const rounded = *piece.rounded;
+void Engine::write_raw(Shard const& shard, std::int64_t first, std::span<std::byte const> bytes) {
+  auto const count = std::ssize(bytes) / size_of(shard.dtype);
+  parts_->machine.write(part(shard.span, shard.dtype, first, count), bytes.data());
+  if (!shard.rounded) return;
+  auto const rounded = *shard.rounded;
   auto const precision = program().precision;
   std::span const master(reinterpret_cast<float const*>(bytes.data()), count);
   write_floats_as(precision, master, [&](std::int64_t at, auto narrow) {
@@ -200,53 +200,53 @@ void Engine::write_raw(Piece const& piece, std::int64_t first, std::span<std::by
   });
 }
 
-void Engine::read(Piece const& piece, std::int64_t first, std::span<float> values) const {
-  read_as_floats(piece.dtype, values,
-                 [&](std::int64_t at, auto bytes) { read_raw(piece, first + at, bytes); });
+void Engine::read(Shard const& shard, std::int64_t first, std::span<float> values) const {
+  read_as_floats(shard.dtype, values,
+                 [&](std::int64_t at, auto bytes) { read_raw(shard, first + at, bytes); });
 }
 
-void Engine::write(Piece const& piece, std::int64_t first, std::span<float const> values) {
-  write_floats_as(piece.dtype, values,
-                  [&](std::int64_t at, auto bytes) { write_raw(piece, first + at, bytes); });
+void Engine::write(Shard const& shard, std::int64_t first, std::span<float const> values) {
+  write_floats_as(shard.dtype, values,
+                  [&](std::int64_t at, auto bytes) { write_raw(shard, first + at, bytes); });
 }
 
-void Engine::fill(Piece const& piece, ElementSource const& source) {
+void Engine::fill(Shard const& shard, ElementSource const& source) {
   std::vector<float> values;
-  for_each_chunk(piece.count, [&](std::int64_t first, std::int64_t length) {
+  for_each_transfer(shard.count, [&](std::int64_t first, std::int64_t length) {
     values.resize(length);
-    read_runs(piece, first, std::span(values), 1, source);
-    write(piece, first, values);
+    read_runs(shard, first, std::span(values), 1, source);
+    write(shard, first, values);
   });
 }
 
-void Engine::fill_raw(Piece const& piece, RawSource const& source) {
+void Engine::fill_raw(Shard const& shard, RawSource const& source) {
   std::vector<std::byte> bytes;
-  for_each_chunk(piece.count, [&](std::int64_t first, std::int64_t length) {
-    bytes.resize(length * size_of(piece.dtype));
-    read_runs(piece, first, std::span(bytes), size_of(piece.dtype), source);
-    write_raw(piece, first, bytes);
+  for_each_transfer(shard.count, [&](std::int64_t first, std::int64_t length) {
+    bytes.resize(length * size_of(shard.dtype));
+    read_runs(shard, first, std::span(bytes), size_of(shard.dtype), source);
+    write_raw(shard, first, bytes);
   });
 }
 
 void Engine::initialize(std::uint64_t seed, ParameterFilter const& filter) {
   std::vector<float> values;
-  for (auto const& piece : program().state) {
-    auto const& name = parameter_name(graph(), piece.parameter);
-    if (!holds_weights(piece) || (filter && !filter(name))) continue;
+  for (auto const& shard : program().state) {
+    auto const& name = parameter_name(graph(), shard.parameter);
+    if (!holds_weights(shard) || (filter && !filter(name))) continue;
     RandomStream const stream(seed, 0, name_key(name));
-    for_each_chunk(piece.count, [&](std::int64_t first, std::int64_t length) {
+    for_each_transfer(shard.count, [&](std::int64_t first, std::int64_t length) {
       values.resize(length);
-      draw_in_parallel(graph().parameters[piece.parameter].init, stream, piece, first, values);
-      write(piece, first, values);
+      draw_in_parallel(graph().parameters[shard.parameter].init, stream, shard, first, values);
+      write(shard, first, values);
     });
   }
 }
 
 void Engine::load(TensorSource const& weights, ParameterFilter const& filter) {
-  for (auto const& piece : program().state) {
-    auto const& name = parameter_name(graph(), piece.parameter);
-    if (!holds_weights(piece) || (filter && !filter(name))) continue;
-    fill(piece, [&](std::int64_t global, std::span<float> to) { weights.read(name, global, to); });
+  for (auto const& shard : program().state) {
+    auto const& name = parameter_name(graph(), shard.parameter);
+    if (!holds_weights(shard) || (filter && !filter(name))) continue;
+    fill(shard, [&](std::int64_t global, std::span<float> to) { weights.read(name, global, to); });
   }
 }
 
@@ -264,11 +264,11 @@ void Engine::with_evaluated_weights(std::function<void()> const& work) {
 std::span<std::byte> Engine::snapshot() { return parts_->machine.host(program().snapshot); }
 
 std::vector<float> Engine::gather(int parameter, std::string const& slot) const {
-  return gather_pieces(*this, program().state, parameter, slot);
+  return gather_shards(*this, program().state, parameter, slot);
 }
 
 std::vector<float> Engine::gather_gradient(int parameter) const {
-  return gather_pieces(*this, program().gradients, parameter, {});
+  return gather_shards(*this, program().gradients, parameter, {});
 }
 
 std::vector<float> Engine::gather_input_gradient(int input, std::int64_t examples) const {

@@ -53,7 +53,7 @@ std::int64_t gpu_memory_for(Program const& program, World const& world,
   return std::max<std::int64_t>(available_device_memory() - loaded_later, 0);
 }
 
-Region locate(Plan const& plan, Span span) {
+ArenaRange locate(Plan const& plan, Span span) {
   if (span.buffer < 0) return {};
   Buffer const& buffer = plan.buffers.at(span.buffer);
   if (span.offset < 0 || span.bytes < 0 || span.bytes > buffer.bytes - span.offset) {
@@ -81,13 +81,13 @@ void Machine::read(Span from, void* to) const { device_->read(locate(plan_, from
 void Machine::write(Span to, void const* from) const { device_->write(locate(plan_, to), from); }
 
 std::span<std::byte> Machine::host(Span span) const {
-  Region const region = locate(plan_, span);
-  if (region.bytes == 0) return {};
-  if (region.space != Space::host) {
+  ArenaRange const range = locate(plan_, span);
+  if (range.bytes == 0) return {};
+  if (range.space != Space::host) {
     throw std::logic_error("the buffer '" + plan_.buffers[span.buffer].name +
                            "' is not on the host");
   }
-  return {device_->address(region), static_cast<std::size_t>(region.bytes)};
+  return {device_->address(range), static_cast<std::size_t>(range.bytes)};
 }
 
 }  // namespace keel

@@ -11,8 +11,8 @@
 
 namespace keel {
 
-/// Where a span of a plan lies. Throws if it leaves its buffer. An unset span is an empty region.
-Region locate(Plan const& plan, Span span);
+/// Where a span of a plan lies. Throws if it leaves its buffer. An unset span is an empty range.
+ArenaRange locate(Plan const& plan, Span span);
 
 /// The GPU memory that is left for a program's arena once the libraries have taken their own. All
 /// ranks of `world` must call it.

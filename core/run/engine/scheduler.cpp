@@ -159,9 +159,9 @@ struct Scheduler::State {
     if (auto const* call = std::get_if<Call>(&action)) {
       launch(*call, place, step, micro_batch);
     } else if (auto const* copy = std::get_if<Copy>(&action)) {
-      Region const to =
+      ArenaRange const to =
           locate(plan, shifted(extents.shrink(copy->to), micro_batch * copy->to_stride));
-      Region const from =
+      ArenaRange const from =
           locate(plan, shifted(extents.shrink(copy->from), micro_batch * copy->from_stride));
       if (!copy->async) return device.copy(to, from);
       place.ticket = device.start_copy(to, from);
@@ -246,10 +246,10 @@ void Scheduler::run(StepInfo const& step, int begin, int end) {
   }
   if (loops) {
     state.walk(begin, loop.begin, step, 0);
-    for (int round = 0; round < loop.count; ++round) {
-      if (state.is_idle(round * loop.stride)) continue;
-      if (round > 0) state.carry_tickets();
-      state.walk(loop.begin, loop.end, step, round * loop.stride);
+    for (int iteration = 0; iteration < loop.count; ++iteration) {
+      if (state.is_idle(iteration * loop.stride)) continue;
+      if (iteration > 0) state.carry_tickets();
+      state.walk(loop.begin, loop.end, step, iteration * loop.stride);
     }
     state.walk(loop.end, end, step, 0);
   } else {

@@ -33,7 +33,7 @@ class Scheduler {
   Scheduler& operator=(Scheduler const&) = delete;
 
   /// For a plan with extents: each micro-batch's lengths in the next steps, and whether it has
-  /// anything to do. A round of the loop in which none has is left out.
+  /// anything to do. An iteration of the loop in which none has is left out.
   void set_lengths(std::vector<Extents::Lengths> lengths, std::vector<bool> needed);
 
   /// Runs one step, and returns when all streams are idle. Each kernel's StepInfo::first_example is

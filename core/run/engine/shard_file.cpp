@@ -15,56 +15,55 @@ namespace keel {
 
 std::vector<std::string> saved_names(Engine const& engine) {
   std::map<int, std::string> evaluated_slots;
-  for (auto const& piece : engine.program().state) {
-    if (piece.evaluated) evaluated_slots[piece.parameter] = piece.slot;
+  for (auto const& shard : engine.program().state) {
+    if (shard.evaluated) evaluated_slots[shard.parameter] = shard.slot;
   }
   std::vector<std::string> names;
-  for (auto const& piece : engine.program().state) {
-    auto slot = piece.evaluated ? "" : piece.slot;
-    if (piece.slot.empty() && evaluated_slots.contains(piece.parameter)) {
-      slot = evaluated_slots.at(piece.parameter) + ".trained";
+  for (auto const& shard : engine.program().state) {
+    auto slot = shard.evaluated ? "" : shard.slot;
+    if (shard.slot.empty() && evaluated_slots.contains(shard.parameter)) {
+      slot = evaluated_slots.at(shard.parameter) + ".trained";
     }
-    names.push_back(saved_name(parameter_name(engine.graph(), piece.parameter), slot));
+    names.push_back(saved_name(parameter_name(engine.graph(), shard.parameter), slot));
   }
   return names;
 }
 
 ShardFile::ShardFile(Engine const& engine, Kind kind)
     : engine_(engine),
-      name_(shard_name(kind == Kind::frozen ? "frozen" : "rank", engine.world().rank())) {
+      name_(shard_file_name(kind == Kind::frozen ? "frozen" : "rank", engine.world().rank())) {
   auto const names = saved_names(engine);
   for (std::size_t i = 0; i < names.size(); ++i) {
-    auto const& piece = engine.program().state[i];
-    if (piece.owner && piece.count > 0 && piece.frozen == (kind == Kind::frozen)) {
-      pieces_.push_back({names[i], &piece});
+    auto const& shard = engine.program().state[i];
+    if (shard.owner && shard.count > 0 && shard.frozen == (kind == Kind::frozen)) {
+      shards_.push_back({names[i], &shard});
     }
   }
   // So that the manifest alone tells how to write a frozen file again.
-  if (kind == Kind::frozen) std::ranges::stable_sort(pieces_, {}, &Named::name);
+  if (kind == Kind::frozen) std::ranges::stable_sort(shards_, {}, &Named::name);
   // Wide types go first, so that every tensor is aligned for readers that map the file.
-  std::stable_sort(pieces_.begin(), pieces_.end(), [](Named const& a, Named const& b) {
-    return size_of(a.piece->dtype) > size_of(b.piece->dtype);
+  std::stable_sort(shards_.begin(), shards_.end(), [](Named const& a, Named const& b) {
+    return size_of(a.shard->dtype) > size_of(b.shard->dtype);
   });
   std::map<std::string, int> earlier;
-  for (auto const& [name, piece] : pieces_) {
+  for (auto const& [name, shard] : shards_) {
     // A part does not pass for the whole tensor, and has the same key on every rank.
     auto const key =
-        piece->count == elements(piece->whole) ? name : fmt::format("{}#{}", name, earlier[name]++);
-    bool const fills_window = piece->count == elements(piece->window.shape);
-    entries_.push_back(
-        {key, piece->dtype, fills_window ? piece->window.shape : Shape{piece->count}});
-    data_bytes_ += piece->count * size_of(piece->dtype);
+        shard->count == elements(shard->whole) ? name : fmt::format("{}#{}", name, earlier[name]++);
+    bool const fills_box = shard->count == elements(shard->box.shape);
+    entries_.push_back({key, shard->dtype, fills_box ? shard->box.shape : Shape{shard->count}});
+    data_bytes_ += shard->count * size_of(shard->dtype);
   }
   if (!empty()) header_ = safetensors_header(entries_);
 }
 
 void ShardFile::list(SavedTensors& tensors) const {
-  for (std::size_t i = 0; i < pieces_.size(); ++i) {
-    auto const& piece = *pieces_[i].piece;
-    auto& tensor = tensors[pieces_[i].name];
-    tensor.dtype = piece.dtype;
-    tensor.shape = piece.whole;
-    tensor.pieces.push_back({name_, entries_[i].name, piece.window, piece.begin, piece.count});
+  for (std::size_t i = 0; i < shards_.size(); ++i) {
+    auto const& shard = *shards_[i].shard;
+    auto& tensor = tensors[shards_[i].name];
+    tensor.dtype = shard.dtype;
+    tensor.shape = shard.whole;
+    tensor.shards.push_back({name_, entries_[i].name, shard.box, shard.begin, shard.count});
   }
 }
 
@@ -73,13 +72,13 @@ SavedFile ShardFile::stream(std::span<std::byte const> snapshot, Sink const& sin
   sum.add(header_.data(), header_.size());
   std::vector<std::byte> buffer;
   std::int64_t done = 0;
-  for (auto const& named : pieces_) {
-    auto const& piece = *named.piece;
-    for (std::int64_t first = 0; first < piece.count; first += chunk_elements) {
-      auto const length = std::min(chunk_elements, piece.count - first) * size_of(piece.dtype);
+  for (auto const& named : shards_) {
+    auto const& shard = *named.shard;
+    for (std::int64_t first = 0; first < shard.count; first += transfer_elements) {
+      auto const length = std::min(transfer_elements, shard.count - first) * size_of(shard.dtype);
       if (snapshot.empty()) {
         if (std::ssize(buffer) < length) buffer = std::vector<std::byte>(length);
-        engine_.read_raw(piece, first, std::span(buffer).first(length));
+        engine_.read_raw(shard, first, std::span(buffer).first(length));
       }
       auto const* const data = snapshot.empty() ? buffer.data() : snapshot.data() + done;
       sum.add(data, length);
@@ -109,9 +108,9 @@ SavedFile ShardFile::write(std::filesystem::path const& folder,
 
 void ShardFile::copy_to(std::span<std::byte> snapshot) const {
   if (std::ssize(snapshot) < data_bytes_) throw std::logic_error("the plan has no snapshot");
-  for (auto const& named : pieces_) {
-    auto const length = named.piece->count * size_of(named.piece->dtype);
-    engine_.read_raw(*named.piece, 0, snapshot.first(length));
+  for (auto const& named : shards_) {
+    auto const length = named.shard->count * size_of(named.shard->dtype);
+    engine_.read_raw(*named.shard, 0, snapshot.first(length));
     snapshot = snapshot.subspan(length);
   }
 }

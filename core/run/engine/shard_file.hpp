@@ -15,16 +15,16 @@ namespace keel {
 /// name, so that no reader has to know the optimizer; those that it trains then take the slot's.
 std::vector<std::string> saved_names(Engine const& engine);
 
-/// One rank's file of a checkpoint: the pieces that it owns, either the frozen ones or the others.
+/// One rank's file of a checkpoint: the shards that it owns, either the frozen ones or the others.
 class ShardFile {
  public:
   enum class Kind { trained, frozen };
   ShardFile(Engine const& engine, Kind kind);
 
   std::string const& name() const { return name_; }
-  bool empty() const { return pieces_.empty(); }
+  bool empty() const { return shards_.empty(); }
   std::int64_t bytes() const { return std::ssize(header_) + data_bytes_; }
-  /// Adds its pieces.
+  /// Adds its shards.
   void list(SavedTensors& tensors) const;
 
   /// These three read the engine, and so are for use between steps.
@@ -39,7 +39,7 @@ class ShardFile {
  private:
   struct Named {
     std::string name;
-    Piece const* piece = nullptr;
+    Shard const* shard = nullptr;
   };
   using Sink = std::function<void(std::span<std::byte const>)>;
 
@@ -48,7 +48,7 @@ class ShardFile {
 
   Engine const& engine_;
   std::string name_;
-  std::vector<Named> pieces_;
+  std::vector<Named> shards_;
   std::vector<TensorEntry> entries_;  // one for each of them
   std::string header_;
   std::int64_t data_bytes_ = 0;

@@ -1,9 +1,9 @@
 #pragma once
 
+#include <keel/graph.hpp>
 #include <string>
 #include <vector>
 
-#include "graph/graph.hpp"
 #include "spec/read_spec.hpp"
 
 // The values of the keys whose defaults depend on the job.

@@ -36,8 +36,8 @@ Value weights_fingerprint(TensorSource const& weights, Graph const& graph, World
       if (!weights.shape(name)) continue;
       Checksum sum;
       sum.add(name.data(), name.size());
-      for (std::int64_t first = 0; first < elements(type.shape); first += chunk_elements) {
-        values.resize(std::min(chunk_elements, elements(type.shape) - first));
+      for (std::int64_t first = 0; first < elements(type.shape); first += transfer_elements) {
+        values.resize(std::min(transfer_elements, elements(type.shape) - first));
         weights.read(name, first, values);
         sum.add(values.data(), values.size() * sizeof(float));
       }

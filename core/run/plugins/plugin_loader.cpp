@@ -36,6 +36,12 @@ char const* missing_field(RecomputeDef const& strategy) {
 
 char const* missing_field(LayoutDef const& layout) { return layout.arrange ? nullptr : "arrange"; }
 
+char const* missing_field(ObjectiveDef const& /*objective*/) { return nullptr; }
+
+char const* missing_field(TransformDef const& transform) {
+  return transform.apply ? nullptr : "apply";
+}
+
 /// Refuses incomplete definitions, and remembers who added each name, so that a clash can name both
 /// files.
 class CheckedRegistry : public Registry {
@@ -48,6 +54,8 @@ class CheckedRegistry : public Registry {
   void add(OptimizerDef optimizer) override { forward("optimizer", std::move(optimizer)); }
   void add(RecomputeDef strategy) override { forward("recompute strategy", std::move(strategy)); }
   void add(LayoutDef layout) override { forward("layout", std::move(layout)); }
+  void add(ObjectiveDef objective) override { forward("objective", std::move(objective)); }
+  void add(TransformDef transform) override { forward("transform", std::move(transform)); }
   void add_kernel(std::string name, Kernel kernel) override {
     claim("kernel", name);
     registry_.add_kernel(std::move(name), std::move(kernel));

@@ -108,25 +108,25 @@ std::string traffic_table(std::vector<Traffic> traffic) {
   return html::card("", html::folded("Communication", markup));
 }
 
-std::string pipeline_chart(Timetable const& timetable) {
-  if (timetable.size() < 2) return "";
-  auto const stages = static_cast<double>(timetable.size());
-  auto const shown = std::max<std::size_t>(most_segments / timetable.size(), 1);
+std::string pipeline_chart(PipelineSchedule const& schedule) {
+  if (schedule.size() < 2) return "";
+  auto const stages = static_cast<double>(schedule.size());
+  auto const shown = std::max<std::size_t>(most_segments / schedule.size(), 1);
   html::Axis rows{0, stages};
   double step = 0;
   double drawn = 0;
   std::vector<std::string> passes;
   int chunks = 0;
   bool cut = false;
-  for (std::size_t stage = 0; stage < timetable.size(); ++stage) {
-    auto const& segments = timetable[stage];
+  for (std::size_t stage = 0; stage < schedule.size(); ++stage) {
+    auto const& segments = schedule[stage];
     rows.ticks.emplace_back(stages - static_cast<double>(stage) - 0.5,
                             fmt::format("stage {}", stage));
     if (segments.empty()) continue;
     step = std::max(step, segments.back().finish);
     drawn = std::max(drawn, segments[std::min(shown, segments.size()) - 1].finish);
     for (auto const& timed : segments) {
-      chunks = std::max(chunks, timed.segment.chunk / static_cast<int>(timetable.size()) + 1);
+      chunks = std::max(chunks, timed.segment.chunk / static_cast<int>(schedule.size()) + 1);
       if (std::ranges::count(passes, pass_name(timed.segment)) == 0)
         passes.push_back(pass_name(timed.segment));
     }
@@ -135,12 +135,12 @@ std::string pipeline_chart(Timetable const& timetable) {
   auto const percent = [&](double time) { return step > 0 ? 100 * time / step : 0; };
   Chart chart(html::count_axis(0, std::ceil(percent(drawn))), rows, "% of the step, by FLOPs",
               chart_width, 48 + 26 * stages);
-  for (std::size_t stage = 0; stage < timetable.size(); ++stage) {
+  for (std::size_t stage = 0; stage < schedule.size(); ++stage) {
     double const bottom = stages - static_cast<double>(stage) - 0.92;
-    for (auto const& [segment, start, finish] : timetable[stage]) {
+    for (auto const& [segment, start, finish] : schedule[stage]) {
       if (finish > drawn) break;
       auto const pass = pass_name(segment);
-      auto const color = passes.size() * (segment.chunk / timetable.size()) +
+      auto const color = passes.size() * (segment.chunk / schedule.size()) +
                          (std::ranges::find(passes, pass) - passes.begin());
       chart.box(
           {percent(start), bottom}, {percent(finish), bottom + 0.84}, color,
@@ -224,7 +224,7 @@ std::string plan_overview(PlanSummary const& plan) {
       {"a step", format_flops(plan.flops)},
       {"more for recompute",
        html::percent(plan.flops > 0 ? plan.recompute_flops / plan.flops : 0)}};
-  if (plan.timetable.size() > 1)
+  if (plan.schedule.size() > 1)
     figures.emplace_back("pipeline bubble", html::percent(plan.pipeline_bubble));
   return html::card("", html::figures(figures)) +
          html::card("", html::table({"each of", "device", "host", "disk", "sent in a step"}, rows));
@@ -235,7 +235,7 @@ std::string plan_overview(PlanSummary const& plan) {
 void write_plan_page(PlanSummary const& plan, std::string const& title,
                      std::filesystem::path const& file, Forecast const* forecast) {
   auto markup = plan_overview(plan) + (forecast != nullptr ? time_chart(*forecast) : "") +
-                pipeline_chart(plan.timetable) + html::heading("Memory and traffic");
+                pipeline_chart(plan.schedule) + html::heading("Memory and traffic");
   auto const fullest = std::max_element(
       plan.ranks.begin(), plan.ranks.end(),
       [](auto const& a, auto const& b) { return a.arenas.device < b.arenas.device; });

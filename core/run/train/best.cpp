@@ -44,7 +44,7 @@ Better direction_of(Measure const& metric, Graph const& graph) {
   }
   std::vector<std::pair<TensorId, double>> parts;
   for (auto const& node : graph.nodes) {
-    auto better = node.op->better;
+    auto better = node.op->loss.better;
     if (node.op->mean_factors) {
       auto const factors = node.op->mean_factors(site_of(graph, node));
       parts.clear();

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <filesystem>
+#include <keel/graph.hpp>
 #include <string>
 #include <vector>
 
-#include "graph/graph.hpp"
 #include "spec/spec.hpp"
 
 // Which checkpoint output.keep_best means.

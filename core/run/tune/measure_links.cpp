@@ -60,8 +60,8 @@ void measure_links(MachineProfile& machine, World const& world,
     auto const all_reduce = measure(bytes, [&](std::int64_t some) {
       Collective const sum{
           .label = "calibration", .axis = axis, .counts = {some / size_of(DType::f32)}};
-      Region const region{Space::device, 0, some};
-      communicator->wait(axis, communicator->start(sum, region, region));
+      ArenaRange const range{Space::device, 0, some};
+      communicator->wait(axis, communicator->start(sum, range, range));
       communicator->settle();
       device->synchronize();
     });

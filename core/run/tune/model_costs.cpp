@@ -51,9 +51,9 @@ double seconds_in(std::vector<UnitCost> const& costs) {
 }
 
 /// As the recompute pass leaves a step that keeps everything.
-StepGraph with_joined_kernels(StepGraph step, Design const& design) {
-  step = join_neighbours(std::move(step), design, Joined::gradients);
-  return join_neighbours(std::move(step), design, Joined::forward_ops);
+StepGraph with_joined_kernels(StepGraph step, ShardedJob const& sharded) {
+  step = join_neighbours(std::move(step), sharded, Joined::gradients);
+  return join_neighbours(std::move(step), sharded, Joined::forward_ops);
 }
 
 Spec on_one_rank(Spec spec) {
@@ -193,8 +193,8 @@ std::optional<TypicalStep> const& ModelCosts::typical(Packing const& like, Batch
 }
 
 /// On a mesh of only those axes, whose layouts answer as they did for the whole model.
-Design ModelCosts::short_design(Mesh const& mesh, std::vector<int> const& axes,
-                                std::int64_t examples) {
+ShardedJob ModelCosts::short_job(Mesh const& mesh, std::vector<int> const& axes,
+                                 std::int64_t examples) {
   Job job{.catalog = plain_.catalog,
           .precision = plain_.precision,
           .optimizer = plain_.optimizer,
@@ -227,17 +227,17 @@ Design ModelCosts::short_design(Mesh const& mesh, std::vector<int> const& axes,
   }
   job.graph = graph->second;
   std::vector<std::string> notes;
-  return make_design(std::move(job), notes);
+  return shard_job(std::move(job), notes);
 }
 
-std::vector<UnitCost> ModelCosts::costs_of(StepGraph const& step, Design const& design,
+std::vector<UnitCost> ModelCosts::costs_of(StepGraph const& step, ShardedJob const& sharded,
                                            Mesh const& mesh, std::vector<int> const& axes,
                                            UnitIndex const& units) {
   work_ += std::ssize(step.nodes);
   auto const pace = machine_pace(machine_, experiment_.spec().train, mesh);
-  return unit_costs(step, design, units, [&](StepNode const& node) {
+  return unit_costs(step, sharded, units, [&](StepNode const& node) {
     NodeTime time;
-    for (auto& instruction : stand_ins(node, step, design, document_length_)) {
+    for (auto& instruction : stand_ins(node, step, sharded, document_length_)) {
       auto* const collective = std::get_if<Collective>(&instruction.action);
       if (collective != nullptr) time.axis = collective->axis = axes[collective->axis];
       bool const overlaps = collective != nullptr && pace.collectives_overlap;
@@ -247,8 +247,8 @@ std::vector<UnitCost> ModelCosts::costs_of(StepGraph const& step, Design const& 
   });
 }
 
-std::vector<std::vector<WeightCost>> ModelCosts::weights_of(Design const& design) const {
-  auto const& graph = design.job.graph;
+std::vector<std::vector<WeightCost>> ModelCosts::weights_of(ShardedJob const& sharded) const {
+  auto const& graph = sharded.job.graph;
   std::map<TensorId, std::set<int>> readers;
   for (auto const& node : graph.nodes) {
     auto const unit = units_.of_node.find(node.name);
@@ -256,12 +256,12 @@ std::vector<std::vector<WeightCost>> ModelCosts::weights_of(Design const& design
     for (auto const input : node.inputs) readers[input].insert(unit->second);
   }
   std::vector<std::vector<WeightCost>> weights(units_.count);
-  auto const seat = first_seat(design.job.mesh.degrees());
+  auto const coord = first_coord(sharded.job.mesh.degrees());
   for (auto const& parameter : graph.parameters) {
     auto const& [name, type] = graph.tensors[parameter.tensor];
     auto const& policy = *policy_named_.at(name);
-    auto const& placements = design.sharding.tensors[parameter.tensor];
-    WeightCost weight{static_cast<double>(elements(window_of(type.shape, placements, seat).shape)),
+    auto const& placements = sharded.sharding.tensors[parameter.tensor];
+    WeightCost weight{static_cast<double>(elements(box_of(type.shape, placements, coord).shape)),
                       plain_.precision == DType::f32 ? 0.0 : sizeof(float), policy.frozen};
     for (auto const& slot : policy.slots) {
       auto const whole = elements(type.shape);
@@ -280,17 +280,17 @@ std::vector<std::vector<WeightCost>> ModelCosts::weights_of(Design const& design
 }
 
 PlacedCosts ModelCosts::place(Mesh const& mesh, std::vector<int> const& axes) {
-  auto const costs_for = [&](Design const& design) {
-    auto stages = make_stages(design, Purpose::train);
-    return costs_of(with_joined_kernels(std::move(stages.front()), design), design, mesh, axes,
+  auto const costs_for = [&](ShardedJob const& sharded) {
+    auto stages = make_stages(sharded, Purpose::train);
+    return costs_of(with_joined_kernels(std::move(stages.front()), sharded), sharded, mesh, axes,
                     units_);
   };
-  auto const design = short_design(mesh, axes, 1);
-  PlacedCosts placed{{{1, costs_for(design)}}, weights_of(design), design.packing};
+  auto const sharded = short_job(mesh, axes, 1);
+  PlacedCosts placed{{{1, costs_for(sharded)}}, weights_of(sharded), sharded.packing};
   auto before = seconds_in(placed.by_examples[1]);
   for (auto examples = size_ratio;; examples *= size_ratio) {
     auto const size = static_cast<double>(examples);
-    placed.by_examples[size] = costs_for(short_design(mesh, axes, examples));
+    placed.by_examples[size] = costs_for(short_job(mesh, axes, examples));
     auto const each = seconds_in(placed.by_examples[size]) / size;
     if (examples >= experiment_.spec().train.batch || each >= no_longer_gaining * before) break;
     before = each;
@@ -301,18 +301,18 @@ PlacedCosts ModelCosts::place(Mesh const& mesh, std::vector<int> const& axes) {
 Replaying ModelCosts::replaying(Chosen<RecomputeDef> const& strategy) {
   if (!whole_step_) {
     std::vector<std::string> notes;
-    auto design = make_design(plain_, notes);
-    auto step = std::move(make_stages(design, Purpose::train).front());
-    whole_step_.emplace(std::move(design), std::move(step));
+    auto sharded = shard_job(plain_, notes);
+    auto step = std::move(make_stages(sharded, Purpose::train).front());
+    whole_step_.emplace(std::move(sharded), std::move(step));
   }
-  auto& design = whole_step_->first;
+  auto& sharded = whole_step_->first;
   auto const& step = whole_step_->second;
   auto const cost = [&](StepGraph const& graph) {
-    return costs_of(graph, design, design.job.mesh, {}, {}).front();
+    return costs_of(graph, sharded, sharded.job.mesh, {}, {}).front();
   };
-  design.job.recompute.strategy = strategy;
-  auto const plain = cost(with_joined_kernels(step, design));
-  auto const chosen = cost(recompute(step, design, [&](StepGraph const& graph) {
+  sharded.job.recompute.strategy = strategy;
+  auto const plain = cost(with_joined_kernels(step, sharded));
+  auto const chosen = cost(recompute(step, sharded, [&](StepGraph const& graph) {
     return static_cast<std::int64_t>(cost(graph).kept);
   }));
   if (plain.replay == 0 || plain.kept <= plain.least_kept || chosen.kept == plain.kept) return {};

@@ -5,7 +5,7 @@
 #include <optional>
 #include <variant>
 
-#include "plan/design/units.hpp"
+#include "plan/sharding/units.hpp"
 #include "plan/simulate/machine_profile.hpp"
 #include "plan/simulate/typical_step.hpp"
 #include "run/tune/stage_loads.hpp"
@@ -84,10 +84,10 @@ class ModelCosts {
   Graph built_for(std::int64_t examples) const;
   LayoutView view_of(Units const& units, std::vector<int> const& twins) const;
   AxisLayout answer(MeshAxis const& axis, int micro_batches);
-  Design short_design(Mesh const& mesh, std::vector<int> const& axes, std::int64_t examples);
-  std::vector<UnitCost> costs_of(StepGraph const& step, Design const& design, Mesh const& mesh,
+  ShardedJob short_job(Mesh const& mesh, std::vector<int> const& axes, std::int64_t examples);
+  std::vector<UnitCost> costs_of(StepGraph const& step, ShardedJob const& sharded, Mesh const& mesh,
                                  std::vector<int> const& axes, UnitIndex const& units);
-  std::vector<std::vector<WeightCost>> weights_of(Design const& design) const;
+  std::vector<std::vector<WeightCost>> weights_of(ShardedJob const& sharded) const;
   PlacedCosts place(Mesh const& mesh, std::vector<int> const& axes);
 
   Experiment const& experiment_;
@@ -101,7 +101,7 @@ class ModelCosts {
   std::vector<double> nodes_of_unit_;
   std::map<bool, LayoutView> views_;  // by LayoutDef::cuts_inside_layers
   StageLoads unstaged_;
-  std::optional<std::pair<Design, StepGraph>> whole_step_;
+  std::optional<std::pair<ShardedJob, StepGraph>> whole_step_;
   std::map<std::int64_t, Graph> short_graphs_;  // by their examples
   std::map<std::string, LayoutDef> short_layouts_;
   Memo<AxisLayout> answers_;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "plan/design/timetable.hpp"
+#include "plan/sharding/pipeline_schedule.hpp"
 
 namespace keel {
 namespace {
@@ -62,7 +62,7 @@ StageLoads stage_loads(Stages const& stages, LayoutProblem const& problem,
     chunk.flops[2] += unit.weight_gradient_flops;
   }
 
-  auto const timetable = make_timetable(stages.order, loads.chunks, [&](int chunk, Phase phase) {
+  auto const schedule = time_segments(stages.order, loads.chunks, [&](int chunk, Phase phase) {
     return chunks[chunk].flops[static_cast<int>(phase)];
   });
   double end = 0;
@@ -75,7 +75,7 @@ StageLoads stage_loads(Stages const& stages, LayoutProblem const& problem,
     }
     loads.stages[stage].peaks = peaks_of(stages.order[stage], chunks);
     busiest = std::max(busiest, flops);
-    end = std::max(end, timetable[stage].back().finish);
+    end = std::max(end, schedule[stage].back().finish);
   }
   if (busiest > 0) loads.bubble = end / busiest - problem.micro_batches;
   return loads;

@@ -10,10 +10,10 @@ namespace {
 
 class UnitAccountant {
  public:
-  UnitAccountant(StepGraph const& step, Design const& design, UnitIndex const& units)
+  UnitAccountant(StepGraph const& step, ShardedJob const& sharded, UnitIndex const& units)
       : step_(step),
-        design_(design),
-        seat_(first_seat(design.job.mesh.degrees())),
+        sharded_(sharded),
+        coord_(first_coord(sharded.job.mesh.degrees())),
         unit_of_(units_of_nodes(step, units)),
         producers_(step.producers()),
         last_readers_(step.last_readers()),
@@ -42,19 +42,20 @@ class UnitAccountant {
 
   /// A model without blocks is one layer.
   int layer_of(int node) const {
-    return design_.job.graph.layers == 0 ? 0 : step_.nodes[node].origin->layer;
+    return sharded_.job.graph.layers == 0 ? 0 : step_.nodes[node].origin->layer;
   }
 
   double device_bytes(TensorId id) const {
     auto const& tensor = step_.tensors[id];
     if (!step_.is_temporary(id) || producers_[id] < 0 || tensor.space != Space::device) return 0;
-    auto const shape = window_of(tensor.type.shape, tensor.placements, seat_).shape;
+    auto const shape = box_of(tensor.type.shape, tensor.placements, coord_).shape;
     auto const whole = static_cast<double>(bytes({tensor.type.dtype, shape}));
-    auto const region = step_.nodes[producers_[id]].region;
-    if (region < 0 || last_readers_[id] < 0 || step_.nodes[last_readers_[id]].region != region)
+    auto const token_loop = step_.nodes[producers_[id]].token_loop;
+    if (token_loop < 0 || last_readers_[id] < 0 ||
+        step_.nodes[last_readers_[id]].token_loop != token_loop)
       return whole;
     auto const tokens = elements({shape.begin(), shape.begin() + tensor.type.leading});
-    return whole * static_cast<double>(std::min(tokens, step_.regions[region].tokens)) /
+    return whole * static_cast<double>(std::min(tokens, step_.token_loops[token_loop].tokens)) /
            static_cast<double>(tokens);
   }
 
@@ -85,7 +86,7 @@ class UnitAccountant {
       auto const& node = step_.nodes[index];
       if (!node.in_backward()) continue;
       bool const can_wait =
-          node.region < 0 && std::ranges::all_of(node.outputs, is_weight_gradient);
+          node.token_loop < 0 && std::ranges::all_of(node.outputs, is_weight_gradient);
       for (auto const input : node.inputs) {
         if (can_wait && put_off.insert(input).second) cost_at(index).put_off += bytes_[input];
         auto const producer = producers_[input];
@@ -133,7 +134,7 @@ class UnitAccountant {
       cost_at(index).replay += times[index].compute + times[index].traffic;
       for (auto const input : node.inputs) needed[input] = true;
     }
-    if (design_.job.graph.layers == 0) return;
+    if (sharded_.job.graph.layers == 0) return;
     for (int index = 0; index < size(); ++index)
       cost_at(index).replayed = std::max(cost_at(index).replayed, replayed[layer_of(index)]);
   }
@@ -144,7 +145,7 @@ class UnitAccountant {
     for (int index = 0; index < size(); ++index) {
       auto const& node = step_.nodes[index];
       for (auto const output : node.outputs) live += passing(output);
-      auto const scratch = static_cast<double>(cost_of(node, design_, seat_).scratch_bytes);
+      auto const scratch = static_cast<double>(cost_of(node, sharded_, coord_).scratch_bytes);
       cost_at(index).working = std::max(cost_at(index).working, live + scratch);
       for (auto const input : std::set(node.inputs.begin(), node.inputs.end())) {
         if (last_readers_[input] == index) live -= passing(input);
@@ -156,8 +157,8 @@ class UnitAccountant {
   }
 
   StepGraph const& step_;
-  Design const& design_;
-  Seat seat_;
+  ShardedJob const& sharded_;
+  MeshCoord coord_;
   std::vector<int> unit_of_;    // for each node
   std::vector<int> producers_;  // for each tensor, like the next four
   std::vector<int> last_readers_;
@@ -188,10 +189,10 @@ std::vector<int> units_of_nodes(StepGraph const& step, UnitIndex const& units) {
   return result;
 }
 
-std::vector<UnitCost> unit_costs(StepGraph const& step, Design const& design,
+std::vector<UnitCost> unit_costs(StepGraph const& step, ShardedJob const& sharded,
                                  UnitIndex const& units,
                                  std::function<NodeTime(StepNode const&)> const& time_of) {
-  return UnitAccountant(step, design, units).run(time_of);
+  return UnitAccountant(step, sharded, units).run(time_of);
 }
 
 }  // namespace keel

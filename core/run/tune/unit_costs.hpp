@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "plan/design/design.hpp"
+#include "plan/sharding/sharded_job.hpp"
 #include "plan/step/step_graph.hpp"
 
 namespace keel {
@@ -42,7 +42,7 @@ struct UnitIndex {
 };
 
 /// For a job of one stage.
-std::vector<UnitCost> unit_costs(StepGraph const& step, Design const& design,
+std::vector<UnitCost> unit_costs(StepGraph const& step, ShardedJob const& sharded,
                                  UnitIndex const& units,
                                  std::function<NodeTime(StepNode const&)> const& time_of);
 

@@ -17,17 +17,17 @@ struct Line {
     communicator =
         make_communicator(world, *device, Rig::communicator_options({world.size()}, world.rank()));
     std::vector<float> const ones(count, 1);
-    device->write(region, ones.data());
+    device->write(range, ones.data());
   }
 
   float last() const {
     float value = 0;
-    device->read(region.part(region.bytes - 4, 4), &value);
+    device->read(range.part(range.bytes - 4, 4), &value);
     return value;
   }
 
   static constexpr std::int64_t count = 20'000;
-  Region region{Space::device, 0, 4 * count};
+  ArenaRange range{Space::device, 0, 4 * count};
   Collective sum{.label = "bucket 7", .counts = {count}};
   World world = World::all().split(0);
   std::unique_ptr<Device> device;
@@ -39,7 +39,7 @@ struct Line {
 TEST_SUITE("mpi.comm") {
   TEST_CASE("polling alone finishes a collective") {
     Line const line(false);
-    Ticket const ticket = line.communicator->start(line.sum, line.region, line.region);
+    Ticket const ticket = line.communicator->start(line.sum, line.range, line.range);
     Patience const patience(line.world);
     while (!line.communicator->finished(0, ticket) && patience.pause())
       line.communicator->progress();
@@ -48,8 +48,8 @@ TEST_SUITE("mpi.comm") {
 
   TEST_CASE("strict mode holds a collective back until its own wait") {
     Line const line(true);
-    Ticket const first = line.communicator->start(line.sum, line.region, line.region);
-    Ticket const second = line.communicator->start(line.sum, line.region, line.region);
+    Ticket const first = line.communicator->start(line.sum, line.range, line.range);
+    Ticket const second = line.communicator->start(line.sum, line.range, line.range);
     for (int round = 0; round < 100; ++round) {
       line.communicator->progress();
       line.world.barrier();
@@ -68,14 +68,14 @@ TEST_SUITE("mpi.comm") {
     Ticket ticket = 0;
     if (line.world.rank() == 0) {
       line.world.set_watchdog(0.05);
-      ticket = line.communicator->start(pair, line.region, line.region);
+      ticket = line.communicator->start(pair, line.range, line.range);
       CHECK_THROWS_WITH(
           line.communicator->wait(0, ticket),
           doctest::Contains("rank 0 was waiting for rank 1 in the all_reduce 'tied head'"));
       line.world.set_watchdog(World::all().watchdog());
     }
     line.world.barrier();
-    if (line.world.rank() == 1) ticket = line.communicator->start(pair, line.region, line.region);
+    if (line.world.rank() == 1) ticket = line.communicator->start(pair, line.range, line.range);
     line.communicator->wait(0, ticket);
     CHECK(line.last() == (line.world.rank() < 2 ? 2 : 1));
   }
@@ -88,7 +88,7 @@ TEST_SUITE("mpi.comm") {
                           .members = {sends ? 1 : 0},
                           .counts = {sends ? 3 : 4}};
     auto const run = [&] {
-      line.communicator->wait(0, line.communicator->start(move, line.region, line.region));
+      line.communicator->wait(0, line.communicator->start(move, line.range, line.range));
     };
     if (sends) return run();
     CHECK_THROWS_WITH(run(), doctest::Contains("rank 0 sent another number of bytes"));

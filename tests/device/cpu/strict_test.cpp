@@ -19,8 +19,8 @@ bool readable(std::byte const* address) {
   return copied;
 }
 
-constexpr Region first{Space::device, 0, 4};
-constexpr Region second{Space::device, 4, 4};
+constexpr ArenaRange first{Space::device, 0, 4};
+constexpr ArenaRange second{Space::device, 4, 4};
 
 }  // namespace
 

@@ -96,7 +96,7 @@ TEST_SUITE("step_kernels") {
       for (auto const& to : boxes) {
         auto y = runner.tensor(DType::i32, to.shape, Values(elements(to.shape), -1));
         y.offset = to.offset;
-        runner.run(kernel(names::copy_window), {x}, {y});
+        runner.run(kernel(names::copy_box), {x}, {y});
         Values expected;
         for (auto const& at : positions(to)) {
           bool const shared = std::binary_search(labels.begin(), labels.end(), label(at));

@@ -2,7 +2,7 @@
 
 namespace {
 
-// Gives each activation a fate. Keel rewrites the step, and the gradients keep their bits.
+// Gives each activation a policy. Keel rewrites the step, and the gradients keep their bits.
 // `problem.peak(choice)` says how much memory a choice needs.
 keel::RecomputeChoice choose(keel::RecomputeProblem const& problem) {
   auto const layers = problem.options["layers"].integer();

@@ -2,12 +2,12 @@
 
 #include <vector>
 
-#include "plan/design/policy.hpp"
+#include "plan/sharding/policy.hpp"
 
 namespace keel {
 
 /// What the layouts decided, checked and put together.
-struct Arrangement {
+struct MeshLayout {
   std::vector<AxisLayout> axes;
   std::vector<int> storage_axes;  // whose ranks share buckets as `storage` says; innermost first
   BucketStorage storage;
@@ -30,6 +30,6 @@ LayoutProblem layout_problem(Job const& job);
 /// One layout's answer, checked. It puts the axis's degree and options into `problem`.
 AxisLayout arrange_axis(MeshAxis const& axis, LayoutProblem& problem);
 
-Arrangement arrange(Job const& job, std::vector<ParameterPolicy> const& policies);
+MeshLayout arrange(Job const& job, std::vector<ParameterPolicy> const& policies);
 
 }  // namespace keel

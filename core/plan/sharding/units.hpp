@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "plan/design/policy.hpp"
+#include "plan/sharding/policy.hpp"
 
 namespace keel {
 

@@ -1,4 +1,4 @@
-#include "plan/design/propagate.hpp"
+#include "plan/sharding/propagate.hpp"
 
 #include <fmt/core.h>
 
@@ -188,7 +188,7 @@ Placements gradient_placements(NodePlacements const& node, int input) {
   return result;
 }
 
-Sharding propagate(Job const& job, Arrangement const& arrangement) {
+Sharding propagate(Job const& job, MeshLayout const& mesh_layout) {
   Placements const replicated(job.mesh.axes.size());
   Sharding sharding{std::vector(job.graph.tensors.size(), replicated), {}, replicated};
   for (auto const& node : job.graph.nodes) {
@@ -197,7 +197,7 @@ Sharding propagate(Job const& job, Arrangement const& arrangement) {
   }
   for (int axis = 0; axis < std::ssize(job.mesh.axes); ++axis) {
     if (job.mesh.axes[axis].degree == 1) continue;
-    AxisPropagation(job, arrangement.axes[axis], axis, sharding).run();
+    AxisPropagation(job, mesh_layout.axes[axis], axis, sharding).run();
   }
   return sharding;
 }

@@ -1,4 +1,4 @@
-#include "plan/rank/agenda.hpp"
+#include "plan/rank/stage_actions.hpp"
 
 #include <algorithm>
 #include <deque>
@@ -12,35 +12,35 @@
 namespace keel {
 namespace {
 
-/// Longer rounds can pack better, but each one tried costs a plan.
+/// Longer iterations can pack better, but each one tried costs a plan.
 constexpr int most_repeats = 3;
 
 struct Message {
   double time = 0;
-  AgendaItem item;
+  StageAction item;
   bool leaves = false;  // for another stage
 };
 
-std::deque<Message> messages_of(StepGraph const& step, Arrangement const& arrangement,
-                                Timetable const& timetable, int stage) {
-  std::vector<std::vector<int>> transfers_from(arrangement.chunks);
+std::deque<Message> messages_of(StepGraph const& step, MeshLayout const& mesh_layout,
+                                PipelineSchedule const& schedule, int stage) {
+  std::vector<std::vector<int>> transfers_from(mesh_layout.chunks);
   for (int index = 0; index < std::ssize(step.transfers); ++index) {
     auto const& transfer = step.transfers[index];
-    if (arrangement.stage_of_chunk(transfer.from_chunk) == stage ||
-        arrangement.stage_of_chunk(transfer.to_chunk) == stage) {
+    if (mesh_layout.stage_of_chunk(transfer.from_chunk) == stage ||
+        mesh_layout.stage_of_chunk(transfer.to_chunk) == stage) {
       transfers_from[transfer.from_chunk].push_back(index);
     }
   }
   std::deque<Message> messages;
-  for (auto const& of_stage : timetable) {
+  for (auto const& of_stage : schedule) {
     for (auto const& timed : of_stage) {
       for (auto const index : transfers_from[timed.segment.chunk]) {
         auto const& transfer = step.transfers[index];
         if (!runs(timed.segment, transfer.backward ? Phase::input_gradient : Phase::forward))
           continue;
         messages.push_back({timed.finish,
-                            {AgendaItem::Kind::post, timed.segment, index},
-                            arrangement.stage_of_chunk(transfer.to_chunk) != stage});
+                            {StageAction::Kind::post, timed.segment, index},
+                            mesh_layout.stage_of_chunk(transfer.to_chunk) != stage});
       }
     }
   }
@@ -49,7 +49,7 @@ std::deque<Message> messages_of(StepGraph const& step, Arrangement const& arrang
 }
 
 /// What items of different micro-batches have in common.
-auto work_of(AgendaItem const& item) {
+auto work_of(StageAction const& item) {
   auto const& segment = item.segment;
   return std::tuple(item.kind, item.transfer, segment.chunk, segment.backward, segment.half);
 }
@@ -62,15 +62,15 @@ struct SteadyState {
   int items_per_micro_batch = 0;
 };
 
-std::optional<SteadyState> find_steady_state(std::vector<AgendaItem> const& agenda,
+std::optional<SteadyState> find_steady_state(std::vector<StageAction> const& actions,
                                              int longest_stride) {
   // The first time overwrites gradients and the last reduces them, so neither can be in a loop.
   std::map<decltype(work_of({})), std::pair<int, int>> first_and_last;
-  for (int index = 0; index < std::ssize(agenda); ++index) {
-    first_and_last.try_emplace(work_of(agenda[index]), index, index).first->second.second = index;
+  for (int index = 0; index < std::ssize(actions); ++index) {
+    first_and_last.try_emplace(work_of(actions[index]), index, index).first->second.second = index;
   }
   int low = 0;
-  auto high = static_cast<int>(agenda.size());
+  auto high = static_cast<int>(actions.size());
   for (auto const& [work, times] : first_and_last) {
     low = std::max(low, times.first + 1);
     high = std::min(high, times.second);
@@ -80,9 +80,9 @@ std::optional<SteadyState> find_steady_state(std::vector<AgendaItem> const& agen
   for (int stride = 1; stride <= longest_stride && stride * each <= high - low; ++stride) {
     auto const length = stride * each;
     auto const recurs = [&](int index) {
-      auto const& later = agenda[index + length];
-      return work_of(later) == work_of(agenda[index]) &&
-             later.segment.micro_batch == agenda[index].segment.micro_batch + stride;
+      auto const& later = actions[index + length];
+      return work_of(later) == work_of(actions[index]) &&
+             later.segment.micro_batch == actions[index].segment.micro_batch + stride;
     };
     auto begin = (low + high - length) / 2;
     auto end = begin;
@@ -95,11 +95,11 @@ std::optional<SteadyState> find_steady_state(std::vector<AgendaItem> const& agen
 }
 
 /// The most micro-batches that any chunk has begun and not finished.
-int most_in_flight(std::vector<AgendaItem> const& agenda) {
+int most_in_flight(std::vector<StageAction> const& actions) {
   std::map<int, int> newest;  // by chunk
   int most = 1;
-  for (auto const& [kind, segment, transfer] : agenda) {
-    if (kind != AgendaItem::Kind::run) continue;
+  for (auto const& [kind, segment, transfer] : actions) {
+    if (kind != StageAction::Kind::run) continue;
     if (!segment.backward) newest[segment.chunk] = segment.micro_batch;
     most = std::max(most, newest[segment.chunk] - segment.micro_batch + 1);
   }
@@ -108,34 +108,35 @@ int most_in_flight(std::vector<AgendaItem> const& agenda) {
 
 }  // namespace
 
-std::vector<AgendaItem> make_agenda(StepGraph const& step, Arrangement const& arrangement,
-                                    Timetable const& timetable, int stage, bool with_backward) {
-  std::vector<AgendaItem> agenda;
-  auto messages = messages_of(step, arrangement, timetable, stage);
+std::vector<StageAction> stage_actions(StepGraph const& step, MeshLayout const& mesh_layout,
+                                       PipelineSchedule const& schedule, int stage,
+                                       bool with_backward) {
+  std::vector<StageAction> actions;
+  auto messages = messages_of(step, mesh_layout, schedule, stage);
   std::deque<Message> sent;
   auto const post_until = [&](double now) {
     for (; !messages.empty() && messages.front().time <= now; messages.pop_front()) {
-      agenda.push_back(messages.front().item);
+      actions.push_back(messages.front().item);
       if (messages.front().leaves) sent.push_back(messages.front());
     }
     // By then the receiver has ended whatever segment it was in, and has asked for the message.
     for (; !sent.empty() && sent.front().time <= now - longest_segment_ticks; sent.pop_front()) {
-      agenda.emplace_back(sent.front().item).kind = AgendaItem::Kind::await;
+      actions.emplace_back(sent.front().item).kind = StageAction::Kind::await;
     }
   };
-  for (auto const& timed : timetable[stage]) {
+  for (auto const& timed : schedule[stage]) {
     if (timed.segment.backward && !with_backward) continue;
     post_until(timed.start);
-    agenda.push_back({AgendaItem::Kind::run, timed.segment});
+    actions.push_back({StageAction::Kind::run, timed.segment});
   }
   post_until(std::numeric_limits<double>::infinity());
-  return agenda;
+  return actions;
 }
 
-std::vector<Repeat> find_repeats(std::vector<AgendaItem> const& agenda, int stages) {
-  auto const steady = find_steady_state(agenda, 2 * stages);
+std::vector<Repeat> find_repeats(std::vector<StageAction> const& actions, int stages) {
+  auto const steady = find_steady_state(actions, 2 * stages);
   if (!steady) return {};
-  auto const shortest = static_cast<int>(round_up(most_in_flight(agenda), steady->stride));
+  auto const shortest = static_cast<int>(round_up(most_in_flight(actions), steady->stride));
   // A pipeline packs best when written out, so its loop has to save something.
   auto const least_count = stages == 1 ? 1 : 2;
   std::vector<Repeat> repeats;

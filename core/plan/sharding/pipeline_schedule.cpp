@@ -1,4 +1,4 @@
-#include "plan/design/timetable.hpp"
+#include "plan/sharding/pipeline_schedule.hpp"
 
 #include <fmt/core.h>
 
@@ -40,8 +40,8 @@ std::string pass_name(Segment const& segment) {
   return segment.half == Phase::input_gradient ? "input-gradient" : "weight-gradient";
 }
 
-Timetable make_timetable(std::vector<std::vector<Segment>> const& order, int chunks,
-                         PhaseCost const& cost) {
+PipelineSchedule time_segments(std::vector<std::vector<Segment>> const& order, int chunks,
+                               PhaseCost const& cost) {
   std::size_t micro_batches = 0;
   for (auto const& stage : order) {
     for (auto const& segment : stage)
@@ -54,11 +54,11 @@ Timetable make_timetable(std::vector<std::vector<Segment>> const& order, int chu
                  (segment.backward ? 1 : 0)];
   };
 
-  Timetable timetable(order.size());
+  PipelineSchedule schedule(order.size());
   for (bool moved = true; moved;) {
     moved = false;
     for (std::size_t stage = 0; stage < order.size(); ++stage) {
-      auto& done = timetable[stage];
+      auto& done = schedule[stage];
       while (done.size() < order[stage].size()) {
         auto const segment = order[stage][done.size()];
         auto const before = predecessor(segment, chunks);
@@ -78,13 +78,13 @@ Timetable make_timetable(std::vector<std::vector<Segment>> const& order, int chu
 
   std::string stuck;
   for (std::size_t stage = 0; stage < order.size(); ++stage) {
-    if (timetable[stage].size() == order[stage].size()) continue;
-    auto const segment = order[stage][timetable[stage].size()];
+    if (schedule[stage].size() == order[stage].size()) continue;
+    auto const segment = order[stage][schedule[stage].size()];
     stuck += fmt::format("\n  stage {} cannot start {} before {}", stage, describe(segment),
                          describe(predecessor(segment, chunks).value_or(segment)));
   }
   if (!stuck.empty()) throw InputError("the order of the pipeline's segments deadlocks:" + stuck);
-  return timetable;
+  return schedule;
 }
 
 }  // namespace keel

@@ -1,11 +1,11 @@
-#include "plan/design/arrange.hpp"
+#include "plan/sharding/mesh_layout.hpp"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <utility>
 
-#include "plan/design/units.hpp"
+#include "plan/sharding/units.hpp"
 
 namespace keel {
 namespace {
@@ -99,7 +99,7 @@ std::vector<Segment> plain_order(int micro_batches) {
   return order;
 }
 
-void take_stages(Arrangement& result, int axis, Stages stages, Units const& units) {
+void take_stages(MeshLayout& result, int axis, Stages stages, Units const& units) {
   result.stage_axis = axis;
   result.stages = static_cast<int>(stages.order.size());
   result.chunks = stages.chunk_of_unit.back() + 1;
@@ -139,9 +139,9 @@ AxisLayout arrange_axis(MeshAxis const& axis, LayoutProblem& problem) {
   return layout;
 }
 
-Arrangement arrange(Job const& job, std::vector<ParameterPolicy> const& policies) {
+MeshLayout arrange(Job const& job, std::vector<ParameterPolicy> const& policies) {
   auto problem = layout_problem(job);
-  Arrangement result;
+  MeshLayout result;
   result.order = {plain_order(job.batching.micro_batches)};
   result.chunk_of_node.assign(job.graph.nodes.size(), 0);
 

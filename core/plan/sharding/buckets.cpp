@@ -1,4 +1,4 @@
-#include "plan/design/buckets.hpp"
+#include "plan/sharding/buckets.hpp"
 
 #include <algorithm>
 #include <map>
@@ -18,12 +18,12 @@ struct Usage {
   std::set<int> chunks;
 };
 
-bool stores_buckets(Arrangement const& arrangement, int axis) {
-  return std::ranges::count(arrangement.storage_axes, axis) > 0;
+bool stores_buckets(MeshLayout const& mesh_layout, int axis) {
+  return std::ranges::count(mesh_layout.storage_axes, axis) > 0;
 }
 
 /// Also finds the axes on which each parameter's gradient stays partial until the step's end.
-std::vector<Usage> find_usage(Job const& job, Arrangement const& arrangement,
+std::vector<Usage> find_usage(Job const& job, MeshLayout const& mesh_layout,
                               Sharding const& sharding, std::vector<Placements>& gradients) {
   auto const& graph = job.graph;
   std::map<TensorId, int> parameter_of;
@@ -38,12 +38,12 @@ std::vector<Usage> find_usage(Job const& job, Arrangement const& arrangement,
       if (found == parameter_of.end()) continue;
       auto& used = usage[found->second];
       used.first_node = std::min(used.first_node, node);
-      used.chunks.insert(arrangement.chunk_of_node[node]);
+      used.chunks.insert(mesh_layout.chunk_of_node[node]);
       auto const term = gradient_placements(sharding.nodes[node], input);
       for (int axis = 0; axis < std::ssize(term); ++axis) {
         auto& placement = gradients[found->second][axis];
         bool const is_summed = term[axis].is_partial() || sharding.fed[axis].is_split() ||
-                               stores_buckets(arrangement, axis);
+                               stores_buckets(mesh_layout, axis);
         if (is_summed && !placement.is_split()) placement = Placement::partial();
       }
     }
@@ -55,20 +55,20 @@ std::vector<Usage> find_usage(Job const& job, Arrangement const& arrangement,
 }
 
 Bucket empty_bucket(ParameterPolicy const& policy, Usage const& usage, Placements const& gradient,
-                    Mesh const& mesh, Arrangement const& arrangement) {
+                    Mesh const& mesh, MeshLayout const& mesh_layout) {
   Bucket bucket{.frozen = policy.frozen};
   std::set<int> stages;
-  for (auto const chunk : usage.chunks) stages.insert(arrangement.stage_of_chunk(chunk));
+  for (auto const chunk : usage.chunks) stages.insert(mesh_layout.stage_of_chunk(chunk));
   bucket.stages.assign(stages.begin(), stages.end());
   for (auto const placement : gradient) {
     bucket.replicated.push_back(!placement.is_split());
     bucket.partial.push_back(placement.is_partial());
   }
-  auto const& storage = arrangement.storage;
+  auto const& storage = mesh_layout.storage;
   bool const shards = policy.frozen ? storage.shard_parameters : storage.shard_state;
   for (auto axis = static_cast<int>(mesh.axes.size()); axis-- > 0;) {
     auto const& layout = *mesh.axes[axis].layout;
-    bool const stores = stores_buckets(arrangement, axis);
+    bool const stores = stores_buckets(mesh_layout, axis);
     if (stores && shards && bucket.replicated[axis]) {
       bucket.shard_axes.push_back(axis);
     } else if (bucket.partial[axis] && (stores || layout.splits_batch || layout.splits_tokens)) {
@@ -80,12 +80,12 @@ Bucket empty_bucket(ParameterPolicy const& policy, Usage const& usage, Placement
 
 /// Parameters may share a bucket only if everything that is done to buckets suits them all.
 auto sharing_key(Bucket const& bucket, ParameterPolicy const& policy, Usage const& usage,
-                 Arrangement const& arrangement) {
+                 MeshLayout const& mesh_layout) {
   std::string state = policy.frozen ? "" : policy.optimizer->name;
   for (auto const& slot : policy.slots) state += " " + slot.name + ":" + to_string(slot.dtype);
   // A norm's gain gets its gradient in the first half of backward. Together with matrices, which
   // get theirs in the second, its bucket would be reduced after both.
-  bool const is_early = arrangement.runs_halves_apart && arrangement.storage.shard_gradients &&
+  bool const is_early = mesh_layout.runs_halves_apart && mesh_layout.storage.shard_gradients &&
                         policy.info.role == Role::norm;
   return std::tuple(policy.color, state, usage.chunks, bucket.replicated, bucket.partial, is_early);
 }
@@ -162,15 +162,15 @@ class ResidentState {
 
 /// Whole buckets stay on the device for as long as `resident` has room for them on every rank.
 void place_state(std::vector<Bucket>& buckets, Job const& job,
-                 std::vector<ParameterPolicy> const& policies, Arrangement const& arrangement,
+                 std::vector<ParameterPolicy> const& policies, MeshLayout const& mesh_layout,
                  Sharding const& sharding) {
-  std::vector<ResidentState> resident(arrangement.stages);
+  std::vector<ResidentState> resident(mesh_layout.stages);
   for (auto& bucket : buckets) {
     if (bucket.frozen) continue;
-    auto seat = first_seat(job.mesh.degrees());
+    auto coord = first_coord(job.mesh.degrees());
     for (auto const axis : bucket.shard_axes)
-      seat.coordinates[axis] = bucket.updater.empty() ? 0 : bucket.updater[axis];
-    auto const count = lay_out(bucket, job.graph, sharding, seat).count;
+      coord.coordinates[axis] = bucket.updater.empty() ? 0 : bucket.updater[axis];
+    auto const count = lay_out(bucket, job.graph, sharding, coord).count;
     auto const& policy = policies[bucket.parameters[0]];
     std::int64_t bytes = job.precision == DType::f32 ? 0 : count * size_of(DType::f32);
     for (auto const& slot : policy.slots)
@@ -201,17 +201,17 @@ void gather_alike(std::vector<Bucket>& buckets, std::vector<ParameterPolicy> con
 
 }  // namespace
 
-bool Bucket::is_updated_at(Seat const& seat) const {
+bool Bucket::is_updated_at(MeshCoord const& coord) const {
   for (std::size_t axis = 0; axis < updater.size(); ++axis) {
-    if (updater[axis] >= 0 && updater[axis] != seat.coordinates[axis]) return false;
+    if (updater[axis] >= 0 && updater[axis] != coord.coordinates[axis]) return false;
   }
   return true;
 }
 
 Buckets make_buckets(Job const& job, std::vector<ParameterPolicy> const& policies,
-                     Arrangement const& arrangement, Sharding const& sharding) {
+                     MeshLayout const& mesh_layout, Sharding const& sharding) {
   Buckets result;
-  auto const usage = find_usage(job, arrangement, sharding, result.gradient_placements);
+  auto const usage = find_usage(job, mesh_layout, sharding, result.gradient_placements);
   std::vector<int> order(policies.size());
   std::iota(order.begin(), order.end(), 0);
   std::stable_sort(order.begin(), order.end(),
@@ -222,17 +222,17 @@ Buckets make_buckets(Job const& job, std::vector<ParameterPolicy> const& policie
     std::int64_t bytes = 0;
   };
   std::map<decltype(sharing_key({}, {}, {}, {})), Open> open;
-  auto const seat = first_seat(job.mesh.degrees());
+  auto const coord = first_coord(job.mesh.degrees());
   result.bucket_of.resize(policies.size());
   for (auto const parameter : order) {
     auto const& policy = policies[parameter];
     auto const& placements = result.gradient_placements[parameter];
     auto const bytes =
-        elements(window_of(policy.info.shape, placements, seat).shape) * size_of(DType::f32);
-    auto bucket = empty_bucket(policy, usage[parameter], placements, job.mesh, arrangement);
-    auto& current = open[sharing_key(bucket, policy, usage[parameter], arrangement)];
+        elements(box_of(policy.info.shape, placements, coord).shape) * size_of(DType::f32);
+    auto bucket = empty_bucket(policy, usage[parameter], placements, job.mesh, mesh_layout);
+    auto& current = open[sharing_key(bucket, policy, usage[parameter], mesh_layout)];
     if (current.bucket < 0 || policy.whole_matrix() ||
-        current.bytes + bytes > arrangement.storage.bucket_bytes) {
+        current.bytes + bytes > mesh_layout.storage.bucket_bytes) {
       current = {static_cast<int>(result.list.size())};
       result.list.push_back(std::move(bucket));
     }
@@ -242,33 +242,33 @@ Buckets make_buckets(Job const& job, std::vector<ParameterPolicy> const& policie
   }
 
   if (job.target.kind == Target::Kind::cuda) gather_alike(result.list, policies);
-  choose_updaters(result.list, policies, seat.degrees);
+  choose_updaters(result.list, policies, coord.degrees);
   if (job.optimizer.offload != Space::device) {
-    place_state(result.list, job, policies, arrangement, sharding);
+    place_state(result.list, job, policies, mesh_layout, sharding);
   }
   return result;
 }
 
 BucketLayout lay_out(Bucket const& bucket, Graph const& graph, Sharding const& sharding,
-                     Seat const& seat) {
+                     MeshCoord const& coord) {
   BucketLayout layout;
   for (auto const parameter : bucket.parameters) {
     auto const tensor = graph.parameters[parameter].tensor;
-    layout.windows.push_back(
-        window_of(graph.tensors[tensor].type.shape, sharding.tensors[tensor], seat));
+    layout.boxes.push_back(
+        box_of(graph.tensors[tensor].type.shape, sharding.tensors[tensor], coord));
     layout.offsets.push_back(layout.size);
-    layout.size += round_up(elements(layout.windows.back().shape), parameter_alignment);
+    layout.size += round_up(elements(layout.boxes.back().shape), parameter_alignment);
   }
   if (bucket.updater.empty()) {
     auto unit = parameter_alignment;
-    for (auto const axis : bucket.shard_axes) unit *= seat.degrees[axis];
+    for (auto const axis : bucket.shard_axes) unit *= coord.degrees[axis];
     layout.size = round_up(layout.size, unit);
   }
 
   layout.count = layout.size;
   for (auto const axis : bucket.shard_axes) {
-    auto const degree = seat.degrees[axis];
-    auto const coordinate = seat.coordinates[axis];
+    auto const degree = coord.degrees[axis];
+    auto const coordinate = coord.coordinates[axis];
     std::vector counts(degree, bucket.updater.empty() ? layout.count / degree : 0);
     if (!bucket.updater.empty()) counts[bucket.updater[axis]] = layout.count;
     layout.begin = std::accumulate(counts.begin(), counts.begin() + coordinate, layout.begin);

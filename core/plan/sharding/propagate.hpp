@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "plan/design/arrange.hpp"
-#include "plan/window.hpp"
+#include "plan/box.hpp"
+#include "plan/sharding/mesh_layout.hpp"
 
 namespace keel {
 
@@ -27,6 +27,6 @@ struct Sharding {
 
 /// Starts from the placements that the layouts pinned, and picks for each node and axis the split
 /// that moves the fewest bytes.
-Sharding propagate(Job const& job, Arrangement const& arrangement);
+Sharding propagate(Job const& job, MeshLayout const& mesh_layout);
 
 }  // namespace keel

@@ -1,8 +1,8 @@
 core_sources += files(
-  'arrange.cpp',
   'buckets.cpp',
+  'mesh_layout.cpp',
+  'pipeline_schedule.cpp',
   'policy.cpp',
   'propagate.cpp',
-  'timetable.cpp',
   'units.cpp',
 )

@@ -3,7 +3,7 @@
 #include <set>
 #include <vector>
 
-#include "plan/simulate/player.hpp"
+#include "plan/simulate/simulator.hpp"
 
 namespace keel {
 
@@ -26,20 +26,20 @@ struct Event {
   Collective const* collective = nullptr;  // null for a copy
   int ticket = 0;                          // of a start: how many precede it on its stream
   int awaited = -1;                        // of a wait: the event that it waits for
-  int carried = -1;                        // or, after the first round, this one of the last
+  int carried = -1;                        // or, after the first iteration, this one of the last
   double seconds = 0;                      // of a start: how long the stream is busy
   double compute = 0;                      // the seconds of work since the event before
   double replays = 0;
 };
 
 /// All of a plan that other ranks, or its time, depend on. It ends with a mark.
-struct Playlist {
+struct Trace {
   std::vector<Event> events;
-  Loop loop;                          // in events
-  std::vector<int> starts_per_round;  // for each stream
+  Loop loop;                              // in events
+  std::vector<int> starts_per_iteration;  // for each stream
 };
 
-Playlist make_playlist(Plan const& plan, Mesh const& mesh, Pace const& pace, CollectivePool& pool);
+Trace trace_of(Plan const& plan, Mesh const& mesh, Pace const& pace, CollectivePool& pool);
 
 inline bool is_point_to_point(Collective const& collective) {
   return collective.kind == Collective::Kind::send || collective.kind == Collective::Kind::receive;

@@ -1,4 +1,4 @@
-#include "plan/simulate/player.hpp"
+#include "plan/simulate/simulator.hpp"
 
 #include <fmt/core.h>
 
@@ -7,13 +7,13 @@
 #include <stdexcept>
 
 #include "plan/describe.hpp"
-#include "plan/simulate/playlist.hpp"
+#include "plan/simulate/trace.hpp"
 
 namespace keel {
 namespace {
 
-/// Where all ranks' loops are alike, these show a first, a middle and a last round.
-constexpr int rounds_that_prove = 3;
+/// Where all ranks' loops are alike, these show a first, a middle and a last iteration.
+constexpr int iterations_that_prove = 3;
 
 /// Asynchronous work from its start to its wait.
 struct Flight {
@@ -46,10 +46,10 @@ struct Stream {
 };
 
 struct Rank {
-  Playlist const* playlist = nullptr;
+  Trace const* trace = nullptr;
   std::vector<Stream> streams;
-  int rounds = 0;
-  int round = 0;
+  int iterations = 0;
+  int iteration = 0;
   int next = 0;
   bool has_worked = false;  // whether the work before the next event is done
   int last_started = 0;     // a stream
@@ -66,23 +66,24 @@ bool agree(Collective const& a, Collective const& b) {
 class Performance {
  public:
   /// Axes of degree 1 in `degrees` have no peers to wait for.
-  Performance(Mesh const& mesh, std::vector<int> degrees,
-              std::vector<Playlist const*> const& playlists, Pace const& pace, bool timed)
+  Performance(Mesh const& mesh, std::vector<int> degrees, std::vector<Trace const*> const& traces,
+              Pace const& pace, bool timed)
       : mesh_(mesh), degrees_(std::move(degrees)), pace_(pace), timed_(timed) {
     auto const axes = degrees_.size();
     strides_.assign(axes, 1);
     for (auto axis = axes; axis-- > 1;) strides_[axis - 1] = strides_[axis] * degrees_[axis];
-    arrived_.assign(axes, std::vector<int>(playlists.size(), 0));
+    arrived_.assign(axes, std::vector<int>(traces.size(), 0));
 
-    auto const& model = playlists.front()->loop;
-    bool const loops_are_alike = std::ranges::all_of(playlists, [&](Playlist const* playlist) {
-      return playlist->loop.count == model.count && playlist->loop.stride == model.stride;
+    auto const& model = traces.front()->loop;
+    bool const loops_are_alike = std::ranges::all_of(traces, [&](Trace const* trace) {
+      return trace->loop.count == model.count && trace->loop.stride == model.stride;
     });
-    for (auto const* playlist : playlists) {
-      auto const count = playlist->loop.count;
+    for (auto const* trace : traces) {
+      auto const count = trace->loop.count;
       ready_.push_back(static_cast<int>(ranks_.size()));
-      ranks_.push_back({playlist, std::vector<Stream>(axes + 1),
-                        loops_are_alike && !timed ? std::min(count, rounds_that_prove) : count});
+      ranks_.push_back(
+          {trace, std::vector<Stream>(axes + 1),
+           loops_are_alike && !timed ? std::min(count, iterations_that_prove) : count});
       if (timed) ranks_.back().time.exposed.assign(axes + 1, 0);
     }
   }
@@ -107,10 +108,10 @@ class Performance {
 
   void advance(int index) {
     auto& rank = ranks_[index];
-    auto const& playlist = *rank.playlist;
-    while (rank.next < std::ssize(playlist.events)) {
+    auto const& trace = *rank.trace;
+    while (rank.next < std::ssize(trace.events)) {
       if (!timed_ && rank.streams[rank.last_started].head() != nullptr) break;
-      auto const& event = playlist.events[rank.next];
+      auto const& event = trace.events[rank.next];
       if (!std::exchange(rank.has_worked, true)) {
         rank.time.compute += event.compute;
         rank.time.replays += event.replays;
@@ -119,9 +120,9 @@ class Performance {
       if (event.kind == Event::Kind::wait && !wait(rank, event)) break;
       if (event.kind == Event::Kind::start) start(index, event);
       rank.has_worked = false;
-      if (++rank.next == playlist.loop.end && rank.round + 1 < rank.rounds) {
-        ++rank.round;
-        rank.next = playlist.loop.begin;
+      if (++rank.next == trace.loop.end && rank.iteration + 1 < rank.iterations) {
+        ++rank.iteration;
+        rank.next = trace.loop.begin;
       }
     }
     rank.is_queued = false;
@@ -146,13 +147,14 @@ class Performance {
   }
 
   static std::int64_t ticket_of(Rank const& rank, Event const& wait) {
-    auto const& playlist = *rank.playlist;
-    auto const in_round = [&](int event, int round) {
-      return playlist.events[event].ticket +
-             std::int64_t{round} * playlist.starts_per_round[wait.stream];
+    auto const& trace = *rank.trace;
+    auto const in_iteration = [&](int event, int iteration) {
+      return trace.events[event].ticket +
+             std::int64_t{iteration} * trace.starts_per_iteration[wait.stream];
     };
-    if (wait.carried >= 0 && rank.round > 0) return in_round(wait.carried, rank.round - 1);
-    return in_round(wait.awaited, wait.awaited < playlist.loop.begin ? 0 : rank.round);
+    if (wait.carried >= 0 && rank.iteration > 0)
+      return in_iteration(wait.carried, rank.iteration - 1);
+    return in_iteration(wait.awaited, wait.awaited < trace.loop.begin ? 0 : rank.iteration);
   }
 
   bool wait(Rank& rank, Event const& event) {
@@ -275,40 +277,40 @@ class Performance {
 
 }  // namespace
 
-struct Player::Playlists {
+struct Simulator::Traces {
   Mesh const& mesh;
   Pace pace;
   CollectivePool pool = {};
-  std::deque<Playlist> list = {};
+  std::deque<Trace> list = {};
 
-  std::vector<Playlist const*> numbered(std::vector<int> const& numbers) const {
-    std::vector<Playlist const*> playlists;
-    playlists.reserve(numbers.size());
-    for (auto const number : numbers) playlists.push_back(&list.at(number));
-    return playlists;
+  std::vector<Trace const*> numbered(std::vector<int> const& numbers) const {
+    std::vector<Trace const*> traces;
+    traces.reserve(numbers.size());
+    for (auto const number : numbers) traces.push_back(&list.at(number));
+    return traces;
   }
 };
 
-Player::Player(Mesh const& mesh, Pace pace) : playlists_(new Playlists{mesh, std::move(pace)}) {}
+Simulator::Simulator(Mesh const& mesh, Pace pace) : traces_(new Traces{mesh, std::move(pace)}) {}
 
-Player::~Player() = default;
+Simulator::~Simulator() = default;
 
-int Player::add(Plan const& plan) {
-  auto& all = *playlists_;
-  all.list.push_back(make_playlist(plan, all.mesh, all.pace, all.pool));
+int Simulator::add(Plan const& plan) {
+  auto& all = *traces_;
+  all.list.push_back(trace_of(plan, all.mesh, all.pace, all.pool));
   return static_cast<int>(all.list.size()) - 1;
 }
 
-void Player::prove(std::vector<int> const& playlist_of_rank) const {
-  auto const& all = *playlists_;
-  Performance(all.mesh, all.mesh.degrees(), all.numbered(playlist_of_rank), all.pace, false).run();
+void Simulator::prove(std::vector<int> const& trace_of_rank) const {
+  auto const& all = *traces_;
+  Performance(all.mesh, all.mesh.degrees(), all.numbered(trace_of_rank), all.pace, false).run();
 }
 
-std::vector<RankTime> Player::time(int axis, std::vector<int> const& playlists) const {
-  auto const& all = *playlists_;
+std::vector<RankTime> Simulator::time(int axis, std::vector<int> const& traces) const {
+  auto const& all = *traces_;
   std::vector<int> degrees(all.mesh.axes.size(), 1);
   if (axis >= 0) degrees[axis] = all.mesh.axes[axis].degree;
-  return Performance(all.mesh, degrees, all.numbered(playlists), all.pace, true).run();
+  return Performance(all.mesh, degrees, all.numbered(traces), all.pace, true).run();
 }
 
 }  // namespace keel

@@ -33,17 +33,17 @@ bool lines_up(StepTensor const& tensor, StepTensor const& widest) {
                     [&](Placement a, Placement b) { return token_dim(a) == token_dim(b); });
 }
 
-/// Finds the nodes of one head, forward and backward, and makes them a region.
-class RegionBuilder {
+/// Finds the nodes of one head, forward and backward, and makes them a token loop.
+class TokenLoopBuilder {
  public:
-  RegionBuilder(StepGraph& step, int head) : step_(step), producers_(step.producers()) {
+  TokenLoopBuilder(StepGraph& step, int head) : step_(step), producers_(step.producers()) {
     for (auto const& node : step.nodes) {
       bool const is_own = node.is<work::Op>() || node.is<work::Seed>() || node.is<work::Tally>();
       inside_.push_back(is_own && node.origin->head == head);
     }
     add_what_lies_between();
     for (int index = 0; index < size(); ++index) {
-      if (step.nodes[index].region >= 0) settled_ = index + 1;
+      if (step.nodes[index].token_loop >= 0) settled_ = index + 1;
     }
   }
 
@@ -92,8 +92,8 @@ class RegionBuilder {
     return nullptr;
   }
 
-  /// Brings its nodes together: after the forward pass, earlier regions and whatever they need.
-  void gather(TokenRegion const& region) {
+  /// Brings its nodes together: after the forward pass, earlier token loops and whatever they need.
+  void gather(TokenLoop const& token_loop) {
     bool const trains = step_.nodes.back().in_backward();
     auto const needed = leading_to(inside_);
     std::vector<StepNode> before;
@@ -102,7 +102,7 @@ class RegionBuilder {
     for (int index = 0; index < size(); ++index) {
       auto& node = step_.nodes[index];
       if (inside_[index]) {
-        node.region = static_cast<int>(step_.regions.size());
+        node.token_loop = static_cast<int>(step_.token_loops.size());
         if (trains) node.phase = Phase::input_gradient;
       }
       bool const is_early = needed[index] || !node.in_backward() || index < settled_;
@@ -112,7 +112,7 @@ class RegionBuilder {
     for (auto* const rest : {&within, &after}) {
       std::move(rest->begin(), rest->end(), std::back_inserter(step_.nodes));
     }
-    step_.regions.push_back(region);
+    step_.token_loops.push_back(token_loop);
   }
 
  private:
@@ -155,7 +155,7 @@ class RegionBuilder {
   StepGraph& step_;
   std::vector<int> producers_;
   std::vector<bool> inside_;  // for each node
-  int settled_ = 0;           // the nodes up to the end of the last region stay in front
+  int settled_ = 0;           // the nodes up to the end of the last token loop stay in front
 };
 
 /// The heads in the order in which backward reaches them.
@@ -174,17 +174,17 @@ std::vector<int> order_of_heads(StepGraph const& step) {
 
 }  // namespace
 
-StepGraph make_token_regions(StepGraph step, Design const& design) {
-  auto const heads = find_heads(design.job.graph);
+StepGraph make_token_loops(StepGraph step, ShardedJob const& sharded) {
+  auto const heads = find_heads(sharded.job.graph);
   for (auto const head : order_of_heads(step)) {
-    RegionBuilder builder(step, head);
+    TokenLoopBuilder builder(step, head);
     auto const widest = builder.widest_of(heads[head].widened);
     if (widest < 0) continue;
     auto const& [name, type] = std::tie(step.tensors[widest].name, step.tensors[widest].type);
-    auto const tokens = tokens_per_round(design.job.target, features_of(type));
+    auto const tokens = tokens_per_round(sharded.job.target, features_of(type));
     // Rounds are planned from the start of a row, which only the first packed row keeps.
-    auto const local = window_of(type.shape, step.tensors[widest].placements,
-                                 first_seat(design.job.mesh.degrees()));
+    auto const local = box_of(type.shape, step.tensors[widest].placements,
+                              first_coord(sharded.job.mesh.degrees()));
     bool const has_moving_rows = step.tensors[widest].length >= 0 && local.shape[0] > 1;
     auto const* const obstacle =
         has_moving_rows ? &step.nodes[step.producers()[widest]] : builder.obstacle(widest);

@@ -20,16 +20,16 @@ struct TimedSegment {
 };
 
 /// For each stage, when its segments would run if messages took no time.
-using Timetable = std::vector<std::vector<TimedSegment>>;
+using PipelineSchedule = std::vector<std::vector<TimedSegment>>;
 
 /// What one phase of a chunk takes.
 using PhaseCost = std::function<double(int chunk, Phase)>;
 
-/// Without costs each phase takes one tick. That timetable gives all stages one order for their
+/// Without costs each phase takes one tick. That schedule gives all stages one order for their
 /// sends and receives, which repeats as soon as the segments' order does.
 /// Throws an InputError that says who waits for whom if the order deadlocks.
-Timetable make_timetable(std::vector<std::vector<Segment>> const& order, int chunks,
-                         PhaseCost const& cost = {});
+PipelineSchedule time_segments(std::vector<std::vector<Segment>> const& order, int chunks,
+                               PhaseCost const& cost = {});
 
 constexpr int longest_segment_ticks = 2;
 

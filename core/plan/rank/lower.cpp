@@ -1,13 +1,13 @@
-#include "plan/rank/schedule.hpp"
+#include "plan/rank/lower.hpp"
 
 #include <algorithm>
 #include <deque>
 #include <set>
 
-#include "plan/rank/agenda.hpp"
 #include "plan/rank/allocate.hpp"
 #include "plan/rank/close_loop.hpp"
 #include "plan/rank/node_emitter.hpp"
+#include "plan/rank/stage_actions.hpp"
 #include "plan/rank/update.hpp"
 #include "plan/step_kernels.hpp"
 
@@ -23,63 +23,63 @@ struct SegmentNodes {
 
 class StepWriter {
  public:
-  StepWriter(StepGraph const& step, Design const& design, std::vector<AgendaItem> const& agenda,
-             Storage const& storage, Purpose purpose)
+  StepWriter(StepGraph const& step, ShardedJob const& sharded,
+             std::vector<StageAction> const& actions, Storage const& storage, Purpose purpose)
       : step_(step),
-        design_(design),
-        agenda_(agenda),
+        sharded_(sharded),
+        actions_(actions),
         storage_(storage),
         purpose_(purpose),
         trains_(purpose == Purpose::train),
         builder_(storage),
-        traffic_(design, storage, builder_),
-        emitter_(design, step, storage, builder_, traffic_),
+        traffic_(sharded, storage, builder_),
+        emitter_(sharded, step, storage, builder_, traffic_),
         final_item_(storage.buckets.size(), -1) {
     std::set<SegmentNodes const*> seen;
-    for (auto index = static_cast<int>(agenda.size()); index-- > 0;) {
-      if (agenda[index].kind != AgendaItem::Kind::run) continue;
-      auto const& work = nodes_of(agenda[index].segment);
+    for (auto index = static_cast<int>(actions.size()); index-- > 0;) {
+      if (actions[index].kind != StageAction::Kind::run) continue;
+      auto const& work = nodes_of(actions[index].segment);
       if (!seen.insert(&work).second) continue;
       for (auto const& [bucket, node] : work.last_writer)
         final_item_[bucket] = std::max(final_item_[bucket], index);
     }
   }
 
-  Scheduled run(Repeat const& repeat) && {
+  Lowered run(Repeat const& repeat) && {
     builder_.call(step_kernels::clear, "totals", {}, {flat(storage_.program.totals, DType::f64)});
     if (purpose_ != Purpose::count) traffic_.begin_step();
     Loop loop{.count = repeat.count};
     if (repeat.count > 0) {
       loop.stride = repeat.stride;
       do_items(0, repeat.begin);
-      loop.begin = end_of_round();
+      loop.begin = end_of_iteration();
       do_items(repeat.begin, repeat.begin + repeat.length);
-      loop.end = end_of_round();
+      loop.end = end_of_iteration();
       emitter_.skip((repeat.count - 1) * repeat.stride);
     }
-    do_items(repeat.begin + repeat.count * repeat.length, static_cast<int>(agenda_.size()));
+    do_items(repeat.begin + repeat.count * repeat.length, static_cast<int>(actions_.size()));
     builder_.set_micro_batch(0);
     drop_repeated_totals();
     if (trains_) traffic_.end_backward();
 
     auto const update_begins = builder_.size();
     if (trains_) {
-      emit_update(builder_, design_, storage_);
+      emit_update(builder_, sharded_, storage_);
     } else {
-      emit_sum_over_ranks(builder_, storage_.seat, "totals", storage_.program.totals);
+      emit_sum_over_ranks(builder_, storage_.coord, "totals", storage_.program.totals);
     }
     if (purpose_ == Purpose::count) {
       builder_.add(Copy{storage_.program.totals, storage_.program.counts});
     }
     auto plan = std::move(builder_).finish();
     plan.loop = loop;
-    plan.examples_per_micro_batch = design_.job.batching.all_ranks;
+    plan.examples_per_micro_batch = sharded_.job.batching.all_ranks;
     return {std::move(plan), update_begins};
   }
 
  private:
   int bucket_of(TensorId tensor) const {
-    return storage_.position_of[design_.buckets.bucket_of[step_.tensors[tensor].index]];
+    return storage_.position_of[sharded_.buckets.bucket_of[step_.tensors[tensor].index]];
   }
 
   SegmentNodes const& nodes_of(Segment const& segment) {
@@ -104,30 +104,30 @@ class StepWriter {
     return into;
   }
 
-  int end_of_round() {
+  int end_of_iteration() {
     traffic_.finish_reductions();
     // A pipeline cannot wait for its messages here, so its loop carries them.
-    if (design_.arrangement.stages == 1) builder_.wait_for_all();
+    if (sharded_.mesh_layout.stages == 1) builder_.wait_for_all();
     return builder_.size();
   }
 
   void do_items(int begin, int end) {
     for (int index = begin; index < end; ++index) {
-      auto const& item = agenda_[index];
+      auto const& item = actions_[index];
       builder_.set_micro_batch(item.segment.micro_batch);
       switch (item.kind) {
-        case AgendaItem::Kind::run: run_segment(index); break;
-        case AgendaItem::Kind::post:
+        case StageAction::Kind::run: run_segment(index); break;
+        case StageAction::Kind::post:
           post(step_.transfers[item.transfer], item.segment.micro_batch);
           break;
-        case AgendaItem::Kind::await: builder_.wait(sent_.front()); sent_.pop_front();
+        case StageAction::Kind::await: builder_.wait(sent_.front()); sent_.pop_front();
       }
     }
   }
 
   void post(Transfer const& transfer, int micro_batch) {
-    auto const sender = design_.arrangement.stage_of_chunk(transfer.from_chunk);
-    auto const receiver = design_.arrangement.stage_of_chunk(transfer.to_chunk);
+    auto const sender = sharded_.mesh_layout.stage_of_chunk(transfer.from_chunk);
+    auto const receiver = sharded_.mesh_layout.stage_of_chunk(transfer.to_chunk);
     bool const sends = sender == storage_.stage;
     auto const mine = emitter_.temporary(sends ? transfer.from : transfer.to, micro_batch);
     if (sender == receiver) {
@@ -137,7 +137,7 @@ class StepWriter {
     auto const instruction =
         builder_.add(Collective{step_.tensors[transfer.from].name,
                                 sends ? Collective::Kind::send : Collective::Kind::receive,
-                                design_.arrangement.stage_axis,
+                                sharded_.mesh_layout.stage_axis,
                                 {sends ? receiver : sender},
                                 mine.ref.type.dtype,
                                 {elements(mine.ref.type.shape)},
@@ -148,7 +148,7 @@ class StepWriter {
   }
 
   void run_segment(int item) {
-    auto const& segment = agenda_[item].segment;
+    auto const& segment = actions_[item].segment;
     auto const& work = nodes_of(segment);
     std::multimap<int, int> completed_by;
     for (auto const& [bucket, node] : work.last_writer) completed_by.emplace(node, bucket);
@@ -156,9 +156,9 @@ class StepWriter {
     traffic_.begin_segment(work.reads);
     for (auto next = work.nodes.begin(); next != work.nodes.end();) {
       auto const first = *next++;
-      if (auto const region = step_.nodes[first].region; region >= 0) {
-        while (next != work.nodes.end() && step_.nodes[*next].region == region) ++next;
-        emitter_.emit_region(first, next[-1] + 1);
+      if (auto const token_loop = step_.nodes[first].token_loop; token_loop >= 0) {
+        while (next != work.nodes.end() && step_.nodes[*next].token_loop == token_loop) ++next;
+        emitter_.emit_token_loop(first, next[-1] + 1);
       } else {
         emitter_.emit(first);
       }
@@ -176,8 +176,8 @@ class StepWriter {
     for (auto const& tensor : step_.tensors) {
       if (tensor.kind != StepTensor::Kind::total) continue;
       for (int axis = 0; axis < std::ssize(tensor.placements); ++axis) {
-        if (axis == design_.arrangement.stage_axis || tensor.placements[axis].is_partial() ||
-            storage_.seat.coordinates[axis] == 0) {
+        if (axis == sharded_.mesh_layout.stage_axis || tensor.placements[axis].is_partial() ||
+            storage_.coord.coordinates[axis] == 0) {
           continue;
         }
         auto const total = subspan(storage_.program.totals, DType::f64, 2 * tensor.index, 2);
@@ -188,8 +188,8 @@ class StepWriter {
   }
 
   StepGraph const& step_;
-  Design const& design_;
-  std::vector<AgendaItem> const& agenda_;
+  ShardedJob const& sharded_;
+  std::vector<StageAction> const& actions_;
   Storage const& storage_;
   Purpose purpose_;
   bool trains_;
@@ -209,30 +209,31 @@ bool is_tight(Plan const& plan) {
 
 }  // namespace
 
-Scheduled schedule(StepGraph const& step, Design const& design, Timetable const& timetable,
-                   Storage const& storage, Purpose purpose) {
-  auto const agenda =
-      make_agenda(step, design.arrangement, timetable, storage.stage, purpose == Purpose::train);
-  return StepWriter(step, design, agenda, storage, purpose).run({});
+Lowered lower(StepGraph const& step, ShardedJob const& sharded, PipelineSchedule const& schedule,
+              Storage const& storage, Purpose purpose) {
+  auto const actions =
+      stage_actions(step, sharded.mesh_layout, schedule, storage.stage, purpose == Purpose::train);
+  return StepWriter(step, sharded, actions, storage, purpose).run({});
 }
 
-Scheduled schedule_and_allocate(StepGraph const& step, Design const& design,
-                                Timetable const& timetable, Storage const& storage,
-                                Purpose purpose) {
-  auto const agenda =
-      make_agenda(step, design.arrangement, timetable, storage.stage, purpose == Purpose::train);
-  std::optional<Scheduled> best;
-  for (auto const& repeat : find_repeats(agenda, design.arrangement.stages)) {
-    auto made = StepWriter(step, design, agenda, storage, purpose).run(repeat);
+Lowered lower_and_allocate(StepGraph const& step, ShardedJob const& sharded,
+                           PipelineSchedule const& schedule, Storage const& storage,
+                           Purpose purpose) {
+  auto const actions =
+      stage_actions(step, sharded.mesh_layout, schedule, storage.stage, purpose == Purpose::train);
+  std::optional<Lowered> best;
+  for (auto const& repeat : find_repeats(actions, sharded.mesh_layout.stages)) {
+    auto made = StepWriter(step, sharded, actions, storage, purpose).run(repeat);
     if (!close_loop(made.plan)) continue;
     made.plan = allocate(std::move(made.plan));
     if (!best || made.plan.arenas.device < best->plan.arenas.device) best = std::move(made);
-    // A stage's chunks hold different numbers of micro-batches, and no one round suits them all.
-    bool const interleaves = design.arrangement.chunks > design.arrangement.stages;
+    // A stage's chunks hold different numbers of micro-batches, and no one iteration suits them
+    // all.
+    bool const interleaves = sharded.mesh_layout.chunks > sharded.mesh_layout.stages;
     if (!interleaves || best->plan.loop.buffers.empty() || is_tight(best->plan)) break;
   }
   if (best) return std::move(*best);
-  auto written_out = StepWriter(step, design, agenda, storage, purpose).run({});
+  auto written_out = StepWriter(step, sharded, actions, storage, purpose).run({});
   written_out.plan = allocate(std::move(written_out.plan));
   return written_out;
 }

@@ -1,4 +1,4 @@
-#include "plan/rank/joined_slices.hpp"
+#include "plan/rank/joined_ranges.hpp"
 
 namespace keel {
 namespace {
@@ -9,16 +9,17 @@ bool follows(Span later, Span earlier) {
 
 }  // namespace
 
-std::vector<Slice> slices_to_update(BucketMemory const& memory, Design const& design) {
-  auto const continues = [&](Slice const& last, Slice const& next) {
-    auto const& policy = design.policies[next.parameter];
+std::vector<ParameterRange> ranges_to_update(BucketMemory const& memory,
+                                             ShardedJob const& sharded) {
+  auto const continues = [&](ParameterRange const& last, ParameterRange const& next) {
+    auto const& policy = sharded.policies[next.parameter];
     bool const is_elementwise = policy.optimizer->elementwise && policy.optimizer->scalars == 0;
-    return design.job.target.kind == Target::Kind::cuda && is_elementwise &&
+    return sharded.job.target.kind == Target::Kind::cuda && is_elementwise &&
            follows(next.gradient, last.gradient) &&
-           policy.attrs == design.policies[last.parameter].attrs;
+           policy.attrs == sharded.policies[last.parameter].attrs;
   };
-  std::vector<Slice> joined;
-  for (auto const& next : memory.slices) {
+  std::vector<ParameterRange> joined;
+  for (auto const& next : memory.parts) {
     if (joined.empty() || !continues(joined.back(), next)) {
       joined.push_back(next);
       continue;
@@ -34,15 +35,15 @@ std::vector<Slice> slices_to_update(BucketMemory const& memory, Design const& de
   return joined;
 }
 
-std::vector<Piece> gradients_to_measure(Program const& program, Target const& target) {
-  std::vector<Piece> joined;
-  for (auto const& piece : program.gradients) {
-    if (!piece.owner) continue;
+std::vector<Shard> gradients_to_measure(Program const& program, Target const& target) {
+  std::vector<Shard> joined;
+  for (auto const& shard : program.gradients) {
+    if (!shard.owner) continue;
     if (target.kind == Target::Kind::cuda && !joined.empty() &&
-        follows(piece.span, joined.back().span)) {
-      joined.back().span.bytes += piece.span.bytes;
+        follows(shard.span, joined.back().span)) {
+      joined.back().span.bytes += shard.span.bytes;
     } else {
-      joined.push_back(piece);
+      joined.push_back(shard);
     }
   }
   return joined;

@@ -1,4 +1,4 @@
-#include "plan/design/policy.hpp"
+#include "plan/sharding/policy.hpp"
 
 #include <fmt/core.h>
 
@@ -95,7 +95,7 @@ std::vector<bool> sparsely_read(Graph const& graph) {
   std::vector<bool> sparse(graph.tensors.size(), true);
   for (auto const& node : graph.nodes) {
     for (int input = 0; input < std::ssize(node.inputs); ++input) {
-      if (input != node.op->sparse_input) sparse[node.inputs[input]] = false;
+      if (input != node.op->kernel.sparse_input) sparse[node.inputs[input]] = false;
     }
   }
   return sparse;

@@ -8,10 +8,10 @@
 // together there.
 namespace keel {
 
-/// A bucket's slices. Neighbours that one call can update are joined, under the first one's name.
-std::vector<Slice> slices_to_update(BucketMemory const& memory, Design const& design);
+/// A bucket's ranges. Neighbours that one call can update are joined, under the first one's name.
+std::vector<ParameterRange> ranges_to_update(BucketMemory const& memory, ShardedJob const& sharded);
 
 /// The gradients that this rank owns, with neighbours joined likewise.
-std::vector<Piece> gradients_to_measure(Program const& program, Target const& target);
+std::vector<Shard> gradients_to_measure(Program const& program, Target const& target);
 
 }  // namespace keel

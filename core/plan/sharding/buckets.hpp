@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "plan/design/policy.hpp"
-#include "plan/design/propagate.hpp"
+#include "plan/sharding/policy.hpp"
+#include "plan/sharding/propagate.hpp"
 
 namespace keel {
 
@@ -23,7 +23,7 @@ struct Bucket {
   std::vector<int> updater;
   Space state_space = Space::device;
 
-  bool is_updated_at(Seat const& seat) const;
+  bool is_updated_at(MeshCoord const& coord) const;
 };
 
 struct Buckets {
@@ -33,7 +33,7 @@ struct Buckets {
 };
 
 Buckets make_buckets(Job const& job, std::vector<ParameterPolicy> const& policies,
-                     Arrangement const& arrangement, Sharding const& sharding);
+                     MeshLayout const& mesh_layout, Sharding const& sharding);
 
 /// How one axis shares out what the cuts before it left of a bucket, in elements.
 struct BucketCut {
@@ -45,7 +45,7 @@ struct BucketCut {
 
 /// Where a bucket's parameters lie on one rank, in elements.
 struct BucketLayout {
-  std::vector<Window> windows;  // for each of its parameters
+  std::vector<Box> boxes;  // for each of its parameters
   std::vector<std::int64_t> offsets;
   std::int64_t size = 0;
   std::vector<BucketCut> cuts;  // one for each of Bucket::shard_axes
@@ -54,7 +54,7 @@ struct BucketLayout {
 };
 
 BucketLayout lay_out(Bucket const& bucket, Graph const& graph, Sharding const& sharding,
-                     Seat const& seat);
+                     MeshCoord const& coord);
 
 /// The elements of a slot on a rank that updates `count` elements of the bucket.
 std::int64_t slot_elements(ParameterPolicy const& policy, Slot const& slot, std::int64_t count);

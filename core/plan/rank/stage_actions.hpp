@@ -2,13 +2,13 @@
 
 #include <vector>
 
-#include "plan/design/design.hpp"
+#include "plan/sharding/sharded_job.hpp"
 #include "plan/step/step_graph.hpp"
 
 namespace keel {
 
-/// One entry of a stage's agenda.
-struct AgendaItem {
+/// One entry of a stage's list of actions.
+struct StageAction {
   enum class Kind {
     run,    // a segment
     post,   // a transfer's send or receive
@@ -19,10 +19,11 @@ struct AgendaItem {
   int transfer = -1;
 };
 
-/// A stage's segments and messages, in the order of the timetable. All stages post their messages
+/// A stage's segments and messages, in the order of the schedule. All stages post their messages
 /// in that order, so that none can wait in a ring.
-std::vector<AgendaItem> make_agenda(StepGraph const& step, Arrangement const& arrangement,
-                                    Timetable const& timetable, int stage, bool with_backward);
+std::vector<StageAction> stage_actions(StepGraph const& step, MeshLayout const& mesh_layout,
+                                       PipelineSchedule const& schedule, int stage,
+                                       bool with_backward);
 
 /// Items [begin, begin + length) come `count` times in a row, with micro-batches `stride` apart.
 struct Repeat {
@@ -32,8 +33,8 @@ struct Repeat {
   int stride = 0;
 };
 
-/// Ways to make a loop of an agenda's steady state, the shortest first. A round spans all the
+/// Ways to make a loop of a stage's steady state, the shortest first. An iteration spans all the
 /// micro-batches that are in flight at once, so that each of them has memory of its own.
-std::vector<Repeat> find_repeats(std::vector<AgendaItem> const& agenda, int stages);
+std::vector<Repeat> find_repeats(std::vector<StageAction> const& actions, int stages);
 
 }  // namespace keel

@@ -10,19 +10,19 @@ namespace keel {
 using Placements = std::vector<Placement>;
 
 /// A rank's position in the mesh.
-struct Seat {
+struct MeshCoord {
   std::vector<int> degrees;
   std::vector<int> coordinates;
 
-  Seat moved(int axis, int coordinate) const;
+  MeshCoord moved(int axis, int coordinate) const;
 };
 
 /// Coordinate 0 on every axis: no rank has a larger part of any tensor.
-Seat first_seat(std::vector<int> const& degrees);
+MeshCoord first_coord(std::vector<int> const& degrees);
 
-Window window_of(Shape const& whole, Placements const& placements, Seat const& seat);
+Box box_of(Shape const& whole, Placements const& placements, MeshCoord const& coord);
 
-/// A tensor's part in a window, without data.
-TensorRef part_of(TensorType const& whole, Window const& window);
+/// A tensor's part in a box, without data.
+TensorRef part_of(TensorType const& whole, Box const& box);
 
 }  // namespace keel

@@ -1,4 +1,4 @@
-#include "plan/simulate/playlist.hpp"
+#include "plan/simulate/trace.hpp"
 
 #include <map>
 #include <tuple>
@@ -21,12 +21,12 @@ Collective const* CollectivePool::intern(Collective const& collective, int degre
   return &*collectives_.insert(std::move(bare)).first;
 }
 
-Playlist make_playlist(Plan const& plan, Mesh const& mesh, Pace const& pace, CollectivePool& pool) {
+Trace trace_of(Plan const& plan, Mesh const& mesh, Pace const& pace, CollectivePool& pool) {
   auto const axes = static_cast<int>(mesh.axes.size());
   auto const& loop = plan.loop;
-  Playlist playlist{.loop = {0, 0, loop.count, loop.stride},
-                    .starts_per_round = std::vector(axes + 1, 0)};
-  auto& events = playlist.events;
+  Trace trace{.loop = {0, 0, loop.count, loop.stride},
+              .starts_per_iteration = std::vector(axes + 1, 0)};
+  auto& events = trace.events;
   std::vector<int> started(axes + 1, 0);
   std::map<int, int> event_of;  // for each asynchronous instruction
   Event next;
@@ -37,8 +37,8 @@ Playlist make_playlist(Plan const& plan, Mesh const& mesh, Pace const& pace, Col
   };
 
   for (int index = 0; index <= std::ssize(plan.instructions); ++index) {
-    if (loop.count > 0 && index == loop.begin) playlist.loop.begin = mark();
-    if (loop.count > 0 && index == loop.end) playlist.loop.end = mark();
+    if (loop.count > 0 && index == loop.begin) trace.loop.begin = mark();
+    if (loop.count > 0 && index == loop.end) trace.loop.end = mark();
     if (index == std::ssize(plan.instructions)) break;
 
     auto const& instruction = plan.instructions[index];
@@ -62,18 +62,18 @@ Playlist make_playlist(Plan const& plan, Mesh const& mesh, Pace const& pace, Col
     next.seconds = seconds;
     if (auto const* collective = std::get_if<Collective>(&instruction.action))
       next.collective = pool.intern(*collective, mesh.axes[stream].degree);
-    if (index >= loop.begin && index < loop.end) ++playlist.starts_per_round[next.stream];
+    if (index >= loop.begin && index < loop.end) ++trace.starts_per_iteration[next.stream];
     event_of[index] = static_cast<int>(events.size());
     close();
   }
   mark();
 
   for (auto const& [before, after] : loop.instructions) {
-    for (int index = playlist.loop.begin; index < playlist.loop.end; ++index) {
+    for (int index = trace.loop.begin; index < trace.loop.end; ++index) {
       if (events[index].awaited == event_of.at(before)) events[index].carried = event_of.at(after);
     }
   }
-  return playlist;
+  return trace;
 }
 
 }  // namespace keel

@@ -35,31 +35,31 @@ struct RankTime {
   static constexpr std::size_t most_stalls = 4096;
 };
 
-/// Plays ranks' streams against each other, with no message buffered. It keeps only a playlist of
+/// Plays ranks' streams against each other, with no message buffered. It keeps only a trace of
 /// each plan: when it starts and waits for asynchronous work.
-class Player {
+class Simulator {
  public:
   /// The mesh must outlive it.
-  explicit Player(Mesh const& mesh, Pace pace = {});
-  ~Player();
-  Player(Player const&) = delete;
-  Player& operator=(Player const&) = delete;
+  explicit Simulator(Mesh const& mesh, Pace pace = {});
+  ~Simulator();
+  Simulator(Simulator const&) = delete;
+  Simulator& operator=(Simulator const&) = delete;
 
-  /// Returns the playlist's number.
+  /// Returns the trace's number.
   int add(Plan const& plan);
 
-  /// Throws if the ranks, of which each follows one playlist, disagree on a collective or deadlock.
+  /// Throws if the ranks, of which each follows one trace, disagree on a collective or deadlock.
   /// Each start blocks until it has finished: NCCL may chain all axes' launches, and the host may
   /// wait for the whole GPU at any time. Ranks that get through so also do if they block less.
-  void prove(std::vector<int> const& playlist_of_rank) const;
+  void prove(std::vector<int> const& trace_of_rank) const;
 
   /// Times one rank for each coordinate of `axis`, or a single one if that is -1. Their peers on
   /// the other axes are taken to keep pace with them.
-  std::vector<RankTime> time(int axis, std::vector<int> const& playlists) const;
+  std::vector<RankTime> time(int axis, std::vector<int> const& traces) const;
 
  private:
-  struct Playlists;
-  std::unique_ptr<Playlists> playlists_;
+  struct Traces;
+  std::unique_ptr<Traces> traces_;
 };
 
 }  // namespace keel

@@ -1,4 +1,4 @@
-#include "plan/design/units.hpp"
+#include "plan/sharding/units.hpp"
 
 #include <fmt/core.h>
 
