@@ -1,5 +1,5 @@
 #include <keel/error.hpp>
-#include <keel/tensor.hpp>
+#include <keel/format.hpp>
 
 #include "base/dtype_named.hpp"
 
@@ -14,6 +14,11 @@ std::string to_string(DType dtype) {
     case DType::f64: return "fp64";
   }
   return "unknown";
+}
+
+std::string to_string(Format format) {
+  constexpr char const* codes[] = {"", "nf4", "int8", "uint8"};
+  return format.is_encoded() ? codes[static_cast<int>(format.encoding)] : to_string(format.word);
 }
 
 DType dtype_named(std::string const& name) {

@@ -29,7 +29,8 @@ Box box_of(Shape const& whole, Placements const& placements, MeshCoord const& co
 }
 
 TensorRef part_of(TensorType const& whole, Box const& box) {
-  return {nullptr, {whole.dtype, box.shape, whole.leading}, box.offset, whole.shape};
+  TensorType const part{whole.dtype, box.shape, whole.leading, Extent::fixed, whole.encoding};
+  return {nullptr, part, box.offset, whole.shape};
 }
 
 void for_each_run(Shard const& shard, std::int64_t first, std::int64_t count,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <keel/format.hpp>
 #include <optional>
 #include <string>
 #include <vector>
@@ -25,9 +26,9 @@ struct Shard {
   Box box;
   std::int64_t begin = 0;
   std::int64_t count = 0;
-  DType dtype = DType::f32;
+  Format format = {};
   Span span;
-  /// For an fp32 master: its 16-bit copy, which has to be written with it.
+  /// For an fp32 master: its copy in the parameter's dtype, which has to be written with it.
   std::optional<Span> rounded;
   /// Of all ranks that hold an element, exactly one owns it.
   bool owner = false;

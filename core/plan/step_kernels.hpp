@@ -8,6 +8,8 @@ namespace keel::step_kernels {
 constexpr char const* clear = "step.clear";
 /// {x} -> {y}: y = x, or y += x, with the same element count and any two float dtypes.
 constexpr char const* convert = "step.convert";
+/// {encoded x} -> {y}: the values that x stands for.
+constexpr char const* decode = "step.decode";
 /// {a, b} -> {y}: y = a + b, all of one dtype and size; y may be a or b.
 constexpr char const* add = "step.add";
 /// {x} -> {y}: copies the elements that the two boxes of one whole tensor share, and leaves the

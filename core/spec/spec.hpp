@@ -91,6 +91,7 @@ struct OptimizerSpec {
   std::vector<GroupSpec> groups;
   Space offload = Space::device;
   std::int64_t resident = 0;
+  bool encodes_state = false;
 };
 
 struct RecomputeSpec {

@@ -47,11 +47,8 @@ void check_config(TrainedModel const& model, FileSet const& files, Catalog const
 /// A run holds frozen weights in its own precision.
 bool is_rounding_of(std::span<float const> base, std::vector<float> const& frozen) {
   return std::ranges::any_of(std::array{DType::f32, DType::bf16, DType::f16}, [&](DType dtype) {
-    std::vector<float> rounded(base.size());
-    write_floats_as(dtype, base, [&](std::int64_t first, auto bytes) {
-      to_floats(dtype, bytes.data(),
-                std::span(rounded).subspan(first, bytes.size() / size_of(dtype)));
-    });
+    std::vector<float> rounded(base.begin(), base.end());
+    round_to(dtype, rounded);
     return rounded == frozen;
   });
 }

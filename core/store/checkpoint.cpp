@@ -41,6 +41,10 @@ std::int64_t place_in(StoredShard const& shard, Shape const& whole, std::int64_t
                                   shard.count * shard.repeat);
 }
 
+std::int64_t elements_in(std::span<std::byte> bytes, Format format) {
+  return std::ssize(bytes) / format.bytes(1) * format.block();
+}
+
 /// A file that is missing is damage. One that cannot be opened for any other reason may be sound.
 fs::path openable(fs::path const& path) {
   int const descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -129,18 +133,18 @@ void Checkpoint::read_stored(SavedTensor const& tensor, StoredShard const& shard
   }
   auto const& reader = open_files_.front();
   auto const stored = reader.tensors().find(shard.key);
-  auto const width = size_of(tensor.dtype);
-  if (stored == reader.tensors().end() || stored->second.bytes != shard.count * width ||
-      stored->second.dtype != safetensors_dtype(tensor.dtype)) {
+  auto const format = tensor.format;
+  if (stored == reader.tensors().end() || stored->second.bytes != format.bytes(shard.count) ||
+      stored->second.dtype != safetensors_dtype(format.word)) {
     throw InputError({path}, fmt::format("it does not hold '{}' as the manifest says", shard.key));
   }
-  reader.read_bytes(shard.key, first * width, to.data(), std::ssize(to));
+  reader.read_bytes(shard.key, format.bytes(first), to.data(), std::ssize(to));
 }
 
 std::int64_t Checkpoint::read_overlap(SavedTensor const& saved, StoredShard const& stored,
                                       std::int64_t first, std::span<std::byte> to) const {
-  auto const width = size_of(saved.dtype);
-  auto const wanted = std::ssize(to) / width;
+  auto const format = saved.format;
+  auto const wanted = elements_in(to, format);
   // What a shard has of a run of the whole tensor is contiguous in the shard.
   auto const begin = place_in(stored, saved.shape, first);
   auto const count = place_in(stored, saved.shape, first + wanted) - begin;
@@ -151,22 +155,21 @@ std::int64_t Checkpoint::read_overlap(SavedTensor const& saved, StoredShard cons
   Shard const shard{
       .whole = saved.shape, .box = stored.box, .begin = stored.begin, .count = stored.count};
   std::vector<std::byte> scattered;
-  for (auto at = begin; at < begin + count; at += transfer_elements) {
-    auto const some = std::min(transfer_elements, begin + count - at);
-    scattered.resize(some * width);
-    read_stored(saved, stored, at, scattered);
-    for_each_run(
-        shard, at, some, [&](std::int64_t global, std::int64_t local, std::int64_t length) {
-          std::memcpy(&to[(global - first) * width], &scattered[local * width], length * width);
-        });
-  }
+  for_each_transfer(count, [&](std::int64_t at, std::int64_t some) {
+    scattered.resize(format.bytes(some));
+    read_stored(saved, stored, begin + at, scattered);
+    for_each_run(shard, begin + at, some, [&](auto global, auto local, auto length) {
+      std::memcpy(&to[format.bytes(global - first)], &scattered[format.bytes(local)],
+                  format.bytes(length));
+    });
+  });
   return count;
 }
 
 void Checkpoint::read_raw(std::string const& name, std::int64_t first,
                           std::span<std::byte> to) const {
   auto const& saved = tensor(name);
-  auto const wanted = std::ssize(to) / size_of(saved.dtype);
+  auto const wanted = elements_in(to, saved.format);
   std::int64_t found = 0;
   for (auto const& stored : saved.shards) {
     auto const begin = place_in(stored, saved.shape, first);
@@ -175,14 +178,14 @@ void Checkpoint::read_raw(std::string const& name, std::int64_t first,
       found += read_overlap(saved, repetition(stored, index), first, to);
     }
   }
-  if (found != wanted) {
+  if (saved.format.bytes(found) != std::ssize(to)) {
     throw InputError({folder_ / manifest_name}, "its pieces do not cover " + name + " just once");
   }
 }
 
 void Checkpoint::read(std::string const& name, std::int64_t first, std::span<float> to) const {
-  read_as_floats(tensor(name).dtype, to,
-                 [&](std::int64_t at, auto bytes) { read_raw(name, first + at, bytes); });
+  read_as_floats(tensor(name).format, first, to,
+                 [&](std::int64_t at, auto bytes) { read_raw(name, at, bytes); });
 }
 
 }  // namespace keel

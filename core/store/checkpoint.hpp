@@ -44,7 +44,7 @@ class Checkpoint : public TensorSource {
 
   std::optional<Shape> shape(std::string const& name) const override;
   void read(std::string const& name, std::int64_t first, std::span<float> to) const override;
-  /// The same in the tensor's own dtype.
+  /// The same in the tensor's own format, from the start of a block.
   void read_raw(std::string const& name, std::int64_t first, std::span<std::byte> to) const;
 
  private:

@@ -168,7 +168,7 @@ Json as_json(SavedTensor const& tensor) {
     shards.back()["stride"] = shard.stride;
   }
   return {
-      {"dtype", to_string(tensor.dtype)}, {"shape", tensor.shape}, {"pieces", std::move(shards)}};
+      {"dtype", to_string(tensor.format)}, {"shape", tensor.shape}, {"pieces", std::move(shards)}};
 }
 
 int version_needed(SavedTensors const& tensors) {
@@ -223,7 +223,7 @@ void add_shards(SavedTensors& tensors, std::string_view json) {
     auto more = parse_tensor(entry.value());
     auto& tensor = tensors[entry.key()];
     more.shards.insert(more.shards.end(), tensor.shards.begin(), tensor.shards.end());
-    tensor = {more.dtype, more.shape, joined(std::move(more.shards))};
+    tensor = {more.format, more.shape, joined(std::move(more.shards))};
   }
 }
 

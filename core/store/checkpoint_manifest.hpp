@@ -19,7 +19,7 @@ constexpr std::int64_t largest_manifest = std::int64_t{256} << 20;
 constexpr std::int64_t largest_small_file = std::int64_t{256} << 20;
 
 struct SavedTensor {
-  DType dtype = DType::f32;
+  Format format;
   Shape shape;
   std::vector<StoredShard> shards;
 

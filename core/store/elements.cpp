@@ -19,16 +19,22 @@ void with_element_type(DType dtype, Visit const& visit) {
 
 }  // namespace
 
-void to_floats(DType dtype, void const* from, std::span<float> to) {
-  with_element_type(dtype, [&](auto element) {
-    std::copy_n(static_cast<decltype(element) const*>(from), to.size(), to.data());
+void to_floats(Format format, void const* from, std::span<float> to, std::int64_t first) {
+  with_element_type(format.word, [&](auto element) {
+    std::copy_n(static_cast<decltype(element) const*>(from) + first, to.size(), to.data());
   });
 }
 
-void from_floats(DType dtype, std::span<float const> from, void* to) {
-  with_element_type(dtype, [&](auto element) {
+void from_floats(Format format, std::span<float const> from, void* to) {
+  with_element_type(format.word, [&](auto element) {
     std::copy_n(from.data(), from.size(), static_cast<decltype(element)*>(to));
   });
+}
+
+void round_to(Format format, std::span<float> values) {
+  std::vector<std::byte> stored(format.bytes(std::ssize(values)));
+  from_floats(format, values, stored.data());
+  to_floats(format, stored.data(), values);
 }
 
 }  // namespace keel

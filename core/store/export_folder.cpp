@@ -97,10 +97,8 @@ void require_finite(std::string const& tensor, std::span<float const> values, DT
     }
     largest = std::max(largest, std::abs(value));
   }
-  float stored = 0;
-  write_floats_as(dtype, std::span(&largest, 1), [&](std::int64_t, auto bytes) {
-    to_floats(dtype, bytes.data(), std::span(&stored, 1));
-  });
+  float stored = largest;
+  round_to(dtype, std::span(&stored, 1));
   if (std::isfinite(stored)) return;
   throw InputError(fmt::format(
       "{} holds a weight of size {:g}, which is not finite in {}. Use --dtype fp32 or, if the run "

@@ -43,12 +43,12 @@ std::vector<FrozenShard> shards_in(Manifest const& manifest, std::string const& 
                            .box = one.box,
                            .begin = one.begin,
                            .count = one.count,
-                           .dtype = tensor.dtype}});
+                           .format = tensor.format}});
       }
     }
   }
   std::ranges::sort(shards, {}, [](FrozenShard const& one) {
-    return std::tuple(-size_of(one.shard.dtype), one.parameter, one.key.size(), one.key);
+    return std::tuple(-size_of(one.shard.format.word), one.parameter, one.key.size(), one.key);
   });
   return shards;
 }
@@ -67,19 +67,18 @@ void write_stored_shards(fs::path const& file, std::vector<FrozenShard> const& s
   std::vector<TensorEntry> entries;
   for (auto const& [parameter, key, shard] : shards) {
     if (weights.shape(parameter) != shard.whole) throw InputError("the base lacks " + parameter);
-    bool const fills_box = shard.count == elements(shard.box.shape);
-    entries.push_back({key, shard.dtype, fills_box ? shard.box.shape : Shape{shard.count}});
+    entries.push_back(entry_of(key, shard));
   }
   SafetensorsWriter writer(file, entries);
   std::vector<float> values;
   for (auto const& one : shards) {
-    for (std::int64_t first = 0; first < one.shard.count; first += transfer_elements) {
-      values.resize(std::min(transfer_elements, one.shard.count - first));
-      for_each_run(one.shard, first, std::ssize(values), [&](auto global, auto local, auto length) {
+    for_each_transfer(one.shard.count, [&](std::int64_t first, std::int64_t count) {
+      values.resize(count);
+      for_each_run(one.shard, first, count, [&](auto global, auto local, auto length) {
         weights.read(one.parameter, global, std::span(values).subspan(local, length));
       });
-      writer.append(values, one.shard.dtype);
-    }
+      writer.append(values, one.shard.format);
+    });
   }
   writer.finish();
 }

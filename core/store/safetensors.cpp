@@ -167,8 +167,8 @@ void SafetensorsReader::read(std::string const& name, std::int64_t first,
   auto const dtype = found != tensors_.end() ? found->second.dtype : "F32";
   for (auto const known : {DType::f32, DType::bf16, DType::f16, DType::f64}) {
     if (dtype != safetensors_dtype(known)) continue;
-    return read_as_floats(known, to, [&](std::int64_t at, auto bytes) {
-      read_bytes(name, (first + at) * size_of(known), bytes.data(), std::ssize(bytes));
+    return read_as_floats(known, first, to, [&](std::int64_t at, auto bytes) {
+      read_bytes(name, at * size_of(known), bytes.data(), std::ssize(bytes));
     });
   }
   throw InputError(
@@ -229,8 +229,8 @@ void SafetensorsWriter::append(void const* data, std::int64_t bytes) {
   written_ += bytes;
 }
 
-void SafetensorsWriter::append(std::span<float const> values, DType dtype) {
-  write_floats_as(dtype, values,
+void SafetensorsWriter::append(std::span<float const> values, Format format) {
+  write_floats_as(format, values,
                   [&](std::int64_t, auto bytes) { append(bytes.data(), std::ssize(bytes)); });
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <keel/format.hpp>
 #include <map>
 #include <string>
 #include <vector>
@@ -59,8 +60,8 @@ class SafetensorsWriter {
                     Metadata const& metadata = {});
 
   void append(void const* data, std::int64_t bytes);
-  /// Converts to `dtype` on the way.
-  void append(std::span<float const> values, DType dtype);
+  /// Converts on the way.
+  void append(std::span<float const> values, Format format);
 
   /// Checks that all data came, and syncs.
   void finish();

@@ -48,6 +48,12 @@ std::string shard_file_name(std::string const& kind, std::int64_t rank) {
   return fmt::format("{}-{:05}.safetensors", kind, rank);
 }
 
+TensorEntry entry_of(std::string key, Shard const& shard) {
+  auto const words = shard.format.words(shard.count);
+  bool const fills_box = words == elements(shard.box.shape);
+  return {std::move(key), shard.format.word, fills_box ? shard.box.shape : Shape{words}};
+}
+
 StoredShard repetition(StoredShard const& shard, std::int64_t index) {
   StoredShard one{shard.file, shard.key, shard.box, shard.begin + index * shard.count, shard.count};
   if (index == 0) return one;

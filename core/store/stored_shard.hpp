@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "plan/program.hpp"
+#include "store/safetensors.hpp"
 
 namespace keel {
 
@@ -24,6 +25,9 @@ struct StoredShard {
 
 /// "rank-00003.safetensors", for the kind "rank".
 std::string shard_file_name(std::string const& kind, std::int64_t rank);
+
+/// A shard as its file lists it.
+TensorEntry entry_of(std::string key, Shard const& shard);
 
 /// One of the runs that a shard stands for. Its file is empty if the shard's is no shard_file_name.
 StoredShard repetition(StoredShard const& shard, std::int64_t index);

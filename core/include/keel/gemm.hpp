@@ -14,6 +14,10 @@ struct Matrix {
   std::int64_t stride = 0;        // elements from one stored row to the next
   bool transposed = false;        // what is stored is the operand's transpose; never for `c`
   std::int64_t batch_stride = 0;  // elements from one matrix of a batch to the next
+  /// For `b`, outside a batch: `data` holds blocks, and the matrix begins at this of their
+  /// elements.
+  Encoding encoding = Encoding::plain;
+  std::int64_t first = 0;
 };
 
 /// c[m, n] = alpha · a[m, k] · b[k, n], summed in fp32. `a` and `b` have one float dtype; `c` has
@@ -33,6 +37,10 @@ struct Gemm {
 /// Enough scratch for any product that is no larger than this one.
 std::int64_t gemm_scratch_bytes(std::int64_t m, std::int64_t n, std::int64_t k,
                                 Target const& target);
+
+/// What a product needs on top of that if `b`, [k, n], is of this type and may be encoded.
+std::int64_t decoding_scratch_bytes(TensorType const& b, std::int64_t n, std::int64_t k,
+                                    Target const& target);
 
 /// Runs on the launch's execution space. Equal shapes and values give equal bits.
 /// `scratch` is a part of Launch::scratch that begins on a multiple of 256 bytes.

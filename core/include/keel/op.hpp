@@ -144,6 +144,8 @@ struct AdaptableWeight {
   int input = 1;
   /// The op multiplies each token's features in its first input by the matrix, and does no more.
   bool is_product = false;
+  /// Its kernels take the matrix encoded, as `gemm` does. Others get a copy, decoded for each call.
+  bool decodes = false;
 };
 
 /// Of an op whose first output holds the indices of each token's highest scores, which are its

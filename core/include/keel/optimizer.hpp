@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <keel/format.hpp>
 #include <keel/launch.hpp>
 #include <keel/options.hpp>
 #include <string>
@@ -13,6 +14,10 @@ struct Slot {
   std::string name;
   DType dtype = DType::f32;
   Shape shape = {};  // for whole matrices only; empty: the parameter's own
+  /// How it is stored under `optimizer.state: int8`. Kernels find the outcome in its type.
+  Encoding encoding = Encoding::plain;
+
+  Format format() const { return {dtype, encoding}; }
 };
 
 struct ParameterInfo {

@@ -41,6 +41,9 @@ enum class Extent {
   counted,   // those whose labels count
 };
 
+/// How a weight or an optimizer's slot is stored: as its dtype, or as <keel/format.hpp> says.
+enum class Encoding { plain, nf4, int8, uint8 };
+
 struct TensorType {
   DType dtype = DType::f32;
   Shape shape;
@@ -49,6 +52,8 @@ struct TensorType {
   /// the batch.
   int leading = 0;
   Extent extent = Extent::fixed;  // set by the compiler, never by an op
+  /// Of a frozen parameter or a slot. Its values are what its codes stand for, rounded to `dtype`.
+  Encoding encoding = Encoding::plain;
 
   bool operator==(TensorType const&) const = default;
 };

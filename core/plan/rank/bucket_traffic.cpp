@@ -14,9 +14,9 @@ std::string label_of(BucketMemory const& memory, char const* what) {
 }
 
 /// What a rank has of a whole bucket before a cut.
-Span before_cut(Span whole, DType dtype, BucketLayout const& layout, int cut) {
+Span before_cut(Span whole, Format format, BucketLayout const& layout, int cut) {
   if (cut == 0) return whole;
-  return subspan(whole, dtype, layout.cuts[cut - 1].begin, layout.cuts[cut - 1].count);
+  return subspan(whole, format, layout.cuts[cut - 1].begin, layout.cuts[cut - 1].count);
 }
 
 Collective sum_of_range(BucketMemory const& memory, int axis) {
@@ -46,13 +46,13 @@ Bucket const& BucketTraffic::shared(int bucket) const {
   return sharded_.buckets.list[storage_.buckets[bucket].bucket];
 }
 
-Operand BucketTraffic::member(Span whole, DType dtype, int parameter) const {
+Operand BucketTraffic::member(Span whole, TensorType const& type, int parameter) const {
   auto const& memory = storage_.buckets[position_of(parameter)];
   auto const& members = sharded_.buckets.list[memory.bucket].parameters;
   auto const index = std::find(members.begin(), members.end(), parameter) - members.begin();
   auto const& box = memory.layout.boxes[index];
-  return {subspan(whole, dtype, memory.layout.offsets[index], elements(box.shape)),
-          part_of({dtype, sharded_.policies[parameter].info.shape}, box)};
+  return {subspan(whole, format_of(type), memory.layout.offsets[index], elements(box.shape)),
+          part_of(type, box)};
 }
 
 int BucketTraffic::start(Collective collective) {
@@ -88,26 +88,28 @@ void BucketTraffic::gather(int bucket, int left) {
   auto& state = states_[bucket];
   auto const& memory = storage_.buckets[bucket];
   auto const& layout = memory.layout;
-  auto const dtype = sharded_.job.precision;
+  auto const format = sharded_.policies[shared(bucket).parameters[0]].format;
   while (state.gathers_left > left) {
     if (!state.weights) {
       state.weights = builder_.temporary(label_of(memory, "gathered weights"), Part::parameters,
-                                         layout.size * size_of(dtype));
+                                         format.bytes(layout.size));
     }
     auto const cut = --state.gathers_left;
     bool const is_last_cut = cut + 1 == std::ssize(layout.cuts);
+    auto words = layout.cuts[cut].counts;
+    for (auto& count : words) count = format.words(count);
     start({.label = label_of(memory, "weights"),
            .kind = Collective::Kind::all_gather,
            .axis = layout.cuts[cut].axis,
-           .dtype = dtype,
-           .counts = layout.cuts[cut].counts,
+           .dtype = format.word,
+           .counts = std::move(words),
            .from = is_last_cut ? memory.weight_range
-                               : before_cut(*state.weights, dtype, layout, cut + 1),
-           .to = before_cut(*state.weights, dtype, layout, cut)});
+                               : before_cut(*state.weights, format, layout, cut + 1),
+           .to = before_cut(*state.weights, format, layout, cut)});
   }
 }
 
-Operand BucketTraffic::weight(int parameter) {
+Operand BucketTraffic::weight(int parameter, bool decodes) {
   auto const bucket = position_of(parameter);
   gather(bucket, 0);
   auto const& mesh_layout = sharded_.mesh_layout;
@@ -116,7 +118,14 @@ Operand BucketTraffic::weight(int parameter) {
   // Each of a bucket's gathers gets the time of one bucket before it.
   for (int left = 0; left < ahead && next + left < std::ssize(reads_); ++left)
     gather(reads_[next + left], left);
-  return member(states_[bucket].weights.value_or(Span{}), sharded_.job.precision, parameter);
+  auto const& graph = sharded_.job.graph;
+  auto const& [name, type] = graph.tensors[graph.parameters[parameter].tensor];
+  auto stored = member(states_[bucket].weights.value_or(Span{}), type, parameter);
+  if (decodes || type.encoding == Encoding::plain) return stored;
+  Operand copy{builder_.temporary(name, Part::parameters, bytes(stored.ref.type)), stored.ref};
+  copy.ref.type.encoding = Encoding::plain;
+  builder_.call(step_kernels::decode, name + ":decode", {stored}, {copy});
+  return copy;
 }
 
 Span BucketTraffic::gradients_of(int bucket) {
@@ -131,7 +140,8 @@ Span BucketTraffic::gradients_of(int bucket) {
 
 // The first term overwrites, so gradients are never zeroed.
 Operand BucketTraffic::gradient(int parameter) {
-  auto operand = member(gradients_of(position_of(parameter)), DType::f32, parameter);
+  auto operand = member(gradients_of(position_of(parameter)),
+                        {DType::f32, sharded_.policies[parameter].info.shape}, parameter);
   operand.ref.accumulate = has_term_[parameter];
   has_term_[parameter] = true;
   return operand;

@@ -18,7 +18,8 @@ class BucketTraffic {
   /// `reads` are the buckets whose weights the segment needs, in order.
   void begin_segment(std::vector<int> reads);
 
-  Operand weight(int parameter);
+  /// An encoded one is decoded into a temporary, unless its reader `decodes`.
+  Operand weight(int parameter, bool decodes = false);
   /// For a node that is about to add a term.
   Operand gradient(int parameter);
 
@@ -49,7 +50,7 @@ class BucketTraffic {
 
   int position_of(int parameter) const;
   Bucket const& shared(int bucket) const;
-  Operand member(Span whole, DType dtype, int parameter) const;
+  Operand member(Span whole, TensorType const& type, int parameter) const;
   int start(Collective collective);
   /// Starts a bucket's gathers until only `left` remain.
   void gather(int bucket, int left);

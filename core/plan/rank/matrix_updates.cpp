@@ -108,9 +108,10 @@ class MatrixWriter {
       matrix.slots.push_back(on_device(part.slots[index], policy.info.name + ":" + slot.name));
       call.outputs.push_back(
           shaped(matrix.slots.back(), slot.dtype, slot.shape.empty() ? shape : slot.shape));
+      call.outputs.back().ref.type.encoding = slot.encoding;
     }
     if (part.rounded && matrix.hops.empty())
-      call.outputs.push_back(shaped(*part.rounded, sharded_.job.precision, shape));
+      call.outputs.push_back(shaped(*part.rounded, policy.format.word, shape));
     builder_.call(make_signature(call.signature, call.inputs, call.outputs), call.inputs,
                   call.outputs, call.scratch_bytes);
   }
@@ -125,10 +126,11 @@ class MatrixWriter {
 
   void keep(Matrix const& matrix) {
     auto const& part = *matrix.part;
+    auto const& policy = sharded_.policies[part.parameter];
     if (part.rounded && !matrix.hops.empty()) {
-      builder_.call(step_kernels::convert, sharded_.policies[part.parameter].info.name + ":round",
+      builder_.call(step_kernels::convert, policy.info.name + ":round",
                     {flat(matrix.weight.span, DType::f32)},
-                    {flat(*part.rounded, sharded_.job.precision)});
+                    {flat(*part.rounded, policy.format.word)});
     }
     write_back(matrix.weight.span, part.weight);
     for (std::size_t index = 0; index < matrix.slots.size(); ++index)

@@ -23,6 +23,13 @@ std::vector<InPlace> const& in_place_pairs(StepNode const& node) {
   return is_fused ? none : op->use->def->in_place;
 }
 
+bool decodes(StepNode const& node, StepTensor const& input) {
+  auto const* const op = node.as<work::Op>();
+  if (op == nullptr || input.type.encoding == Encoding::plain) return false;
+  auto const& weight = op->use->def->weight;
+  return weight && weight->decodes && op->use->site.inputs[weight->input] == input.type;
+}
+
 }  // namespace
 
 NodeEmitter::NodeEmitter(ShardedJob const& sharded, StepGraph const& step, Storage const& storage,
@@ -206,9 +213,12 @@ void NodeEmitter::emit_kernel(int index) {
   std::vector<Operand> inputs;
   std::vector<Operand> outputs;
   inputs.reserve(node.inputs.size());
-  for (auto const input : node.inputs)
-    inputs.push_back(needs_only_memory(input) ? Operand{memory_of(input, micro_batch_)}
-                                              : read(input));
+  for (auto const input : node.inputs) {
+    auto const& described = step_.tensors[input];
+    inputs.push_back(needs_only_memory(input)   ? Operand{memory_of(input, micro_batch_)}
+                     : decodes(node, described) ? traffic_.weight(described.index, true)
+                                                : read(input));
+  }
   for (auto const output : node.outputs)
     outputs.push_back(needs_only_memory(output) ? Operand{memory_of(output, micro_batch_)}
                                                 : write(output));

@@ -31,8 +31,7 @@ class BucketBuilder {
       : sharded_(sharded),
         storage_(storage),
         bucket_(sharded.buckets.list[index]),
-        policy_(sharded.policies[bucket_.parameters[0]]),
-        precision_(sharded.job.precision) {
+        policy_(sharded.policies[bucket_.parameters[0]]) {
     memory_.bucket = index;
     memory_.layout = lay_out(bucket_, sharded.job.graph, sharded.sharding, storage.coord);
     memory_.owner =
@@ -43,7 +42,7 @@ class BucketBuilder {
 
   BucketMemory build() && {
     auto const& sharing = sharded_.mesh_layout.storage;
-    memory_.weight_range = whole_or_range("weights", Part::parameters, precision_,
+    memory_.weight_range = whole_or_range("weights", Part::parameters, policy_.format,
                                           sharing.shard_parameters, memory_.weights);
     master_ = memory_.weight_range;
     if (!bucket_.frozen) reserve_training_state();
@@ -52,19 +51,17 @@ class BucketBuilder {
   }
 
  private:
-  Span flat(std::string const& what, Space space, Part part, DType dtype, std::int64_t count) {
-    return reserve(storage_, fmt::format("bucket {} {}", memory_.bucket, what), space, part,
-                   count * size_of(dtype));
+  Span flat(std::string const& what, Space space, Part part, std::int64_t bytes) {
+    return reserve(storage_, fmt::format("bucket {} {}", memory_.bucket, what), space, part, bytes);
   }
 
-  Span whole_or_range(std::string const& what, Part part, DType dtype, bool range_only,
+  Span whole_or_range(std::string const& what, Part part, Format format, bool range_only,
                       std::optional<Span>& whole) {
     auto const& layout = memory_.layout;
     if (!layout.cuts.empty() && range_only)
-      return flat(what, Space::device, part, dtype, layout.count);
-    auto const all = flat(what, Space::device, part, dtype, layout.size);
-    whole = all;
-    return subspan(all, dtype, layout.begin, layout.count);
+      return flat(what, Space::device, part, format.bytes(layout.count));
+    whole = flat(what, Space::device, part, format.bytes(layout.size));
+    return subspan(*whole, format, layout.begin, layout.count);
   }
 
   void reserve_training_state() {
@@ -72,17 +69,16 @@ class BucketBuilder {
     memory_.gradient_range =
         whole_or_range("gradients", Part::gradients, DType::f32,
                        sharded_.mesh_layout.storage.shard_gradients, memory_.gradients);
-    if (precision_ != DType::f32) {
-      master_ = flat("masters", bucket_.state_space, Part::optimizer_state, DType::f32, count);
-    }
+    if (policy_.has_master())
+      master_ = flat("masters", bucket_.state_space, Part::optimizer_state, count * 4);
     if (!bucket_.is_updated_at(storage_.coord)) return;
     if (auto const scalars = policy_.optimizer->scalars; scalars > 0) {
-      scalars_ = flat("scalars", Space::device, Part::optimizer_state, DType::f64,
-                      scalars * std::ssize(bucket_.parameters));
+      scalars_ = flat("scalars", Space::device, Part::optimizer_state,
+                      scalars * std::ssize(bucket_.parameters) * size_of(DType::f64));
     }
     for (auto const& slot : policy_.slots) {
-      slots_.push_back(flat(slot.name, bucket_.state_space, Part::optimizer_state, slot.dtype,
-                            slot_elements(policy_, slot, count)));
+      slots_.push_back(flat(slot.name, bucket_.state_space, Part::optimizer_state,
+                            policy_.slot_bytes(slot, count)));
     }
   }
 
@@ -96,20 +92,21 @@ class BucketBuilder {
 
     ParameterRange part{bucket_.parameters[member], layout.boxes[member], begin - offset,
                         end - begin};
-    auto const cut = [&](Span range, DType dtype) {
-      return subspan(range, dtype, begin - layout.begin, part.count);
+    auto const cut = [&](Span range, Format format) {
+      return subspan(range, format, begin - layout.begin, part.count);
     };
-    part.weight = cut(master_, bucket_.frozen ? precision_ : DType::f32);
+    part.weight = cut(master_, bucket_.frozen ? policy_.format : DType::f32);
     if (!bucket_.frozen) {
       part.gradient = cut(memory_.gradient_range, DType::f32);
-      if (precision_ != DType::f32) part.rounded = cut(memory_.weight_range, precision_);
+      if (policy_.has_master()) part.rounded = cut(memory_.weight_range, policy_.format);
       if (std::int64_t const scalars = policy_.optimizer->scalars; scalars > 0) {
         part.scalars =
             subspan(scalars_, DType::f64, scalars * static_cast<std::int64_t>(member), scalars);
       }
       for (std::size_t slot = 0; slot < slots_.size(); ++slot) {
-        part.slots.push_back(policy_.whole_matrix() ? slots_[slot]
-                                                    : cut(slots_[slot], policy_.slots[slot].dtype));
+        part.slots.push_back(policy_.whole_matrix()
+                                 ? slots_[slot]
+                                 : cut(slots_[slot], policy_.slots[slot].format()));
       }
     }
     publish(part);
@@ -126,19 +123,19 @@ class BucketBuilder {
                                       .whole = shape,
                                       .box = {{0}, shape},
                                       .count = shape[0],
-                                      .dtype = DType::f64,
+                                      .format = DType::f64,
                                       .span = part.scalars,
                                       .owner = memory_.owner && is_first});
   }
 
   void publish(ParameterRange const& part) {
     auto const& whole = sharded_.policies[part.parameter].info.shape;
-    auto const shard = [&](DType dtype, Span span) {
-      return Shard{part.parameter, "",    whole, part.box,     part.begin,
-                   part.count,     dtype, span,  std::nullopt, memory_.owner};
+    auto const shard = [&](Format format, Span span) {
+      return Shard{part.parameter, "",     whole, part.box,     part.begin,
+                   part.count,     format, span,  std::nullopt, memory_.owner};
     };
     auto& program = storage_.program;
-    program.state.push_back(shard(bucket_.frozen ? precision_ : DType::f32, part.weight));
+    program.state.push_back(shard(bucket_.frozen ? policy_.format : DType::f32, part.weight));
     program.state.back().rounded = part.rounded;
     program.state.back().frozen = bucket_.frozen;
     if (bucket_.frozen) return;
@@ -147,7 +144,7 @@ class BucketBuilder {
     if (part.scalars.bytes > 0) publish_scalars(part);
     for (std::size_t index = 0; index < part.slots.size(); ++index) {
       auto const& slot = policy_.slots[index];
-      auto& state = program.state.emplace_back(shard(slot.dtype, part.slots[index]));
+      auto& state = program.state.emplace_back(shard(slot.format(), part.slots[index]));
       state.slot = policy_.optimizer->name + "." + slot.name;
       state.evaluated = slot.name == policy_.optimizer->evaluated_slot;
       if (!policy_.whole_matrix()) continue;
@@ -162,7 +159,6 @@ class BucketBuilder {
   Storage& storage_;
   Bucket const& bucket_;
   ParameterPolicy const& policy_;
-  DType precision_;
   BucketMemory memory_;
   Span master_;
   Span scalars_;
@@ -231,11 +227,9 @@ void reserve_snapshot(ShardedJob const& sharded, Storage& storage) {
     auto const& bucket = sharded.buckets.list[memory.bucket];
     if (!memory.owner || bucket.frozen) continue;
     auto const& policy = sharded.policies[bucket.parameters[0]];
-    bytes += memory.layout.count * size_of(DType::f32);
+    auto const count = memory.layout.count;
+    bytes += policy.state_bytes(count) + (policy.has_master() ? 0 : policy.format.bytes(count));
     bytes += std::ssize(bucket.parameters) * policy.optimizer->scalars * size_of(DType::f64);
-    for (auto const& slot : policy.slots) {
-      bytes += slot_elements(policy, slot, memory.layout.count) * size_of(slot.dtype);
-    }
   }
   storage.program.snapshot =
       reserve(storage, "checkpoint snapshot", Space::host, Part::buffers, bytes);
@@ -243,9 +237,9 @@ void reserve_snapshot(ShardedJob const& sharded, Storage& storage) {
 
 }  // namespace
 
-Span subspan(Span span, DType dtype, std::int64_t first, std::int64_t count) {
-  span.offset += first * size_of(dtype);
-  span.bytes = count * size_of(dtype);
+Span subspan(Span span, Format format, std::int64_t first, std::int64_t count) {
+  span.offset += format.bytes(first);
+  span.bytes = format.bytes(count);
   return span;
 }
 

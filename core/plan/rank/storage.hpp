@@ -8,7 +8,7 @@
 namespace keel {
 
 /// Elements [first, first + count) of a span.
-Span subspan(Span span, DType dtype, std::int64_t first, std::int64_t count);
+Span subspan(Span span, Format format, std::int64_t first, std::int64_t count);
 
 /// The part of one parameter that falls into a rank's range of its bucket.
 struct ParameterRange {
@@ -29,7 +29,7 @@ struct BucketMemory {
   /// Empty where only a range is kept, and the whole is made when needed.
   std::optional<Span> weights;
   std::optional<Span> gradients;
-  Span weight_range;  // in the precision's dtype
+  Span weight_range;  // in the parameters' format
   Span gradient_range;
   std::vector<ParameterRange> parts;
   bool owner = false;  // of the ranks that hold this range

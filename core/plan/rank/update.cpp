@@ -25,6 +25,12 @@ Span gradient_squares(Program const& program) {
   return subspan(program.totals, DType::f64, program.totals.bytes / size_of(DType::f64) - 1, 1);
 }
 
+Operand run_of(Span span, std::int64_t first, std::int64_t count, DType dtype = DType::f32,
+               Encoding encoding = Encoding::plain) {
+  return {subspan(span, {dtype, encoding}, first, count),
+          part_of({.dtype = dtype, .shape = {count}, .encoding = encoding}, {{0}, {count}})};
+}
+
 class UpdateWriter {
  public:
   UpdateWriter(PlanBuilder& builder, ShardedJob const& sharded, Storage const& storage)
@@ -93,11 +99,10 @@ class UpdateWriter {
   /// The fp32 weight and the slots of some of a range's elements.
   std::vector<Operand> state_of(ParameterRange const& part, std::int64_t first,
                                 std::int64_t count) const {
-    std::vector state{flat(subspan(part.weight, DType::f32, first, count), DType::f32)};
-    for (std::size_t slot = 0; slot < part.slots.size(); ++slot) {
-      auto const dtype = sharded_.policies[part.parameter].slots[slot].dtype;
-      state.push_back(flat(subspan(part.slots[slot], dtype, first, count), dtype));
-    }
+    std::vector state{run_of(part.weight, first, count)};
+    for (auto const& slot : sharded_.policies[part.parameter].slots)
+      state.push_back(
+          run_of(part.slots[state.size() - 1], first, count, slot.dtype, slot.encoding));
     return state;
   }
 
@@ -122,11 +127,10 @@ class UpdateWriter {
     if (bucket.state_space == Space::device) return;
     auto const& policy = sharded_.policies[bucket.parameters[0]];
     auto const count = std::min(staged_elements, memory.layout.count);
-    auto const precision = sharded_.job.precision;
-    auto const weights = aligned(count * size_of(precision));
+    auto const weights = aligned(policy.format.bytes(count));
     auto const floats = aligned(count * size_of(DType::f32));
-    std::int64_t state = precision == DType::f32 ? 0 : floats;
-    for (auto const& slot : policy.slots) state += aligned(count * size_of(slot.dtype));
+    std::int64_t state = policy.has_master() ? floats : 0;
+    for (auto const& slot : policy.slots) state += aligned(slot.format().bytes(count));
     auto const for_host = floats + weights + aligned(policy.optimizer->sums * size_of(DType::f64)) +
                           aligned(policy.optimizer->scalars * size_of(DType::f64));
     bool const on_host = !batch.calls.empty() && batch.calls.back().signature.on_host;
@@ -152,8 +156,7 @@ class UpdateWriter {
           auto const length = std::min(staged_elements, part.count - first);
           auto& call = batch.calls.emplace_back(call_for(part.parameter, true, length, false));
           call.inputs = state_of(part, first, length);
-          call.inputs.insert(call.inputs.begin(),
-                             flat(subspan(part.gradient, DType::f32, first, length), DType::f32));
+          call.inputs.insert(call.inputs.begin(), run_of(part.gradient, first, length));
           call.outputs = {sums_of(part.parameter)};
           call.outputs[0].ref.accumulate = true;
         }
@@ -181,21 +184,19 @@ class UpdateWriter {
   }
 
   void add_updates(BucketMemory const& memory, Batch& batch) const {
-    auto const space = sharded_.buckets.list[memory.bucket].state_space;
-    auto const precision = sharded_.job.precision;
+    auto const& bucket = sharded_.buckets.list[memory.bucket];
+    auto const space = bucket.state_space;
+    auto const dtype = sharded_.policies[bucket.parameters[0]].format.word;
     for (auto const& part : ranges_to_update(memory, sharded_)) {
       auto const step = space == Space::device ? part.count : staged_elements;
       for (std::int64_t first = 0; first < part.count; first += step) {
         auto const length = std::min(step, part.count - first);
         auto& call =
             batch.calls.emplace_back(call_for(part.parameter, false, length, space == Space::host));
-        call.inputs = {flat(subspan(part.gradient, DType::f32, first, length), DType::f32),
-                       sums_of(part.parameter)};
+        call.inputs = {run_of(part.gradient, first, length), sums_of(part.parameter)};
         if (part.scalars.bytes > 0) call.inputs.push_back(flat(part.scalars, DType::f64));
         call.outputs = state_of(part, first, length);
-        if (part.rounded) {
-          call.outputs.push_back(flat(subspan(*part.rounded, precision, first, length), precision));
-        }
+        if (part.rounded) call.outputs.push_back(run_of(*part.rounded, first, length, dtype));
       }
     }
     widen_staging(batch, memory);

@@ -11,7 +11,7 @@ namespace keel {
 namespace {
 
 /// A cache line of fp32, and enough for tensor cores in 16 bits.
-constexpr std::int64_t parameter_alignment = 16;
+constexpr std::int64_t least_alignment = 16;
 
 struct Usage {
   int first_node = std::numeric_limits<int>::max();
@@ -56,7 +56,7 @@ std::vector<Usage> find_usage(Job const& job, MeshLayout const& mesh_layout,
 
 Bucket empty_bucket(ParameterPolicy const& policy, Usage const& usage, Placements const& gradient,
                     Mesh const& mesh, MeshLayout const& mesh_layout) {
-  Bucket bucket{.frozen = policy.frozen};
+  Bucket bucket{.frozen = policy.frozen, .alignment = std::max(least_alignment, policy.block())};
   std::set<int> stages;
   for (auto const chunk : usage.chunks) stages.insert(mesh_layout.stage_of_chunk(chunk));
   bucket.stages.assign(stages.begin(), stages.end());
@@ -81,8 +81,8 @@ Bucket empty_bucket(ParameterPolicy const& policy, Usage const& usage, Placement
 /// Parameters may share a bucket only if everything that is done to buckets suits them all.
 auto sharing_key(Bucket const& bucket, ParameterPolicy const& policy, Usage const& usage,
                  MeshLayout const& mesh_layout) {
-  std::string state = policy.frozen ? "" : policy.optimizer->name;
-  for (auto const& slot : policy.slots) state += " " + slot.name + ":" + to_string(slot.dtype);
+  std::string state = to_string(policy.format) + (policy.frozen ? "" : policy.optimizer->name);
+  for (auto const& slot : policy.slots) state += " " + slot.name + ":" + to_string(slot.format());
   // A norm's gain gets its gradient in the first half of backward. Together with matrices, which
   // get theirs in the second, its bucket would be reduced after both.
   bool const is_early = mesh_layout.runs_halves_apart && mesh_layout.storage.shard_gradients &&
@@ -171,10 +171,7 @@ void place_state(std::vector<Bucket>& buckets, Job const& job,
     for (auto const axis : bucket.shard_axes)
       coord.coordinates[axis] = bucket.updater.empty() ? 0 : bucket.updater[axis];
     auto const count = lay_out(bucket, job.graph, sharding, coord).count;
-    auto const& policy = policies[bucket.parameters[0]];
-    std::int64_t bytes = job.precision == DType::f32 ? 0 : count * size_of(DType::f32);
-    for (auto const& slot : policy.slots)
-      bytes += slot_elements(policy, slot, count) * size_of(slot.dtype);
+    auto const bytes = policies[bucket.parameters[0]].state_bytes(count);
 
     auto after = resident;
     bool fits = true;
@@ -257,10 +254,10 @@ BucketLayout lay_out(Bucket const& bucket, Graph const& graph, Sharding const& s
     layout.boxes.push_back(
         box_of(graph.tensors[tensor].type.shape, sharding.tensors[tensor], coord));
     layout.offsets.push_back(layout.size);
-    layout.size += round_up(elements(layout.boxes.back().shape), parameter_alignment);
+    layout.size += round_up(elements(layout.boxes.back().shape), bucket.alignment);
   }
   if (bucket.updater.empty()) {
-    auto unit = parameter_alignment;
+    auto unit = bucket.alignment;
     for (auto const axis : bucket.shard_axes) unit *= coord.degrees[axis];
     layout.size = round_up(layout.size, unit);
   }
@@ -276,11 +273,6 @@ BucketLayout lay_out(Bucket const& bucket, Graph const& graph, Sharding const& s
     layout.cuts.push_back({axis, std::move(counts), layout.begin, layout.count});
   }
   return layout;
-}
-
-std::int64_t slot_elements(ParameterPolicy const& policy, Slot const& slot, std::int64_t count) {
-  if (!policy.whole_matrix() || count == 0) return count;
-  return elements(slot.shape.empty() ? policy.info.shape : slot.shape);
 }
 
 }  // namespace keel

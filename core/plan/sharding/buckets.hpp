@@ -22,6 +22,7 @@ struct Bucket {
   /// A whole matrix is not cut. For each mesh axis: the coordinate that updates it, or -1 for all.
   std::vector<int> updater;
   Space state_space = Space::device;
+  std::int64_t alignment = 1;  // of its parameters and its cuts, in elements
 
   bool is_updated_at(MeshCoord const& coord) const;
 };
@@ -55,8 +56,5 @@ struct BucketLayout {
 
 BucketLayout lay_out(Bucket const& bucket, Graph const& graph, Sharding const& sharding,
                      MeshCoord const& coord);
-
-/// The elements of a slot on a rank that updates `count` elements of the bucket.
-std::int64_t slot_elements(ParameterPolicy const& policy, Slot const& slot, std::int64_t count);
 
 }  // namespace keel

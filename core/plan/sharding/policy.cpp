@@ -82,7 +82,7 @@ void check_state(ParameterPolicy const& policy) {
   if (def.evaluated_slot.empty()) return;
   if (policy.whole_matrix()) refuse("asks for both whole matrices and a slot to evaluate.");
   auto const can_be_evaluated = [&](Slot const& slot) {
-    return slot.name == def.evaluated_slot && slot.dtype == DType::f32;
+    return slot.name == def.evaluated_slot && slot.format() == DType::f32;
   };
   if (std::none_of(policy.slots.begin(), policy.slots.end(), can_be_evaluated)) {
     refuse(fmt::format("would have '{}' evaluated, but has no fp32 slot of that name.",
@@ -103,13 +103,31 @@ std::vector<bool> sparsely_read(Graph const& graph) {
 
 }  // namespace
 
+std::int64_t ParameterPolicy::block() const {
+  auto largest = format.block();
+  for (auto const& slot : slots) largest = std::max(largest, slot.format().block());
+  return largest;
+}
+
+std::int64_t ParameterPolicy::slot_bytes(Slot const& slot, std::int64_t count) const {
+  if (whole_matrix() && count > 0) count = elements(slot.shape.empty() ? info.shape : slot.shape);
+  return slot.format().bytes(count);
+}
+
+std::int64_t ParameterPolicy::state_bytes(std::int64_t count) const {
+  auto sum = has_master() ? count * size_of(DType::f32) : 0;
+  for (auto const& slot : slots) sum += slot_bytes(slot, count);
+  return sum;
+}
+
 std::vector<ParameterPolicy> make_policies(Job const& job) {
   auto const& graph = job.graph;
   std::vector<ParameterPolicy> policies;
   for (auto const& parameter : graph.parameters) {
     auto const& tensor = graph.tensors[parameter.tensor];
     auto const columns = elements(tensor.type.shape) / parameter.rows;
-    policies.push_back({{tensor.name, tensor.type.shape, parameter.role, parameter.rows, columns}});
+    policies.push_back({{tensor.name, tensor.type.shape, parameter.role, parameter.rows, columns},
+                        format_of(tensor.type)});
   }
   if (job.purpose != Purpose::train) return policies;
   for (auto const& group : job.optimizer.groups) check_group(group, policies);

@@ -149,7 +149,8 @@ struct StepGraph {
 
   /// A temporary of the same type and placements.
   TensorId add_like(TensorId tensor) {
-    auto const& model = tensors[tensor];
+    auto model = tensors[tensor];
+    model.type.encoding = Encoding::plain;
     return add_tensor({.name = model.name,
                        .type = model.type,
                        .placements = model.placements,

@@ -11,13 +11,11 @@ ExactRank::ExactRank(Job job, Experiment const& experiment, Engine const& plain,
     : compiler_(std::move(job)),
       engine_(compiler_, World::self()),
       loss_scale_(plain.step_state().loss_scale) {
-  auto const precision = plain.program().precision;
+  auto const& graph = plain.graph();
   for (auto const& shard : engine_.program().state) {
     if (!shard.slot.empty()) continue;
     auto weights = plain.gather(shard.parameter);
-    std::vector<std::byte> rounded(weights.size() * size_of(precision));
-    from_floats(precision, weights, rounded.data());
-    to_floats(precision, rounded.data(), weights);
+    round_to(format_of(graph.tensors[graph.parameters[shard.parameter].tensor].type), weights);
     engine_.fill(shard, [&](std::int64_t global, std::span<float> values) {
       std::copy_n(weights.begin() + global, values.size(), values.begin());
     });

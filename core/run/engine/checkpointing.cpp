@@ -107,7 +107,7 @@ void load_state(Engine& engine, Checkpoint const& checkpoint) {
     for (std::size_t i = 0; i < names.size(); ++i) {
       auto const& shard = engine.program().state[i];
       auto const& name = names[i];
-      if (shard.count > 0 && checkpoint.manifest().tensors.at(name).dtype == shard.dtype) {
+      if (shard.count > 0 && checkpoint.manifest().tensors.at(name).format == shard.format) {
         engine.fill_raw(shard, [&](std::int64_t global, std::span<std::byte> to) {
           checkpoint.read_raw(name, global, to);
         });

@@ -21,46 +21,37 @@ struct Run {
   std::int64_t length = 0;
 };
 
-template <class Visit>
-void for_each_transfer(std::int64_t count, Visit const& visit) {
-  for (std::int64_t first = 0; first < count; first += transfer_elements) {
-    visit(first, std::min(transfer_elements, count - first));
-  }
-}
-
-Span part(Span span, DType dtype, std::int64_t first, std::int64_t count) {
-  auto const width = size_of(dtype);
-  if (first < 0 || (first + count) * width > span.bytes) {
-    throw std::logic_error("an access reaches outside its piece");
-  }
-  return {span.buffer, span.offset + first * width, count * width};
+/// So many bytes of a span in that format, from element `first` on.
+Span part(Span span, Format format, std::int64_t first, std::int64_t bytes) {
+  if (first < 0 || first % format.block() != 0 || format.bytes(first) + bytes > span.bytes)
+    throw std::logic_error("an access reaches outside its shard, or into a block");
+  return {span.buffer, span.offset + format.bytes(first), bytes};
 }
 
 /// Reads a shard's elements from `first` on. A slice of columns has one short run in each row, and
 /// a read for each would be slow, so runs that lie close together are read at once.
 template <class T, class Source>
-void read_runs(Shard const& shard, std::int64_t first, std::span<T> to, std::int64_t width,
+void read_runs(Shard const& shard, std::int64_t first, std::int64_t count, std::vector<T>& to,
                Source const& source) {
+  auto const room = [&](std::int64_t n) { return sizeof(T) == 1 ? shard.format.bytes(n) : n; };
+  to.resize(room(count));
   constexpr std::int64_t widest_gap = std::int64_t{1} << 14;
   std::vector<Run> close;
   std::vector<T> stretch;
   auto const flush = [&] {
     if (close.size() == 1) {
-      source(close[0].global, to.subspan(close[0].local * width, close[0].length * width));
+      source(close[0].global, std::span(to).subspan(room(close[0].local), room(close[0].length)));
     } else if (close.size() > 1) {
       auto const begin = close.front().global;
-      stretch.resize((close.back().global + close.back().length - begin) * width);
+      stretch.resize(room(close.back().global + close.back().length - begin));
       source(begin, std::span<T>(stretch));
-      for (auto const& run : close) {
-        std::copy_n(&stretch[(run.global - begin) * width], run.length * width,
-                    &to[run.local * width]);
-      }
+      for (auto const& run : close)
+        std::copy_n(&stretch[room(run.global - begin)], room(run.length), &to[room(run.local)]);
     }
     close.clear();
   };
   for_each_run(
-      shard, first, std::ssize(to) / width,
-      [&](std::int64_t global, std::int64_t local, std::int64_t length) {
+      shard, first, count, [&](std::int64_t global, std::int64_t local, std::int64_t length) {
         if (!close.empty() && (global - close.back().global - close.back().length > widest_gap ||
                                global + length - close.front().global > transfer_elements)) {
           flush();
@@ -183,38 +174,34 @@ void swap_evaluated_weights(Engine& engine) {
 }  // namespace
 
 void Engine::read_raw(Shard const& shard, std::int64_t first, std::span<std::byte> bytes) const {
-  auto const count = std::ssize(bytes) / size_of(shard.dtype);
-  parts_->machine.read(part(shard.span, shard.dtype, first, count), bytes.data());
+  parts_->machine.read(part(shard.span, shard.format, first, std::ssize(bytes)), bytes.data());
 }
 
 void Engine::write_raw(Shard const& shard, std::int64_t first, std::span<std::byte const> bytes) {
-  auto const count = std::ssize(bytes) / size_of(shard.dtype);
-  parts_->machine.write(part(shard.span, shard.dtype, first, count), bytes.data());
+  parts_->machine.write(part(shard.span, shard.format, first, std::ssize(bytes)), bytes.data());
   if (!shard.rounded) return;
   auto const rounded = *shard.rounded;
-  auto const precision = program().precision;
-  std::span const master(reinterpret_cast<float const*>(bytes.data()), count);
-  write_floats_as(precision, master, [&](std::int64_t at, auto narrow) {
-    auto const length = std::ssize(narrow) / size_of(precision);
-    parts_->machine.write(part(rounded, precision, first + at, length), narrow.data());
+  auto const dtype = graph().tensors[graph().parameters[shard.parameter].tensor].type.dtype;
+  std::span const master(reinterpret_cast<float const*>(bytes.data()), bytes.size() / 4);
+  write_floats_as(dtype, master, [&](std::int64_t at, auto narrow) {
+    parts_->machine.write(part(rounded, dtype, first + at, std::ssize(narrow)), narrow.data());
   });
 }
 
 void Engine::read(Shard const& shard, std::int64_t first, std::span<float> values) const {
-  read_as_floats(shard.dtype, values,
-                 [&](std::int64_t at, auto bytes) { read_raw(shard, first + at, bytes); });
+  read_as_floats(shard.format, first, values,
+                 [&](std::int64_t at, auto bytes) { read_raw(shard, at, bytes); });
 }
 
 void Engine::write(Shard const& shard, std::int64_t first, std::span<float const> values) {
-  write_floats_as(shard.dtype, values,
+  write_floats_as(shard.format, values,
                   [&](std::int64_t at, auto bytes) { write_raw(shard, first + at, bytes); });
 }
 
 void Engine::fill(Shard const& shard, ElementSource const& source) {
   std::vector<float> values;
   for_each_transfer(shard.count, [&](std::int64_t first, std::int64_t length) {
-    values.resize(length);
-    read_runs(shard, first, std::span(values), 1, source);
+    read_runs(shard, first, length, values, source);
     write(shard, first, values);
   });
 }
@@ -222,8 +209,7 @@ void Engine::fill(Shard const& shard, ElementSource const& source) {
 void Engine::fill_raw(Shard const& shard, RawSource const& source) {
   std::vector<std::byte> bytes;
   for_each_transfer(shard.count, [&](std::int64_t first, std::int64_t length) {
-    bytes.resize(length * size_of(shard.dtype));
-    read_runs(shard, first, std::span(bytes), size_of(shard.dtype), source);
+    read_runs(shard, first, length, bytes, source);
     write_raw(shard, first, bytes);
   });
 }

@@ -43,16 +43,15 @@ ShardFile::ShardFile(Engine const& engine, Kind kind)
   if (kind == Kind::frozen) std::ranges::stable_sort(shards_, {}, &Named::name);
   // Wide types go first, so that every tensor is aligned for readers that map the file.
   std::stable_sort(shards_.begin(), shards_.end(), [](Named const& a, Named const& b) {
-    return size_of(a.shard->dtype) > size_of(b.shard->dtype);
+    return size_of(a.shard->format.word) > size_of(b.shard->format.word);
   });
   std::map<std::string, int> earlier;
   for (auto const& [name, shard] : shards_) {
     // A part does not pass for the whole tensor, and has the same key on every rank.
     auto const key =
         shard->count == elements(shard->whole) ? name : fmt::format("{}#{}", name, earlier[name]++);
-    bool const fills_box = shard->count == elements(shard->box.shape);
-    entries_.push_back({key, shard->dtype, fills_box ? shard->box.shape : Shape{shard->count}});
-    data_bytes_ += shard->count * size_of(shard->dtype);
+    entries_.push_back(entry_of(key, *shard));
+    data_bytes_ += shard->span.bytes;
   }
   if (!empty()) header_ = safetensors_header(entries_);
 }
@@ -61,7 +60,7 @@ void ShardFile::list(SavedTensors& tensors) const {
   for (std::size_t i = 0; i < shards_.size(); ++i) {
     auto const& shard = *shards_[i].shard;
     auto& tensor = tensors[shards_[i].name];
-    tensor.dtype = shard.dtype;
+    tensor.format = shard.format;
     tensor.shape = shard.whole;
     tensor.shards.push_back({name_, entries_[i].name, shard.box, shard.begin, shard.count});
   }
@@ -74,8 +73,8 @@ SavedFile ShardFile::stream(std::span<std::byte const> snapshot, Sink const& sin
   std::int64_t done = 0;
   for (auto const& named : shards_) {
     auto const& shard = *named.shard;
-    for (std::int64_t first = 0; first < shard.count; first += transfer_elements) {
-      auto const length = std::min(transfer_elements, shard.count - first) * size_of(shard.dtype);
+    for_each_transfer(shard.count, [&](std::int64_t first, std::int64_t count) {
+      auto const length = shard.format.bytes(count);
       if (snapshot.empty()) {
         if (std::ssize(buffer) < length) buffer = std::vector<std::byte>(length);
         engine_.read_raw(shard, first, std::span(buffer).first(length));
@@ -84,7 +83,7 @@ SavedFile ShardFile::stream(std::span<std::byte const> snapshot, Sink const& sin
       sum.add(data, length);
       sink(std::span(data, length));
       done += length;
-    }
+    });
   }
   return {bytes(), sum.value()};
 }
@@ -109,7 +108,7 @@ SavedFile ShardFile::write(std::filesystem::path const& folder,
 void ShardFile::copy_to(std::span<std::byte> snapshot) const {
   if (std::ssize(snapshot) < data_bytes_) throw std::logic_error("the plan has no snapshot");
   for (auto const& named : shards_) {
-    auto const length = named.shard->count * size_of(named.shard->dtype);
+    auto const length = named.shard->span.bytes;
     engine_.read_raw(*named.shard, 0, snapshot.first(length));
     snapshot = snapshot.subspan(length);
   }

@@ -261,14 +261,10 @@ std::vector<std::vector<WeightCost>> ModelCosts::weights_of(ShardedJob const& sh
     auto const& [name, type] = graph.tensors[parameter.tensor];
     auto const& policy = *policy_named_.at(name);
     auto const& placements = sharded.sharding.tensors[parameter.tensor];
+    auto const whole = elements(type.shape);
     WeightCost weight{static_cast<double>(elements(box_of(type.shape, placements, coord).shape)),
-                      plain_.precision == DType::f32 ? 0.0 : sizeof(float), policy.frozen};
-    for (auto const& slot : policy.slots) {
-      auto const whole = elements(type.shape);
-      weight.state_bytes +=
-          static_cast<double>(slot_elements(policy, slot, whole) * size_of(slot.dtype)) /
-          static_cast<double>(whole);
-    }
+                      static_cast<double>(policy.state_bytes(whole)) / static_cast<double>(whole),
+                      policy.frozen};
     for (std::size_t axis = 0; axis < placements.size(); ++axis)
       weight.split_axes |= placements[axis].is_split() ? 1U << axis : 0;
     for (auto const unit : readers[parameter.tensor]) {
