@@ -41,6 +41,7 @@ void gemm_with_bias(Launch const& launch, Gemm product, void const* bias,
     return;
   }
 #ifdef KOKKOS_ENABLE_CUDA
+  if (product.b.encoding != Encoding::plain) return gemm_in_panels(launch, product, bias, scratch);
   if (bias != nullptr && cuda::gemm_with_bias(launch, product, bias, scratch)) return;
 #else
   if (cpu::prefers_packed(product)) return cpu::packed_gemm(launch, product, bias, scratch);
@@ -68,7 +69,7 @@ void gemm_by_tables(Launch const& launch, Gemm const& products, std::span<std::b
 
 bool gemm_with(Launch const& launch, Gemm const& product, Epilogue const& epilogue,
                std::span<std::byte> scratch) {
-  return product.m > 0 && product.n > 0 && product.k > 0 &&
+  return product.m > 0 && product.n > 0 && product.k > 0 && product.b.encoding == Encoding::plain &&
          cuda::gemm_with(launch, product, epilogue, scratch);
 }
 

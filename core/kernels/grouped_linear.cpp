@@ -154,7 +154,8 @@ class ExpertWork {
                launch.inputs[0].type.dtype,
                by_token,
                &weights == launch.outputs.data(),
-               Row::workers > 1 ? Target::Kind::cuda : Target::Kind::cpu},
+               Row::workers > 1 ? Target::Kind::cuda : Target::Kind::cpu,
+               weights.type.encoding != Encoding::plain},
         room_(sizes_, sizes_.suits_tiles() &&
                           reinterpret_cast<std::uintptr_t>(weights.data) % 16 == 0 &&
                           has_gemm_by_tables(launch, sizes_.dtype)),
@@ -239,8 +240,10 @@ void multiply_rows(Launch const& launch, bool transposed) {
                              tables.written.entries, tables.writers),
                      work.workspace());
     } else {
-      gemm(launch, product(pass.rows, rows, work.weights_of(expert), products, 1),
-           work.workspace());
+      auto one = product(pass.rows, rows, weights.data, products, 1);
+      one.b.encoding = weights.type.encoding;
+      one.b = from_element(one.b, expert * from.width * to.width);
+      gemm(launch, one, work.workspace());
     }
     scatter.pass = pass;
     for_each_row(launch, "experts.scatter", pass.rows, to.width, scatter);

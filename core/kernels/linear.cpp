@@ -13,9 +13,12 @@ struct Operand {
   Index rows, columns;
 
   Operand(TensorRef const& tensor, Index stored_rows, Index stored_columns)
-      : matrix{tensor.data, tensor.type.dtype,
-               tensor.row_stride > 0 ? tensor.row_stride : stored_columns, false,
-               stored_rows * stored_columns},
+      : matrix{tensor.data,
+               tensor.type.dtype,
+               tensor.row_stride > 0 ? tensor.row_stride : stored_columns,
+               false,
+               stored_rows * stored_columns,
+               tensor.type.encoding},
         rows(stored_rows),
         columns(stored_columns) {}
 

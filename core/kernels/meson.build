@@ -5,6 +5,7 @@ kokkos_sources += files(
   'arithmetic.cpp',
   'attention.cpp',
   'broadcast.cpp',
+  'decode.cpp',
   'dropout.cpp',
   'elementwise.cpp',
   'embedding.cpp',

@@ -27,11 +27,13 @@ struct ExpertScratch {
     bool by_token;    // the rows that are written are added up for each token
     bool of_weights;  // it is the weight's gradient, which reads both kinds of row
     Target::Kind target;
+    bool is_encoded = false;  // the weights are, and are decoded one expert at a time
 
     /// A few large experts keep a GPU busy one at a time, and then need no padding.
     bool suits_tiles() const {
       bool const are_few_and_large = experts <= 8 && read * written >= 1 << 23;
-      return target == Target::Kind::cuda && (read | written) % 8 == 0 && !are_few_and_large;
+      return target == Target::Kind::cuda && (read | written) % 8 == 0 && !are_few_and_large &&
+             !is_encoded;
     }
   };
 

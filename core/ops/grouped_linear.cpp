@@ -82,7 +82,8 @@ ExpertScratch::Sizes expert_sizes(OpSite const& site, Product product, Target co
           .dtype = result.dtype,
           .by_token = !of_weights && rank(result) == rank(choices),
           .of_weights = of_weights,
-          .target = target.kind};
+          .target = target.kind,
+          .is_encoded = site.inputs[1].encoding != Encoding::plain};
 }
 
 ScratchRule scratch_for(Product product) {
@@ -95,7 +96,8 @@ ScratchRule scratch_for(Product product) {
                                  : gemm_scratch_bytes(pass, sizes.written, sizes.read, target));
     };
     // The kernel does without tiles if this GPU's cuBLAS turns out to fail its trial.
-    return std::max(bytes({sizes, false}), bytes({sizes, sizes.suits_tiles()}));
+    return std::max(bytes({sizes, false}), bytes({sizes, sizes.suits_tiles()})) +
+           decoding_scratch_bytes(site.inputs[1], sizes.written, sizes.read, target);
   };
 }
 
@@ -163,7 +165,7 @@ void add_grouped_linear_op(Registry& registry) {
       .scratch = scratch_for(Product::forward),
       .index_limit = [](OpSite const& site) { return site.inputs[1].shape[0]; },
       .position_free = true,
-      .weight = AdaptableWeight{.is_product = true},
+      .weight = AdaptableWeight{.is_product = true, .decodes = true},
       .kernel = {.choose = launches_for(Product::forward)}});
 }
 

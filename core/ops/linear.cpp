@@ -115,7 +115,8 @@ std::vector<Gradient> linear_gradients(OpSite const& /*site*/) {
            .flops = linear_flops,
            .scratch = [](OpSite const& site, Target const& target) {
              auto const sizes = linear_sizes(site);
-             return gemm_scratch_bytes(sizes.rows, sizes.in, sizes.out, target);
+             return gemm_scratch_bytes(sizes.rows, sizes.in, sizes.out, target) +
+                    decoding_scratch_bytes(site.inputs[1], sizes.in, sizes.out, target);
            }}};
 }
 
@@ -163,10 +164,11 @@ void add_linear_ops(Registry& registry) {
       .scratch =
           [](OpSite const& site, Target const& target) {
             auto const sizes = linear_sizes(site);
-            return gemm_scratch_bytes(sizes.rows, sizes.out, sizes.in, target);
+            return gemm_scratch_bytes(sizes.rows, sizes.out, sizes.in, target) +
+                   decoding_scratch_bytes(site.inputs[1], sizes.out, sizes.in, target);
           },
       .position_free = true,
-      .weight = AdaptableWeight{.is_product = true},
+      .weight = AdaptableWeight{.is_product = true, .decodes = true},
       .kernel = {.fused = {{"add_bias", "linear+bias"}}, .padded_rows = true}});
 
   registry.add(OpDef{.name = "add_bias",

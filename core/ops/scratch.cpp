@@ -57,4 +57,10 @@ std::int64_t gemm_scratch_bytes(std::int64_t m, std::int64_t n, std::int64_t k,
   return target.threads * scratch::GemmBlocks(m, n, k).floats() * 4;
 }
 
+std::int64_t decoding_scratch_bytes(TensorType const& b, std::int64_t n, std::int64_t k,
+                                    Target const& target) {
+  bool const has_panels = b.encoding != Encoding::plain && target.kind == Target::Kind::cuda;
+  return has_panels ? scratch::panel_bytes(b.dtype, n, k) : 0;
+}
+
 }  // namespace keel

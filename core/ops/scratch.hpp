@@ -28,6 +28,17 @@ struct GemmBlocks {
   std::int64_t a, b, c;        // floats
 };
 
+/// A GPU decodes b, [k, n], so many of its columns at a time.
+constexpr std::int64_t panel_columns(std::int64_t n, std::int64_t k) {
+  constexpr std::int64_t most_elements = 1 << 24;
+  constexpr std::int64_t unit = 256;
+  return std::min(n, std::max(most_elements / std::max<std::int64_t>(k, 1) / unit * unit, unit));
+}
+
+constexpr std::int64_t panel_bytes(DType dtype, std::int64_t n, std::int64_t k) {
+  return round_up(panel_columns(n, k) * k * size_of(dtype), 256);
+}
+
 /// Sums over rows are taken in this many groups of rows first, whatever the thread count.
 constexpr std::int64_t row_groups(std::int64_t rows, std::int64_t width) {
   constexpr std::int64_t most_floats = 1 << 18;

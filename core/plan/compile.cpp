@@ -10,6 +10,7 @@
 #include "plan/first_passes.hpp"
 #include "plan/packing/stripes.hpp"
 #include "plan/rank/lower.hpp"
+#include "plan/sharding/whole_blocks.hpp"
 #include "plan/step/passes.hpp"
 #include "plan/step/recompute.hpp"
 #include "plan/verify/representatives.hpp"
@@ -38,6 +39,7 @@ ShardedJob shard_job(Job job, std::vector<std::string>& notes) {
       mesh_layout = arrange(job, policies);
     }
   }
+  keep_blocks_whole(mesh_layout, mesh, policies, notes);
   auto sharding = propagate(job, mesh_layout);
   auto buckets = make_buckets(job, policies, mesh_layout, sharding);
   return {std::move(job),      std::move(policies), std::move(mesh_layout),

@@ -44,11 +44,12 @@ void check_config(TrainedModel const& model, FileSet const& files, Catalog const
                    describe(changes, "in the base", "in the run") + "\nExport without --adapter.");
 }
 
-/// A run holds frozen weights in its own precision.
+/// A run holds frozen weights in its own precision, or quantised.
 bool is_rounding_of(std::span<float const> base, std::vector<float> const& frozen) {
-  return std::ranges::any_of(std::array{DType::f32, DType::bf16, DType::f16}, [&](DType dtype) {
+  constexpr Format formats[] = {DType::f32, DType::bf16, DType::f16, {DType::f32, Encoding::nf4}};
+  return std::ranges::any_of(formats, [&](Format format) {
     std::vector<float> rounded(base.begin(), base.end());
-    round_to(dtype, rounded);
+    round_to(format, rounded);
     return rounded == frozen;
   });
 }

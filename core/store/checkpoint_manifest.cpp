@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <limits>
 #include <nlohmann/json.hpp>
@@ -132,10 +133,32 @@ StoredShard parse_shard(Json const& json, Shape const& whole) {
   return shard;
 }
 
+Format format_named(std::string const& name) {
+  for (auto const encoding : {Encoding::nf4, Encoding::int8, Encoding::uint8}) {
+    if (Format const format(DType::f32, encoding); to_string(format) == name) return format;
+  }
+  return dtype_named(name);
+}
+
+/// Whether each of its runs begins on a block, and ends on one or with the tensor.
+bool follows_blocks(StoredShard const& shard, Shape const& whole, std::int64_t block) {
+  bool const ends_tensor = shard.begin + shard.count == elements(whole);
+  if (shard.begin % block != 0 || (shard.count % block != 0 && !ends_tensor)) return false;
+  std::int64_t inner = 1;
+  for (auto dim = whole.size(); dim-- > 0; inner *= whole[dim]) {
+    if (shard.box.shape[dim] == whole[dim]) continue;
+    return std::ranges::all_of(std::array{whole[dim], shard.box.offset[dim], shard.box.shape[dim]},
+                               [&](std::int64_t size) { return size * inner % block == 0; });
+  }
+  return true;
+}
+
 SavedTensor parse_tensor(Json const& json) {
-  SavedTensor tensor{dtype_named(text_field(json, "dtype")), shape_field(json, "shape"), {}};
+  SavedTensor tensor{format_named(text_field(json, "dtype")), shape_field(json, "shape"), {}};
   for (auto const& entry : field(json, "pieces", Json::value_t::array)) {
-    tensor.shards.push_back(parse_shard(entry, tensor.shape));
+    auto const& shard = tensor.shards.emplace_back(parse_shard(entry, tensor.shape));
+    if (!follows_blocks(shard, tensor.shape, tensor.format.block()))
+      throw InputError("a piece cuts through a block");
   }
   return tensor;
 }
@@ -172,12 +195,14 @@ Json as_json(SavedTensor const& tensor) {
 }
 
 int version_needed(SavedTensors const& tensors) {
+  int version = 1;
   for (auto const& tensor : tensors) {
+    if (tensor.second.format.is_encoded()) return 3;
     for (auto const& shard : tensor.second.shards) {
-      if (shard.repeat > 1) return 2;
+      if (shard.repeat > 1) version = 2;
     }
   }
-  return 1;
+  return version;
 }
 
 Manifest parse_contents(Json const& json) {

@@ -12,8 +12,9 @@
 
 namespace keel {
 
-/// Version 2 has shards that repeat. A manifest without any is written as version 1.
-constexpr int checkpoint_format_version = 2;
+/// Version 2 has shards that repeat, and 3 encoded tensors. A manifest has the lowest that it
+/// needs.
+constexpr int checkpoint_format_version = 3;
 constexpr char const* manifest_name = "manifest.json";
 constexpr std::int64_t largest_manifest = std::int64_t{256} << 20;
 constexpr std::int64_t largest_small_file = std::int64_t{256} << 20;

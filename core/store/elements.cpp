@@ -1,7 +1,9 @@
 #include "store/elements.hpp"
 
 #include <algorithm>
-#include <keel/half.hpp>
+#include <keel/codes.hpp>
+
+#include "store/encode.hpp"
 
 namespace keel {
 namespace {
@@ -20,12 +22,17 @@ void with_element_type(DType dtype, Visit const& visit) {
 }  // namespace
 
 void to_floats(Format format, void const* from, std::span<float> to, std::int64_t first) {
+  if (format.is_encoded()) {
+    for (float& value : to) value = decoded(format.encoding, from, first++);
+    return;
+  }
   with_element_type(format.word, [&](auto element) {
     std::copy_n(static_cast<decltype(element) const*>(from) + first, to.size(), to.data());
   });
 }
 
 void from_floats(Format format, std::span<float const> from, void* to) {
+  if (format.is_encoded()) return encode(format.encoding, from, to);
   with_element_type(format.word, [&](auto element) {
     std::copy_n(from.data(), from.size(), static_cast<decltype(element)*>(to));
   });

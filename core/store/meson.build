@@ -6,6 +6,7 @@ io_sources += files(
   'checkpoint_manifest.cpp',
   'claim.cpp',
   'elements.cpp',
+  'encode.cpp',
   'export_folder.cpp',
   'fresh.cpp',
   'frozen_file.cpp',

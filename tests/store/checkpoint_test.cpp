@@ -103,7 +103,7 @@ TEST_SUITE("store.checkpoint") {
       CAPTURE(edit.second.substr(0, 40));
       CHECK_THROWS_AS(parse_manifest(edited(text, edit.first, edit.second), "m"), InputError);
     }
-    CHECK_THROWS_AS(parse_manifest(edited(text, R"("version": 1)", R"("version": 3)"), "m"),
+    CHECK_THROWS_AS(parse_manifest(edited(text, R"("version": 1)", R"("version": 4)"), "m"),
                     NewerFormat);
   }
 

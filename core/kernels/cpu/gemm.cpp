@@ -5,6 +5,7 @@
 #include "kernels/cpu/instructions.hpp"
 #include "kernels/cpu/matrix_element.hpp"
 #include "kernels/cpu/matrix_vector.hpp"
+#include "kernels/cpu/pack_encoded.hpp"
 #include "kernels/cpu/pairs.hpp"
 #include "kernels/cpu/threads.hpp"
 #include "kernels/vendor.hpp"
@@ -105,7 +106,9 @@ class Blocked {
       c.cold = direct && p == 0;
       Index const depth = std::min(deep_, product_.k - p);
       float* const slab = packed_b + (room_.keeps_b ? p / per_word() * wide_ : 0);
-      if (worker.packed != block) {
+      if (worker.packed != block && product_.b.encoding != Encoding::plain) {
+        pack_encoded(product_.b, p, columns.first, depth, columns.size(), paired(), slab);
+      } else if (worker.packed != block) {
         (paired() ? pack_right_pairs : pack_right)(element(product_.b, item, p, columns.first),
                                                    product_.b.transposed, depth, columns.size(),
                                                    slab);
@@ -173,7 +176,8 @@ bool prefers_packed([[maybe_unused]] Gemm const& product) {
 #if defined(__AVX2__) && defined(__FMA__)
   return true;
 #else
-  return product.a.dtype != DType::f32 || is_matrix_vector(product);
+  return product.a.dtype != DType::f32 || product.b.encoding != Encoding::plain ||
+         is_matrix_vector(product);
 #endif
 }
 

@@ -63,7 +63,8 @@ void multiply_band(Gemm const& product, void const* bias, Index first) {
 }  // namespace
 
 bool is_matrix_vector(Gemm const& product) {
-  return product.m == 1 && product.batch == 1 && !product.a.transposed && product.b.transposed;
+  return product.m == 1 && product.batch == 1 && !product.a.transposed && product.b.transposed &&
+         product.b.encoding == Encoding::plain;
 }
 
 void matrix_vector(Launch const& launch, Gemm const& product, void const* bias) {

@@ -8,6 +8,7 @@ backend_sources += files(
   'multiply.cpp',
   'onednn.cpp',
   'pack.cpp',
+  'pack_encoded.cpp',
   'pairs.cpp',
 )
 

@@ -1,6 +1,7 @@
 #include "kernels/step/step.hpp"
 
 #include <algorithm>
+#include <keel/codes.hpp>
 #include <keel/elements.hpp>
 #include <keel/sum.hpp>
 
@@ -56,6 +57,16 @@ void convert(Launch const& launch) {
     with_float_type(launch.outputs[0].type.dtype,
                     [&](auto to) { convert_as<decltype(from), decltype(to)>(launch); });
   });
+}
+
+template <class T>
+void decode(Launch const& launch) {
+  auto const encoding = launch.inputs[0].type.encoding;
+  void const* const blocks = launch.inputs[0].data;
+  auto* const y = data<T>(launch.outputs[0]);
+  for_each(
+      launch, step_kernels::decode, count(launch.outputs[0]),
+      KOKKOS_LAMBDA(Index i) { y[i] = decoded(encoding, blocks, i); });
 }
 
 template <class T>
@@ -335,6 +346,7 @@ void decide(Launch const& launch) {
 void keel::add_step_kernels(Registry& registry) {
   registry.add_kernel(step_kernels::clear, step::clear);
   registry.add_kernel(step_kernels::convert, step::convert);
+  registry.add_kernel(step_kernels::decode, KEEL_TYPED(step::decode, outputs[0]));
   registry.add_kernel(step_kernels::add, step::add);
   registry.add_kernel(step_kernels::copy_box, step::copy_box);
   registry.add_kernel(step_kernels::log_sum, step::log_sum);

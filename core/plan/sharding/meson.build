@@ -5,4 +5,5 @@ core_sources += files(
   'policy.cpp',
   'propagate.cpp',
   'units.cpp',
+  'whole_blocks.cpp',
 )

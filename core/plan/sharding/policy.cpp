@@ -151,6 +151,12 @@ std::vector<ParameterPolicy> make_policies(Job const& job) {
     }
     policy.frozen = policy.frozen || !reached[parameter.tensor];
     if (policy.frozen) continue;
+    if (policy.format.is_encoded()) {
+      throw InputError(
+          fmt::format("{} is stored in {}, and so cannot be trained. Add model.lora, freeze it in "
+                      "optimizer.groups, or do without model.quantize.",
+                      policy.info.name, to_string(policy.format)));
+    }
 
     chosen = rule_for(policy.info, chosen, *job.catalog);
     policy.optimizer = chosen.def;

@@ -108,7 +108,9 @@ class AxisPropagation {
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       auto const input = node.inputs[i];
       if (split.inputs[i].is_partial()) return std::numeric_limits<double>::infinity();
-      if (!placement(input).is_split()) continue;
+      // A part of an encoded weight would be a decoded copy, and be kept for backward.
+      bool const is_encoded = graph_.tensors[input].type.encoding != Encoding::plain;
+      if (!placement(input).is_split() && !(is_encoded && split.inputs[i].is_split())) continue;
       if (placement(input) == split.inputs[i]) {
         anchored = true;
       } else {
