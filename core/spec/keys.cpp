@@ -1,5 +1,7 @@
 #include "spec/keys.hpp"
 
+#include "base/values.hpp"
+
 namespace keel {
 namespace {
 
@@ -24,34 +26,74 @@ Option amount(std::string name, Value fallback, std::string help) {
   return {std::move(name), Type::number, std::move(fallback), std::move(help), false, {}, 0.0};
 }
 
-Option span(std::string name, Value fallback, std::string const& help) {
-  auto option =
-      amount(std::move(name), std::move(fallback), help + " Steps or, below 1, a share of them.");
-  option.max = most_steps;
+Option at_most(double most, Option option) {
+  option.max = most;
   return option;
 }
 
-/// The first choice is the default.
-Option choice(std::string name, std::vector<std::string> const& choices, std::string help) {
-  return {std::move(name), Type::text, choices.front(), std::move(help), false, choices};
+Option span(std::string name, Value fallback, std::string const& help) {
+  return at_most(most_steps, amount(std::move(name), std::move(fallback),
+                                    help + " Steps or, below 1, a share of them."));
 }
+
+Option choice(std::string name, Value fallback, std::vector<std::string> choices,
+              std::string help) {
+  return {std::move(name), Type::text, std::move(fallback),
+          std::move(help), false,      std::move(choices)};
+}
+
+SpecKey per_job(Option option) { return {std::move(option), KeyScope::job}; }
+SpecKey per_rank(Option option) { return {std::move(option), KeyScope::rank}; }
 
 }  // namespace
 
-Options spec_keys() {
+SpecKey::SpecKey(Option declared, KeyScope its_scope)
+    : option(std::move(declared)), scope(its_scope) {}
+
+SpecKey::SpecKey(std::string name, Type type, Value fallback, std::string help)
+    : option{std::move(name), type, std::move(fallback), std::move(help)} {}
+
+SpecKeys::SpecKeys(std::initializer_list<SpecKey> keys) {
+  for (auto const& key : keys) {
+    push_back(key.option);
+    scopes_[key.option.name] = key.scope;
+  }
+}
+
+Value SpecKeys::agreed_within(KeyScope scope, Value const& section) const {
+  std::set<std::string> narrower;
+  for (auto const& [name, own] : scopes_) {
+    if (own < scope) narrower.insert(name);
+  }
+  return without(section, narrower);
+}
+
+Value agreed_within(KeyScope scope, Value const& settings) {
+  auto agreed = settings;
+  for (auto const& [name, keys] : std::map<std::string, SpecKeys>{{"model", model_keys()},
+                                                                  {"data", data_keys()},
+                                                                  {"train", train_keys()},
+                                                                  {"optimizer", optimizer_keys()},
+                                                                  {"output", output_keys()}}) {
+    agreed = agreed.with(name, keys.agreed_within(scope, settings[name]));
+  }
+  return spec_keys().agreed_within(scope, agreed);
+}
+
+SpecKeys spec_keys() {
   return {
       {"model", Type::any, {}, "What to train."},
       {"data", Type::any, {}, "What to train it on."},
       {"train", Type::any, {}, "How long, and in what batches."},
       {"optimizer", Type::any, {}, "The update rule and its learning rate."},
-      {"recompute", Type::any, {}, "Which activations to keep for the backward pass."},
-      {"parallel", Type::any, {}, "The mesh axes, each named after its layout plugin."},
-      {"plugins", Type::texts, {}, "Shared objects to load."},
-      {"output", Type::any, {}, "Where and how often to save and evaluate."},
+      per_job({"recompute", Type::any, {}, "Which activations to keep for the backward pass."}),
+      per_job({"parallel", Type::any, {}, "The mesh axes, each named after its layout plugin."}),
+      per_job({"plugins", Type::texts, {}, "Shared objects to load."}),
+      per_job({"output", Type::any, {}, "Where and how often to save and evaluate."}),
   };
 }
 
-Options model_keys() {
+SpecKeys model_keys() {
   return {
       required(
           {"from",
@@ -78,52 +120,50 @@ Options lora_keys() {
   };
 }
 
-Options data_keys() {
+/// Some that a resume may change shape the examples, whose checksum then shows the difference.
+SpecKeys data_keys() {
   return {
       required({"train",
                 Type::any,
                 {},
                 "A path, a glob, a list of them or of {path, weight}, {INPUT: file.npy, ...} or "
                 "{random: EXAMPLES}."}),
-      {"valid", Type::any, {}, "Like train, whose parts may have a name; or a fraction of train."},
-      {"holdout",
-       Type::text,
-       {},
-       "Which rows that fraction takes: a seeded sample, which is the default, or the end.",
-       false,
-       {"sample", "end"}},
-      {"join_rows",
-       Type::boolean,
-       {},
-       "Run rows of text on into windows of seq_len. Default: yes, if that is stated."},
+      per_job({"valid",
+               Type::any,
+               {},
+               "Like train, whose parts may have a name; or a fraction of train."}),
+      per_job(choice(
+          "holdout", {}, {"sample", "end"},
+          "Which rows that fraction takes: a seeded sample, which is the default, or the end.")),
+      per_job({"join_rows",
+               Type::boolean,
+               {},
+               "Run rows of text on into windows of seq_len. Default: yes, if that is stated."}),
       {"tokenizer",
        Type::text,
        {},
        "bytes, chars or a tokenizer.json. Default: the model folder's, else bytes."},
-      {"chat_format",
-       Type::text,
-       {},
-       "Default: recognised from the model folder's template.",
-       false,
-       {"chatml", "llama3"}},
+      choice("chat_format", {}, {"chatml", "llama3"},
+             "Default: recognised from the model folder's template."),
       {"date", Type::text, {}, "Today, for chat templates, as YYYY-MM-DD. Default: 2024-07-26."},
       {"columns", Type::any, {}, "For a field of Keel's, the file's name: {text: sentence}."},
       count("seq_len", {}, "The most tokens in one example. Default for rows: the longest one's.",
             most_examples),
       {"chat_template_kwargs", Type::any, {}, "Variables for the chat template. A row's own win."},
-      {"ignore", Type::texts, {}, "Fields of a row that may go unused."},
+      per_job({"ignore", Type::texts, {}, "Fields of a row that may go unused."}),
       {"documents",
        Type::boolean,
        {},
        "Keep attention inside each document. Default: yes for rows of text."},
       {"shuffle", Type::boolean, true, "If false, examples come in file order."},
-      {"pack",
-       Type::boolean,
-       {},
-       "Spend no work on padding. Default: yes, where examples differ in length."},
-      {"cache", Type::text, {}, "Where tokenized corpora are kept. Default: ~/.cache/keel."},
-      {"cache_limit", Type::bytes, "32GiB",
-       "Beyond this, the cache drops what was used longest ago."},
+      per_job({"pack",
+               Type::boolean,
+               {},
+               "Spend no work on padding. Default: yes, where examples differ in length."}),
+      per_rank(
+          {"cache", Type::text, {}, "Where tokenized corpora are kept. Default: ~/.cache/keel."}),
+      per_rank({"cache_limit", Type::bytes, "32GiB",
+                "Beyond this, the cache drops what was used longest ago."}),
   };
 }
 
@@ -141,44 +181,42 @@ Options valid_part_keys() {
                 {{"name", Type::text, {}, "Adds its own figures, as in valid_loss/NAME."}});
 }
 
-Options train_keys() {
+SpecKeys train_keys() {
   return {
-      count("steps", {}, "How many updates to make. Give this or epochs.", most_steps),
-      {"epochs", Type::number, {}, "How many passes over the data to make.", false, {}, 0.0, 1e9},
+      per_job(count("steps", {}, "How many updates to make. Give this or epochs.", most_steps)),
+      per_job(at_most(1e9, amount("epochs", {}, "How many passes over the data to make."))),
       required(count("batch", {}, "Examples in one step, over all ranks.", most_examples)),
-      count("micro_batch", {}, "Examples in one forward pass on one rank. Default: as many as fit.",
-            most_examples),
-      {"precision",
-       Type::text,
-       {},
-       "How weights and activations are stored. Default: bf16 on a GPU, else fp32.",
-       false,
-       {"fp32", "bf16", "fp16"}},
+      per_job(count("micro_batch", {},
+                    "Examples in one forward pass on one rank. Default: as many as fit.",
+                    most_examples)),
+      choice("precision", {}, {"fp32", "bf16", "fp16"},
+             "How weights and activations are stored. Default: bf16 on a GPU, else fp32."),
       {"tf32", Type::boolean, false, "Let a GPU round the operands of fp32 products to TF32."},
-      choice(
-          "attention", {"exact", "fast"},
-          "fast lets a GPU use kernels with their own dropout masks, or whose bits do not repeat."),
-      {"seed",
-       Type::integer,
-       0,
-       "Fixes initial weights, sample order and dropout.",
-       false,
-       {},
-       0.0},
-      count("stop_at", {}, "Checkpoint and exit after this step.", most_steps),
-      {"time_limit", Type::duration, {}, "Checkpoint and exit after this long, as in 3h50m."},
-      {"watchdog",
-       Type::duration,
-       "30m",
-       "The longest that one wait for other ranks may take; 0 for no limit.",
-       false,
-       {},
-       0.0,
-       1e9},
+      per_job(choice("attention", "exact", {"exact", "fast"},
+                     "fast lets a GPU use kernels with their own dropout masks, or whose bits do "
+                     "not repeat.")),
+      Option{"seed",
+             Type::integer,
+             0,
+             "Fixes initial weights, sample order and dropout.",
+             false,
+             {},
+             0.0},
+      per_job(count("stop_at", {}, "Checkpoint and exit after this step.", most_steps)),
+      per_job(
+          {"time_limit", Type::duration, {}, "Checkpoint and exit after this long, as in 3h50m."}),
+      per_job({"watchdog",
+               Type::duration,
+               "30m",
+               "The longest that one wait for other ranks may take; 0 for no limit.",
+               false,
+               {},
+               0.0,
+               1e9}),
   };
 }
 
-Options optimizer_keys() {
+SpecKeys optimizer_keys() {
   return {
       {"name", Type::text, "adamw", "An optimizer plugin. Its options stand beside this key."},
       amount("lr", {}, "The learning rate at the schedule's peak. Default: as suits the job."),
@@ -186,9 +224,10 @@ Options optimizer_keys() {
       {"clip_norm", Type::any, {}, "Scale the gradient down to this norm, or off. Default: 1."},
       {"schedule", Type::any, {}, "How the learning rate changes. Default: warm-up and decay."},
       {"groups", Type::any, {}, "Other settings for the parameters that match a pattern."},
-      choice("offload", {"none", "host", "disk"}, "Where moments and master weights live."),
-      {"resident", Type::bytes, 0,
-       "Bytes of offloaded state that stay on the device all the same."},
+      per_job(choice("offload", "none", {"none", "host", "disk"},
+                     "Where moments and master weights live.")),
+      per_job({"resident", Type::bytes, 0,
+               "Bytes of offloaded state that stay on the device all the same."}),
   };
 }
 
@@ -230,7 +269,7 @@ Options group_optimizer_keys() {
 Options recompute_keys() {
   return {
       {"name", Type::text, "none", "A recompute strategy. Its options stand beside this key."},
-      choice("offload", {"none", "host", "disk"}, "Where the saved block inputs wait."),
+      choice("offload", "none", {"none", "host", "disk"}, "Where the saved block inputs wait."),
       {"partition", Type::any, false,
        "Keep one slice of them on each rank of a mesh axis: true for tensor, or the axis's name."},
   };
@@ -244,7 +283,7 @@ Options layout_keys(LayoutDef const& layout) {
   return {required(count("degree", {}, "Ranks on this axis.", most_ranks))};
 }
 
-Options output_keys() {
+SpecKeys output_keys() {
   return {
       {"dir", Type::text, {}, "The run folder. Default: runs/<the spec's name>."},
       {"checkpoint_every", Type::any, "2%",
@@ -261,7 +300,7 @@ Options output_keys() {
             most_steps),
       count("eval_batches", {}, "Batches in one evaluation. Default: all of data.valid.",
             most_steps),
-      {"scratch", Type::text, {}, "The folder for disk offload. Default: inside dir."},
+      per_rank({"scratch", Type::text, {}, "The folder for disk offload. Default: inside dir."}),
   };
 }
 

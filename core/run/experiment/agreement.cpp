@@ -6,11 +6,11 @@
 
 #include "base/checksum.hpp"
 #include "base/differences.hpp"
-#include "base/values.hpp"
 #include "run/experiment/identity.hpp"
 #include "run/experiment/model_source.hpp"
 #include "run/plugins/plugin_loader.hpp"
 #include "spec/json.hpp"
+#include "spec/keys.hpp"
 
 namespace keel {
 
@@ -40,10 +40,8 @@ void require_same_spec(Experiment const& experiment, World const& world) {
       plugins = plugins.with(file.filename(), fingerprint(file_checksum(File::open(file))));
     }
   });
-  // A node may keep its cache and its scratch files wherever it likes.
-  require_same(spec.resolved.with("plugins", plugins)
-                   .with("data", without(spec.resolved["data"], {"cache", "cache_limit"}))
-                   .with("output", without(spec.resolved["output"], {"scratch"}))
+  require_same(agreed_within(KeyScope::job, spec.resolved)
+                   .with("plugins", plugins)
                    .with("model file", experiment.model().definition),
                world);
 }

@@ -1,8 +1,5 @@
 #pragma once
 
-#include <string>
-#include <vector>
-
 #include "comm/world.hpp"
 #include "run/experiment/experiment.hpp"
 
@@ -10,8 +7,7 @@
 // project can be moved.
 namespace keel {
 
-/// Collective. All that a resume must leave unchanged, under the spec's keys: model, data, train
-/// and optimizer.
+/// Collective. All that a resume must leave unchanged: the keys of KeyScope::run.
 Value experiment_identity(Experiment const& experiment, World const& world);
 
 /// Stands for the contents that have this checksum.

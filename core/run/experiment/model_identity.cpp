@@ -78,15 +78,12 @@ bool is_sample_of_first_weights(Value const& saved, Experiment const& experiment
   return weights != nullptr && saved == sampled_fingerprint(*weights, experiment.example_graph());
 }
 
-Value model_identity(Experiment const& experiment, World const& world) {
+Value model_identity(Value const& stated, Experiment const& experiment, World const& world) {
   auto const& model = experiment.model();
-  return Value::map({
-      {"with", model_parameters(model.definition, model.with)},
-      {"from", without_hints(without(model.definition, {"with", "huggingface"}))
-                   .with("weights", first_weights(experiment, world))},
-      {"fresh", experiment.spec().model.fresh},
-      {"lora", lora_record(model.lora)},
-  });
+  return stated.with("with", model_parameters(model.definition, model.with))
+      .with("from", without_hints(without(model.definition, {"with", "huggingface"}))
+                        .with("weights", first_weights(experiment, world)))
+      .with("lora", lora_record(model.lora));
 }
 
 }  // namespace keel
