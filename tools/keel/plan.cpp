@@ -9,7 +9,7 @@
 #include "run/experiment/experiment_data.hpp"
 #include "run/experiment/memory_check.hpp"
 #include "run/report/plan_page.hpp"
-#include "run/train/job_record.hpp"
+#include "run/train/training.hpp"
 #include "run/tune/example_sizes.hpp"
 #include "spec/json.hpp"
 

@@ -6,7 +6,7 @@
 #include "device/runtime.hpp"
 #include "kernels/gemm.hpp"
 #include "run/experiment/preflight.hpp"
-#include "run/train/stop_signals.hpp"
+#include "run/train/stopping.hpp"
 #include "run/train/training.hpp"
 
 namespace keel {
@@ -49,7 +49,8 @@ class Train : public ParallelCommand {
       auto const experiment = open_experiment(spec_.file, spec_.overrides, world);
       options_.hardware = runtime->summary() + ", multiplying with " +
                           describe_products(experiment->spec().train.precision);
-      std::cout << run_training(*experiment, options_, world) << std::flush;
+      auto const result = run_training(*experiment, options_, world);
+      if (world.rank() == 0) std::cout << result << std::flush;
     } catch (Stopped const&) {
       if (world.rank() == 0) std::cout << "stopped on request, while preparing the data\n";
     }

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "base/clock.hpp"
@@ -29,19 +30,12 @@ double guessed_wait(std::int64_t bytes_of_a_rank, double share) {
 
 }  // namespace
 
-CheckpointKeeper::CheckpointKeeper(Engine& engine, OutputSpec const& output, Ranking ranking,
-                                   PackedFiles records, Checkpoint const* resumed,
-                                   Progress const& progress, RunFolder* folder, Say say)
-    : world_(engine.world()),
-      output_(output),
-      progress_(progress),
-      folder_(folder),
-      say_(std::move(say)),
-      writer_(engine, std::move(records), resumed),
-      ranking_(std::move(ranking)),
-      keep_(output.keep_checkpoints),
-      saved_step_(progress.step),
-      begun_step_(progress.step) {
+CheckpointKeeper::CheckpointKeeper(RunState const& run, RunLog& log, Ranking ranking,
+                                   PackedFiles records, Checkpoint const* resumed)
+    : run_(run),
+      log_(log),
+      writer_(run.engine, std::move(records), resumed),
+      ranking_(std::move(ranking)) {
   world_.together([&] {
     if (folder_ == nullptr) return;
     auto const ranked = ranked_checkpoints(folder_->path(), ranking_, progress_.step);
@@ -50,10 +44,13 @@ CheckpointKeeper::CheckpointKeeper(Engine& engine, OutputSpec const& output, Ran
   });
 }
 
-void CheckpointKeeper::check_folder(std::int64_t last_step) {
+void CheckpointKeeper::prepare_folder() {
   world_.together([&] {
+    if (folder_ == nullptr) return;
+    tidy_checkpoints(folder_->path(), progress_.step);
+    auto const last_step = run_.last_step;
     std::error_code unknown;
-    auto const space = folder_ != nullptr ? fs::space(folder_->path(), unknown) : fs::space_info{};
+    auto const space = fs::space(folder_->path(), unknown);
     // Some network file systems report no size at all.
     if (unknown || space.capacity == 0 || last_step <= progress_.step) return;
     auto const there = std::ssize(checkpoint_steps(folder_->path()));
@@ -83,10 +80,11 @@ void CheckpointKeeper::check_folder(std::int64_t last_step) {
     auto const room =
         (static_cast<std::int64_t>(space.available) - writer_.bytes_once()) / writer_.bytes_each();
     keep_ = std::max<std::int64_t>(output_.keep_checkpoints - (possible - room), 0);
-    say_(keep_ > 0 ? fmt::format("the disk is short of room, so only the newest {} will stay",
-                                 counted(keep_, "checkpoint"))
-                   : "warning: the disk has room for one more checkpoint, so there will be none by "
-                     "the clock");
+    log_.say(keep_ > 0
+                 ? fmt::format("the disk is short of room, so only the newest {} will stay",
+                               counted(keep_, "checkpoint"))
+                 : "warning: the disk has room for one more checkpoint, so there will be none by "
+                   "the clock");
   });
   writer_.probe(output_.dir);
   begun_at_ = Clock::now();
@@ -101,12 +99,6 @@ bool CheckpointKeeper::is_overdue() const {
   auto const wait = pause_seconds_ > 0 ? pause_seconds_ * (1 - share) / share
                                        : guessed_wait(writer_.bytes_each() / world_.size(), share);
   return waited >= std::max(wait, least_seconds_between_saves);
-}
-
-bool CheckpointKeeper::is_worth_a_save(double seconds) const {
-  constexpr double shortest = 10;
-  constexpr double times_a_save = 10;
-  return keep_ > 0 && seconds >= std::max(shortest, times_a_save * pause_seconds_);
 }
 
 void CheckpointKeeper::guarded(std::function<void()> const& work) {
@@ -124,15 +116,15 @@ void CheckpointKeeper::guarded(std::function<void()> const& work) {
   }
 }
 
-void CheckpointKeeper::save(std::optional<StepRecord> const& unlogged) {
+void CheckpointKeeper::save() {
   if (begun_step_ == progress_.step) return;
   auto const began = Clock::now();
   finish_save();
   finish_pruning();
   begun_step_ = progress_.step;
   CheckpointWriter::Request request{folder_ != nullptr ? folder_->path() : "", progress_};
-  if (unlogged) request.files[checkpoint_files::log_line] = log_line(*unlogged);
-  request.before_commit = [this] { folder_->sync_log(); };
+  if (run_.unlogged) request.files[checkpoint_files::log_line] = log_line(*run_.unlogged);
+  request.before_commit = [this] { log_.sync(); };
   guarded([&] {
     world_.together([&] {
       if (folder_ == nullptr || folder_->is_in_place()) return;
@@ -146,10 +138,22 @@ void CheckpointKeeper::save(std::optional<StepRecord> const& unlogged) {
   pause_seconds_ = seconds_since(began);  // with the commit and the pruning, if they came at once
 }
 
-void CheckpointKeeper::save_routinely(std::optional<StepRecord> const& unlogged) {
+bool CheckpointKeeper::save_if_due(double evaluation_seconds) {
+  constexpr double shortest_evaluation = 10;
+  constexpr double times_a_save = 10;
+  bool const at_risk = keep_ > 0 && evaluation_seconds >= std::max(shortest_evaluation,
+                                                                   times_a_save * pause_seconds_);
+  // Rank 0's clock decides.
+  auto const [evaluation_is_long, overdue] =
+      world_.all_gather(std::array{at_risk, is_overdue()}).front();
+  bool const is_needed = run_.finished() || !run_.stop.empty() ||
+                         run_.is_due(output_.checkpoint_steps) || evaluation_is_long;
+  tend();
+  if (!is_needed && !overdue) return false;
   finish_save();
-  is_routine_ = output_.checkpoint_share.has_value();
-  save(unlogged);
+  is_routine_ = !is_needed && output_.checkpoint_share.has_value();
+  save();
+  return is_needed;
 }
 
 void CheckpointKeeper::announce() {
@@ -157,10 +161,10 @@ void CheckpointKeeper::announce() {
   if (is_routine && announced_at_ && seconds_since(*announced_at_) < seconds_between_announcements)
     return;
   announced_at_ = Clock::now();
-  say_(fmt::format("saved step {} in {:.2f}s{}", saved_step_, seconds_since(begun_at_),
-                   output_.background_save
-                       ? fmt::format(", of which training paused for {:.3f}s", pause_seconds_)
-                       : ""));
+  log_.say(fmt::format("saved step {} in {:.2f}s{}", saved_step_, seconds_since(begun_at_),
+                       output_.background_save
+                           ? fmt::format(", of which training paused for {:.3f}s", pause_seconds_)
+                           : ""));
 }
 
 void CheckpointKeeper::advance(bool wait) {
@@ -243,7 +247,7 @@ void CheckpointKeeper::prune(std::int64_t healthy_step) {
 }
 
 void CheckpointKeeper::finish_pruning() {
-  if (pruning_.valid()) folder_->attempt("remove old checkpoints", [&] { pruning_.get(); });
+  if (pruning_.valid()) log_.attempt("remove old checkpoints", [&] { pruning_.get(); });
 }
 
 }  // namespace keel

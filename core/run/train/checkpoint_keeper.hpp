@@ -6,8 +6,7 @@
 
 #include "run/engine/checkpoint_writer.hpp"
 #include "run/train/best.hpp"
-#include "run/train/run_folder.hpp"
-#include "spec/spec.hpp"
+#include "run/train/run_log.hpp"
 
 namespace keel {
 
@@ -15,25 +14,19 @@ namespace keel {
 /// healthy one. Methods that are not const are collective.
 class CheckpointKeeper {
  public:
-  /// Collective. `folder` is null but on rank 0, and `resumed` for a new run. The keeper follows
-  /// `progress` as the job changes it.
-  CheckpointKeeper(Engine& engine, OutputSpec const& output, Ranking ranking, PackedFiles records,
-                   Checkpoint const* resumed, Progress const& progress, RunFolder* folder, Say say);
+  /// Collective. `resumed` is null for a new run. The keeper follows `run` as the job changes it.
+  CheckpointKeeper(RunState const& run, RunLog& log, Ranking ranking, PackedFiles records,
+                   Checkpoint const* resumed);
 
-  /// Throws an InputError unless the folder can be written, and has room for the checkpoints that
-  /// are certain to come by `last_step`.
-  void check_folder(std::int64_t last_step);
-
-  /// Whether output.checkpoint_every's time has passed, or a save can be afforded within its share,
-  /// by this rank's clock.
-  bool is_overdue() const;
-  /// Whether work of that length should not put the steps since the last save at risk.
-  bool is_worth_a_save(double seconds) const;
+  /// Clears away what earlier jobs left unfinished. Throws an InputError unless the folder can be
+  /// written, and has room for the checkpoints that are certain to come.
+  void prepare_folder();
 
   /// Saves the present step, unless that has been done, with a line that the log still lacks.
-  void save(std::optional<StepRecord> const& unlogged = {});
-  /// The same for a save that is only overdue. These may be many, so few are announced.
-  void save_routinely(std::optional<StepRecord> const& unlogged);
+  void save();
+  /// After a step: saves as output.checkpoint_every says, at the job's end, and before a long
+  /// evaluation. Returns whether it saved for another reason than the clock.
+  bool save_if_due(double evaluation_seconds);
   /// Saves it if this evaluation is the best so far.
   void save_if_best(Figures const& validation);
   /// Call this often: it moves a save in the background along, and prunes what has become spare.
@@ -62,6 +55,8 @@ class CheckpointKeeper {
   };
 
   double badness(double figure) const { return ranking_.highest_wins ? -figure : figure; }
+  /// Whether output.checkpoint_every's time has passed, or a save can be afforded within its share.
+  bool is_overdue() const;
   void announce();
   void advance(bool wait);
   /// Runs a part of a save, and explains its failure.
@@ -69,17 +64,19 @@ class CheckpointKeeper {
   void prune(std::int64_t healthy_step);
   void finish_pruning();
 
-  World world_;
-  OutputSpec const& output_;
-  Progress const& progress_;
-  RunFolder* folder_;
-  Say say_;
+  RunState const& run_;
+  RunLog& log_;
+  World world_ = run_.engine.world();
+  OutputSpec const& output_ = run_.experiment.spec().output;
+  Progress const& progress_ = run_.progress;
+  RunFolder* folder_ = log_.folder();
   CheckpointWriter writer_;
   Ranking ranking_;
-  std::int64_t keep_;  // on rank 0: how many of the newest, or 0 if there is room only for the last
+  /// On rank 0: how many of the newest, or 0 if there is room only for the last.
+  std::int64_t keep_ = output_.keep_checkpoints;
 
-  std::int64_t saved_step_;
-  std::int64_t begun_step_;
+  std::int64_t saved_step_ = progress_.step;
+  std::int64_t begun_step_ = progress_.step;
   bool failed_ = false;
   Clock::time_point begun_at_ = Clock::now();
   double pause_seconds_ = 0;  // of the last save

@@ -7,7 +7,6 @@
 #include <fstream>
 
 #include "base/values.hpp"
-#include "run/train/earlier_file.hpp"
 #include "spec/json.hpp"
 
 namespace keel {

@@ -1,20 +1,12 @@
 #pragma once
 
-#include <string>
-#include <vector>
-
 #include "run/train/checkpoint_keeper.hpp"
 
 namespace keel {
 
-/// On rank 0, for a run that has diverged: sets its unhealthy checkpoints aside, and returns what
-/// to tell the user. `command` is the words that started the job.
-std::string fall_back(CheckpointKeeper const& keeper, RunFolder const& folder,
-                      Progress const& progress, OptimizerSpec const& optimizer,
-                      std::vector<std::string> command);
-
-/// Whether all ranks of `meeting` come here within its watchdog's time. They do after a failure
-/// that they have agreed on, and not while some still wait for one that failed alone.
-bool all_ranks_arrive(World const& meeting);
+/// For a catch block. Saves what the failure has left whole, and throws it on with advice. Only on
+/// `meeting`, which has no other use, can the ranks find out whether all of them have failed.
+[[noreturn]] void rescue(RunState& run, RunLog& log, CheckpointKeeper& keeper,
+                         World const& meeting);
 
 }  // namespace keel

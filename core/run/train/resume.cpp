@@ -32,24 +32,66 @@ SourceComparison compare_sources(Checkpoint const& checkpoint, Experiment const&
           experiment.spec().output.dir};
 }
 
+/// The checkpoint's step, if it was saved before an evaluation that the log lacks.
+std::optional<StepRecord> unevaluated_step(Checkpoint const& checkpoint,
+                                           std::filesystem::path const& run_dir,
+                                           World const& world) {
+  if (!checkpoint.has_file(checkpoint_files::log_line)) return std::nullopt;
+  std::string line;
+  world.together([&] {
+    auto const step = checkpoint.manifest().progress.step;
+    if (world.rank() != 0 || !logged_figure(run_dir, "valid_loss", {step}).empty()) return;
+    line = checkpoint.file(checkpoint_files::log_line);
+  });
+  line = world.broadcast(line);
+  if (line.empty()) return std::nullopt;
+  return record_in(parse_json(line, checkpoint.folder() / checkpoint_files::log_line));
+}
+
 }  // namespace
 
-PackedFiles checkpoint_records(Experiment const& experiment, World const& world) {
+PackedFiles checkpoint_records(Experiment const& experiment, Job const& job, Ranking const& ranking,
+                               World const& world) {
   auto files = experiment.model().hub_files;
   files[origin_file] = as_utf8(origin_record(experiment.data().train->origin()));
   bool const states_length =
       std::ranges::count(experiment.defaults(), "data.seq_len", &Default::key) == 0;
   files[RowsRecord::file] = RowsRecord{experiment.data().has_pairs, states_length}.json();
   files[checkpoint_files::model] = model_record(experiment.model());
-  files[checkpoint_files::experiment] = pretty_json(experiment_identity(experiment, world)) + "\n";
+  auto const add = [&](char const* name, Value const& record) {
+    files[name] = as_utf8(pretty_json(record)) + "\n";
+  };
+  add(checkpoint_files::experiment, experiment_identity(experiment, world));
+  auto const& spec = experiment.spec();
+  add(checkpoint_files::spec,
+      with_defaults(spec.resolved, {{"train.micro_batch",
+                                     spec.train.micro_batch.value_or(job.batching.per_rank)}}));
+  add(job_file, Value::map({{"ranks", job.mesh.ranks()},
+                            {"validation", ranking.validation},
+                            {"best", ranking.highest_wins ? "highest" : "lowest"}}));
   auto packed = pack_files(files);
   auto const& of_tokenizer = experiment.tokenizer().packed_files();
   packed.insert(of_tokenizer.begin(), of_tokenizer.end());
   return packed;
 }
 
-Progress resume(Engine& engine, Experiment const& experiment, Checkpoint const& checkpoint,
-                bool accept_changes) {
+std::optional<std::int64_t> earlier_micro_batch(Spec const& spec, World const& world) {
+  std::int64_t found = 0;
+  world.together([&] {
+    if (world.rank() != 0 || spec.train.micro_batch) return;
+    if (stored_record(spec.output.dir, job_file)["ranks"] != Value(world.size())) return;
+    auto const earlier = stored_record(spec.output.dir, checkpoint_files::spec);
+    bool const is_alike = earlier["parallel"] == spec.resolved["parallel"] &&
+                          earlier["train"]["batch"] == spec.resolved["train"]["batch"];
+    if (is_alike) found = earlier["train"]["micro_batch"].integer();
+  });
+  found = world.all_gather(found).front();
+  return found > 0 ? std::optional(found) : std::nullopt;
+}
+
+void resume(RunState& run, Checkpoint const& checkpoint) {
+  auto const& experiment = run.experiment;
+  auto& engine = run.engine;
   auto const& world = engine.world();
   auto const& run_dir = experiment.spec().output.dir;
   auto const proper = checkpoint_folder(run_dir, checkpoint.manifest().progress.step);
@@ -59,8 +101,7 @@ Progress resume(Engine& engine, Experiment const& experiment, Checkpoint const& 
   }
   auto const changes = changes_since(checkpoint, experiment, world);
   auto const changed = [&](std::string const& key) {
-    return std::any_of(changes.begin(), changes.end(),
-                       [&](Difference const& change) { return change.key == key; });
+    return std::ranges::count(changes, key, &Difference::key) > 0;
   };
   std::optional<SourceComparison> sources;
   world.together([&] { sources = compare_sources(checkpoint, experiment); });
@@ -79,7 +120,7 @@ Progress resume(Engine& engine, Experiment const& experiment, Checkpoint const& 
             "--resume-changed cannot carry it on. Set another output.dir{}",
             changes.empty() ? "." : ":", listed, mismatch, from_weights));
   }
-  if (!changes.empty() && !accept_changes) {
+  if (!changes.empty() && !run.options.resume_changed) {
     throw InputError({run_dir},
                      fmt::format("this folder holds another experiment:{}\nSet another output.dir "
                                  "to start afresh, or pass --resume-changed to carry on from step "
@@ -88,7 +129,7 @@ Progress resume(Engine& engine, Experiment const& experiment, Checkpoint const& 
   }
   if (!changes.empty()) warn(world, "carrying on with a changed experiment:" + listed);
 
-  auto progress = checkpoint.manifest().progress;
+  auto& progress = run.progress = checkpoint.manifest().progress;
   auto state = engine.step_state();
   progress.data_position = experiment.data().train->carry_on(
       sources.value().earlier(), progress.data_position, sources.value().matches());
@@ -97,11 +138,11 @@ Progress resume(Engine& engine, Experiment const& experiment, Checkpoint const& 
     // A bad loss in the next step would be the changes' doing.
     progress.healthy_step = final_healthy_step(progress);
   }
-  bool const losses_are_comparable =
-      std::none_of(changes.begin(), changes.end(), [](Difference const& change) {
-        return change.key.starts_with("data.") || change.key.starts_with("model.");
-      });
-  if (!losses_are_comparable) progress.mean_loss = progress.lowest_mean_loss = 0;
+  bool const losses_are_comparable = std::ranges::all_of(changes, [](Difference const& change) {
+    return change.key.starts_with("optimizer.") || change.key.starts_with("train.");
+  });
+  if (!losses_are_comparable)
+    progress.mean_loss = progress.lowest_mean_loss = progress.loss_spread = 0;
   if (!changed("train.precision")) {
     state.loss_scale = progress.loss_scale;
     state.steps_since_rescale = progress.steps_since_rescale;
@@ -110,22 +151,7 @@ Progress resume(Engine& engine, Experiment const& experiment, Checkpoint const& 
   state.updates = progress.updates;
   engine.set_step_state(state);
   load_state(engine, checkpoint);
-  return progress;
-}
-
-std::optional<StepRecord> unevaluated_step(Checkpoint const& checkpoint,
-                                           std::filesystem::path const& run_dir,
-                                           World const& world) {
-  if (!checkpoint.has_file(checkpoint_files::log_line)) return std::nullopt;
-  std::string line;
-  world.together([&] {
-    auto const step = checkpoint.manifest().progress.step;
-    if (world.rank() != 0 || !logged_figure(run_dir, "valid_loss", {step}).empty()) return;
-    line = checkpoint.file(checkpoint_files::log_line);
-  });
-  line = world.broadcast(line);
-  if (line.empty()) return std::nullopt;
-  return record_in(parse_json(line, checkpoint.folder() / checkpoint_files::log_line));
+  run.unlogged = unevaluated_step(checkpoint, run_dir, world);
 }
 
 }  // namespace keel

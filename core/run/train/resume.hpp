@@ -1,25 +1,24 @@
 #pragma once
 
 #include "base/packed_bytes.hpp"
-#include "run/engine/engine.hpp"
-#include "run/experiment/experiment.hpp"
-#include "run/train/step_record.hpp"
+#include "run/train/best.hpp"
+#include "run/train/train_step.hpp"
 #include "store/checkpoint.hpp"
 
+// What one job of a run leaves for the next, and how that takes it up. All are collective.
 namespace keel {
 
-/// Collective. The small files that describe the experiment in each of a job's checkpoints; see
-/// also add_job_records. Call it after `resume`.
-PackedFiles checkpoint_records(Experiment const& experiment, World const& world);
+/// The small files that describe the experiment and the job in each checkpoint. Call it after
+/// `resume`.
+PackedFiles checkpoint_records(Experiment const& experiment, Job const& job, Ranking const& ranking,
+                               World const& world);
 
-/// Collective. Gives the engine a checkpoint's state, and returns how far the run had come. It is
-/// an InputError if that is of another experiment, unless `accept_changes` and the state fits.
-Progress resume(Engine& engine, Experiment const& experiment, Checkpoint const& checkpoint,
-                bool accept_changes);
+/// The micro-batch of the stored run, if that had these ranks and this layout. With another, the
+/// sums would round otherwise.
+std::optional<std::int64_t> earlier_micro_batch(Spec const& spec, World const& world);
 
-/// Collective. The checkpoint's step, if it was saved before an evaluation that the log lacks.
-std::optional<StepRecord> unevaluated_step(Checkpoint const& checkpoint,
-                                           std::filesystem::path const& run_dir,
-                                           World const& world);
+/// Gives the run a checkpoint's state and progress. It is an InputError if that is of another
+/// experiment, unless the user accepts the changes and the state fits.
+void resume(RunState& run, Checkpoint const& checkpoint);
 
 }  // namespace keel

@@ -4,10 +4,10 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <keel/error.hpp>
 #include <thread>
 
 #include "base/shell.hpp"
-#include "base/text_file.hpp"
 
 namespace keel {
 namespace {
@@ -49,9 +49,7 @@ bool has_job(fs::path const& run_dir) {
 
 }  // namespace
 
-RunFolder::RunFolder(fs::path dir, Say say) : dir_(std::move(dir)), say_(std::move(say)) {
-  take_lock();
-}
+RunFolder::RunFolder(fs::path dir) : dir_(std::move(dir)) { take_lock(); }
 
 RunFolder::~RunFolder() {
   if (anchor_ >= 0) close(anchor_);
@@ -101,53 +99,13 @@ void RunFolder::relocate() {
   take_lock();
 }
 
-void RunFolder::open_log(std::int64_t step, bool logs_it_again) {
-  auto const last_kept = logs_it_again ? step - 1 : step;
-  attempt("keep a log", [&] {
-    if (auto const earlier = cut_log(dir_, last_kept); !earlier.empty()) {
-      auto const* const restart = "there is no checkpoint, so the run starts again from step 1; ";
-      say_(fmt::format("warning: {}the earlier log is now {}", step == 0 ? restart : "",
-                       earlier.string()));
-    }
-    log_.emplace(dir_, last_kept);
-  });
+bool has_had_a_job(fs::path const& run_dir) {
+  std::error_code ignored;
+  return fs::exists(run_dir / lock_name, ignored);
 }
 
-void RunFolder::log(StepRecord const& record) {
-  if (log_) attempt("write the log", [&] { log_->write(record); });
-}
-
-void RunFolder::sync_log() {
-  try {
-    if (log_) log_->sync();
-  } catch (std::system_error const&) {
-    // A checkpoint is worth having even if its log is not safe.
-  }
-}
-
-void RunFolder::set_status(RunStatus const& status) {
-  auto const reason =
-      status.reason.empty() ? "" : ", \"reason\": " + to_string(Value(status.reason));
-  attempt("write the status", [&] {
-    if (!is_in_place()) return;
-    write_text_file(dir_ / "status.json",
-                    fmt::format("{{\"status\": \"{}\", \"step\": {}, \"steps\": {}{}}}\n",
-                                status.status, status.step, status.steps, reason));
-  });
-}
-
-void RunFolder::attempt(std::string const& chore, std::function<void()> const& work) {
-  try {
-    work();
-    failing_.erase(chore);
-  } catch (std::exception const& error) {
-    if (!failing_.insert(chore).second) return;
-    say_(fmt::format("warning: failed to {}, and going on: {}", chore, error.what()));
-  }
-}
-
-bool stop_job(fs::path const& run_dir, Say const& say) {
-  if (std::error_code ignored; !fs::exists(run_dir / lock_name, ignored)) {
+bool stop_job(fs::path const& run_dir, std::function<void(std::string const&)> const& say) {
+  if (!has_had_a_job(run_dir)) {
     throw InputError({run_dir}, "this is no run's folder. Give the job's output.dir.");
   }
   if (!has_job(run_dir)) return false;

@@ -19,14 +19,18 @@ Figures figures_of(StepRecord const& record) {
   return figures;
 }
 
+std::string json_start(std::int64_t step, Figures const& figures) {
+  auto json = fmt::format("{{\"step\": {}", step);
+  for (auto const& [name, value] : figures)
+    json += fmt::format(", {}: {}", to_string(Value(name)), json_number(value));
+  return json;
+}
+
 std::string log_line(StepRecord const& record) {
-  auto line = fmt::format("{{\"step\": {}", record.step);
-  for (auto const& [name, value] : figures_of(record)) {
-    line += fmt::format(", {}: {}", to_string(Value(name)), json_number(value));
-  }
-  return line + fmt::format(", \"tokens\": {}, \"seconds\": {}{}}}\n", record.tokens,
-                            json_number(record.seconds),
-                            record.state.skip != 0 ? ", \"skipped\": true" : "");
+  return fmt::format("{}, \"tokens\": {}, \"seconds\": {}{}}}\n",
+                     json_start(record.step, figures_of(record)), record.tokens,
+                     json_number(record.seconds),
+                     record.state.skip != 0 ? ", \"skipped\": true" : "");
 }
 
 StepRecord record_in(Value const& line) {

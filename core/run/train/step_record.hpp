@@ -21,6 +21,9 @@ struct StepRecord {
 /// All that is drawn as a curve.
 Figures figures_of(StepRecord const& record);
 
+/// A JSON object, but for its closing brace.
+std::string json_start(std::int64_t step, Figures const& figures);
+
 /// Its line of metrics.jsonl, and the record of a line that has no validation yet.
 std::string log_line(StepRecord const& record);
 StepRecord record_in(Value const& line);

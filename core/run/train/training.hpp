@@ -21,8 +21,11 @@ struct TrainingOptions {
   std::optional<std::string> machine = {};  // a profile, for the share of its peak
 };
 
+/// A line with every value that the spec left open.
+std::string describe_defaults(Experiment const& experiment, Job const& job, bool resumes);
+
 /// Collective. Trains from the start, or from the newest checkpoint in `output.dir`, until the last
-/// step or a request to stop. Returns, on rank 0, the result to print.
+/// step or a request to stop. Returns the result for rank 0 to print.
 std::string run_training(Experiment const& experiment, TrainingOptions const& options,
                          World const& world);
 

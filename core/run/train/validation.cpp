@@ -1,4 +1,4 @@
-#include "run/train/baseline.hpp"
+#include "run/train/validation.hpp"
 
 #include <fmt/core.h>
 
@@ -6,7 +6,7 @@
 
 #include "base/text_file.hpp"
 #include "base/values.hpp"
-#include "run/train/earlier_file.hpp"
+#include "run/train/stopping.hpp"
 #include "spec/json.hpp"
 
 namespace keel {
@@ -16,13 +16,32 @@ std::filesystem::path baseline_in(std::filesystem::path const& run_dir) {
   return run_dir / "baseline.json";
 }
 
+std::optional<Evaluation> evaluate_unless_stopped(RunState& run, RunLog const& log,
+                                                  CheckpointKeeper& keeper) {
+  return evaluate_while(run.experiment, run.engine, [&] {
+    bool const stops = heed_requests(run, log.folder());
+    keeper.tend();
+    return !stops;
+  });
+}
+
 }  // namespace
 
-void write_baseline(std::filesystem::path const& run_dir, Figures const& figures) {
-  std::string json = "{\"step\": 0";
-  for (auto const& [name, value] : figures)
-    json += fmt::format(", {}: {}", to_string(Value(name)), json_number(value));
-  write_text_file(baseline_in(run_dir), json + "}\n");
+void evaluate_baseline(RunState& run, RunLog& log, CheckpointKeeper& keeper) {
+  auto const evaluation = evaluate_unless_stopped(run, log, keeper);
+  if (!evaluation) return;
+  log.say("before step 1" + describe_figures(evaluation->means));
+  log.attempt("write the baseline", [&] {
+    write_text_file(baseline_in(log.folder()->path()), json_start(0, evaluation->means) + "}\n");
+  });
+}
+
+void evaluate_step(RunState& run, RunLog& log, CheckpointKeeper& keeper) {
+  auto const evaluation = evaluate_unless_stopped(run, log, keeper);
+  if (evaluation) run.unlogged.value().validation = evaluation->means;
+  if (!evaluation) keeper.save();
+  log.write(run);
+  if (evaluation) keeper.save_if_best(evaluation->means);
 }
 
 void set_baseline_aside(std::filesystem::path const& run_dir) {
