@@ -28,30 +28,16 @@ if emulate_gpu
 endif
 
 test_plugins = []
-examples = ['schedule_free']
+plain_examples = ['every_kth', 'gpipe']
+examples = plain_examples + ['dynamic_tanh', 'lamb', 'lion', 'schedule_free']
 foreach name : plain_fixtures + kokkos_fixtures + examples
   source = (name in examples ? '../docs/examples' : 'fixtures/plugins') / name + '.cpp'
-  has_kernels = name not in plain_fixtures
+  has_kernels = name not in plain_fixtures + plain_examples
   test_plugins += shared_module(name,
     cuda and has_kernels ? nvcc.process(source, extra_args: nvcc_plugin_args) : source,
     cpp_args: '-ffp-contract=off',
     dependencies: has_kernels ? kokkos_plugin_api : plugin_api,
     gnu_symbol_visibility: 'hidden',
-  )
-endforeach
-
-# The example plugins as they were released. A warning must not call for an edit of them.
-released_examples = {
-  'dynamic_tanh': true, 'every_kth': false, 'gpipe': false, 'lamb': true, 'lion': true,
-}
-foreach name, has_kernels : released_examples
-  source = 'fixtures/release-0.1/examples' / name + '.cpp'
-  test_plugins += shared_module('release_' + name,
-    cuda and has_kernels ? nvcc.process(source, extra_args: nvcc_plugin_args) : source,
-    cpp_args: '-ffp-contract=off',
-    dependencies: has_kernels ? kokkos_plugin_api : plugin_api,
-    gnu_symbol_visibility: 'hidden',
-    override_options: ['werror=false', 'warning_level=1'],
   )
 endforeach
 

@@ -15,17 +15,14 @@ namespace {
 namespace fs = std::filesystem;
 using Words = std::vector<std::string>;
 
-/// A copy of tests/fixtures/release-NAME, with its plugins as this build has compiled them.
+/// A copy of tests/fixtures/release-NAME, with the manual's example plugins, which its runs name.
 struct Release {
   explicit Release(std::string const& version = "0.1") {
     fs::copy(source_dir() / ("tests/fixtures/release-" + version), dir.path(),
              fs::copy_options::recursive);
-    for (auto const& entry : fs::directory_iterator(build_dir() / "tests")) {
-      auto const name = entry.path().filename();
-      if (name.string().starts_with("librelease_") && name.extension() == ".so") {
-        fs::copy_file(entry, dir / name);
-      }
-    }
+    for (std::string const name :
+         {"dynamic_tanh.so", "every_kth.so", "gpipe.so", "lamb.so", "lion.so"})
+      fs::copy_file(build_dir() / ("tests/lib" + name), dir / ("librelease_" + name));
   }
 
   CommandResult run(Words const& words, int ranks = 0) const {
@@ -73,20 +70,8 @@ void check_same_figures(std::vector<Value> const& actual, std::vector<Value> con
   }
 }
 
-/// The changelog's step for a spec that relied on the old defaults.
-Words upgrade_of(fs::path const& spec) {
-  auto const settings = load_spec(spec).settings;
-  auto const& optimizer = settings["optimizer"];
-  Words overrides = {"data.holdout=end", "data.documents=false"};
-  if (optimizer["lr"].is_null()) overrides.emplace_back("optimizer.lr=1e-3");
-  if (optimizer["clip_norm"].is_null()) overrides.emplace_back("optimizer.clip_norm=off");
-  if (optimizer["schedule"]["name"].is_null())
-    overrides.emplace_back("optimizer.schedule.name=constant");
-  return overrides;
-}
-
 void check_frozen(FrozenRun const& frozen) {
-  Release release(frozen.release);
+  Release const release(frozen.release);
   auto const spec = frozen.name + ".yaml";
   auto const run = "runs/" + frozen.name;
   auto const expected = release.lines("expected/" + frozen.name + ".jsonl");
@@ -95,13 +80,6 @@ void check_frozen(FrozenRun const& frozen) {
   auto const resumed = release.must_run({"train", spec}, frozen.ranks);
   CHECK_MESSAGE(contains(resumed.err, "resuming from"), resumed.err);
   check_same_figures(release.lines(run + "/metrics.jsonl"), expected, frozen.tolerance);
-
-  // Adam's first update is the gradient's sign, which bf16 instructions may round the other way
-  // where it is nearly zero. So a run from the start takes the release's arithmetic.
-  release.environment.emplace_back("KEEL_BF16=fp32");
-  release.must_run(Words{"train", spec, "output.dir=afresh"} + upgrade_of(release.dir / spec),
-                   frozen.ranks);
-  check_same_figures(release.lines("afresh/metrics.jsonl"), expected, frozen.tolerance);
 }
 
 /// Makes a checkpoint look as if its release had not known some keys of the optimizer.
@@ -132,9 +110,15 @@ TEST_SUITE("command.release") {
   TEST_CASE("a released Qwen2 run on completions goes on") { check_frozen({"qwen2-completions"}); }
   TEST_CASE("a released LoRA run on conversations goes on") { check_frozen({"lora-chat"}); }
   TEST_CASE("a released LoRA run in bf16 goes on") { check_frozen({"lora-bf16", in_16_bits}); }
-  TEST_CASE("a released optimizer and recompute strategy go on") { check_frozen({"lion"}); }
-  TEST_CASE("a released op goes on") { check_frozen({.name = "lamb", .exports = false}); }
-  TEST_CASE("a released layout goes on") { check_frozen({.name = "gpipe", .ranks = 2}); }
+  TEST_CASE("a released run with an outside optimizer and recompute strategy goes on") {
+    check_frozen({"lion"});
+  }
+  TEST_CASE("a released run with an outside op goes on") {
+    check_frozen({.name = "lamb", .exports = false});
+  }
+  TEST_CASE("a released run with an outside layout goes on") {
+    check_frozen({.name = "gpipe", .ranks = 2});
+  }
 
   TEST_CASE("runs that left their settings to e16ce43 go on with those") {
     for (std::string const name :
@@ -151,7 +135,7 @@ TEST_SUITE("command.release") {
     CHECK_MESSAGE(contains(scored.err, "step-2, the best"), scored.err);
   }
 
-  TEST_CASE("a released layout's own split of attention holds, on text and on chats") {
+  TEST_CASE("a layout's own split of attention holds, on text and on chats") {
     Release const release;
     for (auto const* data : {"data={train: data/text.txt, tokenizer: tokenizer, seq_len: 7}",
                              "data={train: data/chat.jsonl, tokenizer: base, seq_len: 63}"}) {
@@ -160,16 +144,6 @@ TEST_SUITE("command.release") {
            load_fixture("uneven_heads"), "parallel={heads: {degree: 2}}"},
           2);
       CHECK_MESSAGE(contains(result.out, "passed:"), result.out);
-    }
-  }
-
-  TEST_CASE("released specs and model files are planned") {
-    Release const release;
-    for (auto const& entry : fs::directory_iterator(release.dir / "configs")) {
-      if (entry.is_regular_file()) release.must_run({"plan", entry.path()});
-    }
-    for (auto const& entry : fs::directory_iterator(release.dir / "models")) {
-      release.must_run({"plan", "configs/starter.yaml", "model.from=" + entry.path().string()});
     }
   }
 

@@ -13,8 +13,8 @@ namespace {
 /// Moving a weight would undo the layout's choice, so it has to lose against any activation.
 constexpr double weight_penalty = 1e9;
 
-/// A layout may be older than the shape of an op's further outputs.
-/// So where the op knows a split of the same inputs and result, even for other degrees, that holds.
+/// A layout need not know what an op keeps for its gradient. Where the op has a split of the same
+/// inputs and result, even for other degrees, that places the further outputs.
 Split completed_by_op(Split const& offered, OpDef const& op, OpSite const& site) {
   if (offered.outputs.empty()) return offered;
   for (auto const& own : splits_of(op, site, 1)) {
