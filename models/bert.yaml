@@ -124,6 +124,7 @@ huggingface:
   let:
     classifies: architectures and 'BertForSequenceClassification' in architectures
   refuse:
+    is_causal: is_causal != null and (not is_causal) != (not is_decoder)
     position_embedding_type: position_embedding_type not in [null, 'absolute']
     problem_type: problem_type not in [null, 'single_label_classification']
     num_labels: classifies and num_labels == 1  # a regression

@@ -101,6 +101,8 @@ huggingface:
                quick_gelu: quick_gelu, relu: relu, relu2: relu2, silu: silu, swish: silu, tanh: tanh, sigmoid: sigmoid}
   read:
     dropout: 0.1 if resid_pdrop == null else resid_pdrop
+  refuse:
+    is_causal: is_causal != null and not is_causal  # which overrules the attention of every family
   write:
     architectures: ["'GPT2LMHeadModel'"]
   zero_filled: {bias: true}  # Transformers' GPT-2 always has biases

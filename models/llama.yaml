@@ -143,6 +143,7 @@ huggingface:
     rope_stretch:
       rope.factor or (max_position_embeddings / rope_length if rope_kind in ['yarn', 'longrope'] else 1)
   refuse:
+    is_causal: is_causal != null and not is_causal  # which overrules the attention of every family
     rope_scaling: rope_scaling and rope_unknown
     rope_parameters: rope_unknown
     partial_rotary_factor: (partial_rotary_factor or 1) != 1  # which Transformers ignores here

@@ -80,6 +80,7 @@ huggingface:
     initializer_range: {with: init_std, default: 0.02}
   # use_dynamic_ntk and use_logn_attn act only in inference, beyond seq_length.
   refuse:
+    is_causal: is_causal != null and not is_causal  # which overrules the attention of every family
     rotary_pct: (rotary_pct or 1) != 1
     no_bias: no_bias == false
     scale_attn_weights: scale_attn_weights == false

@@ -3,6 +3,7 @@ plain_plugins = []
 kokkos_plugins = []
 
 subdir('layout')
+subdir('objective')
 subdir('optimizer')
 subdir('recompute')
 

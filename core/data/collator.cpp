@@ -2,18 +2,13 @@
 
 #include <algorithm>
 #include <cstring>
+#include <keel/examples.hpp>
 #include <numeric>
-#include <utility>
 
 namespace keel {
 namespace {
 
 using Use = ModelInput::Use;
-
-// BERT's recipe: of the tokens chosen, 80% become the mask, 10% a random token, and 10% stay.
-constexpr float chosen_share = 0.15F;
-constexpr float masked_share = 0.8F;
-constexpr float replaced_share = 0.1F;
 
 }  // namespace
 
@@ -42,31 +37,6 @@ std::int64_t Collator::length_of(Example const& example) const {
   return 1;
 }
 
-/// Returns labels for the tokens that it chose from those that `labels` counts.
-Words Collator::hide_tokens(Words& ids, Words labels, RandomStream const& random) const {
-  std::vector<std::size_t> candidates;
-  for (std::size_t i = 0; i < ids.size() && std::cmp_less(i, inputs_.seq); ++i) {
-    if (labels[i] != ignored_label && !tokenizer_.is_special(ids[i])) candidates.push_back(i);
-  }
-  std::fill(labels.begin(), labels.end(), ignored_label);
-  if (candidates.empty()) return labels;
-  // The lowest draw is always chosen, so that a short example has something to learn from.
-  auto const surest = *std::min_element(candidates.begin(), candidates.end(), [&](auto a, auto b) {
-    return random.uniform(a) < random.uniform(b);
-  });
-  for (auto const i : candidates) {
-    if (i != surest && random.uniform(i) >= chosen_share) continue;
-    labels[i] = ids[i];
-    auto const draw = random.uniform(i, 1);
-    if (draw < masked_share) {
-      ids[i] = mask_token_;
-    } else if (draw < masked_share + replaced_share) {
-      ids[i] = static_cast<Token>(random.bits(i, 2) % vocabulary_);
-    }
-  }
-  return labels;
-}
-
 Example Collator::labelled(Example example, RandomStream const& random) const {
   int const index = inputs_.derived_labels();
   if (index < 0 || example[index]) return example;
@@ -79,7 +49,9 @@ Example Collator::labelled(Example example, RandomStream const& random) const {
       if (mask[i] == 0) labels[i] = ignored_label;
     }
   }
-  if (inputs_.task == Task::masked_lm) labels = hide_tokens(*ids, std::move(labels), random);
+  auto const is_special = [&](Token id) { return tokenizer_.is_special(id); };
+  if (auto const& hide = inputs_.task->hide)
+    hide({*ids, labels, random, is_special, mask_token_, vocabulary_});
   example[index] = std::move(labels);
   return example;
 }
@@ -104,9 +76,9 @@ void Collator::write_rows(Example const& example, std::int64_t length, Rows rows
       words.resize(length);
       std::iota(words.begin(), words.end(), 0);
     }
-    auto const padding = input.use == Use::labels ? ignored_label
-                         : input.use == Use::ids  ? pad_token_
-                                                  : 0;
+    auto const padding = input.use == Use::labels || input.use == Use::groups ? ignored_label
+                         : input.use == Use::ids                              ? pad_token_
+                                                                              : 0;
     words.resize(elements(input.shape), padding);
     std::memcpy(rows[i], words.data(), words.size() * sizeof(std::int32_t));
   }
@@ -115,7 +87,7 @@ void Collator::write_rows(Example const& example, std::int64_t length, Rows rows
 std::int64_t Collator::write(Example example, RandomStream const& random, Rows rows) const {
   auto const length = length_of(example);
   example = labelled(std::move(example), random);
-  if (int const index = inputs_.derived_labels(); index >= 0 && inputs_.task == Task::causal_lm) {
+  if (int const index = inputs_.derived_labels(); index >= 0 && inputs_.is_causal()) {
     if (auto& labels = example[index]) labels->erase(labels->begin());
   }
   write_rows(example, length, rows);

@@ -1,9 +1,9 @@
 #pragma once
 
+#include <keel/model_inputs.hpp>
 #include <keel/random.hpp>
 
 #include "data/dataset.hpp"
-#include "data/model_inputs.hpp"
 
 namespace keel {
 
@@ -22,7 +22,6 @@ class Collator {
 
  private:
   std::int64_t length_of(Example const& example) const;
-  Words hide_tokens(Words& ids, Words labels, RandomStream const& random) const;
   void write_rows(Example const& example, std::int64_t length, Rows rows) const;
 
   ModelInputs inputs_;

@@ -62,7 +62,8 @@ class Opener {
     if (auto const lengths = source->lengths(); !lengths.empty()) {
       sets_.lengths.push_back(prefix + lengths + ".");
     }
-    for (auto const& remark : remarks_on(source->facts, source->count(), context_.inputs.seq)) {
+    for (auto const& remark :
+         remarks_on(source->facts, source->count(), context_.inputs.document_length())) {
       sets_.notes.push_back(prefix + remark);
     }
     sets_.has_documents |= source->has_documents;
@@ -86,7 +87,8 @@ class Opener {
   std::shared_ptr<Dataset const> validate_on(std::shared_ptr<Examples const> examples,
                                              SourcePart const& part) {
     auto const seed = seed_of_part(seed_, part.number);
-    bool const is_drawn = part.files.empty() || context_.inputs.task == Task::masked_lm;
+    auto const* const task = context_.inputs.task;
+    bool const is_drawn = part.files.empty() || (task != nullptr && task->hide);
     auto const text =
         fmt::format("{} {} {} {};", part.name, fingerprint_of(*examples),
                     std::min(examples->stride(), examples->items()), is_drawn ? seed : 0);
@@ -216,8 +218,7 @@ bool has_text_rows(DataSpec const& data, ModelInputs const& inputs) {
                                [&](auto const& part) { return is_text(part["path"]); });
   };
   try {
-    return inputs.is_language_model() &&
-           (has_such_a_part(data.train) || has_such_a_part(data.valid));
+    return inputs.takes_streams() && (has_such_a_part(data.train) || has_such_a_part(data.valid));
   } catch (InputError const&) {
     return false;
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <keel/graph.hpp>
+#include <keel/model_inputs.hpp>
 #include <memory>
 #include <optional>
 #include <span>
@@ -9,11 +10,12 @@
 
 #include "data/data_options.hpp"
 #include "data/data_position.hpp"
-#include "data/model_inputs.hpp"
 #include "data/tokenizer/tokenizer.hpp"
 #include "spec/spec.hpp"
 
 namespace keel {
+
+class ReferenceTable;
 
 /// The tokenizer that data.tokenizer names; else the one in `model_folder` (a checkpoint or a
 /// Hugging Face folder, or empty); else bytes. Only `chars` reads the data.
@@ -65,6 +67,10 @@ struct NamedDataset {
 struct Datasets {
   std::unique_ptr<TrainingSet> train;
   std::unique_ptr<Dataset> valid;  // in file order; null without data.valid
+  /// Each example of `train` once, whatever the weights of a mix.
+  std::unique_ptr<Dataset> train_in_order = {};
+  /// Fills the input of that role. It starts empty.
+  std::shared_ptr<ReferenceTable> reference = {};
   /// The parts of data.valid that have names. If any has, `valid` is all parts end to end.
   std::vector<NamedDataset> named_valid = {};
   /// Changes with the training examples, but not with where their files lie.

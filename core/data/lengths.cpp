@@ -9,7 +9,7 @@ namespace keel {
 void RowTally::add(EncodedRow const& row) {
   ++rows_;
   ++rows_by_length_[row.length];
-  sums_.tokens += row.length;
+  sums_.tokens += row.tokens;
   sums_.cut_tokens += row.cut_tokens;
   sums_.counted_labels += row.counted_labels.value_or(0);
   sums_.truncated_rows += row.cut_tokens > 0 ? 1 : 0;

@@ -1,12 +1,12 @@
-#include "data/model_inputs.hpp"
-
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <keel/model_inputs.hpp>
 #include <limits>
 
+#include "base/checksum.hpp"
 #include "graph/queries.hpp"
 
 namespace keel {
@@ -44,7 +44,7 @@ std::int32_t ModelInput::to_word(double value) const {
                  : std::bit_cast<std::int32_t>(static_cast<float>(value));
 }
 
-ModelInputs::ModelInputs(Graph const& graph) : task(graph.task) {
+ModelInputs::ModelInputs(Graph const& graph) {
   for (auto const& entry : graph.inputs) {
     auto const& [name, type] = graph.tensors[entry.tensor];
     ModelInput input{.name = name,
@@ -58,14 +58,18 @@ ModelInputs::ModelInputs(Graph const& graph) : task(graph.task) {
     if (input.sequence) seq = input.shape[0];
     all.push_back(std::move(input));
   }
-  if (task == Task::generic || find(Use::ids) >= 0) return;
+  auto const* const own = graph.objective;
+  auto const* const chosen = own != nullptr && own->read ? own : graph.task;
+  if (!chosen->read) return;
   for (auto& input : all) {
-    if (input.use != Use::other || !input.limit || !input.sequence || input.shape.size() != 1)
-      continue;
-    input.use = Use::ids;
-    return;
+    bool const may_be_ids =
+        input.use == Use::other && input.limit && input.sequence && input.shape.size() == 1;
+    if (may_be_ids && find(Use::ids) < 0) input.use = Use::ids;
   }
-  task = Task::generic;  // nothing takes tokens, so data has to name every input
+  if (find(Use::ids) < 0) return;  // nothing takes tokens, so data has to name every input
+  task = graph.task;
+  reader = chosen;
+  options = chosen == own ? graph.objective_options : resolve(task->options, {}, "objective");
 }
 
 int ModelInputs::find(Use use) const {
@@ -89,7 +93,7 @@ bool ModelInputs::takes_class() const {
 }
 
 std::int64_t ModelInputs::counted_labels(ModelInput const& input, Words const& labels) const {
-  bool const shifted = task == Task::causal_lm && &input - all.data() == derived_labels();
+  bool const shifted = is_causal() && &input - all.data() == derived_labels();
   return std::count_if(labels.begin() + (shifted && !labels.empty() ? 1 : 0), labels.end(),
                        [](auto label) { return label != ignored_label; });
 }
@@ -111,7 +115,10 @@ std::string ModelInputs::misfit(ModelInput const& input, Shape const& given) con
 }
 
 std::string ModelInputs::signature() const {
-  auto text = fmt::format("task {} {}", static_cast<int>(task), labelled);
+  auto text = fmt::format("{} {}", labelled, to_string(options));
+  if (reader != nullptr && !reader->file.empty())
+    text +=
+        fmt::format(" {} {} {}", task->name, reader->name, file_checksum(File::open(reader->file)));
   for (auto const& input : all) {
     text +=
         fmt::format("; {} {} {} {} {} {}", input.name, static_cast<int>(input.use), input.integer,

@@ -28,8 +28,7 @@ NeededLength needed_length(DataSpec const& data, Tokenizer const& tokenizer,
       if (list == &parts.valid || source->count() > 0 || source->longest_document > 0) continue;
       auto const stream = source->select(training_selection(data, seed));
       // A causal window needs one more token, and a masked one has its special tokens too.
-      auto const beside_text =
-          inputs.task == Task::causal_lm ? -1 : unlimited.seq - stream->stride();
+      auto const beside_text = inputs.is_causal() ? -1 : unlimited.seq - stream->stride();
       auto const window = std::max<std::int64_t>(stream->items() + beside_text, 1);
       needed.window = needed.window == 0 ? window : std::min(needed.window, window);
     }

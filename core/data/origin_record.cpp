@@ -75,7 +75,7 @@ void cut_like(SourceState const& now, std::int64_t earlier_seq, ModelInputs cons
   if (!now.counts_tokens) return;
   earlier.counts_tokens = true;
   earlier.stride = std::max<std::int64_t>(now.stride + earlier_seq - inputs.seq, 1);
-  auto const overlap = inputs.task == Task::causal_lm ? 1 : 0;
+  auto const overlap = inputs.is_causal() ? 1 : 0;
   earlier.examples = std::max<std::int64_t>((earlier.items - overlap) / earlier.stride, 1);
   earlier.position.left = earlier.examples;
   earlier.position.grain = earlier.stride;

@@ -86,11 +86,10 @@ std::string example_as_text(Example const& example, ModelInputs const& inputs,
   for (int i = 0; i < std::ssize(inputs.all); ++i) {
     auto const& input = inputs.all[i];
     auto const& words = example[i];
-    if (!words || i == derived || (input.use > Use::labels && inputs.task != Task::generic))
-      continue;
+    if (!words || i == derived || (input.use > Use::labels && inputs.task != nullptr)) continue;
     if (input.use == Use::ids) {
       std::vector<bool> counted(words->size());
-      for (std::size_t at = inputs.task == Task::causal_lm ? 1 : 0; at < labels.size(); ++at) {
+      for (std::size_t at = inputs.is_causal() ? 1 : 0; at < labels.size(); ++at) {
         counted[at] = labels[at] != ignored_label;
       }
       text += marked_text(*words, counted, tokenizer);

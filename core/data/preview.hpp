@@ -1,9 +1,9 @@
 #pragma once
 
+#include <keel/model_inputs.hpp>
 #include <string>
 #include <vector>
 
-#include "data/model_inputs.hpp"
 #include "data/tokenizer/tokenizer.hpp"
 
 // What `keel preview` shows of an example from Dataset::example.

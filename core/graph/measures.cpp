@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <keel/objective.hpp>
 #include <map>
 #include <set>
 
@@ -130,6 +131,12 @@ std::vector<Mean> all_means(Graph const& graph) {
   return means;
 }
 
+std::vector<Mean> training_means(Graph const& graph) {
+  auto means = loss_means(graph);
+  append_means({graph.metrics.begin(), graph.metrics.begin() + graph.logged_metrics}, means);
+  return means;
+}
+
 bool has_one_count(Graph const& graph) {
   auto const means = loss_means(graph);
   auto const shape = [&](Mean const& mean) { return graph.tensors[mean.items].type.shape; };
@@ -143,7 +150,7 @@ std::vector<Mean> means_in(Graph const& graph, TensorId items, bool must_be_labe
 }
 
 int language_model_term(Graph const& graph) {
-  if (graph.task != Task::causal_lm && graph.task != Task::masked_lm) return -1;
+  if (!graph.task->labels_are_tokens) return -1;
   auto const producers = producers_of(graph);
   auto measures = graph.loss;
   measures.insert(measures.end(), graph.metrics.begin(), graph.metrics.end());
@@ -155,18 +162,26 @@ int language_model_term(Graph const& graph) {
     }
   }
   // A loss that is all one term, of a plugin's op perhaps, stands for the language model's.
-  return graph.loss[0].name.empty() ? 0 : -1;
+  bool const is_replaced = graph.objective != nullptr && graph.objective->loss;
+  return graph.loss[0].name.empty() && !is_replaced ? 0 : -1;
+}
+
+TensorId reference_source(Graph const& graph) {
+  auto const input = std::ranges::find(graph.inputs, InputRole::reference, &Input::role);
+  return input == graph.inputs.end() ? -1 : input->source;
 }
 
 Measured measure(Graph const& graph, std::vector<Total> const& totals) {
   auto next = totals.begin();
   auto const value_of = [&](Measure const& measure) {
     std::optional<double> value;
+    std::vector<double> means;
     for (auto const& mean : measure.means) {
       auto const total = *next++;
       if (total.count > 0) value = value.value_or(0) + mean.factor * (total.sum / total.count);
+      means.push_back(total.sum / total.count);
     }
-    return value;
+    return value && measure.combine != nullptr ? measure.combine(means) : value;
   };
   Measured result;
   std::optional<double> loss;

@@ -12,6 +12,9 @@ std::vector<Mean> loss_means(Graph const& graph);
 /// Those, and then the metrics' means: the order of a program's totals.
 std::vector<Mean> all_means(Graph const& graph);
 
+/// The first of those, which a training step totals.
+std::vector<Mean> training_means(Graph const& graph);
+
 /// Whether all means of the loss count the same items. Backward can then start without knowing
 /// how many there are, since the update can correct for it.
 bool has_one_count(Graph const& graph);
@@ -23,6 +26,9 @@ std::vector<Mean> means_in(Graph const& graph, TensorId items, bool must_be_labe
 
 /// Of the loss's terms and then the metrics, the one that is just a language model's loss; or -1.
 int language_model_term(Graph const& graph);
+
+/// The tensor that the loss also takes from a reference model, or -1.
+TensorId reference_source(Graph const& graph);
 
 /// The sum and the number of the counted items of a Mean.
 struct Total {

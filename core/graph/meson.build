@@ -7,6 +7,7 @@ core_sources += files(
   'inheritance.cpp',
   'key_value_cache.cpp',
   'lora.cpp',
+  'loss.cpp',
   'measures.cpp',
   'model_file.cpp',
   'op_node.cpp',

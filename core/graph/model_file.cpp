@@ -53,21 +53,23 @@ Names with_seq(Names const& parameters, std::optional<std::int64_t> seq, Positio
   return {find, known};
 }
 
-Task read_task(Value const& model, Names const& names) {
-  static std::map<std::string, Task> const tasks = {{"causal_lm", Task::causal_lm},
-                                                    {"masked_lm", Task::masked_lm},
-                                                    {"classification", Task::classification},
-                                                    {"generic", Task::generic}};
-  Option option{"task", OptionType::text};
-  for (auto const& task : tasks) option.choices.push_back(task.first);
-  auto const task =
-      resolve({option}, Value::map({{"task", evaluate_word(model["task"], names)}}), "")["task"];
-  if (!task.is_null()) return tasks.at(task.text());
+/// The inputs imply the default.
+Value task_name(Value const& model, Names const& names) {
+  if (auto stated = evaluate_word(model["task"], names); !stated.is_null()) return stated;
   entries_of(model["inputs"], "inputs");
   auto const& labels = model["inputs"]["labels"];
-  if (model["inputs"]["input_ids"].is_null() || labels.kind() != Kind::map) return Task::generic;
-  if (labels["shape"] == Value::list({"batch", "seq"})) return Task::causal_lm;
-  return labels["shape"] == Value::list({"batch"}) ? Task::classification : Task::generic;
+  if (model["inputs"]["input_ids"].is_null() || labels.kind() != Kind::map) return "generic";
+  if (labels["shape"] == Value::list({"batch", "seq"})) return "causal_lm";
+  return labels["shape"] == Value::list({"batch"}) ? "classification" : "generic";
+}
+
+ObjectiveDef const& read_task(Value const& model, Names const& names, Catalog const& catalog) {
+  Option option{"task", OptionType::text};
+  for (auto const& [name, objective] : catalog.objectives) {
+    if (objective.task.empty()) option.choices.push_back(name);
+  }
+  return catalog.objectives.at(
+      resolve({option}, Value::map({{"task", task_name(model, names)}}), "")["task"].text());
 }
 
 /// The role that the model file states for an input, or else the one that its name stands for.
@@ -183,9 +185,9 @@ Value model_parameters(Value const& model, Value const& with) {
   return Value::map(std::move(in_order));
 }
 
-Task model_task(Value const& model, Value const& with) {
+ObjectiveDef const& model_task(Value const& model, Value const& with, Catalog const& catalog) {
   auto const bindings = bind_parameters(checked(model), with);
-  return read_task(model, names_of(bindings, no_names()));
+  return read_task(model, names_of(bindings, no_names()), catalog);
 }
 
 Graph build_graph(Value const& model, ModelSettings const& settings, Catalog const& catalog) {
@@ -197,7 +199,7 @@ Graph build_graph(Value const& model, ModelSettings const& settings, Catalog con
 
   auto const& blocks = entries_of(file["blocks"], "blocks");
   Loading loading{catalog, {blocks.begin(), blocks.end()}, settings.batch, settings.precision};
-  loading.draft.graph.task = read_task(file, parameters);
+  loading.draft.graph.task = &read_task(file, parameters, catalog);
   Scope top(loading, file["nodes"], {.init = read_init(file["init"], names)}, names);
   loading.top = &top;
   for (auto const& [name, definition] : entries_of(file["inputs"], "inputs")) {

@@ -19,7 +19,7 @@ struct ModelSettings {
 Value model_parameters(Value const& model, Value const& with);
 
 /// The same as build_graph(...).task, but cheap.
-Task model_task(Value const& model, Value const& with);
+ObjectiveDef const& model_task(Value const& model, Value const& with, Catalog const& catalog);
 
 Graph build_graph(Value const& model, ModelSettings const& settings, Catalog const& catalog);
 

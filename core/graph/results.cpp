@@ -170,7 +170,7 @@ TensorId default_logits(Graph const& graph) {
 
 /// Perplexity needs the language model's loss by itself, also where the file only adds it to more.
 void measure_language_model(Graph& graph) {
-  if (graph.task != Task::causal_lm && graph.task != Task::masked_lm) return;
+  if (!graph.task->labels_are_tokens) return;
   auto const is_its_loss = [&](Node const& node) { return scores_tokens(graph, node); };
   auto const node = std::find_if(graph.nodes.begin(), graph.nodes.end(), is_its_loss);
   if (node == graph.nodes.end() || !reached_by_gradients(graph)[node->outputs[0]]) return;
@@ -190,7 +190,7 @@ void read_results(Loading& loading, Value const& model, Names const& names) {
   graph.metrics = reader.read_measures(model["metrics"], "metrics");
   if (!model["logits"].is_null()) {
     graph.logits = loading.top->one_tensor(model["logits"]);
-  } else if (graph.task == Task::causal_lm) {
+  } else if (graph.task->causal) {
     graph.logits = default_logits(graph);
   }
   measure_language_model(graph);

@@ -1,5 +1,6 @@
 #include "graph/same_model.hpp"
 
+#include <keel/objective.hpp>
 #include <map>
 
 #include "graph/queries.hpp"
@@ -11,7 +12,7 @@ namespace {
 class Record {
  public:
   explicit Record(Graph const& graph) : graph_(graph) {
-    parts_["task"] = static_cast<int>(graph.task);
+    parts_["task"] = graph.task->name;
     parts_["logits"] = tensor(graph.logits);
     for (auto const& input : graph.inputs) {
       add("input", graph.tensors[input.tensor].name,

@@ -69,7 +69,7 @@ void Catalog::add(LayoutDef layout) {
 }
 
 void Catalog::add(ObjectiveDef objective) {
-  add_definition(objectives, std::move(objective), "objective", {{"name"}});
+  add_definition(objectives, std::move(objective), "objective", objective_keys());
 }
 
 void Catalog::add(TransformDef transform) {

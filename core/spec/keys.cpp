@@ -84,6 +84,7 @@ SpecKeys spec_keys() {
   return {
       {"model", Type::any, {}, "What to train."},
       {"data", Type::any, {}, "What to train it on."},
+      {"objective", Type::any, {}, "What to learn from it. Default: the model file's task."},
       {"train", Type::any, {}, "How long, and in what batches."},
       {"optimizer", Type::any, {}, "The update rule and its learning rate."},
       per_job({"recompute", Type::any, {}, "Which activations to keep for the backward pass."}),
@@ -160,6 +161,11 @@ SpecKeys data_keys() {
                Type::boolean,
                {},
                "Spend no work on padding. Default: yes, where examples differ in length."}),
+      per_job({"share_starts",
+               Type::boolean,
+               {},
+               "Compute once the tokens that packed rows begin with. Default: yes, where that "
+               "saves a fifth of them."}),
       per_rank(
           {"cache", Type::text, {}, "Where tokenized corpora are kept. Default: ~/.cache/keel."}),
       per_rank({"cache_limit", Type::bytes, "32GiB",
@@ -179,6 +185,11 @@ Options mixed_data_keys() {
 Options valid_part_keys() {
   return joined(mixed_data_keys(),
                 {{"name", Type::text, {}, "Adds its own figures, as in valid_loss/NAME."}});
+}
+
+Options objective_keys() {
+  return {required(
+      {"name", Type::text, {}, "An objective plugin. Its options stand beside this key."})};
 }
 
 SpecKeys train_keys() {

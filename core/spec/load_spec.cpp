@@ -234,6 +234,12 @@ SpecDocument make_document(Value const& written, fs::path const& file,
 
 }  // namespace
 
+Value located_model(Value const& name) {
+  fs::path const file = name.position().file;
+  auto const folder = fs::current_path() / (is_there(file) ? file.parent_path() : "");
+  return absolute(name, folder, is_model_name);
+}
+
 SpecDocument load_spec(fs::path const& file, std::vector<std::string> const& overrides) {
   if (std::error_code ignored; fs::is_directory(file, ignored)) {
     throw InputError(

@@ -32,6 +32,19 @@ Value read_model(Value const& given, ModelSpec& model) {
   return resolved.with("lora", lora);
 }
 
+Value read_objective(Value given, History const& history, Catalog const& catalog,
+                     Chosen<ObjectiveDef>& objective) {
+  if (given.kind() == Kind::text)
+    given = Value::map({{"name", given}}).at(given.position(), given.key_position());
+  auto [chosen, resolved] =
+      resolve_named(given, history, objective_keys(), catalog.objectives, "objective", "objective");
+  for (auto const& key : chosen.def->models) {
+    if (!resolved[key].is_null()) resolved = resolved.with(key, located_model(resolved[key]));
+  }
+  objective = {chosen.def, only(chosen.def->options, resolved)};
+  return resolved;
+}
+
 Value read_train(Value const& given, TrainSpec& train) {
   auto resolved = resolve_section(train_keys(), given, "train");
   train.steps = maybe_integer(resolved["steps"]);
@@ -194,6 +207,9 @@ Spec read_spec(SpecDocument const& document, Catalog const& catalog) {
   };
   store("model", read_model(section(given, "model"), spec.model));
   store("data", read_data(section(given, "data"), spec.data));
+  if (!given["objective"].is_null())
+    store("objective", read_objective(given["objective"], history_of(document.earlier, "objective"),
+                                      catalog, spec.objective));
   store("train", read_train(section(given, "train"), spec.train));
   store("optimizer",
         read_optimizer(section(given, "optimizer"), history_of(document.earlier, "optimizer"),

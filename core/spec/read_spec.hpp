@@ -36,4 +36,7 @@ std::vector<std::filesystem::path> plugin_files(SpecDocument const& document);
 /// Checks every key. `read_spec({spec.resolved}, catalog)` gives `spec` again.
 Spec read_spec(SpecDocument const& document, Catalog const& catalog);
 
+/// A value that names a model, made absolute as model.from is.
+Value located_model(Value const& name);
+
 }  // namespace keel

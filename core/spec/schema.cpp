@@ -147,6 +147,8 @@ Value spec_schema(Catalog const& catalog) {
       {{"model", section_schema(model_keys(), {{"with", of_types({"object", "null"})},
                                                {"lora", section_schema(lora_keys())}})},
        {"data", data_schema()},
+       {"objective", named_section(objective_keys(), catalog.objectives)
+                         .with("type", texts({"object", "string", "null"}))},
        {"train", section_schema(train_keys())},
        {"optimizer", optimizer_schema(catalog)},
        {"recompute", named_section(recompute_keys(), catalog.strategies,

@@ -116,6 +116,7 @@ struct OutputSpec {
 struct Spec {
   ModelSpec model;
   DataSpec data;
+  Chosen<ObjectiveDef> objective;  // unset for the model's own task
   TrainSpec train;
   OptimizerSpec optimizer;
   RecomputeSpec recompute;

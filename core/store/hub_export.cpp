@@ -103,7 +103,7 @@ class Exporter {
     }
     auto ends = items_of(settings["eos_token_id"]);
     auto const known = ends.size();
-    for (auto const id : graph_.task == Task::causal_lm ? model_.ends : Tokens()) {
+    for (auto const id : graph_.task->causal ? model_.ends : Tokens()) {
       if (std::find(ends.begin(), ends.end(), Value(id)) == ends.end()) ends.emplace_back(id);
     }
     if (ends.size() > known) {
@@ -172,9 +172,7 @@ class Exporter {
     write_json(folder / "adapter_config.json",
                adapter.described_in(Value::map(
                    {{"peft_type", "LORA"},
-                    {"task_type", graph_.task == Task::causal_lm        ? Value("CAUSAL_LM")
-                                  : graph_.task == Task::classification ? Value("SEQ_CLS")
-                                                                        : Value()},
+                    {"task_type", text_or_null(graph_.task->peft_task)},
                     {"base_model_name_or_path", text_or_null(model_.base.name)},
                     {"revision", text_or_null(model_.base.revision)},
                     {"bias", "none"},
@@ -201,7 +199,7 @@ class Exporter {
 
   /// PEFT takes a classifier's head from the adapter, trained or not, and as one module.
   bool is_in_classifier(std::string const& stored) const {
-    return graph_.task == Task::classification && stored.starts_with("classifier.");
+    return graph_.task->has_classes && stored.starts_with("classifier.");
   }
 
   std::string saved_module(std::string const& stored) const {

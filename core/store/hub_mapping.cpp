@@ -204,11 +204,6 @@ Value HubMapping::read_config(Value const& given) const {
     auto const value = on_config(expression, config);
     if (!value.is_null()) with = with.with(name, value);
   }
-  // Transformers lets this one key overrule the attention of every family.
-  if (auto const& causal = config["is_causal"];
-      !causal.is_null() && is_true(causal) != (model_task(model_, with) == Task::causal_lm)) {
-    refuse_key(config, "is_causal", "");
-  }
   // What the config does not state is left to follow the other parameters. So is what only training
   // needs, so that `dropout: 0` in a spec reaches every dropout of the same rate.
   for (auto const& [name, fallback] : model_["with"].entries()) {

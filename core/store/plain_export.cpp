@@ -31,7 +31,7 @@ void export_plain(TrainedModel const& model, Catalog const& catalog, ExportSetti
   write_weights(folder.path(), tensors, model, graph, settings);
   write_json(folder.path() / own_model_file, with_parameter_defaults(model.definition, model.with));
   write_classes(folder.path(), model.classes);
-  if (model.tokenizer && graph.task != Task::generic)
+  if (model.tokenizer && graph.task->read)
     write_tokenizer_files(folder.path(), model.tokenizer->files());
   folder.commit();
 }

@@ -98,8 +98,8 @@ inline void check_row(RawRow const& raw) {
     must_hold(field.value(row.where()).kind() == field.kind, "a field changes its kind");
   }
   is_read([&] { refuse_unused_fields(row, {}, search_in("a text")); });
-  for (auto const form : {RowForm::messages, RowForm::sharegpt, RowForm::alpaca}) {
-    is_read([&] { conversation_fields(row, form, {}); });
+  for (auto const* field : {"messages", "conversations"}) {
+    is_read([&] { conversation_fields(row, messages_in(row, field), {}, {}); });
   }
 }
 

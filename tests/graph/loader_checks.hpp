@@ -18,6 +18,10 @@ inline Catalog const& op_catalog() {
   static Catalog const catalog = [] {
     Catalog ops;
     add_builtin_ops(ops);
+    // All that the loader asks of the shipped tasks, so that it needs no plugins.
+    ops.add(ObjectiveDef{.name = "causal_lm", .labels_are_tokens = true, .causal = true});
+    ops.add(ObjectiveDef{.name = "masked_lm", .labels_are_tokens = true});
+    for (auto const* name : {"classification", "generic"}) ops.add(ObjectiveDef{.name = name});
     return ops;
   }();
   return catalog;

@@ -89,13 +89,14 @@ TEST_SUITE("graph.shipped_models") {
 
   TEST_CASE("BERT's head decides its task, labels and metrics") {
     auto const masked = shipped("bert", "{layers: 1}");
-    CHECK((masked.task == Task::masked_lm && masked.metrics.empty()));
+    CHECK((masked.task->name == "masked_lm" && masked.metrics.empty()));
     CHECK(masked.tensors[masked.inputs.back().tensor].type == TensorType{DType::i32, {2, 8}, 2});
     auto const classifier = shipped("bert", "{layers: 1, head: classifier}");
-    CHECK((classifier.task == Task::classification && classifier.metrics.at(0).name == "accuracy"));
+    CHECK(
+        (classifier.task->name == "classification" && classifier.metrics.at(0).name == "accuracy"));
     CHECK(classifier.tensors[classifier.inputs.back().tensor].type ==
           TensorType{DType::i32, {2}, 1});
-    CHECK(shipped("bert", "{layers: 1, causal: true}").task == Task::causal_lm);
+    CHECK(shipped("bert", "{layers: 1, causal: true}").task->name == "causal_lm");
   }
 
   TEST_CASE("LoRA trains its adapters and what is fresh, and nothing else") {

@@ -9,6 +9,7 @@ test_sources += files(
   'hub_name_test.cpp',
   'kernel_choices_test.cpp',
   'new_plugin_test.cpp',
+  'objective_test.cpp',
   'packed_rows_test.cpp',
   'release_test.cpp',
   'resume_test.cpp',

@@ -1,12 +1,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 #include <iostream>
 #include <map>
 
 #include "base/bisect.hpp"
-#include "base/number.hpp"
 #include "base/suggest.hpp"
 #include "base/values.hpp"
 #include "command.hpp"
@@ -19,7 +17,7 @@
 #include "run/engine/engine.hpp"
 #include "run/experiment/experiment.hpp"
 #include "run/experiment/experiment_data.hpp"
-#include "run/experiment/model_source.hpp"
+#include "run/experiment/objective_graph.hpp"
 #include "run/messages.hpp"
 #include "spec/json.hpp"
 
@@ -30,32 +28,15 @@ namespace fs = std::filesystem;
 
 constexpr std::int64_t tokens_in_batch = 2048;
 
-Value::List probabilities(std::span<float const> logits) {
-  double const highest = std::ranges::max(logits);
-  double total = 0;
-  for (double const logit : logits) total += std::exp(logit - highest);
-  if (!std::isfinite(total)) throw std::runtime_error("the model's scores are not finite");
-  Value::List scores;
-  for (double const logit : logits) {
-    // With the digits that a float has.
-    auto const score = static_cast<float>(std::exp(logit - highest) / total);
-    scores.emplace_back(parse_number(fmt::format("{}", score)).number());
-  }
-  return scores;
-}
-
-/// A line has the row's number, the file's columns, the label and the scores.
+/// A line has the row's number, the file's columns and the objective's.
 class PredictionLines {
  public:
-  PredictionLines(RowWriter writer, std::vector<std::string> const& given,
+  PredictionLines(RowWriter writer, std::vector<std::string> const& given, ObjectiveDef const& task,
                   std::vector<std::string> const& names, std::int64_t classes)
-      : writer_(std::move(writer)) {
-    std::vector<std::string> own = {"label"};
-    for (std::int64_t i = 0; i < classes; ++i) {
+      : writer_(std::move(writer)), task_(task) {
+    for (std::int64_t i = 0; i < classes; ++i)
       labels_.push_back(i < std::ssize(names) ? Value(names[i]) : Value(i));
-      score_columns_.push_back("score_" + unquoted_text(labels_.back()));
-      if (writer_.is_table()) own.push_back(score_columns_.back());
-    }
+    auto const own = keys_of(prediction({}));
     std::set<std::string> reserved(own.begin(), own.end());
     reserved.insert({"row", "scores"});
     std::vector<std::string> columns = {"row"};
@@ -80,26 +61,30 @@ class PredictionLines {
     return line;
   }
 
-  /// Without logits, the label and the scores are null.
   std::string finish(Value::Map line, std::span<float const> logits) const {
-    auto const best = std::ranges::max_element(logits) - logits.begin();
-    line.emplace_back("label", logits.empty() ? Value() : labels_[best]);
-    auto const scores = logits.empty() ? Value::List() : probabilities(logits);
-    if (writer_.is_table()) {
-      for (std::size_t i = 0; i < scores.size(); ++i)
-        line.emplace_back(score_columns_[i], scores[i]);
-    } else {
-      line.emplace_back("scores", logits.empty() ? Value() : Value::list(scores));
-    }
+    std::ranges::move(prediction(logits), std::back_inserter(line));
     return writer_.line(Value::map(std::move(line)));
   }
 
   std::string header;
 
  private:
+  /// A table has a column for each class's score.
+  Value::Map prediction(std::span<float const> logits) const {
+    Value::Map columns;
+    for (auto const& [name, value] : task_.predict(logits, labels_)) {
+      bool const is_spread = name == "scores" && writer_.is_table();
+      if (!is_spread) columns.emplace_back(name, value);
+      for (std::size_t i = 0; is_spread && i < labels_.size(); ++i)
+        columns.emplace_back("score_" + unquoted_text(labels_[i]),
+                             value.is_null() ? value : value.items()[i]);
+    }
+    return columns;
+  }
+
   RowWriter writer_;
+  ObjectiveDef const& task_;
   Value::List labels_;
-  std::vector<std::string> score_columns_;
   std::map<std::string, std::string> renamed_;
   std::int64_t rows_ = 0;
 };
@@ -107,7 +92,7 @@ class PredictionLines {
 /// Nothing for a row that gives the model no token to read.
 std::optional<EncodedRow> encode_if_any(RowEncoder const& encoder, DataRow const& row) {
   if (row.has_column("text") && !row.has("text") && !row.has("input_ids")) return std::nullopt;
-  auto encoded = encoder.encode(row);
+  auto encoded = encoder.encode(row).at(0);
   auto const is_empty = [](auto const& words) { return words && words->empty(); };
   if (std::ranges::any_of(encoded.example, is_empty)) return std::nullopt;
   return encoded;
@@ -119,9 +104,7 @@ class Classifier {
   Classifier(Experiment const& experiment, Spec const& spec)
       : compiler_(experiment.job(spec, 1, this_target(), Purpose::predict)),
         engine_(compiler_, World::self()),
-        collator_(ModelInputs(build_model(experiment.model(), 1, spec.data.seq_len, DType::f32,
-                                          experiment.catalog())),
-                  experiment.tokenizer()) {
+        collator_(ModelInputs(engine_.graph()), experiment.tokenizer()) {
     experiment.set_first_weights(engine_);
   }
 
@@ -214,7 +197,7 @@ class Predict : public ParallelCommand {
     // RoBERTa's table of positions has rows that no token can have.
     return last_index_where(static_cast<std::int64_t>(length) + 1, [&](std::int64_t tokens) {
       try {
-        build_model(model, 1, tokens, DType::f32, experiment.catalog());
+        objective_graph(model, experiment.spec(), 1, tokens, experiment.catalog());
         return true;
       } catch (InputError const&) {
         return false;
@@ -255,13 +238,16 @@ class Predict : public ParallelCommand {
           {folder_},
           "does not hold a classifier. A language model writes text with `keel sample`.");
     }
+    // A model file that leaves its data generic may still give scores of classes.
+    auto const& task =
+        graph.task->predict ? *graph.task : experiment.catalog().objectives.at("classification");
     auto const& model = experiment.model();
     auto const trained = read_json_if_any(model.folder / checkpoint_files::spec)["data"];
     auto spec = experiment.spec();
     auto const record = RowsRecord::of(model.folder, trained);
     auto const run_length = trained["seq_len"].is_null() ? 0 : trained["seq_len"].integer();
     auto const limit = record.asks_to_cut ? run_length : longest_input(experiment);
-    ModelInputs inputs(build_model(model, 1, limit, DType::f32, experiment.catalog()));
+    ModelInputs inputs(objective_graph(model, spec, 1, limit, experiment.catalog()));
     inputs.labelled = false;
     RowsToLabel const rows(files, chosen_columns(trained["columns"], inputs), record.has_pairs,
                            inputs);
@@ -277,7 +263,7 @@ class Predict : public ParallelCommand {
     Classifier classifier(experiment, spec);
     if (!model.classes.empty())
       inform(World::self(), "scores are of " + listing(model.classes, "and"));
-    PredictionLines lines(writer, rows.columns(), model.classes, classifier.classes());
+    PredictionLines lines(writer, rows.columns(), task, model.classes, classifier.classes());
     std::optional<Staged> staged;
     std::optional<File> out;
     if (output_) out = File::create(staged.emplace(*output_).path());

@@ -131,7 +131,7 @@ class Sample : public ParallelCommand {
     auto const chosen = chosen_model(folder_, step_);
     Experiment const experiment(folder_spec(chosen.path, 1, 1, plugins_));
     auto const& graph = experiment.example_graph();
-    if (ModelInputs(graph).task != Task::causal_lm || graph.logits < 0) {
+    if (!ModelInputs(graph).is_causal() || graph.logits < 0) {
       throw InputError({folder_},
                        "does not hold a causal language model, so it cannot write text.");
     }

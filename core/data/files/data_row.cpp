@@ -1,10 +1,9 @@
-#include "data/files/data_row.hpp"
-
 #include <fmt/core.h>
 #include <strings.h>
 
 #include <algorithm>
 #include <charconv>
+#include <keel/data_row.hpp>
 
 #include "base/suggest.hpp"
 #include "data/files/row_builder.hpp"
@@ -163,6 +162,12 @@ std::string const& DataRow::text(std::string const& name) const {
   auto const& field = take(name);
   if (field.kind != Kind::text) wrong_kind(*this, field, "a string");
   return field.text;
+}
+
+double DataRow::number(std::string const& name) const {
+  auto const& field = take(name);
+  if (!field.numeric || !field.shape.empty()) wrong_kind(*this, field, "a number");
+  return field.numbers.front();
 }
 
 RowField const& DataRow::numbers(std::string const& name) const {

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "data/files/data_row.hpp"
+#include <keel/data_row.hpp>
+
 #include "data/files/json_values.hpp"
 
 namespace keel {

@@ -1,11 +1,10 @@
 #pragma once
 
 #include <filesystem>
+#include <keel/data_row.hpp>
 #include <memory>
 #include <optional>
 #include <vector>
-
-#include "data/files/data_row.hpp"
 
 namespace keel {
 

@@ -14,11 +14,7 @@ namespace {
 
 using Kind = Value::Kind;
 
-Value message(char const* role, Value const& content) {
-  return Value::map({{"role", role}, {"content", content}});
-}
-
-Value::List turns_in(DataRow const& row, char const* name) {
+Value::List turns_in(DataRow const& row, std::string const& name) {
   auto const* const field = row.find(name);
   auto const turns = field != nullptr ? row.contents(*field) : Value();
   if (turns.kind() == Kind::list && field->is_filled()) return row.value(name).items();
@@ -27,38 +23,16 @@ Value::List turns_in(DataRow const& row, char const* name) {
                                             row.is_filled(name) ? describe(turns) : "empty"));
 }
 
-Value::List opening(DataRow const& row) {
-  if (!row.is_filled("system")) return {};
-  return {message("system", row.text("system"))};
-}
-
 /// The row's "system" stays unused if the conversation has one of its own.
 Value with_opening(DataRow const& row, Value::List turns) {
   auto const* const system = row.find("system");
   auto const is_system = [](Value const& turn) {
     return turn.kind() == Kind::map && turn["role"] == "system";
   };
-  if (system != nullptr && system->kind == Kind::text && std::ranges::none_of(turns, is_system)) {
-    for (auto const& first : opening(row)) turns.insert(turns.begin(), first);
-  }
+  if (row.is_filled("system") && system->kind == Kind::text &&
+      std::ranges::none_of(turns, is_system))
+    turns.insert(turns.begin(), Value::map({{"role", "system"}, {"content", row.text("system")}}));
   return Value::list(std::move(turns));
-}
-
-/// As LLaMA-Factory reads it.
-Value::List from_alpaca(DataRow const& row) {
-  auto messages = opening(row);
-  for (auto const& exchange : items_of(row.value("history"))) {
-    if (exchange.kind() != Kind::list || exchange.items().size() != 2) {
-      throw InputError(row.where(), "\"history\" has to be a list of [question, answer] pairs.");
-    }
-    messages.push_back(message("user", exchange.items()[0]));
-    messages.push_back(message("assistant", exchange.items()[1]));
-  }
-  auto question = row.text("instruction");
-  if (row.is_filled("input")) question += (question.empty() ? "" : "\n") + row.text("input");
-  messages.push_back(message("user", question));
-  messages.push_back(message("assistant", row.text("output")));
-  return messages;
 }
 
 /// ShareGPT writes a call, or a list of them, as JSON inside a string.
@@ -95,12 +69,6 @@ Value from_sharegpt(Value const& turn, Position const& where) {
       .with(target, is_call ? tool_calls_in(turn["value"], where) : turn["value"]);
 }
 
-Value::List messages_in(DataRow const& row, char const* name) {
-  auto turns = turns_in(row, name);
-  for (auto& turn : turns) turn = from_sharegpt(turn, row.where());
-  return turns;
-}
-
 /// Gives each turn its own of the marks that the row has as a list. A turn's own 0 stands.
 void share_out_marks(DataRow const& row, IgnoredFields const& ignored, Value::List& turns) {
   for (auto const* name : turn_marks) {
@@ -125,7 +93,15 @@ bool has_documents_for_template(DataRow const& row) {
          });
 }
 
-bool holds_messages(DataRow const& row, char const* name) {
+}  // namespace
+
+Value::List messages_in(DataRow const& row, std::string const& field) {
+  auto turns = turns_in(row, field);
+  for (auto& turn : turns) turn = from_sharegpt(turn, row.where());
+  return turns;
+}
+
+bool holds_messages(DataRow const& row, std::string const& name) {
   auto const* const field = row.find(name);
   if (field == nullptr) return false;
   if (!row.in_table()) return field->kind == Kind::list;
@@ -137,27 +113,15 @@ bool holds_messages(DataRow const& row, char const* name) {
          field->text.find("content") != std::string::npos;
 }
 
-}  // namespace
-
-bool is_conversation(DataRow const& row, RowForm form) {
-  if (form == RowForm::completion) return holds_messages(row, "prompt");
-  return form == RowForm::messages || form == RowForm::sharegpt || form == RowForm::alpaca;
-}
-
-Value conversation_fields(DataRow const& row, RowForm form, IgnoredFields const& ignored) {
+Value conversation_fields(DataRow const& row, Value::List turns, Value::List const& answer,
+                          IgnoredFields const& ignored) {
   auto fields = Value::map(
       {{"tools", row.value("tools")}, {"chat_template_kwargs", row.value("chat_template_kwargs")}});
   if (has_documents_for_template(row)) fields = fields.with("documents", row.value("documents"));
-  if (form == RowForm::alpaca) return fields.with("messages", Value::list(from_alpaca(row)));
-  if (form != RowForm::completion) {
-    auto turns = messages_in(row, form == RowForm::sharegpt ? "conversations" : "messages");
-    share_out_marks(row, ignored, turns);
-    return fields.with("messages", with_opening(row, std::move(turns)));
-  }
-  auto turns = messages_in(row, "prompt");
   auto const prompt_turns = std::ssize(turns);
-  std::ranges::move(messages_in(row, "completion"), std::back_inserter(turns));
+  turns.insert(turns.end(), answer.begin(), answer.end());
   share_out_marks(row, ignored, turns);
+  if (answer.empty()) return fields.with("messages", with_opening(row, std::move(turns)));
   auto const completion = turns.begin() + prompt_turns;
   return fields.with("prompt", with_opening(row, {turns.begin(), completion}))
       .with("completion", Value::list({completion, turns.end()}));

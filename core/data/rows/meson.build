@@ -1,10 +1,10 @@
 io_sources += files(
   'class_names.cpp',
+  'columns.cpp',
   'conversation_rows.cpp',
   'field_names.cpp',
   'number_rows.cpp',
   'row_encoder.cpp',
-  'row_form.cpp',
   'row_text.cpp',
   'rows_to_label.cpp',
   'token_search.cpp',

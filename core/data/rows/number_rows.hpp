@@ -2,9 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "data/files/data_row.hpp"
-#include "data/model_inputs.hpp"
-#include "data/rows/field_names.hpp"
+#include <keel/data_row.hpp>
+#include <keel/model_inputs.hpp>
 
 // Rows that give a model's inputs as numbers.
 namespace keel {
@@ -30,10 +29,5 @@ std::string field_for(DataRow const& row, ModelInput const& input);
 /// A label may be the name of one of `classes`.
 Words read_input(DataRow const& row, ModelInputs const& inputs, ModelInput const& input,
                  std::vector<std::string> const& classes);
-
-/// Honours the fields that stand beside a row's ids without being inputs of the model: masks,
-/// positions and the lengths of packed documents.
-void apply_side_fields(DataRow const& row, ModelInputs const& inputs, IgnoredFields const& ignored,
-                       Example& example);
 
 }  // namespace keel

@@ -6,6 +6,7 @@
 
 #include "data/rows/conversation_rows.hpp"
 #include "data/rows/number_rows.hpp"
+#include "data/rows/unused_fields.hpp"
 #include "data/sources/text_stream.hpp"
 
 namespace keel {
@@ -28,216 +29,244 @@ void fit_pair(Tokens& first, Tokens& second, std::size_t room, bool from_left) {
 
 }  // namespace
 
-RowEncoder::RowEncoder(SourceContext const& context)
-    : inputs_(context.inputs),
-      tokenizer_(context.tokenizer),
-      data_(context.data),
-      options_(context.options),
-      ignored_(context.data.ignore),
-      end_of_text_(end_of_text(context.tokenizer)) {}
-
-EncodedRow RowEncoder::encode(DataRow const& row) const {
-  auto const form = form_of(row, inputs_);
-  bool const has_ids = form == RowForm::numbers;
-  std::string tokenized;
-  auto encoded = has_ids ? from_numbers(row) : from_text(row, form, tokenized);
-  complete(row, encoded);
-  if (inputs_.labelled) {
-    refuse_unused_fields(row, ignored_, has_ids ? search_in_ids(row) : search_in(tokenized));
-  }
-  encoded.packed = encoded.example.size() > inputs_.all.size();
-  encoded.conversation = is_conversation(row, form);
-  return encoded;
+void Document::cut(std::int64_t length) {
+  cut_tokens += std::max<std::int64_t>(std::ssize(ids) - length, 0);
+  for (auto* list : {&ids, &types, &groups}) list->resize(std::min(std::ssize(*list), length));
+  counted.resize(std::min(std::ssize(counted), length));
 }
 
-/// A data set that was tokenized often keeps its texts. Decoding loses what normalizing did, so
-/// the text that is sought takes the same way.
-TokenSearch RowEncoder::search_in_ids(DataRow const& row) const {
-  struct Decoded {
-    std::string text;
-    TokenSearch search;
-  };
-  return [this, &row, decoded = std::shared_ptr<Decoded>()](std::string_view text) mutable {
-    if (inputs_.task == Task::generic || !options_.text_objection.empty()) return false;
-    if (!decoded) {
-      Tokens ids;
-      for (double const id : row.numbers(inputs_.all[inputs_.find(Use::ids)].name).numbers) {
-        if (id >= 0 && id < static_cast<double>(tokenizer_.vocab_size()))
-          ids.push_back(static_cast<Token>(id));
-      }
-      decoded = std::make_shared<Decoded>(Decoded{tokenizer_.decode(ids), {}});
-      decoded->search = search_in(decoded->text);
+class RowEncoder::Builder : public ExampleBuilder {
+ public:
+  Builder(RowEncoder const& encoder, DataRow const& row)
+      : encoder_(encoder),
+        inputs_(encoder.context_.inputs),
+        tokenizer_(encoder.context_.tokenizer),
+        options_(encoder.context_.options),
+        row_(row) {}
+
+  std::vector<EncodedRow> read() && {
+    if (inputs_.takes_streams() && inputs_.reader->is_text(row_, ids_input().name)) {
+      fail(
+          "this row is plain \"text\", but the first is one whole example. Keep the two kinds in "
+          "separate files, and mix them with weights.");
     }
-    if (decoded->search(text)) return true;
-    auto const normalized = trimmed(tokenizer_.decode(encode_text(row, std::string(text))));
-    return !normalized.empty() && decoded->search(normalized);
-  };
-}
-
-/// Reads the inputs that the row's form does not give, cuts all to length, and counts.
-void RowEncoder::complete(DataRow const& row, EncodedRow& encoded) const {
-  std::int64_t longest = 0;
-  for (std::size_t i = 0; i < inputs_.all.size(); ++i) {
-    auto const& input = inputs_.all[i];
-    auto& words = encoded.example[i];
-    if (!words && inputs_.required(input))
-      words = read_input(row, inputs_, input, options_.classes);
-    if (!words) continue;
-    if (input.sequence) longest = std::max(longest, std::ssize(*words) / input.width());
-    words->resize(std::min(std::ssize(*words), elements(input.shape)));
-    if (input.use != Use::labels) continue;
-    encoded.counted_labels =
-        encoded.counted_labels.value_or(0) + inputs_.counted_labels(input, *words);
+    inputs_.reader != nullptr ? inputs_.reader->read(*this) : add_inputs(numbers());
+    if (inputs_.labelled)
+      refuse_unused_fields(row_, encoder_.ignored_,
+                           has_ids_ ? search_in_ids() : search_in(tokenized_));
+    return std::move(examples_);
   }
-  int const derived = inputs_.derived_labels();
-  if (derived >= 0 && !encoded.example[derived]) {
-    encoded.counted_labels.reset();
-    if (inputs_.task == Task::causal_lm)
-      encoded.counted_labels = std::min(longest, inputs_.seq) - 1;
-  }
-  encoded.length = longest + encoded.cut_tokens;
-  encoded.cut_tokens = std::max<std::int64_t>(encoded.length - inputs_.seq, 0);
-}
 
-EncodedRow RowEncoder::from_numbers(DataRow const& row) const {
-  Example example(inputs_.all.size());
-  ModelInput const* first_sequence = nullptr;
-  std::int64_t length = 0;
-  for (std::size_t i = 0; i < example.size(); ++i) {
-    auto const& input = inputs_.all[i];
-    auto const name = field_for(row, input);
-    if (input.use == Use::labels && !inputs_.labelled) continue;
-    if (!row.has(name) && !inputs_.required(input)) continue;
-    auto words = read_input(row, inputs_, input, options_.classes);
-    if (input.sequence) {
+  DataRow const& row() const override { return row_; }
+  ModelInputs const& inputs() const override { return inputs_; }
+  bool ignores(std::string const& field) const override {
+    return encoder_.ignored_.contains(field);
+  }
+
+  Document text(std::string const& first, std::string const* second) override {
+    facts_.paired = second != nullptr;
+    tokenized_ += first + "\n" + (facts_.paired ? *second + "\n" : "");
+    auto ids = encode(first);
+    auto more = facts_.paired ? encode(*second) : Tokens();
+    Tokens const none;
+    auto const length = inputs_.document_length();
+    auto const room =
+        length - std::ssize(tokenizer_.frame(none, facts_.paired ? &none : nullptr).ids);
+    if (room < 1)
+      fail(fmt::format("data.seq_len is {}, which the special tokens alone fill. Raise it.",
+                       length));
+    auto const excess = std::max<std::int64_t>(std::ssize(ids) + std::ssize(more) - room, 0);
+    if (excess > 0) fit_pair(ids, more, room, tokenizer_.truncates_left());
+    auto framed = tokenizer_.frame(ids, facts_.paired ? &more : nullptr);
+    if (framed.ids.empty() && inputs_.labelled) fail("\"text\" has no tokens.");
+    return {.ids = std::move(framed.ids), .types = std::move(framed.types), .cut_tokens = excess};
+  }
+
+  /// As in TRL, the loss starts where the whole parts from the prompt's own tokens.
+  Document answer(std::string const& prompt, std::string answer) override {
+    // Without it, the model would never learn to stop.
+    if (!answer.ends_with(encoder_.end_of_text_)) answer += encoder_.end_of_text_;
+    tokenized_ += prompt + answer + "\n";
+    auto const own = encode(prompt);
+    auto const whole = encode(prompt + answer);
+    facts_.merged_prompt |= std::ranges::mismatch(own, whole).in1 != own.end();
+    auto const start = tokenizer_.frame(own).ids;
+    Document document{tokenizer_.frame(whole).ids};
+    document.counted.resize(std::ranges::mismatch(start, document.ids).in1 - start.begin());
+    document.counted.resize(document.ids.size(), true);
+    return document;
+  }
+
+  Document chat(Value::List messages, Value::List const& answer) override {
+    auto const fields = conversation_fields(row_, std::move(messages), answer, encoder_.ignored_);
+    auto tokens = on_text([&] {
+      auto const turns = conversation_in(fields, encoder_.ignored_);
+      auto const& data = encoder_.context_.data;
+      if (std::lock_guard const lock(encoder_.chat_mutex_); !encoder_.chat_)
+        encoder_.chat_.emplace(tokenizer_, data.chat_format, data.date, data.chat_template_kwargs);
+      return encoder_.chat_.value().encode(turns, encoder_.ignored_);
+    });
+    facts_.conversation = true;
+    tokenized_ += tokens.text;
+    return {std::move(tokens.ids), std::move(tokens.counted)};
+  }
+
+  Example numbers() override {
+    has_ids_ = inputs_.reader != nullptr && options_.text_objection.empty();
+    Example example(inputs_.all.size());
+    ModelInput const* first_sequence = nullptr;
+    std::int64_t length = 0;
+    for (std::size_t i = 0; i < example.size(); ++i) {
+      auto const& input = inputs_.all[i];
+      auto const name = field_for(row_, input);
+      if (input.use == Use::labels && !inputs_.labelled) continue;
+      if (!row_.has(name) && !inputs_.required(input)) continue;
+      auto const& words = example[i].emplace(read_input(row_, inputs_, input, options_.classes));
+      if (!input.sequence) continue;
       auto const own = std::ssize(words) / input.width();
       if (first_sequence != nullptr && own != length) {
-        throw InputError(
-            row.where(),
-            fmt::format(R"("{}" has {} positions and "{}" has {}; they have to be aligned.)",
-                        first_sequence->name, length, name, own));
+        fail(fmt::format(R"("{}" has {} positions and "{}" has {}; they have to be aligned.)",
+                         first_sequence->name, length, name, own));
       }
       first_sequence = &input;
       length = own;
     }
-    example[i] = std::move(words);
+    return example;
   }
-  apply_side_fields(row, inputs_, ignored_, example);
-  return {std::move(example)};
-}
 
-EncodedRow RowEncoder::from_text(DataRow const& row, RowForm form, std::string& tokenized) const {
-  if (!options_.text_objection.empty()) throw InputError(row.where(), options_.text_objection);
-  if (form == RowForm::text && !inputs_.is_language_model())
-    return from_labelled_text(row, tokenized);
-  if (form == RowForm::text) {
-    throw InputError(row.where(),
-                     "this row is plain \"text\", but the first is one whole example. Keep the two "
-                     "kinds in separate files, and mix them with weights.");
-  }
-  if (!is_conversation(row, form)) return from_completion(row, tokenized);
-  auto tokens = conversation(row, form);
-  tokenized = std::move(tokens.text);
-  return from_labelled_ids(row, tokens);
-}
-
-Tokens RowEncoder::encode_text(DataRow const& row, std::string const& text) const {
-  try {
-    return tokenizer_.encode(text);
-  } catch (InputError const& error) {
-    throw InputError(row.where(), error.what());
-  }
-}
-
-Words RowEncoder::checked_ids(DataRow const& row, Tokens const& ids) const {
-  try {
-    check_vocabulary(ids, tokenizer_,
-                     inputs_.all[inputs_.find(Use::ids)].limit.value_or(tokenizer_.vocab_size()));
-  } catch (InputError const& error) {
-    throw InputError(row.where(), error.what());
-  }
-  return ids;
-}
-
-EncodedRow RowEncoder::from_labelled_text(DataRow const& row, std::string& tokenized) const {
-  tokenized = row.text("text");
-  auto first = encode_text(row, tokenized);
-  bool const paired = row.is_filled("text_pair");
-  if (paired) tokenized += "\n" + row.text("text_pair");
-  auto second = paired ? encode_text(row, row.text("text_pair")) : Tokens();
-  Tokens const none;
-  auto const room = inputs_.seq - std::ssize(tokenizer_.frame(none, paired ? &none : nullptr).ids);
-  if (room < 1) {
-    throw InputError(
-        row.where(),
-        fmt::format("data.seq_len is {}, which the special tokens alone fill. Raise it.",
-                    inputs_.seq));
-  }
-  EncodedRow encoded{.example = Example(inputs_.all.size()), .paired = paired};
-  encoded.cut_tokens = std::max<std::int64_t>(std::ssize(first) + std::ssize(second) - room, 0);
-  if (encoded.cut_tokens > 0) fit_pair(first, second, room, tokenizer_.truncates_left());
-  auto const framed = tokenizer_.frame(first, paired ? &second : nullptr);
-  if (framed.ids.empty() && inputs_.labelled)
-    throw InputError(row.where(), "\"text\" has no tokens.");
-  for (std::size_t i = 0; i < inputs_.all.size(); ++i) {
-    auto const& input = inputs_.all[i];
-    auto& words = encoded.example[i];
-    if (input.use == Use::ids) words = checked_ids(row, framed.ids);
-    if (input.use == Use::token_types)
-      words = checked_words(row, "the token types", framed.types, input);
-  }
-  return encoded;
-}
-
-EncodedRow RowEncoder::from_labelled_ids(DataRow const& row, LabelledTokens const& tokens) const {
-  if (tokens.ids.empty()) throw InputError(row.where(), "this row has no tokens.");
-  Example example(inputs_.all.size());
-  example[inputs_.find(Use::ids)] = checked_ids(row, tokens.ids);
-  if (int const index = inputs_.derived_labels(); index >= 0) {
-    auto labels = tokens.ids;
-    for (std::size_t i = 0; i < labels.size(); ++i) {
-      if (!tokens.counted[i]) labels[i] = ignored_label;
+  void add(std::vector<Document> documents, Numbers const& numbers) override {
+    if (documents.empty() || std::ssize(documents) > inputs_.reader->documents)
+      throw std::logic_error("an example has more documents than its objective says, or none");
+    auto encoded = facts_;
+    Document all;
+    Words labels;
+    Words starts;
+    for (auto& document : documents) {
+      if (document.ids.empty() && inputs_.labelled) fail("this row has no tokens.");
+      on_text([&] {
+        check_vocabulary(document.ids, tokenizer_,
+                         ids_input().limit.value_or(tokenizer_.vocab_size()));
+      });
+      document.cut(inputs_.document_length());
+      encoded.cut_tokens += document.cut_tokens;
+      encoded.length = std::max(encoded.length, std::ssize(document.ids) + document.cut_tokens);
+      if (!labels.empty()) starts.push_back(static_cast<std::int32_t>(labels.size()));
+      for (std::size_t i = 0; i < document.ids.size(); ++i) {
+        // Nothing in a document leads up to its first token.
+        bool const counts =
+            (document.counted.empty() || document.counted[i]) && (i > 0 || starts.empty());
+        labels.push_back(counts ? document.ids[i] : ignored_label);
+      }
+      for (auto const list : {&Document::ids, &Document::types, &Document::groups})
+        std::ranges::copy(document.*list, std::back_inserter(all.*list));
     }
-    example[index] = std::move(labels);
+    for (auto const& input : inputs_.all) {
+      bool const is_labels = std::ssize(encoded.example) == inputs_.derived_labels();
+      auto& words = encoded.example.emplace_back();
+      if (is_labels) words = labels;
+      if (input.use == Use::ids) words = all.ids;
+      if (input.use == Use::groups) words = all.groups;
+      if (input.use == Use::token_types && !all.types.empty())
+        words = checked_words(row_, "the token types", all.types, input);
+      if (numbers.contains(input.name))
+        words = checked_words(row_, input.name, numbers.at(input.name), input);
+    }
+    if (!starts.empty()) encoded.example.emplace_back(std::move(starts));
+    complete(std::move(encoded));
   }
-  return {std::move(example)};
-}
 
-/// As in TRL, the loss starts where the whole parts from the prompt's own tokens.
-EncodedRow RowEncoder::from_completion(DataRow const& row, std::string& tokenized) const {
-  auto const& prompt = row.text("prompt");
-  auto answer = row.text("completion");
-  // Without it, the model would never learn to stop.
-  if (!answer.ends_with(end_of_text_)) answer += end_of_text_;
-  auto const own = encode_text(row, prompt);
-  LabelledTokens tokens;
-  tokenized = prompt + answer;
-  auto const whole = encode_text(row, tokenized);
-  auto const start = tokenizer_.frame(own).ids;
-  auto const ids = tokenizer_.frame(whole).ids;
-  auto const parting = std::mismatch(ids.begin(), ids.end(), start.begin(), start.end()).first;
-  tokens.append({ids.begin(), parting}, false);
-  tokens.append({parting, ids.end()}, true);
-  auto encoded = from_labelled_ids(row, tokens);
-  encoded.merged_prompt =
-      std::mismatch(own.begin(), own.end(), whole.begin(), whole.end()).first != own.end();
-  return encoded;
-}
+  void add_inputs(Example example) override { complete({std::move(example)}); }
 
-LabelledTokens RowEncoder::conversation(DataRow const& row, RowForm form) const {
-  auto const fields = conversation_fields(row, form, ignored_);
-  try {
-    auto const turns = conversation_in(fields, ignored_);
-    auto const& chat = [&]() -> ChatFormat const& {
-      std::lock_guard const lock(chat_mutex_);
-      return chat_ ? *chat_
-                   : chat_.emplace(tokenizer_, data_.chat_format, data_.date,
-                                   data_.chat_template_kwargs);
-    }();
-    return chat.encode(turns, ignored_);
-  } catch (InputError const& error) {
-    throw InputError(row.where(), error.what());
+  [[noreturn]] void refuse_form(std::string const& forms) const override {
+    fail(
+        fmt::format("this row has no form that the model can use: {}. It needs {}. For other "
+                    "names, set data.columns, as in {{{}: sentence}}.",
+                    row_.describe_fields(), forms, inputs_.reader->fields.at(0)));
   }
+
+ private:
+  [[noreturn]] void fail(std::string const& message) const {
+    throw InputError(row_.where(), message);
+  }
+  ModelInput const& ids_input() const { return inputs_.all[inputs_.find(Use::ids)]; }
+
+  template <class Work>
+  std::invoke_result_t<Work> on_text(Work const& work) const {
+    if (!options_.text_objection.empty()) fail(options_.text_objection);
+    try {
+      return work();
+    } catch (InputError const& error) {
+      fail(error.what());
+    }
+  }
+
+  Tokens encode(std::string_view text) const {
+    return on_text([&] { return tokenizer_.encode(text); });
+  }
+
+  /// A data set that was tokenized often keeps its texts. Decoding loses what normalizing did, so
+  /// the text that is sought takes the same way.
+  TokenSearch search_in_ids() {
+    return [this, search = TokenSearch()](std::string_view text) mutable {
+      if (!search) {
+        Tokens ids;
+        for (double const id : row_.numbers(ids_input().name).numbers) {
+          if (id >= 0 && id < static_cast<double>(tokenizer_.vocab_size()))
+            ids.push_back(static_cast<Token>(id));
+        }
+        search = search_in(tokenized_ = tokenizer_.decode(ids));
+      }
+      if (search(text)) return true;
+      auto const normalized = trimmed(tokenizer_.decode(encode(text)));
+      return !normalized.empty() && search(normalized);
+    };
+  }
+
+  /// Reads the inputs that the objective does not give, cuts all to length, and counts.
+  void complete(EncodedRow encoded) {
+    std::int64_t longest = 0;
+    for (std::size_t i = 0; i < inputs_.all.size(); ++i) {
+      auto const& input = inputs_.all[i];
+      auto& words = encoded.example[i];
+      if (!words && inputs_.required(input))
+        words = read_input(row_, inputs_, input, options_.classes);
+      if (!words) continue;
+      if (input.sequence) longest = std::max(longest, std::ssize(*words) / input.width());
+      words->resize(std::min(std::ssize(*words), elements(input.shape)));
+      if (input.use != Use::labels) continue;
+      encoded.counted_labels =
+          encoded.counted_labels.value_or(0) + inputs_.counted_labels(input, *words);
+    }
+    if (int const derived = inputs_.derived_labels(); derived >= 0 && !encoded.example[derived]) {
+      encoded.counted_labels.reset();
+      if (inputs_.is_causal()) encoded.counted_labels = std::min(longest, inputs_.seq) - 1;
+    }
+    if (encoded.cut_tokens == 0)
+      encoded.cut_tokens = std::max<std::int64_t>(longest - inputs_.seq, 0);
+    encoded.tokens = std::min(longest, inputs_.seq) + encoded.cut_tokens;
+    if (encoded.length == 0) encoded.length = encoded.tokens;
+    encoded.packed = encoded.example.size() > inputs_.all.size();
+    examples_.push_back(std::move(encoded));
+  }
+
+  RowEncoder const& encoder_;
+  ModelInputs const& inputs_;
+  Tokenizer const& tokenizer_;
+  DataOptions const& options_;
+  DataRow const& row_;
+  std::string tokenized_;  // all the text that its tokens stand for
+  bool has_ids_ = false;   // that can be decoded
+  EncodedRow facts_;
+  std::vector<EncodedRow> examples_;
+};
+
+RowEncoder::RowEncoder(SourceContext const& context)
+    : context_(context),
+      ignored_(context.data.ignore),
+      end_of_text_(end_of_text(context.tokenizer)) {}
+
+std::vector<EncodedRow> RowEncoder::encode(DataRow const& row) const {
+  return Builder(*this, row).read();
 }
 
 }  // namespace keel

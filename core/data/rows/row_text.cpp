@@ -1,8 +1,8 @@
 #include "data/rows/row_text.hpp"
 
-#include "base/values.hpp"
+#include <algorithm>
+
 #include "data/chat.hpp"
-#include "data/rows/conversation_rows.hpp"
 #include "data/rows/unused_fields.hpp"
 
 namespace keel {
@@ -14,28 +14,24 @@ std::string const& document_text(DataRow const& row, IgnoredFields const& ignore
 }
 
 void for_each_text(DataRow const& row, std::function<void(std::string_view)> const& visit) {
-  for (auto const* name : {"text", "text_pair", "prompt", "completion"}) {
-    if (row.has(name)) visit(row.find(name)->text);
-  }
-  std::pair<char const*, RowForm> const forms[] = {{"messages", RowForm::messages},
-                                                   {"completion", RowForm::completion},
-                                                   {"conversations", RowForm::sharegpt},
-                                                   {"instruction", RowForm::alpaca}};
-  for (auto const& [field, form] : forms) {
-    bool const yields_to_text = form > RowForm::text && row.has("text") && !row.is_mapped(field);
-    if (!row.has(field) || yields_to_text || !is_conversation(row, form)) continue;
+  std::function<void(Value const&)> const walk = [&](Value const& value) {
+    if (value.kind() == Value::Kind::text) return visit(value.text());
+    if (value.kind() == Value::Kind::list) std::ranges::for_each(value.items(), walk);
+    if (value.kind() != Value::Kind::map) return;
     visit(ChatFormat::own_characters);
-    auto const fields = conversation_fields(row, form, {});
-    for (auto const* list : {"messages", "prompt", "completion"}) {
-      for (auto const& message : items_of(fields[list])) {
-        if (message.kind() != Value::Kind::map) continue;
-        visit(unquoted_text(message["role"]));
-        for (auto const& part : items_of(message["content"])) {
-          visit(unquoted_text(part.kind() == Value::Kind::map ? part["text"] : part));
-        }
-      }
-    }
-    return;
+    for (auto const& entry : value.entries()) walk(entry.second);
+  };
+  bool const is_plain = row.has("text") && !row.has("messages") && !row.has("completion");
+  for (auto const& field : row.fields()) {
+    bool const is_seen = is_plain ? field.name == "text" || field.name == "text_pair"
+                                  : kind_of_field(field.name) >= FieldKind::texts;
+    if (!is_seen || !field.layout.empty()) continue;
+    visit(field.text);
+    if (!is_plain) walk(row.contents(field));
+  }
+  // These become messages.
+  if (!is_plain && (row.has("instruction") || row.has("conversations"))) {
+    for (auto const* text : {ChatFormat::own_characters, "user"}) visit(text);
   }
 }
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <functional>
+#include <keel/data_row.hpp>
 
-#include "data/files/data_row.hpp"
 #include "data/rows/field_names.hpp"
 
 // What the sources need of rows that they do not give to a RowEncoder.

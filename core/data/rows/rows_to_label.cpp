@@ -8,7 +8,7 @@
 #include "base/suggest.hpp"
 #include "base/values.hpp"
 #include "data/files/row_reader.hpp"
-#include "data/rows/row_form.hpp"
+#include "data/rows/columns.hpp"
 #include "data/sources/mix.hpp"
 #include "spec/json.hpp"
 

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <functional>
+#include <keel/data_row.hpp>
+#include <keel/model_inputs.hpp>
 
 #include "data/files/data_files.hpp"
-#include "data/files/data_row.hpp"
-#include "data/model_inputs.hpp"
 
 namespace keel {
 

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "data/files/data_row.hpp"
+#include <keel/data_row.hpp>
+
 #include "data/rows/field_names.hpp"
 #include "data/rows/token_search.hpp"
 

@@ -5,7 +5,6 @@
 
 #include "base/values.hpp"
 #include "data/files/row_reader.hpp"
-#include "data/rows/row_form.hpp"
 #include "data/sources/held_out.hpp"
 #include "data/sources/sources.hpp"
 
@@ -28,7 +27,7 @@ class RandomExamples : public WholeExamples {
       auto const& input = inputs_.all[i];
       if (!inputs_.required(input)) continue;
       RandomStream const random(seed_, index, name_key("data." + input.name));
-      bool const last_label = input.use == Use::ids && inputs_.task == Task::causal_lm;
+      bool const last_label = input.use == Use::ids && inputs_.is_causal();
       auto& words = example[i].emplace(elements(input.shape) + (last_label ? 1 : 0));
       for (std::size_t at = 0; at < words.size(); ++at) {
         words[at] = input.integer
@@ -78,7 +77,8 @@ std::optional<FirstRow> first_row_of(Paths const& files, DataSpec const& data,
   auto const first = open_rows(*file)->next();
   if (!first) throw InputError({file->string()}, "has no rows.");
   DataRow const row(*first, data.columns);
-  return FirstRow{form_of(row, inputs) == RowForm::text && inputs.is_language_model()};
+  return FirstRow{inputs.takes_streams() &&
+                  inputs.reader->is_text(row, inputs.all[inputs.find(Use::ids)].name)};
 }
 
 std::shared_ptr<ExampleSource> open_files(Paths const& files, SourceContext const& context) {

@@ -1,11 +1,11 @@
 #pragma once
 
+#include <keel/model_inputs.hpp>
 #include <memory>
 
 #include "data/data_options.hpp"
 #include "data/files/data_files.hpp"
 #include "data/lengths.hpp"
-#include "data/model_inputs.hpp"
 #include "data/tokenizer/tokenizer.hpp"
 #include "spec/spec.hpp"
 

@@ -64,7 +64,8 @@ class RowExamples : public WholeExamples {
                         .settings = settings_for(without_length_limit(context.inputs)),
                         .build = {}};
     auto uncut = find_corpus(context.data.cache, recipe);
-    if (uncut && uncut->facts.rows.longest <= context.inputs.seq) return std::move(*uncut);
+    if (uncut && uncut->facts.rows.longest <= context.inputs.document_length())
+      return std::move(*uncut);
 
     RowEncoder const encoder(context);
     recipe.settings = settings_for(context.inputs);
@@ -108,7 +109,8 @@ class RowExamples : public WholeExamples {
       for (auto rows = next_rows(*reader); !rows.empty(); rows = next_rows(*reader)) {
         jobs.add([&encoder, rows] {
           std::vector<EncodedRow> encoded;
-          for (auto const& row : rows) encoded.push_back(encoder.encode(row));
+          for (auto const& row : rows)
+            std::ranges::move(encoder.encode(row), std::back_inserter(encoded));
           return encoded;
         });
       }

@@ -11,7 +11,7 @@
 #include "base/stop_request.hpp"
 #include "base/units.hpp"
 #include "base/values.hpp"
-#include "data/rows/row_form.hpp"
+#include "data/rows/columns.hpp"
 #include "data/sources/mix.hpp"
 
 namespace keel {

@@ -1,10 +1,10 @@
 #pragma once
 
+#include <keel/model_inputs.hpp>
 #include <string>
 #include <vector>
 
 #include "data/files/data_files.hpp"
-#include "data/model_inputs.hpp"
 #include "spec/spec.hpp"
 
 namespace keel {

@@ -15,10 +15,10 @@ namespace keel {
 namespace {
 
 void require_language_model(ModelInputs const& inputs, std::filesystem::path const& file) {
-  if (!inputs.is_language_model()) {
+  if (!inputs.takes_streams()) {
     throw InputError(
         {file.string()},
-        "is a stream of tokens, which feeds only language models. Give this model rows "
+        "is a stream of tokens, which feeds only language models that learn plain text. Give rows "
         "of JSON Lines, or {INPUT: FILE.npy, ...}.");
   }
   for (auto const& input : inputs.all) {

@@ -10,7 +10,7 @@ struct WindowFormat {
   ModelInputs inputs;
   Tokenizer tokenizer;
 
-  bool causal() const { return inputs.task == Task::causal_lm; }
+  bool causal() const { return inputs.is_causal(); }
   /// A causal window shares its last token with the next.
   std::int64_t overlap() const { return causal() ? 1 : 0; }
   /// A masked one leaves room for [CLS] and [SEP].

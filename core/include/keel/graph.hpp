@@ -6,6 +6,8 @@
 
 namespace keel {
 
+struct ObjectiveDef;
+
 struct Tensor {
   std::string name;
   TensorType type;
@@ -23,13 +25,24 @@ struct Node {
 };
 
 /// What the data layer puts into an input. `other` is filled only from a field of its name.
-enum class InputRole { other, ids, labels, attention_mask, token_types, positions };
+enum class InputRole {
+  other,
+  ids,
+  labels,
+  attention_mask,
+  token_types,
+  positions,
+  groups,      // for each token, the entry of its example that it adds to; negative for none
+  reference,   // what the reference model makes of Input::source
+  batch_mean,  // the mean of Input::source over a step's examples
+};
 
 /// Float inputs are fed as fp32, whatever the precision.
 struct Input {
   TensorId tensor = 0;
   bool wants_gradient = false;
   InputRole role = InputRole::other;
+  TensorId source = -1;
 };
 
 struct Parameter {
@@ -43,9 +56,6 @@ struct Parameter {
   std::int64_t experts = 0;  // as in ParameterSpec, like the next
   std::int64_t active_experts = 0;
 };
-
-/// How data is turned into inputs.
-enum class Task { generic, causal_lm, masked_lm, classification };
 
 /// Which items count. The marks are int32, and their shape begins that of the items.
 struct Count {
@@ -73,6 +83,8 @@ struct Measure {
   std::vector<Mean> means;
   double weight = 1;                // in the loss
   Better better = Better::unknown;  // as the model file states it, for a metric
+  /// For a metric that is another function of its means, such as a ratio.
+  double (*combine)(std::vector<double> const& means) = nullptr;
 };
 
 /// A model's forward pass over one micro-batch of all ranks, with whole tensors.
@@ -83,9 +95,12 @@ struct Graph {
   std::vector<Parameter> parameters;
   std::vector<std::string> units;  // names of the top-level nodes and repetitions
   int layers = 0;
-  Task task = Task::generic;
+  ObjectiveDef const* task = nullptr;       // the model file's
+  ObjectiveDef const* objective = nullptr;  // the run's, once it has been applied
+  Value objective_options = {};
   std::vector<Measure> loss;
-  std::vector<Measure> metrics;  // computed only in evaluation, and reported as valid_<name>
+  std::vector<Measure> metrics;  // computed in evaluation, and reported as valid_<name>
+  int logged_metrics = 0;        // so many of the first are computed in training too
   TensorId logits = -1;          // what sampling reads, if the model has it
 };
 

@@ -23,17 +23,26 @@ Value with_classes(ModelSource const& model, Value const& with, int classes) {
   return declares(model, "classes") ? with.with("classes", classes) : with;
 }
 
-bool classifies(ModelSource const& model, Value const& with) {
-  return model_task(model.definition, with_classes(model, with, 2)) == Task::classification;
+ObjectiveDef const* task_with(ModelSource const& model, Value const& with, Catalog const& catalog) {
+  return &model_task(model.definition, with_classes(model, with, 2), catalog);
 }
 
-bool may_take_classifier(ModelSource const& model, ModelSpec const& spec) {
-  if (model.is_resumed || !declares(model, "head") || !spec.with["head"].is_null()) return false;
-  try {
-    return classifies(model, model.with.with("head", "classifier"));
-  } catch (InputError const&) {
-    return false;  // its `head` means something else
-  }
+/// Puts on the head of the spec's objective or, without one, a classifier's if the rows have
+/// labels.
+void take_head(ModelSource& model, Spec const& spec, Catalog const& catalog) {
+  auto const* const wanted = spec.objective.def;
+  auto const with = model.with.with("head", wanted != nullptr ? wanted->head : "classifier");
+  auto const suits = [&](Value const& parameters) {
+    try {
+      auto const* const task = task_with(model, parameters, catalog);
+      return wanted != nullptr ? task == wanted : task->has_classes;
+    } catch (InputError const&) {
+      return false;  // its `head` means something else
+    }
+  };
+  if (model.is_resumed || !declares(model, "head") || !spec.model.with["head"].is_null()) return;
+  if (suits(model.with) || with["head"] == "" || !suits(with)) return;
+  if (wanted != nullptr || class_labels_in(spec.data).count > 0) model.with = with;
 }
 
 /// The parameters in which a classifier differs from the model in its folder.
@@ -127,19 +136,19 @@ void take_names(ModelSource& model, Spec const& spec, std::vector<std::string> c
 
 }  // namespace
 
-void name_classes(ModelSource& model, Spec const& spec, Catalog const& catalog) {
+void choose_head(ModelSource& model, Spec const& spec, Catalog const& catalog) {
   if (model.definition.kind() != Value::Kind::map) return;
-  if (!classifies(model, model.with)) {
-    model.classes.clear();
-    if (!may_take_classifier(model, spec.model) || class_labels_in(spec.data).count == 0) return;
-    model.with = model.with.with("head", "classifier");
-  }
   auto const& stated = model.with["classes"];
-  if (stated.kind() == Value::Kind::integer && stated != Value(std::ssize(model.classes)))
-    model.classes.clear();
-  bool const has_stored_head = model.is_resumed || classifies(model, model.stored_with);
-  if (!model.folder.empty() && !has_stored_head && declares(model, "head"))
+  bool const has_other_count =
+      stated.kind() == Value::Kind::integer && stated != Value(std::ssize(model.classes));
+  if (has_other_count || !task_with(model, model.with, catalog)->has_classes) model.classes.clear();
+  take_head(model, spec, catalog);
+  auto const* const task = task_with(model, model.with, catalog);
+  bool const may_lack_head =
+      !task->head.empty() && !model.is_resumed && !model.folder.empty() && declares(model, "head");
+  if (may_lack_head && task != task_with(model, model.stored_with, catalog))
     start_head(model, spec, catalog);
+  if (!task->has_classes) return;
 
   auto const labels = class_labels_in(spec.data, model.classes);
   take_names(model, spec, labels.names);

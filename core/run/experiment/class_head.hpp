@@ -4,9 +4,9 @@
 
 namespace keel {
 
-/// For rows that have one label each. A model whose file classifies under `head: classifier` gets
-/// that head, unless the spec chooses. A classifier gets the classes that the labels name, unless
-/// its folder has them already.
-void name_classes(ModelSource& model, Spec const& spec, Catalog const& catalog);
+/// Unless the spec chooses one, the model gets the `head` that its objective asks for; without an
+/// objective, a classifier's if the rows have one label each. A classifier gets the classes that
+/// the labels name, unless its folder has them already.
+void choose_head(ModelSource& model, Spec const& spec, Catalog const& catalog);
 
 }  // namespace keel

@@ -22,13 +22,12 @@ struct Recipe {
   double warmup = 0.05;  // a share of the steps
 };
 
-Recipe recipe_for(DefaultRates const& rates, ModelSource const& model, Task task) {
-  if (model.folder.empty() && !model.lora) return {rates.from_scratch, "cosine"};
-  if (task != Task::classification) return {model.lora ? rates.adapters : rates.pretrained};
-  // A new head has all to learn, and at first sends noise into the layers below it.
-  constexpr double times_the_adapters_rate = 4;
-  return {.rate = model.lora ? times_the_adapters_rate * rates.adapters : rates.classifier,
-          .warmup = 0.1};
+Recipe recipe_for(DefaultRates const& rates, ModelSource const& model, Graph const& graph) {
+  bool const adapters = model.lora.has_value();
+  if (model.folder.empty() && !adapters) return {rates.from_scratch, "cosine"};
+  auto const& objective = graph.objective->rate ? *graph.objective : *graph.task;
+  if (!objective.rate) return {adapters ? rates.adapters : rates.pretrained};
+  return {.rate = objective.rate(rates, adapters), .warmup = objective.warmup};
 }
 
 /// Published recipes fall about as the cube root of the size: from 1e-3, this gives 3e-4 for 8B
@@ -103,10 +102,10 @@ Defaults optimizer_defaults(Spec const& spec, Value const& stored, ModelSource c
 
   double rate = spec.optimizer.lr;
   if (given["lr"].is_null()) {
-    rate = carries_on ? earlier["lr"].number()
-                      : to_digits(for_size(recipe_for(rates, model, graph().task).rate,
-                                           parameter_count(graph())),
-                                  2);
+    rate = carries_on
+               ? earlier["lr"].number()
+               : to_digits(
+                     for_size(recipe_for(rates, model, graph()).rate, parameter_count(graph())), 2);
     defaults.push_back({"optimizer.lr", rate});
   }
   if (given["clip_norm"].is_null()) {
@@ -121,7 +120,7 @@ Defaults optimizer_defaults(Spec const& spec, Value const& stored, ModelSource c
   if (!earlier.is_null()) {
     schedule = stored_schedule(earlier, rate);
   } else {
-    auto const recipe = recipe_for(rates, model, graph().task);
+    auto const recipe = recipe_for(rates, model, graph());
     schedule = Value::map({{"name", "constant"}, {"warmup", recipe.warmup}});
     if (rates.decay || !given["schedule"]["min_lr"].is_null()) {
       schedule = schedule.with("name", recipe.decay)

@@ -14,7 +14,7 @@ namespace keel {
 /// Numbers by name, in the order in which they are reported.
 using Figures = std::vector<std::pair<std::string, double>>;
 
-/// loss_<term> for each term that has a name.
+/// loss_<term> for each term that has a name, and the logged metrics that follow the terms.
 Figures term_figures(Graph const& graph, std::vector<double> const& terms);
 
 /// The names of the parts of data.valid that have one.

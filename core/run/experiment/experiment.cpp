@@ -12,6 +12,7 @@
 #include "run/experiment/experiment_data.hpp"
 #include "run/experiment/learning_rate.hpp"
 #include "run/experiment/model_source.hpp"
+#include "run/experiment/objective_graph.hpp"
 #include "run/experiment/recorded_base.hpp"
 #include "run/plugins/plugin_loader.hpp"
 #include "store/grown_weights.hpp"
@@ -25,13 +26,14 @@ std::shared_ptr<Catalog const> catalog_for(SpecDocument const& document) {
 }
 
 /// A folder's vocabulary is settled, and a model that takes no text has its own.
-bool takes_tokenizers_vocab(ModelSource const& model, DataSpec const& data) {
+bool takes_tokenizers_vocab(ModelSource const& model, DataSpec const& data,
+                            Catalog const& catalog) {
   if (!model.folder.empty() || !model.with["vocab"].is_null()) return false;
   if (model.definition.kind() != Value::Kind::map) return false;
   auto const& declared = model.definition["with"];
   if (declared.kind() != Value::Kind::map || !has_key(declared, "vocab")) return false;
   return !data.tokenizer.is_null() ||
-         model_task(model.definition, model.with.with("vocab", 256)) != Task::generic;
+         model_task(model.definition, model.with.with("vocab", 256), catalog).read;
 }
 
 }  // namespace
@@ -63,11 +65,11 @@ Experiment::Experiment(SpecDocument const& document, std::shared_ptr<Catalog con
   auto& model = parts_->model;
   parts_->recorded = recorded_base(spec());
   model = parts_->recorded ? parts_->recorded->model : open_model(spec().model);
-  if (takes_tokenizers_vocab(model, spec().data)) {
+  if (takes_tokenizers_vocab(model, spec().data, *parts_->catalog)) {
     model.with = model.with.with("vocab", tokenizer().vocab_size());
   }
   try {
-    name_classes(model, spec(), *parts_->catalog);
+    choose_head(model, spec(), *parts_->catalog);
   } catch (InputError const&) {
     parts_->data_fault = std::current_exception();  // a plan can do without the data
   }
@@ -104,8 +106,7 @@ ModelSource const& Experiment::model() const { return parts_->model; }
 
 Graph const& Experiment::example_graph() const {
   auto& graph = parts_->graph;
-  if (!graph)
-    graph = build_model(model(), 1, spec().data.seq_len, spec().train.precision, catalog());
+  if (!graph) graph = objective_graph(model(), spec(), 1, spec().data.seq_len, catalog());
   return *graph;
 }
 
@@ -116,8 +117,8 @@ Job Experiment::job(int ranks, Target const& target, Purpose purpose) const {
 Job Experiment::job(Spec const& variant, int ranks, Target const& target, Purpose purpose) const {
   auto mesh = make_mesh(variant.parallel, ranks);
   auto const batching = make_batching(mesh, variant.train);
-  auto graph = build_model(model(), batching.all_ranks, variant.data.seq_len,
-                           variant.train.precision, catalog());
+  auto graph =
+      objective_graph(model(), variant, batching.all_ranks, variant.data.seq_len, catalog());
   bool const pack = wants_packing(variant, graph);
   return {.catalog = &catalog(),
           .graph = std::move(graph),
@@ -176,8 +177,7 @@ TensorSource const* Experiment::stored_weights(World const& world) const {
     } else {
       auto smaller = model();
       smaller.with = smaller.with.with("vocab", base.stored_vocab);
-      auto const graph =
-          build_model(smaller, 1, spec().data.seq_len, spec().train.precision, catalog());
+      auto const graph = objective_graph(smaller, spec(), 1, spec().data.seq_len, catalog());
       weights = grow_weights(open_weights(base, graph, fresh, world), example_graph());
     }
   }
@@ -208,6 +208,13 @@ StepInfo Experiment::step_info(std::int64_t step, std::int64_t last_step) const 
           .tf32 = spec().train.tf32,
           .examples = spec().train.batch,
           .precision = spec().train.precision};
+}
+
+Value objective_identity(Experiment const& experiment) {
+  auto const& [def, options] = experiment.spec().objective;
+  bool const is_default =
+      def == nullptr || (def->task.empty() && options == resolve(def->options, {}, "objective"));
+  return is_default ? Value() : options.with("name", def->name);
 }
 
 std::int64_t feed_dataset(Engine& engine, Dataset const& data, std::int64_t position,

@@ -39,7 +39,7 @@ class Experiment {
   /// The values that were chosen for this job, or taken from the run that it carries on.
   Defaults const& defaults() const;
   ModelSource const& model() const;
-  /// The model built for one example.
+  /// The model, with the objective, built for one example.
   Graph const& example_graph() const;
 
   /// What to compile for that many ranks.
@@ -76,6 +76,9 @@ class Experiment {
   struct Parts;
   std::unique_ptr<Parts> parts_;
 };
+
+/// Its name and options; null for the model's own task as it comes.
+Value objective_identity(Experiment const& experiment);
 
 /// Feeds `examples` of a dataset, from `position` on.
 std::int64_t feed_dataset(Engine& engine, Dataset const& data, std::int64_t position,

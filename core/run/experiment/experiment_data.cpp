@@ -30,8 +30,7 @@ std::int64_t examples_in(std::int64_t batches, std::int64_t batch) {
 
 /// Whether rows of text share windows, and so need packing not to see each other.
 bool joins_documents_unasked(DataSpec const& data, ModelInputs const& inputs) {
-  return !data.documents && data.join_rows && inputs.task == Task::causal_lm &&
-         has_text_rows(data, inputs);
+  return !data.documents && data.join_rows && inputs.is_causal() && has_text_rows(data, inputs);
 }
 
 /// On the fewest ranks that the spec allows, and on twice as many, where a layout without a degree

@@ -6,7 +6,7 @@
 #include "base/bisect.hpp"
 #include "data/needed_length.hpp"
 #include "run/experiment/experiment_data.hpp"
-#include "run/experiment/model_source.hpp"
+#include "run/experiment/objective_graph.hpp"
 #include "spec/json.hpp"
 
 namespace keel {
@@ -43,7 +43,7 @@ class ModelLengths {
 
  private:
   Graph built(std::optional<std::int64_t> seq) const {
-    return build_model(model_, 1, seq, spec_.train.precision, catalog_);
+    return objective_graph(model_, spec_, 1, seq, catalog_);
   }
 
   bool takes(std::optional<std::int64_t> seq) const {

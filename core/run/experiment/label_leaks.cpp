@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <keel/objective.hpp>
 
 #include "graph/queries.hpp"
 
@@ -49,7 +50,7 @@ std::vector<TensorId> predictions_of(Graph const& graph) {
 }  // namespace
 
 void refuse_label_leaks(Graph const& graph, Position const& model) {
-  if (graph.task == Task::generic) return;
+  if (!graph.task->read) return;
   auto const from_labels = made_from(graph, InputRole::labels);
   auto const from_ids = made_from(graph, InputRole::ids);
   for (auto const* node : nodes_behind(graph, predictions_of(graph))) {
@@ -64,8 +65,7 @@ void refuse_label_leaks(Graph const& graph, Position const& model) {
                                    node->name));
     }
     // The second operand has the keys. Attending to another input, such as an image, is no leak.
-    if (graph.task == Task::causal_lm && node->attrs["causal"] == Value(false) &&
-        reads(from_ids, 1)) {
+    if (graph.task->causal && node->attrs["causal"] == Value(false) && reads(from_ids, 1)) {
       throw InputError(
           model, fmt::format("the model is to predict each next token, but {} can see it. Give "
                              "that node `causal: true`, or the model file another `task`.",

@@ -14,6 +14,7 @@ core_sources += files(
   'model_identity.cpp',
   'model_source.cpp',
   'memory_check.cpp',
+  'objective_graph.cpp',
   'preflight.cpp',
   'recorded_base.cpp',
 )

@@ -36,7 +36,9 @@ char const* missing_field(RecomputeDef const& strategy) {
 
 char const* missing_field(LayoutDef const& layout) { return layout.arrange ? nullptr : "arrange"; }
 
-char const* missing_field(ObjectiveDef const& /*objective*/) { return nullptr; }
+char const* missing_field(ObjectiveDef const& objective) {
+  return objective.read && objective.fields.empty() ? "fields" : nullptr;
+}
 
 char const* missing_field(TransformDef const& transform) {
   return transform.apply ? nullptr : "apply";
@@ -54,7 +56,10 @@ class CheckedRegistry : public Registry {
   void add(OptimizerDef optimizer) override { forward("optimizer", std::move(optimizer)); }
   void add(RecomputeDef strategy) override { forward("recompute strategy", std::move(strategy)); }
   void add(LayoutDef layout) override { forward("layout", std::move(layout)); }
-  void add(ObjectiveDef objective) override { forward("objective", std::move(objective)); }
+  void add(ObjectiveDef objective) override {
+    objective.file = source_;
+    forward("objective", std::move(objective));
+  }
   void add(TransformDef transform) override { forward("transform", std::move(transform)); }
   void add_kernel(std::string name, Kernel kernel) override {
     claim("kernel", name);

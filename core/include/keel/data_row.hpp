@@ -69,8 +69,9 @@ class DataRow {
   bool is_mapped(std::string const& name) const;
 
   // These tick the field off, and throw an InputError if it is of another kind.
-  /// These two also throw if it is absent.
+  /// These three also throw if it is absent.
   std::string const& text(std::string const& name) const;
+  double number(std::string const& name) const;
   RowField const& numbers(std::string const& name) const;
   /// Its contents, which are no text. Null unless it is filled.
   Value value(std::string const& name) const;

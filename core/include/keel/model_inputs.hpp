@@ -1,6 +1,7 @@
 #pragma once
 
 #include <keel/graph.hpp>
+#include <keel/objective.hpp>
 #include <optional>
 #include <string>
 #include <vector>
@@ -32,7 +33,10 @@ struct ModelInput {
 struct ModelInputs {
   explicit ModelInputs(Graph const& graph);
 
-  Task task = Task::generic;
+  /// Both are null if the model takes no text.
+  ObjectiveDef const* task = nullptr;
+  ObjectiveDef const* reader = nullptr;  // the objective that reads the rows
+  Value options;                         // the reader's
   std::vector<ModelInput> all;
   std::int64_t seq = 0;  // 0 if no input is a sequence
   bool labelled = true;  // false for predicting, when no data has to give labels
@@ -47,7 +51,11 @@ struct ModelInputs {
   std::int64_t counted_labels(ModelInput const& input, Words const& labels) const;
   /// Whether data has to give it, as opposed to its following from the ids.
   bool required(ModelInput const& input) const;
-  bool is_language_model() const { return task == Task::causal_lm || task == Task::masked_lm; }
+  bool is_language_model() const { return task != nullptr && task->labels_are_tokens; }
+  bool is_causal() const { return task != nullptr && task->causal; }
+  bool takes_streams() const { return reader != nullptr && reader->is_text; }
+  /// data.seq_len.
+  std::int64_t document_length() const { return seq / (reader != nullptr ? reader->documents : 1); }
   /// Why an example of this shape cannot feed an input; empty if it can, once cut or padded.
   std::string misfit(ModelInput const& input, Shape const& given) const;
   /// Differs if the same data would be prepared otherwise.
