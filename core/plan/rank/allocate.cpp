@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <span>
 #include <utility>
 
 #include "plan/access.hpp"
@@ -10,35 +11,49 @@
 namespace keel {
 namespace {
 
+struct AddressRange {
+  std::int64_t begin;
+  std::int64_t end;
+};
+
 /// Sorted ranges of addresses. Neighbours are merged, which keeps the sets short.
 class AddressSet {
  public:
   void insert(std::int64_t begin, std::int64_t end) {
-    auto const first = std::lower_bound(ranges_.begin(), ranges_.end(), begin,
-                                        [](Range const& range, auto at) { return range.end < at; });
+    auto const first = std::ranges::lower_bound(ranges_, begin, {}, &AddressRange::end);
     auto last = first;
     for (; last != ranges_.end() && last->begin <= end; ++last) {
       begin = std::min(begin, last->begin);
       end = std::max(end, last->end);
     }
-    ranges_.insert(ranges_.erase(first, last), {begin, end});
+    if (first == last) {
+      ranges_.insert(first, {begin, end});
+    } else {
+      *first = {begin, end};
+      ranges_.erase(first + 1, last);
+    }
   }
 
-  /// The lowest free address from `offset` on with room for `bytes`.
-  std::int64_t first_gap(std::int64_t offset, std::int64_t bytes) const {
-    auto range = std::upper_bound(ranges_.begin(), ranges_.end(), offset,
-                                  [](auto at, Range const& other) { return at < other.end; });
-    for (; range != ranges_.end() && range->begin < offset + bytes; ++range) offset = range->end;
-    return offset;
-  }
+  std::span<AddressRange const> ranges() const { return ranges_; }
 
  private:
-  struct Range {
-    std::int64_t begin;
-    std::int64_t end;
-  };
-  std::vector<Range> ranges_;
+  std::vector<AddressRange> ranges_;
 };
+
+/// The lowest address with room for `bytes` in all the sets. Thousands of ranges may interleave, as
+/// in a pipeline, so each set is read once from its front, and not searched after every move.
+std::int64_t first_gap(std::vector<std::span<AddressRange const>>& sets, std::int64_t bytes) {
+  std::erase_if(sets, [](auto const& ranges) { return ranges.empty(); });
+  std::int64_t offset = 0;
+  for (std::int64_t before = -1; before != offset;) {
+    before = offset;
+    for (auto& ranges : sets) {
+      for (; !ranges.empty() && ranges.front().begin < offset + bytes; ranges = ranges.subspan(1))
+        offset = std::max(offset, ranges.front().end);
+    }
+  }
+  return offset;
+}
 
 /// The addresses taken at each time, as a segment tree over time: placing a buffer looks at a
 /// logarithmic number of sets, rather than at every other buffer.
@@ -54,12 +69,10 @@ class Occupancy {
     crossed_.clear();
     descend(1, 0, leaves_ - 1, lifetime);
     descend(1, 0, leaves_ - 1, again);
-    std::int64_t offset = 0;
-    for (std::int64_t before = -1; before != offset;) {
-      before = offset;
-      for (auto const* node : crossed_) offset = node->throughout.first_gap(offset, bytes);
-      for (auto const* node : covered_) offset = node->sometime.first_gap(offset, bytes);
-    }
+    taken_.clear();
+    for (auto const* node : crossed_) taken_.push_back(node->throughout.ranges());
+    for (auto const* node : covered_) taken_.push_back(node->sometime.ranges());
+    auto const offset = first_gap(taken_, bytes);
     for (auto* node : crossed_) node->sometime.insert(offset, offset + bytes);
     for (auto* node : covered_) {
       node->sometime.insert(offset, offset + bytes);
@@ -88,6 +101,7 @@ class Occupancy {
   std::vector<Interval> nodes_;
   std::vector<Interval*> covered_;
   std::vector<Interval*> crossed_;
+  std::vector<std::span<AddressRange const>> taken_;
 };
 
 struct Item {
