@@ -20,7 +20,7 @@ train: {steps: 10, batch: 32, micro_batch: 2, precision: bf16}
 optimizer: {name: adamw}
 )";
 
-void check_against_the_plan(std::vector<std::string> const& overrides) {
+void check_against_the_plan(std::vector<std::string> const& overrides, double tolerance = 0.15) {
   constexpr int ranks = 4;
   auto const machine = load_machine_profile("h100");
   Experiment const experiment(parse_spec(wide_model, source_dir() / "test.yaml", overrides),
@@ -35,9 +35,8 @@ void check_against_the_plan(std::vector<std::string> const& overrides) {
   estimator.set_micro_batch(compiler.job().batching.per_rank);
   auto const estimate = estimator.estimate(model.replaying(spec.recompute.strategy),
                                            spec.recompute.offload, spec.optimizer.offload);
-  auto const about = [](double value) { return doctest::Approx(value).epsilon(0.15).scale(0); };
-  CHECK(estimate.seconds == about(exact.step_seconds));
-  CHECK(estimate.device == about(static_cast<double>(exact.need.device)));
+  CHECK(estimate.seconds == doctest::Approx(exact.step_seconds).epsilon(tolerance).scale(0));
+  CHECK(estimate.device == doctest::Approx(exact.need.device).epsilon(0.15).scale(0));
 }
 
 int layers_left(std::vector<std::string> const& overrides) {
@@ -76,6 +75,16 @@ TEST_SUITE("run.estimate") {
     for (auto const& overrides : settings) {
       INFO(shell_line(overrides));
       check_against_the_plan(overrides);
+    }
+  }
+
+  TEST_CASE("traffic that the plan hides under computation is hidden in the estimate too") {
+    for (auto const* length : {"data.seq_len=1024", "data.seq_len=2048"}) {
+      INFO(length);
+      check_against_the_plan(
+          {"model.with.hidden=4096", "model.with.ffn=14336", "model.with.layers=4",
+           "parallel.data.zero=3", "train.micro_batch=1", length},
+          0.04);
     }
   }
 }

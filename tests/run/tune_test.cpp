@@ -41,7 +41,7 @@ struct Tuner {
 
   Forecast plan(std::vector<std::string> const& overrides) const {
     Experiment const experiment(task.load(overrides), catalog);
-    Compiler const compiler(experiment.job(task.ranks, {}));
+    Compiler const compiler(experiment.job(task.ranks, task.machine.target));
     return forecast(compiler, summarize(compiler), task.machine, experiment.spec().train, {});
   }
 
@@ -242,6 +242,24 @@ TEST_SUITE("run.tune") {
     CHECK(cut_short.plans == 1);
     CHECK(cut_short.fitting.size() == 1);
     CHECK(!cut_short.is_complete);
+  }
+
+  TEST_CASE("the first plan goes to the likely winner, and not to a long shot") {
+    Tuner tuner;
+    tuner.task.ranks = 1;
+    tuner.task.machine = load_machine_profile("h100");
+    tuner.task.pinned = {"model.with={vocab: 8192, hidden: 2048, ffn: 4096, layers: 4, heads: 16}",
+                         "data.seq_len=2048", "train.batch=32", "train.precision=bf16"};
+    auto settings = tuner.task.pinned;
+    settings.emplace_back("train.micro_batch=2");
+    auto const plain = tuner.plan(settings);
+    // Twice the micro-batch nearly fits, and a budget promises to close the gap.
+    tuner.task.machine.memory = plain.need.device + plain.need.device / 10;
+    tuner.task.goes_on = [](int, Candidate const*) { return false; };
+    auto const tuning = tuner.run();
+    REQUIRE(tuning.plans == 1);
+    REQUIRE(tuning.fitting.size() == 1);
+    CHECK(tuning.fitting[0].step_seconds <= plain.step_seconds);
   }
 
   TEST_CASE("more effort plans more, and ends with nothing slower") {

@@ -110,10 +110,12 @@ void MeshEstimator::set_micro_batch(std::int64_t examples) {
                                static_cast<double>(packing->padded_length));
 }
 
-/// Traffic is fetched only a little ahead, so it is well hidden only where it is much shorter.
+/// Traffic is fetched only a bucket ahead, so it is wholly hidden only where it is much shorter.
+/// Of the powers, cubes come nearest to the plans; squares would put sharded weights 7% too slow.
 double MeshEstimator::together(double compute, double traffic) const {
   bool const overlaps = machine_.target.kind == Target::Kind::cuda && costs_.storage.overlap;
-  return overlaps ? std::sqrt(compute * compute + traffic * traffic) : compute + traffic;
+  auto const cube = [](double seconds) { return seconds * seconds * seconds; };
+  return overlaps ? std::cbrt(cube(compute) + cube(traffic)) : compute + traffic;
 }
 
 MeshEstimator::UnitSeconds MeshEstimator::seconds_of(std::size_t unit, double replayed,

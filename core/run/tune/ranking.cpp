@@ -7,6 +7,7 @@
 namespace keel {
 namespace {
 
+constexpr double never = std::numeric_limits<double>::infinity();
 constexpr std::size_t kept_for_speed = 4000;
 constexpr std::size_t kept_for_size = 500;
 /// Each decision that sets two settings apart leaves this much of what one tells of the other.
@@ -102,9 +103,16 @@ std::optional<Prospect> Ranking::take(Score const& score_of, double below) {
 std::optional<Prospect> Ranking::take_fastest(double seconds, double margin) {
   auto const score_if_worth_it = [&](Entry const& entry) {
     auto const own = score(entry);
-    return entry.prospect.roomy && own >= seconds ? std::numeric_limits<double>::infinity() : own;
+    return entry.prospect.roomy && own >= seconds ? never : own;
   };
   return take(score_if_worth_it, seconds * (1 + margin));
+}
+
+std::optional<Prospect> Ranking::take_safe() {
+  auto const score_if_safe = [&](Entry const& entry) {
+    return !entry.prospect.roomy && expect(entry, 0).share <= 1 ? score(entry) : never;
+  };
+  return take(score_if_safe, never);
 }
 
 std::optional<Prospect> Ranking::take_smallest(double share) {

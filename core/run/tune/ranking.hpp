@@ -31,9 +31,11 @@ class Ranking {
   /// Removes the most promising one, unless none may take less than `seconds`. One without a
   /// budget is cheap to plan, and may take longer by the share `margin`.
   std::optional<Prospect> take_fastest(double seconds, double margin = 0);
+  /// Removes the fastest that is expected to fit as it is, without a budget.
+  std::optional<Prospect> take_safe();
   /// Removes the one that needs the least share of the room, if that may be below `share`.
   std::optional<Prospect> take_smallest(double share);
-  /// Undoes the last of these two.
+  /// Undoes the last of these three.
   void put_back() { entries_.push_back(taken_); }
   /// Whether any is expected to fit.
   bool has_hope() const;

@@ -151,6 +151,8 @@ class Search {
 
   /// Until something fits or is expected to, only memory counts.
   std::optional<Prospect> most_promising() {
+    // Long shots may use up all the work, so the likely winner goes first, and sets their bar.
+    if (auto safe = attempts_ == 0 ? ranking_.take_safe() : std::nullopt) return safe;
     auto const best = leaders();
     if (!best.empty()) {
       bool const looks_wide = has_done_little() || best.size() < most_results;
