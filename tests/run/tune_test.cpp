@@ -288,14 +288,14 @@ TEST_SUITE("run.tune") {
     Curve const products{{{32, 2e10}, {256, 8e10}}};
     Curve const bandwidth{{{1, 1e10}}};
     std::vector<KernelSample> samples(4, {"tiny", {1, 8}, launch});
-    auto const add = [&](char const* kernel, KernelWork const& work, double speed) {
-      samples.push_back(
-          {kernel, work, launch + roofline_seconds(work, products, bandwidth) / speed});
+    auto const add = [&](std::string const& kernel, KernelWork const& work, double speed) {
+      samples.push_back({kernel, work, launch + roofline_seconds(work, products, bandwidth) / speed,
+                         kernel == "outside_product"});
     };
     for (double const side : {32, 64, 128, 256}) {
       KernelWork const product{2 * side * side * side, 12 * side * side};
-      add("linear", product, 1);
-      add("attention", product, 0.5);
+      add("outside_product", product, 1);
+      add("linear_attention", product, 0.5);
       add("add", {side * side * side, 12 * side * side * side}, 1);
       add("exp", {side * side * side, 12 * side * side * side}, 0.25);
     }

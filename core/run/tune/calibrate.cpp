@@ -56,6 +56,13 @@ SpecDocument spec_of(Workload const& workload, std::string const& precision) {
       "calibration.yaml");
 }
 
+/// Of the op that a kernel belongs to: its name goes on with a dot for a gradient, and with a plus
+/// for a fused kernel.
+bool only_multiplies(std::string const& kernel, Catalog const& catalog) {
+  auto const op = catalog.ops.find(kernel.substr(0, kernel.find_first_of(".+")));
+  return op != catalog.ops.end() && op->second.weight && op->second.weight->is_product;
+}
+
 /// The fastest of a few steps of each kind. The smallest workload shows the waits best.
 StepTimes time_steps(Experiment const& experiment) {
   constexpr int steps = 6;
@@ -114,7 +121,8 @@ void add_samples(Experiment const& experiment, double seconds, std::vector<Kerne
     std::ranges::sort(times);
     samples.push_back({activity.op,
                        {activity.flops, activity.bytes, experiment.spec().train.precision},
-                       times[times.size() / 2]});
+                       times[times.size() / 2],
+                       only_multiplies(activity.op, experiment.catalog())});
   }
 }
 
@@ -134,11 +142,14 @@ std::vector<KernelSample> sample_kernels(std::string const& precision, double se
   return samples;
 }
 
-/// A GPU's slow kernels multiply in fp32 without tensor cores, as its fp32 attention does.
-void add_slow_kernels(MachineProfile& machine) {
+/// A GPU's slow kernels multiply in fp32 without tensor cores, as those that mix fp32 tokens do.
+void add_slow_kernels(MachineProfile& machine, Catalog const& catalog) {
   auto const& fp32 = machine.rates.at("fp32");
-  auto const listed = fp32.kernels.find("attention");
-  auto const rate = fp32.peak * (listed == fp32.kernels.end() ? 1 : listed->second);
+  auto rate = fp32.peak;
+  for (auto const& [name, op] : catalog.ops) {
+    if (op.mixer && fp32.kernels.contains(name))
+      rate = std::min(rate, fp32.peak * fp32.kernels.at(name));
+  }
   for (auto const* precision : {"bf16", "fp16"}) {
     auto& rates = machine.rates.at(precision);
     rates.kernels["slow"] = std::max(rate / rates.peak, 1e-3);
@@ -176,7 +187,7 @@ MachineProfile calibrate(World const& world, double seconds, std::filesystem::pa
       machine.rates[precision] = fit_rates(samples, machine.launch, machine.memory_bandwidth);
     });
   }
-  if (on_gpu) add_slow_kernels(machine);
+  if (on_gpu) add_slow_kernels(machine, *catalog);
   report("timing links");
   measure_links(machine, world, scratch);
   return machine;

@@ -79,7 +79,7 @@ Curve fit_bandwidth(std::vector<KernelSample> const& samples, double launch) {
 Rates fit_rates(std::vector<KernelSample> const& samples, double launch, Curve const& bandwidth) {
   std::map<double, Sum> sums;
   for (auto const& sample : samples) {
-    if (!sample.kernel.starts_with("linear") || !sample.work.is_product()) continue;
+    if (!sample.only_multiplies || !sample.work.is_product()) continue;
     sums[nearest_power(2, sample.work.side())].add(sample.work.flops,
                                                    working_seconds(sample, launch));
   }

@@ -12,6 +12,7 @@ struct KernelSample {
   std::string kernel;
   KernelWork work;
   double seconds = 0;
+  bool only_multiplies = false;  // its op is a plain product with a weight
 };
 
 /// A step's time, as a profile takes it and as training does.
@@ -30,7 +31,7 @@ double fit_launch(std::vector<KernelSample> const& samples);
 /// From the kernels that do little with each byte.
 Curve fit_bandwidth(std::vector<KernelSample> const& samples, double launch);
 
-/// The linears give the curve. Each kernel's speed then makes its samples add up to their time.
+/// Plain products give the curve. Each kernel's speed then makes its samples add up to their time.
 Rates fit_rates(std::vector<KernelSample> const& samples, double launch, Curve const& bandwidth);
 
 }  // namespace keel
