@@ -116,7 +116,6 @@ char const* colour(std::size_t series) {
 std::string legend(std::vector<std::string> const& names) {
   std::string markup = "<div class=\"legend\">";
   for (std::size_t i = 0; i < names.size(); ++i) {
-    if (names[i].empty()) continue;
     markup +=
         fmt::format("<span><i style=\"background:{}\"></i>{}</span>", colour(i), escape(names[i]));
   }

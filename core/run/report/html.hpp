@@ -29,7 +29,7 @@ std::string table(Row const& header, std::vector<Row> const& rows, std::size_t t
 std::string figures(std::vector<std::pair<std::string, std::string>> const& entries);
 
 char const* colour(std::size_t series);
-/// Name `i` gets `colour(i)`. An empty name is left out.
+/// Name `i` gets `colour(i)`.
 std::string legend(std::vector<std::string> const& names);
 
 std::string percent(double share);

@@ -37,9 +37,8 @@ std::string memory_chart(RankSummary const& rank) {
   std::vector<std::string> tooltips;
   for (std::size_t first = 0; first < timeline.size(); first += stride) {
     auto const end = std::min(first + stride, timeline.size());
-    auto const fullest = std::max_element(
-        timeline.begin() + first, timeline.begin() + end,
-        [](auto const& a, auto const& b) { return total_bytes(a) < total_bytes(b); });
+    auto const fullest =
+        std::ranges::max_element(timeline.begin() + first, timeline.begin() + end, {}, total_bytes);
     auto& tooltip = tooltips.emplace_back(fmt::format(
         "instruction {}: {}", fullest - timeline.begin(), format_bytes(total_bytes(*fullest))));
     double level = 0;
@@ -91,8 +90,7 @@ std::int64_t sent_bytes(std::vector<Traffic> const& traffic) {
 
 std::string traffic_table(std::vector<Traffic> traffic) {
   if (traffic.empty()) return "";
-  std::stable_sort(traffic.begin(), traffic.end(),
-                   [](auto const& a, auto const& b) { return a.sent_bytes > b.sent_bytes; });
+  std::ranges::stable_sort(traffic, std::greater(), &Traffic::sent_bytes);
   auto const all = traffic.size();
   traffic.resize(std::min(all, most_traffic_rows));
   std::vector<html::Row> rows;
@@ -108,93 +106,84 @@ std::string traffic_table(std::vector<Traffic> traffic) {
   return html::card("", html::folded("Communication", markup));
 }
 
+/// What a stage does for a while. Those of one kind share a colour, which the legend names.
+struct StageWork {
+  double begin = 0;
+  double end = 0;
+  std::string kind;
+  std::string tooltip;
+  std::string label = {};
+};
+
+/// A row for each stage, from the start of a step until `drawn`.
+std::string stage_chart(std::vector<std::vector<StageWork>> const& stages, double step,
+                        double drawn, std::string const& x_title) {
+  html::Axis rows{0, static_cast<double>(stages.size())};
+  auto const middle = [&](std::size_t row) { return rows.high - static_cast<double>(row) - 0.5; };
+  for (std::size_t row = 0; row < stages.size(); ++row)
+    rows.ticks.emplace_back(middle(row), fmt::format("stage {}", row));
+  auto const percent = [&](double at) { return step > 0 ? 100 * std::min(at, drawn) / step : 0; };
+  Chart chart(html::count_axis(0, std::ceil(percent(drawn))), rows, x_title, chart_width,
+              48 + 26 * rows.high);
+  std::vector<std::string> kinds;
+  for (std::size_t row = 0; row < stages.size(); ++row) {
+    for (auto const& [begin, end, kind, tooltip, label] : stages[row]) {
+      if (begin > drawn) break;
+      auto const series = std::ranges::find(kinds, kind) - kinds.begin();
+      if (series == std::ssize(kinds)) kinds.push_back(kind);
+      chart.box({percent(begin), middle(row) - 0.42}, {percent(end), middle(row) + 0.42}, series,
+                label, tooltip);
+    }
+  }
+  return html::legend(kinds) + chart.markup();
+}
+
 std::string pipeline_chart(PipelineSchedule const& schedule) {
   if (schedule.size() < 2) return "";
-  auto const stages = static_cast<double>(schedule.size());
   auto const shown = std::max<std::size_t>(most_segments / schedule.size(), 1);
-  html::Axis rows{0, stages};
   double step = 0;
   double drawn = 0;
-  std::vector<std::string> passes;
-  int chunks = 0;
-  bool cut = false;
-  for (std::size_t stage = 0; stage < schedule.size(); ++stage) {
-    auto const& segments = schedule[stage];
-    rows.ticks.emplace_back(stages - static_cast<double>(stage) - 0.5,
-                            fmt::format("stage {}", stage));
-    if (segments.empty()) continue;
-    step = std::max(step, segments.back().finish);
-    drawn = std::max(drawn, segments[std::min(shown, segments.size()) - 1].finish);
-    for (auto const& timed : segments) {
-      chunks = std::max(chunks, timed.segment.chunk / static_cast<int>(schedule.size()) + 1);
-      if (std::ranges::count(passes, pass_name(timed.segment)) == 0)
-        passes.push_back(pass_name(timed.segment));
-    }
-    cut = cut || segments.size() > shown;
-  }
-  auto const percent = [&](double time) { return step > 0 ? 100 * time / step : 0; };
-  Chart chart(html::count_axis(0, std::ceil(percent(drawn))), rows, "% of the step, by FLOPs",
-              chart_width, 48 + 26 * stages);
-  for (std::size_t stage = 0; stage < schedule.size(); ++stage) {
-    double const bottom = stages - static_cast<double>(stage) - 0.92;
-    for (auto const& [segment, start, finish] : schedule[stage]) {
-      if (finish > drawn) break;
+  std::vector<std::vector<StageWork>> stages;
+  for (auto const& segments : schedule) {
+    auto& boxes = stages.emplace_back();
+    for (auto const& [segment, start, finish] : segments) {
+      step = std::max(step, finish);
+      if (boxes.size() < shown) drawn = std::max(drawn, finish);
       auto const pass = pass_name(segment);
-      auto const color = passes.size() * (segment.chunk / schedule.size()) +
-                         (std::ranges::find(passes, pass) - passes.begin());
-      chart.box(
-          {percent(start), bottom}, {percent(finish), bottom + 0.84}, color,
-          std::to_string(segment.micro_batch),
-          fmt::format("micro-batch {}, chunk {}, {}", segment.micro_batch, segment.chunk, pass));
+      auto const lap = segment.chunk / std::ssize(schedule);
+      boxes.push_back(
+          {start, finish, lap == 0 ? pass : fmt::format("{}, a stage's chunk {}", pass, lap),
+           fmt::format("micro-batch {}, chunk {}, {}", segment.micro_batch, segment.chunk, pass),
+           std::to_string(segment.micro_batch)});
     }
   }
-  std::vector<std::string> names;
-  for (int chunk = 0; chunk < chunks; ++chunk) {
-    auto const which = chunks > 1 ? fmt::format(", a stage's chunk {}", chunk) : "";
-    for (auto const& pass : passes) names.push_back(pass + which);
-  }
+  std::string const cut = drawn < step ? " Only the start of the step is drawn." : "";
   return html::heading("Pipeline") +
-         html::card(
-             "",
-             html::legend(names) + chart.markup() +
-                 html::note(cut ? "A box is one micro-batch. Only the start of the step is drawn."
-                                : "A box is one micro-batch."));
+         html::card("", stage_chart(stages, step, drawn, "% of the step, by FLOPs") +
+                            html::note("A box is one micro-batch." + cut));
 }
 
 std::string time_chart(Forecast const& forecast) {
-  auto const stages = static_cast<double>(forecast.stages.size());
   // A stall takes two boxes, and a stage records only its first ones.
   auto const shown =
       std::min(most_segments / 2 / forecast.stages.size(), RankTime::most_stalls - 1);
-  html::Axis rows{0, stages};
   auto drawn = forecast.step_seconds;
-  for (std::size_t stage = 0; stage < forecast.stages.size(); ++stage) {
-    rows.ticks.emplace_back(stages - static_cast<double>(stage) - 0.5,
-                            fmt::format("stage {}", stage));
-    auto const& stalls = forecast.stages[stage].stalls;
-    if (stalls.size() > shown) drawn = std::min(drawn, stalls[shown].begin);
-  }
-  auto const percent = [&](double time) { return 100 * time / forecast.step_seconds; };
-  Chart chart(html::count_axis(0, std::ceil(percent(drawn))), rows, "% of the step", chart_width,
-              48 + 26 * stages);
-  std::vector<std::string> names;
-  for (std::size_t stage = 0; stage < forecast.stages.size(); ++stage) {
-    double const bottom = stages - static_cast<double>(stage) - 0.92;
-    auto const draw = [&](double begin, double end, std::string const& name) {
-      if (begin >= std::min(end, drawn)) return;
-      auto const series = std::ranges::find(names, name) - names.begin();
-      if (series == std::ssize(names)) names.push_back(name);
-      chart.box({percent(begin), bottom}, {percent(std::min(end, drawn)), bottom + 0.84}, series,
-                "", name + ", " + format_duration(end - begin));
+  std::vector<std::vector<StageWork>> stages;
+  for (auto const& stage : forecast.stages) {
+    if (stage.stalls.size() > shown) drawn = std::min(drawn, stage.stalls[shown].begin);
+    auto& boxes = stages.emplace_back();
+    auto const add = [&](double begin, double end, std::string const& kind) {
+      if (begin < end)
+        boxes.push_back({begin, end, kind, kind + ", " + format_duration(end - begin)});
     };
     double now = 0;
-    for (auto const& stall : forecast.stages[stage].stalls) {
-      draw(now, stall.begin, "computation");
+    for (auto const& stall : stage.stalls) {
+      add(now, stall.begin, "computation");
       if (stall.stream >= 0)
-        draw(stall.begin, stall.end, forecast.streams[stall.stream] + " traffic");
+        add(stall.begin, stall.end, forecast.streams[stall.stream] + " traffic");
       now = stall.end;
     }
-    draw(now, forecast.stages[stage].end, "computation");
+    add(now, stage.end, "computation");
   }
   auto const figures = html::figures({{"a step", format_duration(forecast.step_seconds)},
                                       {"tokens a second", format_count(forecast.tokens_per_second)},
@@ -202,7 +191,7 @@ std::string time_chart(Forecast const& forecast) {
                                       {"in memory", forecast.fits() ? "fits" : "does not fit"}});
   return html::heading("Time on " + forecast.machine.name) +
          html::card(
-             "", figures + html::legend(names) + chart.markup() +
+             "", figures + stage_chart(stages, forecast.step_seconds, drawn, "% of the step") +
                      html::note("Traffic is drawn where computation waits for it. Gaps are idle."));
 }
 
@@ -236,9 +225,8 @@ void write_plan_page(PlanSummary const& plan, std::string const& title,
                      std::filesystem::path const& file, Forecast const* forecast) {
   auto markup = plan_overview(plan) + (forecast != nullptr ? time_chart(*forecast) : "") +
                 pipeline_chart(plan.schedule) + html::heading("Memory and traffic");
-  auto const fullest = std::max_element(
-      plan.ranks.begin(), plan.ranks.end(),
-      [](auto const& a, auto const& b) { return a.arenas.device < b.arenas.device; });
+  auto const fullest =
+      std::ranges::max_element(plan.ranks, {}, [](auto const& one) { return one.arenas.device; });
   for (auto const& rank : plan.ranks) {
     markup += html::folded(name_ranks(rank.ranks) + ": " + format_bytes(rank.arenas.device),
                            memory_chart(rank) + peak_tables(rank) + traffic_table(rank.traffic),

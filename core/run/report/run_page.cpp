@@ -82,9 +82,7 @@ std::string plot_card(Runs const& runs, Plot const& plot) {
     std::erase_if(points, [&](auto const& point) { return point.x <= plot.after_step; });
     curves.push_back({run.name, curves.size(), std::move(points), plot.metric == "throughput"});
   }
-  if (std::all_of(curves.begin(), curves.end(),
-                  [](auto const& curve) { return curve.points.empty(); }))
-    return "";
+  if (std::ranges::all_of(curves, [](auto const& one) { return one.points.empty(); })) return "";
   auto const chart = html::curve_chart(curves, plot.from_zero);
   return html::card(plot.title, chart.empty() ? html::note("No value was finite.") : chart);
 }

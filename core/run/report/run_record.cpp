@@ -17,9 +17,9 @@ using Kind = Value::Kind;
 Value parse_step(std::string const& line) {
   try {
     auto value = parse_json(line, "");
-    bool const has_step = value["step"].integer() >= 0 && value["step"].integer() < std::int64_t{1}
-                                                                                        << 48;
-    return has_step ? value : Value();
+    constexpr auto most_steps = std::int64_t{1} << 48;
+    auto const step = value["step"].integer();
+    return step >= 0 && step < most_steps ? value : Value();
   } catch (InputError const&) {
     return {};
   }

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
-#include <limits>
+#include <cmath>
 
 #include "base/clock.hpp"
 #include "device/device.hpp"
@@ -63,65 +63,59 @@ bool only_multiplies(std::string const& kernel, Catalog const& catalog) {
   return op != catalog.ops.end() && op->second.weight && op->second.weight->is_product;
 }
 
-/// The fastest of a few steps of each kind. The smallest workload shows the waits best.
-StepTimes time_steps(Experiment const& experiment) {
-  constexpr int steps = 6;
-  Compiler const compiler(experiment.job(1, this_target()));
-  Engine engine(compiler, World::self());
-  experiment.set_first_weights(engine);
-  constexpr auto never = std::numeric_limits<double>::infinity();
-  StepTimes times{never, never};
-  for (int step = 1; step <= steps; ++step) {
-    bool const waits = step % 2 == 1;
-    Profiler profiler(World::self(), false);
-    engine.profile_with(waits ? &profiler : nullptr);
-    experiment.feed(engine, step);
-    auto const begin = std::chrono::steady_clock::now();
-    engine.train(experiment.step_info(step));
-    auto seconds = seconds_since(begin);
-    engine.profile_with(nullptr);
-    if (waits) {
-      // The step's own time would include setting up the profile.
-      seconds = times.waits = 0;
-      for (auto const& tally : profiler.tallies()) {
-        if (tally.activity.stream != "compute") continue;
-        seconds += tally.seconds;
-        times.waits += static_cast<double>(tally.calls);
-      }
-    }
-    auto& least = waits ? times.waiting : times.flowing;
-    least = std::min(least, seconds);
-  }
-  return times;
-}
+struct TimedStep {
+  double seconds = 0;
+  std::vector<Profiler::Tally> tallies;  // if it was profiled
+};
 
-/// Each kernel call of a step, with its median time over as many steps as `seconds` allow.
-void add_samples(Experiment const& experiment, double seconds, std::vector<KernelSample>& samples) {
+/// As many as `seconds` allow, but one at least.
+std::vector<TimedStep> timed_steps(Experiment const& experiment, double seconds, bool profiles) {
   auto const begin = std::chrono::steady_clock::now();
   Compiler const compiler(experiment.job(1, this_target()));
   Engine engine(compiler, World::self());
   experiment.set_first_weights(engine);
-  std::vector<std::vector<Profiler::Tally>> steps;
-  // The first step prepares kernels and touches memory, and does not count.
+  std::vector<TimedStep> steps;
   for (int step = 1; step <= most_steps && (step <= 2 || seconds_since(begin) < seconds); ++step) {
     Profiler profiler(World::self(), false);
-    engine.profile_with(&profiler);
+    engine.profile_with(profiles ? &profiler : nullptr);
     experiment.feed(engine, step);
+    auto const step_begin = std::chrono::steady_clock::now();
     engine.train(experiment.step_info(step));
+    // The first step prepares kernels and touches memory, and does not count.
+    if (step > 1) steps.push_back({seconds_since(step_begin), profiler.tallies()});
     engine.profile_with(nullptr);
-    if (step > 1) steps.push_back(profiler.tallies());
   }
-  for (std::size_t index = 0; index < steps[0].size(); ++index) {
-    auto const& [activity, calls, first_seconds] = steps[0][index];
+  return steps;
+}
+
+/// The fastest of a second's steps of each kind.
+StepTimes step_times(Experiment const& experiment) {
+  StepTimes times{
+      HUGE_VAL,
+      std::ranges::min(timed_steps(experiment, 1, false), {}, &TimedStep::seconds).seconds};
+  // A profiled step's own time would include setting up the profile.
+  for (auto const& step : timed_steps(experiment, 1, true)) {
+    double seconds = times.waits = 0;
+    for (auto const& tally : step.tallies) {
+      if (tally.activity.stream != "compute") continue;
+      seconds += tally.seconds;
+      times.waits += static_cast<double>(tally.calls);
+    }
+    times.waiting = std::min(times.waiting, seconds);
+  }
+  return times;
+}
+
+/// Each kernel call of a step, with its median time.
+void add_samples(Experiment const& experiment, double seconds, std::vector<KernelSample>& samples) {
+  auto steps = timed_steps(experiment, seconds, true);
+  for (std::size_t index = 0; index < steps[0].tallies.size(); ++index) {
+    std::ranges::sort(steps, {}, [&](auto const& step) { return step.tallies[index].seconds; });
+    auto const& [activity, calls, all_seconds] = steps[steps.size() / 2].tallies[index];
     if (calls == 0 || activity.bytes == 0 || activity.op == "copy") continue;
-    std::vector<double> times;
-    times.reserve(steps.size());
-    for (auto const& tallies : steps)
-      times.push_back(tallies[index].seconds / static_cast<double>(calls));
-    std::ranges::sort(times);
     samples.push_back({activity.op,
                        {activity.flops, activity.bytes, experiment.spec().train.precision},
-                       times[times.size() / 2],
+                       all_seconds / static_cast<double>(calls),
                        only_multiplies(activity.op, experiment.catalog())});
   }
 }
@@ -136,9 +130,10 @@ std::vector<KernelSample> sample_kernels(std::string const& precision, double se
     add_samples(Experiment(spec_of(workloads[index], precision), catalog),
                 left / static_cast<double>(workloads.size() - index), samples);
   }
-  // A CPU's kernels are over when they return, so waiting for them costs nothing.
+  // A CPU's kernels are over when they return. On a GPU, the smallest workload shows the waits
+  // best.
   if (this_target().kind == Target::Kind::cuda)
-    remove_round_trips(samples, time_steps(Experiment(spec_of(workloads[0], precision), catalog)));
+    remove_round_trips(samples, step_times(Experiment(spec_of(workloads[0], precision), catalog)));
   return samples;
 }
 

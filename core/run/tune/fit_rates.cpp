@@ -44,12 +44,9 @@ void remove_round_trips(std::vector<KernelSample>& samples, StepTimes const& ste
     sample.seconds = std::max(sample.seconds - round_trip, least_left * sample.seconds);
 }
 
-double fit_launch(std::vector<KernelSample> const& samples) {
-  std::vector<double> seconds;
-  seconds.reserve(samples.size());
-  for (auto const& sample : samples) seconds.push_back(sample.seconds);
-  std::ranges::sort(seconds);
-  return seconds.at(seconds.size() / 20);
+double fit_launch(std::vector<KernelSample> samples) {
+  std::ranges::sort(samples, {}, &KernelSample::seconds);
+  return samples.at(samples.size() / 20).seconds;
 }
 
 Curve fit_bandwidth(std::vector<KernelSample> const& samples, double launch) {

@@ -26,7 +26,7 @@ struct StepTimes {
 void remove_round_trips(std::vector<KernelSample>& samples, StepTimes const& step);
 
 /// What the kernels that do the least take.
-double fit_launch(std::vector<KernelSample> const& samples);
+double fit_launch(std::vector<KernelSample> samples);
 
 /// From the kernels that do little with each byte.
 Curve fit_bandwidth(std::vector<KernelSample> const& samples, double launch);

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cmath>
 
+#include "base/clock.hpp"
 #include "comm/communicator.hpp"
 
 namespace keel {
@@ -18,8 +19,7 @@ Link measure(std::int64_t large_bytes, std::function<void(std::int64_t)> const& 
     for (int time = 0; time < times; ++time) {
       auto const begin = std::chrono::steady_clock::now();
       move(bytes);
-      seconds.push_back(
-          std::chrono::duration<double>(std::chrono::steady_clock::now() - begin).count());
+      seconds.push_back(seconds_since(begin));
     }
     std::ranges::sort(seconds);
     return seconds[times / 2];

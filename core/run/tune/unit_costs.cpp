@@ -14,12 +14,17 @@ class UnitAccountant {
       : step_(step),
         sharded_(sharded),
         coord_(first_coord(sharded.job.mesh.degrees())),
-        unit_of_(units_of_nodes(step, units)),
         producers_(step.producers()),
         last_readers_(step.last_readers()),
         leaves_for_(step.tensors.size(), -1),
         is_kept_(step.tensors.size(), false),
         costs_(units.count) {
+    int unit = 0;  // nodes that the passes added go with the one before
+    for (auto const& node : step.nodes) {
+      auto const found = units.of_node.find(node.origin->name);
+      if (found != units.of_node.end()) unit = found->second;
+      unit_of_.push_back(unit);
+    }
     for (TensorId tensor = 0; tensor < std::ssize(step.tensors); ++tensor)
       bytes_.push_back(device_bytes(tensor));
     find_readers_in_other_layers();
@@ -176,17 +181,6 @@ void UnitCost::add(UnitCost const& other, double times) {
                             &UnitCost::replayed, &UnitCost::put_off, &UnitCost::working}) {
     this->*figure += times * other.*figure;
   }
-}
-
-std::vector<int> units_of_nodes(StepGraph const& step, UnitIndex const& units) {
-  std::vector<int> result;
-  int unit = 0;
-  for (auto const& node : step.nodes) {
-    auto const found = units.of_node.find(node.origin->name);
-    if (found != units.of_node.end()) unit = found->second;
-    result.push_back(unit);
-  }
-  return result;
 }
 
 std::vector<UnitCost> unit_costs(StepGraph const& step, ShardedJob const& sharded,

@@ -46,7 +46,4 @@ std::vector<UnitCost> unit_costs(StepGraph const& step, ShardedJob const& sharde
                                  UnitIndex const& units,
                                  std::function<NodeTime(StepNode const&)> const& time_of);
 
-/// For each node of a step, its unit. Nodes that the passes added go with the one before.
-std::vector<int> units_of_nodes(StepGraph const& step, UnitIndex const& units);
-
 }  // namespace keel
