@@ -16,12 +16,12 @@ constexpr Replaying every_layer{1, 1};
 class Prospector {
  public:
   Prospector(SearchSpace const& space, ModelCosts& model, TrainSpec const& train,
-             MachineProfile const& room, Ranking& ranking)
+             MachineProfile const& room, Shortlist& shortlist)
       : space_(space),
         model_(model),
         train_(train),
         room_(room),
-        ranking_(ranking),
+        shortlist_(shortlist),
         activation_spaces_(space.activation_spaces()),
         state_spaces_(space.state_spaces()) {}
 
@@ -109,7 +109,7 @@ class Prospector {
           if (!replaying) prospect.roomy = estimator.estimate({}, activation_space, state_space);
           auto const& [seconds, device, host] = prospect.roomy.value_or(prospect.estimate);
           if (seconds >= fastest_that_fits) continue;
-          ranking_.add(prospect);
+          shortlist_.add(prospect);
           if (device <= sure_to_fit * static_cast<double>(room_.memory) &&
               host <= sure_to_fit * static_cast<double>(room_.host_memory)) {
             fastest_that_fits = seconds;
@@ -123,7 +123,7 @@ class Prospector {
   ModelCosts& model_;
   TrainSpec const& train_;
   MachineProfile const& room_;
-  Ranking& ranking_;
+  Shortlist& shortlist_;
   std::vector<Space> activation_spaces_;
   std::vector<Space> state_spaces_;
   std::vector<int> order_;                            // of the strategies to rank
@@ -135,9 +135,9 @@ class Prospector {
 }  // namespace
 
 SpaceSurvey rank_prospects(SearchSpace const& space, ModelCosts& model, TrainSpec const& train,
-                           MachineProfile const& room, Ranking& ranking,
+                           MachineProfile const& room, Shortlist& shortlist,
                            std::function<bool()> const& goes_on) {
-  return Prospector(space, model, train, room, ranking).run(goes_on);
+  return Prospector(space, model, train, room, shortlist).run(goes_on);
 }
 
 }  // namespace keel

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "run/tune/ranking.hpp"
+#include "run/tune/shortlist.hpp"
 
 namespace keel {
 
@@ -16,7 +16,7 @@ struct SpaceSurvey {
 /// Estimates every setting, and ranks those that no plainer one on the same mesh outdoes. Once it
 /// has any, `goes_on` is asked before each mesh. Throws the first refusal if none is possible.
 SpaceSurvey rank_prospects(SearchSpace const& space, ModelCosts& model, TrainSpec const& train,
-                           MachineProfile const& room, Ranking& ranking,
+                           MachineProfile const& room, Shortlist& shortlist,
                            std::function<bool()> const& goes_on);
 
 }  // namespace keel

@@ -78,7 +78,7 @@ class Search {
         sizes_(example_sizes(experiment)),
         space_(experiment.spec(), experiment.catalog(), task.pinned, task.ranks, task.machine),
         aim_(aim_of(room_, space_)),
-        ranking_(space_, aim_, doubt * breadth(), bound(most_work)),
+        shortlist_(space_, aim_, doubt * breadth(), bound(most_work)),
         planner_(experiment, task, space_, sizes_) {
     rates_for(task.machine, experiment.spec().train);
   }
@@ -90,7 +90,7 @@ class Search {
     // More effort goes on from the usual search, so that it cannot end with a slower setting.
     if (task_.effort > effort_) {
       effort_ = task_.effort;
-      ranking_.widen(doubt * breadth(), bound(most_work));
+      shortlist_.widen(doubt * breadth(), bound(most_work));
       result_.is_complete = estimated_all;
       plan_prospects();
     }
@@ -111,7 +111,7 @@ class Search {
   void plan_prospects() {
     for (auto next = most_promising(); next; next = most_promising()) {
       if (!may_go_on()) {
-        ranking_.put_back();
+        shortlist_.put_back();
         result_.is_complete = result_.is_complete && !could_still_gain();
         return;
       }
@@ -121,7 +121,7 @@ class Search {
 
   void estimate_all() {
     ModelCosts model(experiment_, sizes_, task_.machine);
-    auto survey = rank_prospects(space_, model, experiment_.spec().train, aim_, ranking_, [&] {
+    auto survey = rank_prospects(space_, model, experiment_.spec().train, aim_, shortlist_, [&] {
       return static_cast<double>(model.work()) <
                  bound(most_estimated_nodes) * std::max(task_.effort, 1.0) &&
              task_.goes_on(0, nullptr);
@@ -152,27 +152,27 @@ class Search {
   /// Until something fits or is expected to, only memory counts.
   std::optional<Prospect> most_promising() {
     // Long shots may use up all the work, so the likely winner goes first, and sets their bar.
-    if (auto safe = attempts_ == 0 ? ranking_.take_safe() : std::nullopt) return safe;
+    if (auto safe = attempts_ == 0 ? shortlist_.take_safe() : std::nullopt) return safe;
     auto const best = leaders();
     if (!best.empty()) {
       bool const looks_wide = has_done_little() || best.size() < most_results;
-      return ranking_.take_fastest(best.front()->candidate.step_seconds,
-                                   looks_wide ? wide_margin : margin * breadth());
+      return shortlist_.take_fastest(best.front()->candidate.step_seconds,
+                                     looks_wide ? wide_margin : margin * breadth());
     }
     // After two misses, every other try plays safe.
     bool const plays_safe = attempts_ >= 2 && attempts_ % 2 == 0;
-    if (!plays_safe && ranking_.has_hope()) return ranking_.take_fastest(unbounded);
+    if (!plays_safe && shortlist_.has_hope()) return shortlist_.take_fastest(unbounded);
     constexpr double may_be_smaller = 1.2;
     auto smallest = unbounded;
     for (auto const& trial : trials_) smallest = std::min(smallest, share_of(trial));
-    return ranking_.take_smallest(may_be_smaller * smallest);
+    return shortlist_.take_smallest(may_be_smaller * smallest);
   }
 
   bool could_still_gain() {
     auto const best = leaders();
     if (best.empty()) return true;
-    if (!ranking_.take_fastest(best.front()->candidate.step_seconds)) return false;
-    ranking_.put_back();
+    if (!shortlist_.take_fastest(best.front()->candidate.step_seconds)) return false;
+    shortlist_.put_back();
     return true;
   }
 
@@ -191,7 +191,7 @@ class Search {
     auto const work = static_cast<double>(planner_.work());
     if (trials_.empty()) {
       constexpr double refusals_without_hope = 5;
-      return attempts_ < (ranking_.has_hope() ? most_plans : refusals_without_hope) &&
+      return attempts_ < (shortlist_.has_hope() ? most_plans : refusals_without_hope) &&
              work < std::max(most_work, bound(most_work));
     }
     return is_wanted && (attempts_ < bound(most_plans) || has_done_little()) && work < work_limit();
@@ -250,7 +250,7 @@ class Search {
     }
   }
 
-  /// After a twin, the prospect that it stands for goes back into the ranking, to be judged anew.
+  /// After a twin, the prospect that it stands for goes back into the shortlist, to be judged anew.
   void plan(Prospect const& prospect, bool is_twin) {
     ++attempts_;
     try {
@@ -259,14 +259,14 @@ class Search {
       auto trial = planner_.plan(prospect.setting, limit);
       if (!prospect.roomy) work_without_budgets_ += planner_.work() - before;
       if (!trial) return;
-      if (is_twin) ranking_.put_back();
+      if (is_twin) shortlist_.put_back();
       auto const& [overrides, seconds, need] = trial->candidate;
-      ranking_.learn(prospect, {seconds, static_cast<double>(need.device)});
+      shortlist_.learn(prospect, {seconds, static_cast<double>(need.device)});
       trials_.push_back(std::move(*trial));
       ++result_.plans;
     } catch (InputError const&) {
       if (!first_refusal_) first_refusal_ = std::current_exception();
-      ranking_.learn_refusal(prospect.setting);
+      shortlist_.learn_refusal(prospect.setting);
     }
   }
 
@@ -299,7 +299,7 @@ class Search {
   ExampleSizes sizes_;
   SearchSpace space_;
   MachineProfile aim_;
-  Ranking ranking_;
+  Shortlist shortlist_;
   TrialPlanner planner_;
   std::vector<std::optional<Replaying>> replaying_;  // for each strategy
   std::deque<Trial> trials_;

@@ -1,4 +1,4 @@
-#include "run/tune/ranking.hpp"
+#include "run/tune/shortlist.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -34,21 +34,21 @@ double seconds_within_budget(Prospect const& prospect, double share_of_a_byte) {
 
 }  // namespace
 
-Ranking::Ranking(SearchSpace const& space, MachineProfile const& room, double doubt,
-                 double most_work)
+Shortlist::Shortlist(SearchSpace const& space, MachineProfile const& room, double doubt,
+                     double most_work)
     : space_(space), room_(room), doubt_(doubt), most_work_(most_work) {}
 
-void Ranking::widen(double doubt, double most_work) {
+void Shortlist::widen(double doubt, double most_work) {
   doubt_ = doubt;
   most_work_ = most_work;
 }
 
-void Ranking::add(Prospect const& prospect) {
+void Shortlist::add(Prospect const& prospect) {
   entries_.push_back({prospect});
   if (entries_.size() > 4 * kept_for_speed) keep_the_best();
 }
 
-void Ranking::keep_the_best() {
+void Shortlist::keep_the_best() {
   std::vector<bool> is_kept(entries_.size(), false);
   auto const keep = [&](std::size_t count, auto const& score_of) {
     std::vector<std::pair<double, std::size_t>> order;
@@ -66,7 +66,7 @@ void Ranking::keep_the_best() {
   entries_ = std::move(kept);
 }
 
-Ranking::Expected Ranking::expect(Entry const& entry, double doubt) const {
+Shortlist::Expected Shortlist::expect(Entry const& entry, double doubt) const {
   auto const& estimate = entry.prospect.estimate;
   auto const unknown = weight_of_the_mean / (weight_of_the_mean + entry.errors.weight);
   auto const factor = [&](double Errors::*figure, double optimism) {
@@ -82,7 +82,7 @@ Ranking::Expected Ranking::expect(Entry const& entry, double doubt) const {
                    estimate.host / static_cast<double>(room_.host_memory))};
 }
 
-double Ranking::score(Entry const& entry) const {
+double Shortlist::score(Entry const& entry) const {
   auto const [seconds, share] = expect(entry, doubt_);
   auto const share_of_work = entry.prospect.work / most_work_;
   return seconds * (entry.prospect.roomy ? cost_of_a_budget : 1) *
@@ -91,7 +91,7 @@ double Ranking::score(Entry const& entry) const {
 }
 
 template <class Score>
-std::optional<Prospect> Ranking::take(Score const& score_of, double below) {
+std::optional<Prospect> Shortlist::take(Score const& score_of, double below) {
   if (entries_.size() > kept_for_speed + kept_for_size) keep_the_best();
   auto const best = std::ranges::min_element(entries_, {}, score_of);
   if (best == entries_.end() || score_of(*best) >= below) return std::nullopt;
@@ -100,7 +100,7 @@ std::optional<Prospect> Ranking::take(Score const& score_of, double below) {
   return taken_.prospect;
 }
 
-std::optional<Prospect> Ranking::take_fastest(double seconds, double margin) {
+std::optional<Prospect> Shortlist::take_fastest(double seconds, double margin) {
   auto const score_if_worth_it = [&](Entry const& entry) {
     auto const own = score(entry);
     return entry.prospect.roomy && own >= seconds ? never : own;
@@ -108,23 +108,23 @@ std::optional<Prospect> Ranking::take_fastest(double seconds, double margin) {
   return take(score_if_worth_it, seconds * (1 + margin));
 }
 
-std::optional<Prospect> Ranking::take_safe() {
+std::optional<Prospect> Shortlist::take_safe() {
   auto const score_if_safe = [&](Entry const& entry) {
     return !entry.prospect.roomy && expect(entry, 0).share <= 1 ? score(entry) : never;
   };
   return take(score_if_safe, never);
 }
 
-std::optional<Prospect> Ranking::take_smallest(double share) {
+std::optional<Prospect> Shortlist::take_smallest(double share) {
   return take([&](Entry const& entry) { return expect(entry, doubt_).share; }, share);
 }
 
-bool Ranking::has_hope() const {
+bool Shortlist::has_hope() const {
   return std::ranges::any_of(entries_,
                              [&](Entry const& entry) { return expect(entry, 0).share <= 1; });
 }
 
-void Ranking::spread(Setting const& from, Errors const& errors) {
+void Shortlist::spread(Setting const& from, Errors const& errors) {
   for (auto& entry : entries_) {
     auto const weight = std::pow(told_per_decision, space_.distance(from, entry.prospect.setting));
     entry.errors.weight += weight;
@@ -133,7 +133,7 @@ void Ranking::spread(Setting const& from, Errors const& errors) {
   }
 }
 
-void Ranking::learn(Prospect const& planned, Estimate const& exact) {
+void Shortlist::learn(Prospect const& planned, Estimate const& exact) {
   auto estimate = planned.estimate;
   if (planned.roomy) {
     // It filled its budget, which tells nothing of the estimate.
@@ -147,6 +147,6 @@ void Ranking::learn(Prospect const& planned, Estimate const& exact) {
               overall_.device + errors.device};
 }
 
-void Ranking::learn_refusal(Setting const& setting) { spread(setting, {1, std::log(1.5), 0}); }
+void Shortlist::learn_refusal(Setting const& setting) { spread(setting, {1, std::log(1.5), 0}); }
 
 }  // namespace keel

@@ -17,11 +17,11 @@ struct Prospect {
 };
 
 /// Orders settings by their estimates, and corrects each by the plans of those that are like it.
-class Ranking {
+class Shortlist {
  public:
   /// `room` has the memory that may be used. `doubt` is the share by which a setting that is like
   /// no planned one may beat its estimate. The first two must outlive it.
-  Ranking(SearchSpace const& space, MachineProfile const& room, double doubt, double most_work);
+  Shortlist(SearchSpace const& space, MachineProfile const& room, double doubt, double most_work);
 
   void widen(double doubt, double most_work);
 
