@@ -235,6 +235,7 @@ SpecKeys optimizer_keys() {
       {"clip_norm", Type::any, {}, "Scale the gradient down to this norm, or off. Default: 1."},
       {"schedule", Type::any, {}, "How the learning rate changes. Default: warm-up and decay."},
       {"groups", Type::any, {}, "Other settings for the parameters that match a pattern."},
+      choice("state", "fp32", {"fp32", "int8"}, "How Adam's moments are stored."),
       per_job(choice("offload", "none", {"none", "host", "disk"},
                      "Where moments and master weights live.")),
       per_job({"resident", Type::bytes, 0,

@@ -96,6 +96,7 @@ Value read_optimizer(Value const& given, History const& history, Catalog const& 
   optimizer.weight_decay = maybe_number(resolved["weight_decay"]);
   auto const clip_norm = read_clip_norm(resolved["clip_norm"]);
   if (is_number(clip_norm)) optimizer.clip_norm = clip_norm.number();
+  optimizer.encodes_state = resolved["state"] == "int8";
   optimizer.offload = space_named(resolved["offload"]);
   optimizer.resident = resolved["resident"].integer();
   auto const schedule = read_schedule(section(resolved, "schedule"),

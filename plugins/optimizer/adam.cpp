@@ -16,9 +16,9 @@ struct Adam : keel::optimizer::AdamStep {
 }  // namespace
 
 KEEL_PLUGIN(registry) {
-  registry.add(
-      keel::with_update_rule<Adam>({.name = "adam",
-                                    .summary = "Adam; weight decay is added to the gradient.",
-                                    .options = keel::optimizer::adam_options()},
-                                   keel::SlotOf<float>{"mean"}, keel::SlotOf<float>{"square"}));
+  registry.add(keel::with_update_rule<Adam>(
+      {.name = "adam",
+       .summary = "Adam; weight decay is added to the gradient.",
+       .options = keel::optimizer::adam_options()},
+      keel::optimizer::MeanSlot{"mean"}, keel::optimizer::SquareSlot{"square"}));
 }

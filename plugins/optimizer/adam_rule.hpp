@@ -22,6 +22,9 @@ inline Options adam_options() {
            .help = "Leave alone the embedding rows that no token of the step touched."}};
 }
 
+using MeanSlot = SlotOf<float, Encoding::int8>;
+using SquareSlot = SlotOf<float, Encoding::uint8>;
+
 /// Adam's step, to which `adam` and `adamw` each add their own kind of weight decay.
 struct AdamStep {
   double betas[2] = {};

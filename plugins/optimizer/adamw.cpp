@@ -22,5 +22,5 @@ KEEL_PLUGIN(registry) {
        .summary = "Adam, with weight decay applied straight to the weights.",
        .options = keel::optimizer::adam_options(),
        .default_weight_decay = 0.01},
-      keel::SlotOf<float>{"mean"}, keel::SlotOf<float>{"square"}));
+      keel::optimizer::MeanSlot{"mean"}, keel::optimizer::SquareSlot{"square"}));
 }

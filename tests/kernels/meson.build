@@ -2,6 +2,7 @@ test_sources += files(
   'array.cpp',
   'attention_test.cpp',
   'edges_test.cpp',
+  'encoded_test.cpp',
   'expert_references.cpp',
   'gemm_cases.cpp',
   'gemm_test.cpp',

@@ -54,10 +54,11 @@ struct Decade<Parts, -1> {
 template <int Parts, int Number = 0>
 KEEL_INLINE float magnitude_of(int code, float offset = 0, float width = 0) {
   if constexpr (Number == 7) {
-    return code >= Decade<Parts, 7>::first ? 1.0F : offset + width * static_cast<float>(code);
+    // In this order, no compiler can fuse the two roundings.
+    return code >= Decade<Parts, 7>::first ? 1.0F : width * (static_cast<float>(code) + offset);
   } else {
     using Own = Decade<Parts, Number>;
-    constexpr auto own_offset = static_cast<float>(Own::lowest - Own::width * Own::first);
+    constexpr auto own_offset = static_cast<float>(Own::lowest / Own::width - Own::first);
     constexpr auto own_width = static_cast<float>(Own::width);
     bool const reaches = code >= Own::first;
     return magnitude_of<Parts, Number + 1>(code, reaches ? own_offset : offset,
@@ -102,10 +103,12 @@ struct ByteBlock {
     return is_negative ? -magnitude : magnitude;
   }
 
-  /// `share` is an element over the scale.
+  /// The nearest to `share`, an element over the scale. But without a sign only zero becomes zero:
+  /// Adam would divide by it, and throw far off a weight that then gets no gradient.
   KEEL_INLINE static std::uint8_t code_for(float share) {
     bool const is_negative = is_signed && share < 0;
     int const code = detail::nearest_code<parts>(is_negative ? -share : share);
+    if constexpr (!is_signed) return static_cast<std::uint8_t>(code == 0 && share > 0 ? 1 : code);
     return static_cast<std::uint8_t>(is_negative ? -(code < 127 ? code : 127) : code);
   }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <keel/block_update.hpp>
 #include <keel/elements.hpp>
 #include <keel/kernel.hpp>
 #include <keel/optimizer.hpp>
@@ -50,7 +51,8 @@ struct UpdateStep {
 };
 
 /// A slot of an update rule, stored as float, BFloat16 or Float16. The rule sees a float.
-template <class Storage = float>
+/// Under `optimizer.state: int8` it is stored as `Codes`: int8, or uint8 if it is never negative.
+template <class Storage = float, Encoding Codes = Encoding::plain>
 struct SlotOf {
   std::string name;
 };
@@ -189,13 +191,18 @@ void run_rule(Launch const& launch, Wholes wholes, Work const& work, Run const& 
   run(WithRule<Rule, Work>{start.completed(*launch.state, wholes), work});
 }
 
-/// The kernels for slots of the types `Storage`, numbered by `Numbers`.
-template <class Rule, class Numbers, class... Storage>
+/// The gradient of an embedding's row that no token touched.
+KEEL_INLINE bool is_untouched(float gradient) { return bits_of(gradient) == 0x80000000U; }
+
+/// The kernels for `Slots`, numbered by `Numbers`.
+template <class Rule, class Numbers, class... Slots>
 struct RuleKernels;
 
-template <class Rule, std::size_t... I, class... Storage>
-struct RuleKernels<Rule, std::index_sequence<I...>, Storage...> {
+template <class Rule, std::size_t... I, class... Storage, Encoding... Codes>
+struct RuleKernels<Rule, std::index_sequence<I...>, SlotOf<Storage, Codes>...> {
   static constexpr std::size_t slot_count = sizeof...(I);
+  static constexpr bool has_codes = ((Codes != Encoding::plain) || ...);
+  static_assert(!has_codes || sums_of<Rule>() == 0, "`measure` reads no encoded slots");
 
   /// `Rounded` is the type of the weight's 16-bit copy, or float if it has none.
   template <class Rounded, bool Lazy>
@@ -208,9 +215,8 @@ struct RuleKernels<Rule, std::index_sequence<I...>, Storage...> {
     /// Returns the weight.
     KEEL_INLINE static float apply(Prepared<Rule> const& ready, float stored_gradient,
                                    float& master, Storage&... stored) {
-      constexpr std::uint32_t minus_zero = 0x80000000U;
       float value = master;
-      if (!Lazy || bits_of(stored_gradient) != minus_zero) {
+      if (!Lazy || !is_untouched(stored_gradient)) {
         [[maybe_unused]] float state[slot_count + 1] = {stored...};
         ready.rule.update(ready.step, value, true_gradient(stored_gradient, ready.state),
                           state[I]...);
@@ -224,6 +230,51 @@ struct RuleKernels<Rule, std::index_sequence<I...>, Storage...> {
       [[maybe_unused]] float const value =
           apply(ready, gradient[i], weight[i], static_cast<Storage*>(slots[I])[i]...);
       if constexpr (!std::is_same_v<Rounded, float>) rounded[i] = value;
+    }
+  };
+
+  /// An Update, a block of the encoded slots at a time. The weight gets the unrounded state.
+  template <class Rounded, bool Lazy>
+  struct UpdateBlocks {
+    using Each = Update<Rounded, Lazy>;
+    Each each;
+    Index total;
+
+    template <class Team>
+    KEEL_INLINE void operator()(Prepared<Rule> const& ready, Team const& team) const {
+      Index const first = team.index * state_block;
+      int const length =
+          total - first < state_block ? static_cast<int>(total - first) : state_block;
+      if (Lazy && !is_touched(team, each.gradient + first, length)) return;
+      update_block(ready, team, length,
+                   OpenBlock<Codes, Storage, Team::workers>(team, each.slots[I], length)...);
+    }
+
+    template <class Team>
+    KEEL_INLINE static bool is_touched(Team const& team, float const* gradient, int length) {
+      return team.max(Team::workers, [&](Index worker) {
+        int touched = 0;
+        for (Index j = worker; j < length; j += Team::workers)
+          touched |= is_untouched(gradient[j]) ? 0 : 1;
+        return static_cast<float>(touched);
+      }) > 0;
+    }
+
+    template <class Team, class... Open>
+    KEEL_INLINE void update_block(Prepared<Rule> const& ready, Team const& team, int length,
+                                  Open&&... open) const {
+      auto const element = [&](Index k, Index i) {
+        [[maybe_unused]] float const value =
+            Each::apply(ready, each.gradient[i], each.weight[i], open.at(k, i)...);
+        if constexpr (!std::is_same_v<Rounded, float>) each.rounded[i] = value;
+      };
+      team.each(Team::workers, [&](Index worker) {
+        Index const first = team.index * state_block + worker;
+        int const mine = share_of_block<Team::workers>(length, worker);
+        KEEL_SIMD
+        for (Index k = 0; k < mine; ++k) element(k, first + k * Team::workers);
+      });
+      (open.close(team), ...);
     }
   };
 
@@ -274,12 +325,21 @@ struct RuleKernels<Rule, std::index_sequence<I...>, Storage...> {
                         scalars_of<Rule>() > 0 ? data<double>(launch.inputs[2]) : nullptr};
     // Without a 16-bit copy, the last output is a slot or the weight itself.
     DType const rounded = out.size() > slot_count + 1 ? out.back().type.dtype : DType::f32;
+    [[maybe_unused]] bool const is_encoded = ((out[I + 1].type.encoding != Encoding::plain) || ...);
     with_float_type(rounded, [&](auto type) {
       using Rounded = decltype(type);
       Update<Rounded, Lazy> const work{data<float>(launch.inputs[0]),
                                        data<float>(out[0]),
                                        data<Rounded>(out.back()),
                                        {out[I + 1].data...}};
+      if constexpr (has_codes) {
+        if (is_encoded) {
+          UpdateBlocks<Rounded, Lazy> const blocks{work, count(out[0])};
+          return run_rule<Rule>(launch, wholes, blocks, [&](auto const& body) {
+            for_each_block(launch, "optimizer.update", blocks.total, body);
+          });
+        }
+      }
 #ifdef KOKKOS_ENABLE_CUDA
       if (!launch.on_host) {
         UpdatePacks<Rounded, Lazy> const packed{work, count(out[0])};
@@ -332,12 +392,13 @@ void advance(Launch const& launch) {
 }  // namespace detail
 
 /// Completes `optimizer`, which has its name and options, with the slots and kernels of a rule.
-template <class Rule, class... Storage>
-OptimizerDef with_update_rule(OptimizerDef optimizer, SlotOf<Storage> const&... slots) {
+template <class Rule, class... Storage, Encoding... Codes>
+OptimizerDef with_update_rule(OptimizerDef optimizer, SlotOf<Storage, Codes> const&... slots) {
   static_assert(std::is_trivially_copyable_v<Rule>, "a rule is copied to the device as bytes");
-  using Kernels = detail::RuleKernels<Rule, std::index_sequence_for<Storage...>, Storage...>;
+  using Kernels =
+      detail::RuleKernels<Rule, std::index_sequence_for<Storage...>, SlotOf<Storage, Codes>...>;
 
-  std::vector<Slot> const declared = {Slot{slots.name, detail::dtype_of<Storage>()}...};
+  std::vector<Slot> const declared = {Slot{slots.name, detail::dtype_of<Storage>(), {}, Codes}...};
   optimizer.slots = [declared](ParameterInfo const&, Value const& options) {
     // Lets the rule refuse its options while the job is being planned.
     [[maybe_unused]] Rule const checked(options);

@@ -10,6 +10,9 @@
 namespace keel {
 namespace {
 
+/// The state of a smaller parameter, such as a norm's gain, is not worth the loss of precision.
+constexpr std::int64_t least_encoded_state = 4096;
+
 bool decays(Role role) { return role == Role::matrix || role == Role::embedding; }
 
 bool matches_some(std::string const& pattern, std::vector<ParameterPolicy> const& policies) {
@@ -134,6 +137,7 @@ std::vector<ParameterPolicy> make_policies(Job const& job) {
 
   auto const reached = reached_by_gradients(graph);
   auto const sparse = sparsely_read(graph);
+  bool has_codes = false;
   for (std::size_t index = 0; index < policies.size(); ++index) {
     auto& policy = policies[index];
     auto const& parameter = graph.parameters[index];
@@ -165,11 +169,22 @@ std::vector<ParameterPolicy> make_policies(Job const& job) {
                        .with("weight_decay", decays(parameter.role) ? decay : 0.0)
                        .with("sparse", static_cast<bool>(sparse[parameter.tensor]));
     if (chosen.def->slots) policy.slots = chosen.def->slots(policy.info, chosen.options);
+    for (auto& slot : policy.slots) {
+      has_codes = has_codes || slot.encoding != Encoding::plain;
+      if (!job.optimizer.encodes_state || elements(policy.info.shape) < least_encoded_state)
+        slot.encoding = Encoding::plain;
+    }
     check_state(policy);
   }
   if (std::all_of(policies.begin(), policies.end(), [](auto const& p) { return p.frozen; })) {
     throw InputError(
         "there is nothing to train: every parameter that the loss depends on is frozen.");
+  }
+  if (job.optimizer.encodes_state && !has_codes) {
+    throw InputError(fmt::format(
+        "optimizer.state is int8, but '{}' has no state here that can be kept in 8 bits, as "
+        "adamw's moments can. Remove the key.",
+        job.optimizer.rule.def->name));
   }
   return policies;
 }
