@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "base/suggest.hpp"
 #include "base/values.hpp"
@@ -13,7 +14,7 @@
 #include "store/elements.hpp"
 #include "store/fresh.hpp"
 #include "store/hub_mapping.hpp"
-#include "store/safetensors.hpp"
+#include "store/quantised_tensors.hpp"
 #include "store/stored_runs.hpp"
 #include "store/transposed_reader.hpp"
 
@@ -35,10 +36,15 @@ std::string const& file_of_entry(Value const& entry) {
   return name;
 }
 
-/// The tensors of all of a folder's files, under their stored names.
+Value config_of(HubFolder const& folder) {
+  return parse_json(folder.files.at("config.json"), "config.json");
+}
+
+/// The tensors of all of a folder's files, under their stored names. Quantised ones are whole.
 class WeightFiles : public TensorSource {
  public:
-  explicit WeightFiles(fs::path const& folder) {
+  explicit WeightFiles(HubFolder const& hub) {
+    auto const& folder = hub.path;
     auto const single = folder / "model.safetensors";
     auto const index = folder / "model.safetensors.index.json";
     if (fs::exists(single) || fs::is_symlink(single)) {
@@ -57,6 +63,12 @@ class WeightFiles : public TensorSource {
                   ? " Keel does not read PyTorch's pickles: save the model again with Transformers."
                   : ""));
     }
+    quantised_ = find_quantised(homes_, config_of(hub));
+    for (auto const& [name, tensor] : quantised_) {
+      auto const* const file = homes_[tensor.parts[0]];
+      for (auto const& part : tensor.parts) homes_.erase(part);
+      homes_[name] = file;
+    }
   }
 
   std::vector<std::string> names() const { return keys_of(homes_); }
@@ -64,11 +76,16 @@ class WeightFiles : public TensorSource {
     return std::ranges::any_of(names, [&](auto const& name) { return homes_.contains(name); });
   }
   SafetensorsReader const& home(std::string const& name) const { return *homes_.at(name); }
+  QuantisedTensor const* quantised(std::string const& name) const {
+    return quantised_.contains(name) ? &quantised_.at(name) : nullptr;
+  }
 
   std::optional<Shape> shape(std::string const& name) const override {
+    if (auto const* const tensor = quantised(name)) return tensor->shape;
     return homes_.contains(name) ? home(name).shape(name) : std::nullopt;
   }
   void read(std::string const& name, std::int64_t first, std::span<float> to) const override {
+    if (auto const* const tensor = quantised(name)) return tensor->read(first, to);
     home(name).read(name, first, to);
   }
 
@@ -88,21 +105,18 @@ class WeightFiles : public TensorSource {
   }
 
   std::map<std::string, SafetensorsReader> files_;
-  std::map<std::string, SafetensorsReader const*> homes_;
+  TensorHomes homes_;
+  std::map<std::string, QuantisedTensor> quantised_;
 };
 
 constexpr char const* tying_key = "tie_word_embeddings";
-
-Value config_of(HubFolder const& folder) {
-  return parse_json(folder.files.at("config.json"), "config.json");
-}
 
 class HubWeights : public TensorSource {
  public:
   HubWeights(HubFolder const& folder, Graph const& graph, Value const& fresh)
       : where_{folder.path},
         mapping_(read_model_file(folder.model_file)),
-        files_(folder.path),
+        files_(folder),
         tied_(config_of(folder)[tying_key] != Value(false)),
         stores_tied_(mapping_.write_config(folder.with, 1, config_of(folder))[tying_key] ==
                      Value(true)) {
@@ -199,7 +213,13 @@ class HubWeights : public TensorSource {
   }
 
   void add(Tensor const& tensor, std::vector<StoredRun> runs) {
-    bool const transposed = runs[0].shape.size() == 2 && mapping_.is_transposed(tensor.name);
+    bool transposed = runs[0].shape.size() == 2 && mapping_.is_transposed(tensor.name);
+    for (auto const& name : runs[0].names) {
+      auto const* const quantised = files_.quantised(name);
+      if (quantised != nullptr && quantised->has_rows_of_outputs &&
+          std::exchange(transposed, false))
+        std::swap(runs[0].shape[0], runs[0].shape[1]);
+    }
     for (auto& run : runs) run.names = {find(tensor, run, transposed)};
     entries_[tensor.name] = {tensor.type.shape, std::move(runs), transposed};
   }
@@ -329,6 +349,7 @@ HubFolder open_hub_folder(fs::path const& path) {
   }
   auto const config = parse_json(folder.files["config.json"], path / "config.json");
   check_other_weights(path, config);
+  check_quantisation(config);
   folder.model_file = model_file_for(path, config);
   folder.with = HubMapping(read_model_file(folder.model_file)).read_config(config);
   return folder;
@@ -346,9 +367,10 @@ std::vector<std::string> missing_weight_files(fs::path const& folder) {
 }
 
 DType stored_dtype(HubFolder const& folder) {
-  WeightFiles const files(folder.path);
+  WeightFiles const files(folder);
   std::map<std::string, std::int64_t> counts;
   for (auto const& name : files.names()) {
+    if (files.quantised(name) != nullptr) continue;
     auto const& tensor = files.home(name).tensors().at(name);
     counts[tensor.dtype == "F64" ? "F32" : tensor.dtype] += elements(tensor.shape);
   }
@@ -357,9 +379,30 @@ DType stored_dtype(HubFolder const& folder) {
   });
 }
 
+std::set<std::string> stored_in_nf4(HubFolder const& folder, Graph const& graph) {
+  HubMapping const mapping(read_model_file(folder.model_file));
+  WeightFiles const files(folder);
+  auto const block = Format(DType::f32, Encoding::nf4).block();
+  auto const is_whole_blocks = [&](StoredRun const& run) {
+    bool const ends_well = run.count % block == 0 || run.count == elements(run.shape);
+    return std::ranges::any_of(mapping.with_other_prefixes(run.names), [&](auto const& name) {
+      auto const* const tensor = files.quantised(name);
+      return tensor != nullptr && tensor->encoding == Encoding::nf4 &&
+             elements(tensor->shape) == elements(run.shape) && run.first % block == 0 &&
+             run.first_stored % block == 0 && ends_well;
+    });
+  };
+  std::set<std::string> names;
+  for (auto const& parameter : graph.parameters) {
+    if (std::ranges::all_of(stored_runs(mapping, graph, parameter), is_whole_blocks))
+      names.insert(graph.tensors[parameter.tensor].name);
+  }
+  return names;
+}
+
 std::vector<std::string> not_stored(HubFolder const& folder, std::vector<std::string> parameters) {
   HubMapping const mapping(read_model_file(folder.model_file));
-  WeightFiles const files(folder.path);
+  WeightFiles const files(folder);
   std::erase_if(parameters,
                 [&](auto const& name) { return files.has_any(mapping.stored_names(name)); });
   return parameters;

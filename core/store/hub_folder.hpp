@@ -4,6 +4,7 @@
 #include <keel/graph.hpp>
 #include <keel/value.hpp>
 #include <memory>
+#include <set>
 
 #include "data/tokenizer/tokenizer.hpp"
 #include "store/tensor_source.hpp"
@@ -35,6 +36,9 @@ std::vector<std::string> missing_weight_files(std::filesystem::path const& folde
 
 /// The type that most of its weights are stored in; fp32 for any wider one.
 DType stored_dtype(HubFolder const& folder);
+
+/// The parameters whose blocks of nf4 the folder holds.
+std::set<std::string> stored_in_nf4(HubFolder const& folder, Graph const& graph);
 
 /// Those of a model's parameters that the folder has under none of their names.
 std::vector<std::string> not_stored(HubFolder const& folder, std::vector<std::string> parameters);

@@ -43,9 +43,8 @@ Options const key_options = {{.name = "with", .type = OptionType::text, .require
                              {"values"}};
 
 /// These change the maths of every family, or send Transformers to other files.
-constexpr char const* never_implemented[] = {"quantization_config", "pruned_heads",
-                                             "add_cross_attention", "per_layer_config",
-                                             "configuration_files"};
+constexpr char const* never_implemented[] = {"pruned_heads", "add_cross_attention",
+                                             "per_layer_config", "configuration_files"};
 
 /// `key: parameter` is short for `key: {with: parameter}`.
 Value key_rule(Value const& entry) {
@@ -248,7 +247,7 @@ Value HubMapping::write_config(Value const& with, std::int64_t seq, Value const&
   if (!labels.is_null() && labels.integer() != std::ssize(config["id2label"].entries())) {
     config = without(config, {"id2label", "label2id"});
   }
-  return without(config, {"torch_dtype", "transformers_version"});
+  return without(config, {"torch_dtype", "transformers_version", "quantization_config"});
 }
 
 void HubMapping::check_expressible(Value const& with) const {

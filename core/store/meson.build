@@ -20,6 +20,7 @@ io_sources += files(
   'lora_targets.cpp',
   'peft_adapter.cpp',
   'plain_export.cpp',
+  'quantised_tensors.cpp',
   'safetensors.cpp',
   'stored_runs.cpp',
   'stored_shard.cpp',

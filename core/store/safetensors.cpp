@@ -116,9 +116,14 @@ void check_coverage(Position const& where, std::map<std::string, StoredTensor> c
     end += bytes;
   }
   if (end == data_bytes) return;
-  throw InputError(where,
-                   fmt::format("{}: its tensors take {} bytes, and it has {}.",
-                               end > data_bytes ? "is cut short" : "is too long", end, data_bytes));
+  std::string cut;
+  for (auto const& [name, tensor] : tensors) {
+    if (tensor.offset <= data_bytes && data_bytes < tensor.offset + tensor.bytes)
+      cut = fmt::format(" It ends within {:.200}.", name);
+  }
+  throw InputError(
+      where, fmt::format("{}: its tensors take {} bytes, and it has {}.{}",
+                         end > data_bytes ? "is cut short" : "is too long", end, data_bytes, cut));
 }
 
 std::string json_string(std::string const& text) { return to_string(Value(text)); }
