@@ -77,6 +77,8 @@ struct OptimizerDef {
   /// Of the matrix products in one update of a whole matrix, for its predicted time.
   std::function<double(ParameterInfo const&, Value const& options)> flops = {};
   DefaultRates default_rates = {};
+  /// Whether it leaves alone the rows of a `sparse` parameter that no token touched.
+  std::function<bool(Value const& options)> lazy = {};
 };
 
 }  // namespace keel

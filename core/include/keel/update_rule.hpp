@@ -405,6 +405,8 @@ OptimizerDef with_update_rule(OptimizerDef optimizer, SlotOf<Storage, Codes> con
     return std::vector<Slot>(declared);
   };
   optimizer.update = Kernels::update;
+  if constexpr (requires(Rule rule) { rule.lazy; })
+    optimizer.lazy = [](Value const& options) { return Rule(options).lazy; };
   optimizer.sums = detail::sums_of<Rule>();
   optimizer.elementwise = optimizer.sums == 0;
   if constexpr (detail::sums_of<Rule>() > 0) optimizer.measure = Kernels::measure;

@@ -168,6 +168,7 @@ std::vector<ParameterPolicy> make_policies(Job const& job) {
     policy.attrs = chosen.options.with("lr_ratio", lr_ratio)
                        .with("weight_decay", decays(parameter.role) ? decay : 0.0)
                        .with("sparse", static_cast<bool>(sparse[parameter.tensor]));
+    policy.lazy = sparse[parameter.tensor] && chosen.def->lazy && chosen.def->lazy(chosen.options);
     if (chosen.def->slots) policy.slots = chosen.def->slots(policy.info, chosen.options);
     for (auto& slot : policy.slots) {
       has_codes = has_codes || slot.encoding != Encoding::plain;

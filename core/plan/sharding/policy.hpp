@@ -16,6 +16,7 @@ struct ParameterPolicy {
   OptimizerDef const* optimizer = nullptr;  // null if frozen
   Value attrs;                              // what its kernels get
   std::vector<Slot> slots;
+  bool lazy = false;  // only the rows that tokens touch are updated
 
   bool whole_matrix() const { return optimizer != nullptr && optimizer->whole_matrices; }
   /// Whether the optimizer keeps an fp32 copy of the weight.
