@@ -6,6 +6,7 @@ subdir('layout')
 subdir('objective')
 subdir('optimizer')
 subdir('recompute')
+subdir('transform')
 
 plugins = []
 foreach source : plain_plugins + kokkos_plugins

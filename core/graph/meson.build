@@ -6,7 +6,6 @@ core_sources += files(
   'heads.cpp',
   'inheritance.cpp',
   'key_value_cache.cpp',
-  'lora.cpp',
   'loss.cpp',
   'measures.cpp',
   'model_file.cpp',

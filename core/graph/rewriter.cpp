@@ -8,6 +8,19 @@
 
 namespace keel {
 
+std::map<TensorId, Parameter> GraphRewriter::adaptable_weights() const {
+  std::map<TensorId, Parameter> weights;
+  for (auto const& parameter : graph_.parameters) {
+    if (parameter.transform.empty()) weights.emplace(parameter.tensor, parameter);
+  }
+  for (auto const& node : graph_.nodes) {
+    for (int i = 0; i < std::ssize(node.inputs); ++i) {
+      if (!node.op->weight || node.op->weight->input != i) weights.erase(node.inputs[i]);
+    }
+  }
+  return weights;
+}
+
 std::vector<Node> GraphRewriter::take_nodes() { return std::exchange(graph_.nodes, {}); }
 
 std::vector<TensorId> GraphRewriter::emit(Node const& beside, std::string const& suffix,
@@ -24,6 +37,11 @@ void GraphRewriter::replace(Node const& old, std::string const& suffix, std::str
   auto node = node_beside(old, suffix, op, std::move(inputs), std::move(attrs));
   node.outputs = old.outputs;
   keep(std::move(node));
+}
+
+TensorId GraphRewriter::keep_as_base(Node node) {
+  node.outputs = {add_tensor({name(node.outputs[0]) + "/base", type(node.outputs[0])})};
+  return graph_.nodes.emplace_back(std::move(node)).outputs[0];
 }
 
 TensorId GraphRewriter::add_input(Tensor tensor, InputRole role) {

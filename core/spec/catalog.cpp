@@ -5,6 +5,7 @@
 #include <set>
 
 #include "spec/keys.hpp"
+#include "spec/misplaced.hpp"
 
 namespace keel {
 namespace {
@@ -73,7 +74,18 @@ void Catalog::add(ObjectiveDef objective) {
 }
 
 void Catalog::add(TransformDef transform) {
-  add_definition(transforms, std::move(transform), "transform", {{"name"}});
+  // The name is a key of a spec's `model`, and of a checkpoint's model.json.
+  auto const taken = joined(model_keys(), {{"base"},
+                                           {"classes"},
+                                           {"definition"},
+                                           {"hub_files"},
+                                           {"trained_beside_lora"},
+                                           {"transforms"}});
+  if (declares(taken, transform.name))
+    throw InputError(fmt::format("the transform name '{}' is Keel's own.", transform.name));
+  if (transform.takes_plain_value && transform.options.size() != 1)
+    throw InputError(fmt::format("transform '{}' needs exactly one option.", transform.name));
+  add_definition(transforms, std::move(transform), "transform", {});
 }
 
 void Catalog::add_kernel(std::string name, Kernel kernel) {

@@ -103,22 +103,21 @@ SpecKeys model_keys() {
            "A shipped model, a model file, a run folder, a Hugging Face folder or a Hub name."}),
       {"with", Type::any, Value::map({}), "Values for the model file's parameters."},
       {"fresh", Type::texts, {}, "Patterns of parameters to initialise instead of loading."},
-      {"lora", Type::any, {}, "Freeze the model and train low-rank adapters."},
   };
 }
 
-Options lora_keys() {
-  return {
-      count("rank", 8, "The adapters' inner width.", 1 << 16),
-      amount("alpha", 16, "An adapter's output is scaled by alpha / rank."),
-      {.name = "dropout",
-       .type = Type::number,
-       .fallback = 0.0,
-       .help = "In training, the chance that an element of an adapter's input is zeroed.",
-       .min = 0,
-       .max = 1},
-      {"targets", Type::texts, {}, "Patterns of linears. Default: all inside the repeated blocks."},
-  };
+Option transform_key(TransformDef const& transform) {
+  if (!transform.takes_plain_value) return {.name = transform.name, .help = transform.summary};
+  auto key = transform.options.at(0);
+  key.name = transform.name;
+  key.fallback = {};
+  key.required = false;
+  return key;
+}
+
+Value resolve_transform(TransformDef const& transform, Value const& given) {
+  if (transform.takes_plain_value) return given;  // the key itself has checked it
+  return resolve(transform.options, given, "model." + transform.name);
 }
 
 /// Some that a resume may change shape the examples, whose checksum then shows the difference.

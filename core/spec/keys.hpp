@@ -42,7 +42,6 @@ Value agreed_within(KeyScope scope, Value const& settings);
 
 SpecKeys spec_keys();
 SpecKeys model_keys();
-Options lora_keys();
 SpecKeys data_keys();
 Options random_data_keys();
 Options mixed_data_keys();  // of one part of a weighted mix
@@ -64,6 +63,10 @@ struct ScheduleShape {
 
 /// By the value of optimizer.schedule.name.
 std::map<std::string, ScheduleShape> const& schedule_shapes();
+
+/// A transform as a key of `model`, and its options there with their defaults.
+Option transform_key(TransformDef const& transform);
+Value resolve_transform(TransformDef const& transform, Value const& given);
 
 /// Of a model file's node that applies an op.
 Options op_node_keys();

@@ -16,7 +16,7 @@ bool declares(Options const& options, std::string const& key) {
 
 std::string advise_section(std::string const& key) {
   static std::vector<std::pair<std::string, Options>> const sections = {
-      {"model", model_keys()},
+      {"model", joined(model_keys(), {{"lora"}, {"quantize"}})},  // before plugins are loaded
       {"data", data_keys()},
       {"train", train_keys()},
       {"optimizer", optimizer_keys()},

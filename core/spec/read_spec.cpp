@@ -10,9 +10,11 @@ namespace {
 
 // Each of these fills in its part of a Spec and returns its part of Spec::resolved.
 
-Value read_model(Value const& given, ModelSpec& model) {
-  auto resolved = resolve_section(model_keys(), given, "model");
-  model = {resolved["from"], resolved["with"], resolved["fresh"], std::nullopt};
+Value read_model(Value const& given, Catalog const& catalog, ModelSpec& model) {
+  Options keys = model_keys();
+  for (auto const& entry : catalog.transforms) keys.push_back(transform_key(entry.second));
+  auto resolved = resolve_section(keys, given, "model");
+  model = {resolved["from"], resolved["with"], resolved["fresh"]};
   if (model.with.kind() != Kind::map) {
     throw InputError(model.with.position(),
                      fmt::format("model.with must be a map such as {{layers: 8}}, not {}.",
@@ -24,12 +26,18 @@ Value read_model(Value const& given, ModelSpec& model) {
         model.with.key_position(),
         fmt::format("model.with has {} keys; the limit is {}.", model.with.entries().size(), most));
   }
-  if (resolved["lora"].is_null()) return resolved;
-  auto const lora = resolve(lora_keys(), resolved["lora"], "model.lora");
-  refuse_zero(lora["alpha"], "model.lora.alpha", "");
-  model.lora = {lora["rank"].integer(), lora["alpha"].number(), lora["targets"],
-                lora["dropout"].number()};
-  return resolved.with("lora", lora);
+  for (auto const& [name, def] : catalog.transforms) {
+    if (resolved[name].is_null()) continue;
+    auto options = resolve_transform(def, resolved[name]);
+    resolved = resolved.with(name, options);
+    for (auto const& option : def.takes_plain_value ? Options() : def.options) {
+      bool const is_off = option.fallback == false || option.fallback == 0;
+      if (is_off && options[option.name] == option.fallback)
+        options = without(options, {option.name});
+    }
+    model.transforms = model.transforms.with(name, options);
+  }
+  return resolved;
 }
 
 Value read_objective(Value given, History const& history, Catalog const& catalog,
@@ -205,7 +213,7 @@ Spec read_spec(SpecDocument const& document, Catalog const& catalog) {
   auto const store = [&](char const* key, Value const& value) {
     spec.resolved = spec.resolved.with(key, value);
   };
-  store("model", read_model(section(given, "model"), spec.model));
+  store("model", read_model(section(given, "model"), catalog, spec.model));
   store("data", read_data(section(given, "data"), spec.data));
   if (!given["objective"].is_null())
     store("objective", read_objective(given["objective"], history_of(document.earlier, "objective"),

@@ -94,6 +94,16 @@ Value named_section(Options const& core, std::map<std::string, Def> const& defs,
       .with("allOf", Value::list(cases));
 }
 
+Value model_schema(Catalog const& catalog) {
+  Options keys = model_keys();
+  Value::Map details = {{"with", of_types({"object", "null"})}};
+  for (auto const& [name, def] : catalog.transforms) {
+    keys.push_back(transform_key(def));
+    if (!def.takes_plain_value) details.emplace_back(name, section_schema(def.options));
+  }
+  return section_schema(keys, details);
+}
+
 Value data_schema() {
   auto const path = of_types({"string"});
   auto const part = section_schema(mixed_data_keys()).with("type", texts({"string", "object"}));
@@ -144,8 +154,7 @@ Value parallel_schema(Catalog const& catalog) {
 Value spec_schema(Catalog const& catalog) {
   auto const sections = section_schema(
       spec_keys(),
-      {{"model", section_schema(model_keys(), {{"with", of_types({"object", "null"})},
-                                               {"lora", section_schema(lora_keys())}})},
+      {{"model", model_schema(catalog)},
        {"data", data_schema()},
        {"objective", named_section(objective_keys(), catalog.objectives)
                          .with("type", texts({"object", "string", "null"}))},

@@ -9,18 +9,14 @@
 
 namespace keel {
 
-struct LoraSpec {
-  std::int64_t rank = 8;
-  double alpha = 16;
-  Value targets;  // patterns; null: every linear inside the repeated blocks
-  double dropout = 0;
-};
-
 struct ModelSpec {
   Value from;   // a name in models/, or an absolute path
   Value with;   // a map
   Value fresh;  // patterns, or null
-  std::optional<LoraSpec> lora;
+  /// The options of each transform, by its name. Those that are off by default, and off, are left
+  /// out, so that the records of runs from before they existed stay equal.
+  Value transforms = Value::map({});
+  Value base = {};  // like `from`; an adapter's, or null
 };
 
 /// Paths inside these values are absolute.

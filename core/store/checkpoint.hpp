@@ -15,7 +15,7 @@ namespace keel {
 /// The small files that say what a checkpoint is of. The tokenizer's lie beside them.
 namespace checkpoint_files {
 constexpr char const* spec = "spec.json";              // the resolved spec
-constexpr char const* model = "model.json";            // {definition, with, lora}
+constexpr char const* model = "model.json";            // its file, parameters and transforms
 constexpr char const* experiment = "experiment.json";  // what must not change on a resume
 constexpr char const* log_line = "step.json";  // its line of the log, if that was yet to come
 }  // namespace checkpoint_files

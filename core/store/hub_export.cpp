@@ -9,14 +9,12 @@
 #include "base/differences.hpp"
 #include "base/values.hpp"
 #include "graph/inheritance.hpp"
-#include "graph/lora.hpp"
 #include "graph/model_file.hpp"
 #include "graph/same_model.hpp"
 #include "spec/json.hpp"
 #include "store/adapter_base.hpp"
 #include "store/export_folder.hpp"
 #include "store/hub_mapping.hpp"
-#include "store/lora_targets.hpp"
 #include "store/peft_adapter.hpp"
 #include "store/stored_runs.hpp"
 #include "store/tensor_files.hpp"
@@ -70,25 +68,16 @@ class Exporter {
         graph_(build_graph(model.definition, {model.with, 1, model.seq}, catalog)),
         complete_(build_graph(model.definition, {mapping_.completed(model.with), 1, model.seq},
                               catalog)) {
-    if (model.lora) {
-      graph_ = add_lora(graph_, with_own_targets(*model.lora, model.definition, graph_),
-                        model.trained_beside_lora, catalog);
-    }
-    for (auto const& parameter : graph_.parameters) {
-      auto const& [name, type] = graph_.tensors[parameter.tensor];
-      if (model.weights->shape(name) != type.shape) {
-        throw InputError(
-            fmt::format("the checkpoint has no {} of shape {}.", name, to_string(type.shape)));
-      }
-      trained_.insert(name);
-    }
+    for (auto const& parameter : graph_.parameters)
+      trained_.insert(graph_.tensors[parameter.tensor].name);
   }
 
   void write_model(fs::path const& folder) const {
+    auto const weights = merged_weights(model_, graph_, catalog_);
     auto const tensors = outgoing(complete_, true);
     write_json(folder / "config.json", config());
     if (!is_shipped()) write_json(folder / own_model_file, own_model());
-    write_weights(folder, tensors, model_, complete_, settings_);
+    write_weights(folder, tensors, *weights, settings_);
   }
 
   /// `generate` has to stop at every token that the model learnt to end with.
@@ -120,13 +109,14 @@ class Exporter {
     write_tokenizer_files(folder, model_.tokenizer->files_for_transformers(mapping_.model_type()));
   }
 
-  void write_adapter(fs::path const& folder, LoraSpec const& lora) const {
-    PeftAdapter const adapter(mapping_, graph_, lora, *model_.weights);
+  void write_adapter(fs::path const& folder) const {
+    auto const graph = lora_graph(model_, graph_, catalog_);
+    PeftAdapter const adapter(mapping_, graph, lora_of(model_, catalog_), *model_.weights);
     std::set<std::string> saved;
     std::vector<Outgoing> tied;
-    for (auto const& parameter : graph_.parameters) {
-      auto const& name = graph_.tensors[parameter.tensor].name;
-      if (lora_target(name)) continue;
+    for (auto const& parameter : graph.parameters) {
+      auto const& name = graph.tensors[parameter.tensor].name;
+      if (!parameter.transform.empty()) continue;
       auto const loaded = mapping_.loaded_name(name);
       if (parameter.frozen && !is_thawed(name) && !is_in_classifier(loaded)) continue;
       if (parameter.experts > 0) {
@@ -206,13 +196,12 @@ class Exporter {
     return is_in_classifier(stored) ? "classifier" : module_of(stored);
   }
 
-  /// The stored tensors of all parameters but LoRA's, and if asked the `repeated` ones' repeats.
+  /// The stored tensors of all parameters, and if asked the `repeated` ones' repeats.
   std::vector<Outgoing> outgoing(Graph const& graph, bool with_repeats) const {
     std::vector<Outgoing> tensors;
     std::map<std::string, std::size_t> places;
     for (auto const& parameter : graph.parameters) {
       auto const& name = graph.tensors[parameter.tensor].name;
-      if (lora_target(name)) continue;
       for (auto& run : stored_runs(mapping_, graph, parameter)) {
         if (!with_repeats || !mapping_.is_repeated(name)) run.names.resize(1);
         for (auto const& stored : run.names) {
@@ -286,8 +275,8 @@ class Exporter {
   Catalog const& catalog_;
   ExportSettings const& settings_;
   HubMapping mapping_;
-  Graph graph_;
-  Graph complete_;  // without LoRA, and with what the export fills with zeros
+  Graph graph_;     // without transforms
+  Graph complete_;  // with what the export fills with zeros
   std::set<std::string> trained_;
 };
 
@@ -311,7 +300,7 @@ void write_classes(fs::path const& folder, std::vector<std::string> const& class
 
 void export_hub_folder(TrainedModel const& model, Catalog const& catalog,
                        ExportSettings const& settings, fs::path const& out) {
-  if (settings.adapter && !model.lora) {
+  if (settings.adapter && !has_lora(model)) {
     throw InputError("--adapter exports LoRA's matrices, but this run had no model.lora.");
   }
   if (model.definition["huggingface"].is_null()) {
@@ -322,8 +311,8 @@ void export_hub_folder(TrainedModel const& model, Catalog const& catalog,
   }
   Exporter const exporter(model, catalog, settings);
   ExportFolder staged(out);
-  if (settings.adapter && model.lora) {
-    exporter.write_adapter(staged.path(), *model.lora);
+  if (settings.adapter) {
+    exporter.write_adapter(staged.path());
   } else {
     exporter.write_model(staged.path());
   }

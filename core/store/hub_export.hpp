@@ -5,9 +5,8 @@
 #include <optional>
 
 #include "data/tokenizer/tokenizer.hpp"
-#include "spec/spec.hpp"
 #include "store/hub_folder.hpp"
-#include "store/tensor_source.hpp"
+#include "store/transforms.hpp"
 
 namespace keel {
 
@@ -23,8 +22,7 @@ struct TrainedModel {
   Value definition;  // the model file's contents
   Value with;
   std::int64_t seq = 1;
-  std::optional<LoraSpec> lora;
-  Value trained_beside_lora;  // patterns, or null
+  Transforms transforms;
   AdapterBase base;
   FileSet hub_files;  // of the Hugging Face folder that it came from
   std::optional<Tokenizer> tokenizer;
@@ -46,7 +44,8 @@ struct ExportSettings {
 void export_hub_folder(TrainedModel const& model, Catalog const& catalog,
                        ExportSettings const& settings, std::filesystem::path const& out);
 
-/// Likewise, but under Keel's own names and in its shapes, beside the model file. LoRA is merged.
+/// Likewise, but under Keel's own names and in its shapes, beside the model file. Transforms are
+/// merged.
 void export_plain(TrainedModel const& model, Catalog const& catalog, ExportSettings const& settings,
                   std::filesystem::path const& out);
 

@@ -9,7 +9,6 @@
 #include "base/suggest.hpp"
 #include "base/values.hpp"
 #include "graph/inheritance.hpp"
-#include "graph/lora.hpp"
 #include "spec/json.hpp"
 #include "store/elements.hpp"
 #include "store/fresh.hpp"
@@ -122,7 +121,7 @@ class HubWeights : public TensorSource {
                      Value(true)) {
     std::set<std::string> used;
     for (auto const& parameter : graph.parameters) {
-      if (lora_target(graph.tensors[parameter.tensor].name)) continue;
+      if (!parameter.transform.empty()) continue;
       for (auto const& run : runs_of(graph, parameter))
         used.insert(run.names.begin(), run.names.end());
     }
@@ -132,7 +131,7 @@ class HubWeights : public TensorSource {
     note_stray(others, graph, fresh);
     for (auto const& parameter : graph.parameters) {
       auto const& tensor = graph.tensors[parameter.tensor];
-      if (!lora_target(tensor.name) && !matches_any(fresh, tensor.name))
+      if (parameter.transform.empty() && !matches_any(fresh, tensor.name))
         add(tensor, runs_of(graph, parameter));
     }
     for (auto const& parameter : graph.parameters) {

@@ -44,9 +44,9 @@ std::set<std::string> stored_in_nf4(HubFolder const& folder, Graph const& graph)
 std::vector<std::string> not_stored(HubFolder const& folder, std::vector<std::string> parameters);
 
 /// The folder's weights under the graph's names and in its shapes. Left out, and so to be
-/// initialised, are LoRA's parameters and those that match `fresh` (patterns, or null). Any other
-/// that is missing or has another shape is an InputError, and so is a stored tensor with no use
-/// that `fresh` does not match.
+/// initialised, are transforms' parameters and those that match `fresh` (patterns, or null). Any
+/// other that is missing or has another shape is an InputError, and so is a stored tensor with no
+/// use that `fresh` does not match.
 std::unique_ptr<TensorSource> open_hub_weights(HubFolder const& folder, Graph const& graph,
                                                Value const& fresh);
 

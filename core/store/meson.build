@@ -17,7 +17,6 @@ io_sources += files(
   'hub_export.cpp',
   'hub_folder.cpp',
   'hub_mapping.cpp',
-  'lora_targets.cpp',
   'peft_adapter.cpp',
   'plain_export.cpp',
   'quantised_tensors.cpp',
@@ -25,6 +24,7 @@ io_sources += files(
   'stored_runs.cpp',
   'stored_shard.cpp',
   'tensor_files.cpp',
+  'transforms.cpp',
   'transposed_reader.cpp',
   'unbiased_rounding.cpp',
 )

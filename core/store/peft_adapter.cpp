@@ -5,19 +5,13 @@
 #include <algorithm>
 
 #include "base/suggest.hpp"
-#include "graph/lora.hpp"
+#include "base/values.hpp"
+#include "spec/keys.hpp"
 #include "store/stored_runs.hpp"
 #include "store/tensor_files.hpp"
 
 namespace keel {
 namespace {
-
-std::vector<float> whole(TensorSource const& weights, std::string const& name) {
-  auto const shape = weights.shape(name);
-  std::vector<float> values(shape ? elements(*shape) : 0);
-  if (shape) weights.read(name, 0, values);
-  return values;
-}
 
 Value list_of(std::set<std::string> const& names) {
   return Value::list({names.begin(), names.end()});
@@ -25,15 +19,43 @@ Value list_of(std::set<std::string> const& names) {
 
 }  // namespace
 
-PeftAdapter::PeftAdapter(HubMapping const& mapping, Graph const& graph, LoraSpec const& lora,
+LoraSettings lora_of(TrainedModel const& model, Catalog const& catalog) {
+  auto const lora =
+      resolve_transform(catalog.transforms.at("lora"), model.transforms.options["lora"]);
+  return {lora["rank"].integer(), lora["alpha"].number(), lora["dropout"].number()};
+}
+
+Graph lora_graph(TrainedModel const& model, Graph const& graph, Catalog const& catalog) {
+  auto const all = transformed(graph, model.transforms, model.definition, catalog);
+  require_parameters(*model.weights, all);
+  auto const others = without(model.transforms.options, {"lora"});
+  for (auto const& [name, options] : others.entries()) {
+    auto const& def = catalog.transforms.at(name);
+    auto const resolved = resolve_transform(def, options);
+    auto const is_changed = [&](Parameter const& parameter) {
+      auto const& [weight, type] = all.tensors[parameter.tensor];
+      auto const trained = [&](auto const& added) { return read_whole(*model.weights, added); };
+      return parameter.transform == def.name ||
+             def.merge({resolved, weight, parameter.rows, elements(type.shape) / parameter.rows,
+                        trained});
+    };
+    if (def.merge && std::ranges::none_of(all.parameters, is_changed)) continue;
+    throw InputError(
+        fmt::format("an adapter cannot carry model.{}. Export without --adapter.", name));
+  }
+  auto lora = model.transforms;
+  lora.options = Value::map({{"lora", lora.options["lora"]}});
+  return transformed(graph, lora, model.definition, catalog);
+}
+
+PeftAdapter::PeftAdapter(HubMapping const& mapping, Graph const& graph, LoraSettings const& lora,
                          TensorSource const& weights)
     : graph_(graph), lora_(lora), weights_(weights) {
   // For each module of experts, its adapted parameters by their place in it.
   std::map<std::string, std::map<std::size_t, FusedExperts>> experts;
   for (auto const& parameter : graph.parameters) {
-    auto const linear = lora_target(graph.tensors[parameter.tensor].name);
-    if (!linear) continue;
-    auto const weight = *linear + ".weight";
+    if (parameter.transform.empty()) continue;
+    auto const weight = module_of(module_of(graph.tensors[parameter.tensor].name)) + ".weight";
     if (parameter.experts > 0) {
       auto const fused = mapping.fused_experts(weight);
       experts[module_of(fused.name)][fused.place] = fused;
@@ -72,8 +94,9 @@ void PeftAdapter::add(std::string const& module, std::string const& target,
       throw InputError(fmt::format("the model has no {} to put into {}.", name, target));
     experts = std::max<std::int64_t>(weight->experts, 1);
     inputs = elements(graph_.tensors[weight->tensor].type.shape) / weight->rows;
-    parts.push_back({weight->rows / experts, whole(weights_, module_of(name) + ".lora_A.weight"),
-                     whole(weights_, module_of(name) + ".lora_B.weight")});
+    parts.push_back({weight->rows / experts,
+                     read_whole(weights_, module_of(name) + ".lora_A.weight"),
+                     read_whole(weights_, module_of(name) + ".lora_B.weight")});
     outputs += parts.back().rows;
     if (!parts.back().a.empty()) rank += lora_.rank;
   }

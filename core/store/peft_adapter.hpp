@@ -5,18 +5,32 @@
 #include <string>
 #include <vector>
 
-#include "spec/spec.hpp"
+#include "store/hub_export.hpp"
 #include "store/hub_mapping.hpp"
-#include "store/tensor_source.hpp"
 
 namespace keel {
+
+/// What the formats of adapters say of the transform `lora`.
+struct LoraSettings {
+  std::int64_t rank = 0;
+  double alpha = 0;
+  double dropout = 0;
+};
+
+inline bool has_lora(TrainedModel const& model) {
+  return !model.transforms.options["lora"].is_null();
+}
+LoraSettings lora_of(TrainedModel const& model, Catalog const& catalog);
+
+/// The model's `graph` with LoRA. Refuses any other transform that an adapter would have to carry.
+Graph lora_graph(TrainedModel const& model, Graph const& graph, Catalog const& catalog);
 
 /// LoRA's matrices as PEFT holds them. Where Transformers has one weight for several of Keel's,
 /// their adapters become one of their summed rank, whose B is zero off the diagonal.
 class PeftAdapter : public TensorSource {
  public:
   /// Any other name is read from `weights`, which must outlive this.
-  PeftAdapter(HubMapping const& mapping, Graph const& graph, LoraSpec const& lora,
+  PeftAdapter(HubMapping const& mapping, Graph const& graph, LoraSettings const& lora,
               TensorSource const& weights);
 
   std::vector<std::string> names() const;
@@ -37,7 +51,7 @@ class PeftAdapter : public TensorSource {
            std::vector<std::string> const& weights);
 
   Graph const& graph_;
-  LoraSpec lora_;
+  LoraSettings lora_;
   TensorSource const& weights_;
   std::map<std::string, Matrix> matrices_;
   std::set<std::string> modules_;

@@ -1,5 +1,3 @@
-#include <fmt/core.h>
-
 #include "graph/model_file.hpp"
 #include "store/export_folder.hpp"
 #include "store/hub_mapping.hpp"
@@ -18,17 +16,14 @@ Value with_parameter_defaults(Value definition, Value const& with) {
 void export_plain(TrainedModel const& model, Catalog const& catalog, ExportSettings const& settings,
                   std::filesystem::path const& out) {
   auto const graph = build_graph(model.definition, {model.with, 1, model.seq}, catalog);
+  auto const weights = merged_weights(model, graph, catalog);
   std::vector<Outgoing> tensors;
   for (auto const& parameter : graph.parameters) {
     auto const& [name, type] = graph.tensors[parameter.tensor];
-    if (model.weights->shape(name) != type.shape) {
-      throw InputError(
-          fmt::format("the checkpoint has no {} of shape {}.", name, to_string(type.shape)));
-    }
     tensors.push_back({name, type.shape, {{0, {name, 0, elements(type.shape)}}}});
   }
   ExportFolder folder(out);
-  write_weights(folder.path(), tensors, model, graph, settings);
+  write_weights(folder.path(), tensors, *weights, settings);
   write_json(folder.path() / own_model_file, with_parameter_defaults(model.definition, model.with));
   write_classes(folder.path(), model.classes);
   if (model.tokenizer && graph.task->read)

@@ -30,9 +30,15 @@ inline std::string module_of(std::string const& tensor) {
 void write_tensors(std::filesystem::path const& file, std::span<Outgoing const> tensors,
                    TensorSource const& weights, DType dtype);
 
-/// model.safetensors, or several files and their index, with any LoRA merged. `graph` has no LoRA.
+/// model.safetensors, or several files and their index.
 void write_weights(std::filesystem::path const& folder, std::span<Outgoing const> tensors,
-                   TrainedModel const& model, Graph const& graph, ExportSettings const& settings);
+                   TensorSource const& weights, ExportSettings const& settings);
+
+/// The model's weights, with its transforms merged. `graph` is without them.
+inline std::unique_ptr<TensorSource> merged_weights(TrainedModel const& model, Graph const& graph,
+                                                    Catalog const& catalog) {
+  return merged_weights(*model.weights, graph, model.transforms, model.definition, catalog);
+}
 
 void write_json(std::filesystem::path const& file, Value const& value);
 

@@ -5,7 +5,6 @@
 #include <string>
 #include <string_view>
 
-#include "graph/lora.hpp"
 #include "graph/model_file.hpp"
 #include "ops/builtin.hpp"
 #include "spec/yaml.hpp"
@@ -65,12 +64,12 @@ inline void check_graph(Graph const& graph) {
 }
 
 /// Returns whether the model was accepted.
-inline bool check_model_text(std::string_view text) {
+inline bool check_model_text(std::string_view text, Graph (*rewrite)(Graph const&) = nullptr) {
   try {
     auto const graph =
         build_graph(parse_yaml(text, "model.yaml"), {{}, 2, 6, DType::bf16}, op_catalog());
     check_graph(graph);
-    check_graph(add_lora(graph, {}, {}, op_catalog()));
+    if (rewrite != nullptr) check_graph(rewrite(graph));
     return true;
   } catch (InputError const&) {
     return false;

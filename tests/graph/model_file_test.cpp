@@ -1,7 +1,9 @@
 #include "../support/mutate.hpp"
 #include "../support/refusal.hpp"
 #include "../support/temp_dir.hpp"
+#include "../support/trainer.hpp"
 #include "lookup.hpp"
+#include "store/transforms.hpp"
 
 using namespace keel;
 using namespace keel::test;
@@ -175,11 +177,14 @@ TEST_SUITE("graph.model_file") {
     int accepted = 0;
     for (auto const* name : {"encoder.yaml", "two-streams.yaml"}) {
       auto const seed = read_file(source_dir() / "configs/models" / name);
-      REQUIRE(check_model_text(seed));
+      auto const with_lora = [](Graph const& graph) {
+        return transformed(graph, {Value::map({{"lora", Value::map({})}})}, {}, *shared_catalog());
+      };
+      REQUIRE(check_model_text(seed, with_lora));
       for (int i = 0; i < 200; ++i) {
         auto const text = mutated(seed, random);
         CAPTURE(text);
-        CHECK_NOTHROW(accepted += check_model_text(text) ? 1 : 0);
+        CHECK_NOTHROW(accepted += check_model_text(text, with_lora) ? 1 : 0);
       }
     }
     CHECK(accepted > 10);

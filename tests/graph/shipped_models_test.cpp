@@ -2,8 +2,10 @@
 
 #include "../support/refusal.hpp"
 #include "../support/temp_dir.hpp"
+#include "../support/trainer.hpp"
 #include "graph/inheritance.hpp"
 #include "lookup.hpp"
+#include "store/transforms.hpp"
 
 using namespace keel;
 using namespace keel::test;
@@ -18,8 +20,9 @@ Graph shipped(std::string const& name, char const* with = "{}") {
 }
 
 Graph with_lora(Graph const& model, char const* targets, char const* fresh = "null") {
-  auto graph =
-      add_lora(model, {4, 8, parse_yaml(targets, "spec")}, parse_yaml(fresh, "spec"), op_catalog());
+  auto const lora = parse_yaml("{rank: 4, alpha: 8}", "").with("targets", parse_yaml(targets, ""));
+  auto graph = transformed(model, {Value::map({{"lora", lora}}), parse_yaml(fresh, "spec")}, {},
+                           *shared_catalog());
   check_graph(graph);
   return graph;
 }
@@ -118,8 +121,8 @@ TEST_SUITE("graph.shipped_models") {
     CHECK(node_named(graph, attention + "o_proj/lora_B").tags ==
           node_named(base, attention + "o_proj").tags);
     CHECK(node_named(graph, attention + "o_proj/lora_scale").attrs["factor"] == 2);
-    check_refused([&] { with_lora(base, "[q_proj]"); },
-                  "'q_proj' matches no linear. Did you mean '*q_proj'?");
+    check_refused([&] { with_lora(base, "['*q_prj']"); },
+                  "'*q_prj' matches no linear. Did you mean '*q_proj'?");
     check_refused([&] { with_lora(base, "[lm_head]"); },
                   "lm_head uses embed_tokens.weight as its weight");
   }

@@ -34,6 +34,15 @@ inline Catalog small_catalog() {
                                     {"overlap", OptionType::boolean, true},
                                     {"bucket", OptionType::bytes, "32MiB"}},
                         .takes_leftover_ranks = true});
+  catalog.add(TransformDef{.name = "lora",
+                           .options = {{"rank", OptionType::integer, 8},
+                                       {"alpha", OptionType::number, 16},
+                                       {"dropout", OptionType::number, 0.0},
+                                       {"targets", OptionType::texts}}});
+  catalog.add(
+      TransformDef{.name = "quantize",
+                   .options = {{.name = "to", .type = OptionType::text, .choices = {"nf4"}}},
+                   .takes_plain_value = true});
   return catalog;
 }
 

@@ -26,7 +26,7 @@ TEST_SUITE("spec") {
   TEST_CASE("defaults") {
     auto const spec = read(least);
     CHECK(spec.model.from == "llama");
-    CHECK_FALSE(spec.model.lora);
+    CHECK(spec.model.transforms.entries().empty());
     CHECK(spec.data.shuffle);
     CHECK(spec.train.precision == DType::f32);
     CHECK(spec.optimizer.rule.def->name == "adamw");
@@ -60,8 +60,7 @@ output: {dir: out/, checkpoint_every: 30m, keep_checkpoints: 2, eval_every: 250,
     CHECK(spec.model.from == "/specs/my.yaml");
     CHECK(spec.model.with["layers"] == 8);
     CHECK(spec.model.fresh == Value::list({"head.*"}));
-    auto const lora = spec.model.lora.value_or(LoraSpec{});
-    CHECK((lora.rank == 4 && lora.alpha == 2 && lora.targets == Value::list({"*q"})));
+    CHECK(spec.model.transforms == parse_yaml("{lora: {rank: 4, alpha: 2, targets: ['*q']}}", ""));
     CHECK(spec.data.train == Value::list({"/specs/a", "/b/*.txt"}));
     CHECK((spec.data.valid == 0.1 && spec.data.tokenizer == "/specs/t.json" &&
            spec.data.chat_format == "chatml"));
@@ -113,7 +112,8 @@ parallel: {tensor: {degree: 2, placements: {a.weight: replicate}}}
           2);
     CHECK_FALSE(read(text, {"optimizer={name: adam}"}).optimizer.clip_norm);
     CHECK_FALSE(read(text, {"optimizer.clip_norm=null"}).optimizer.clip_norm);
-    CHECK_FALSE(read(text, {"model.lora.rank=null"}).model.lora);
+    CHECK(read(text, {"model.lora.rank=null"}).model.transforms.entries().empty());
+    CHECK(read(text, {"model.quantize=NF4"}).model.transforms["quantize"] == "nf4");
     CHECK(read(text, {"parallel.tensor=null"}).parallel.size() == 1);
     CHECK(read(text, {"optimizer.groups.1.lr_ratio=2"}).optimizer.groups.at(1).lr_ratio == 2);
     CHECK(read(text, {"optimizer.groups={match: c}"}).optimizer.groups.size() == 1);
@@ -158,6 +158,7 @@ parallel: {tensor: {degree: 2}, data: {zero: 1}}
   TEST_CASE("a key that is unset is checked even where its section is missing") {
     refuses({"optimizer.clip_nrom=null"}, "Did you mean 'clip_norm'?");
     refuses({"optimizer.schedule.warmpu=null"}, "Did you mean 'warmup'?");
+    refuses({"model.quantize=fp4"}, "model.quantize must be nf4");
     refuses({"model.lora.rnak=null"}, "Did you mean 'rank'?");
     refuses({"parallel.tensor.degre=null"}, "Did you mean 'degree'?");
     refuses({"parallel.tensr.degree=null"}, "Did you mean 'tensor'?");

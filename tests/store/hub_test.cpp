@@ -9,14 +9,12 @@
 #include "../support/trainer.hpp"
 #include "base/values.hpp"
 #include "graph/inheritance.hpp"
-#include "graph/lora.hpp"
 #include "graph/model_file.hpp"
 #include "graph/same_model.hpp"
 #include "spec/json.hpp"
 #include "spec/yaml.hpp"
 #include "store/hub_export.hpp"
 #include "store/hub_folder.hpp"
-#include "store/lora_targets.hpp"
 #include "store/safetensors.hpp"
 
 namespace keel::test {
@@ -30,23 +28,26 @@ std::vector<float> whole(TensorSource const& source, std::string const& name) {
   return values;
 }
 
+Transforms lora_on(Value::List const& targets) {
+  auto const lora = Value::map({{"rank", 2}, {"alpha", 6}, {"targets", Value::list(targets)}});
+  return {Value::map({{"lora", lora}})};
+}
+
 /// A small model with random weights, and the folder that it is exported to.
 class Exported : public TensorSource {
  public:
   explicit Exported(std::string const& family, std::string const& with = "{}",
-                    ExportSettings const& settings = {}, std::optional<LoraSpec> const& lora = {}) {
+                    ExportSettings const& settings = {}, Transforms const& transforms = {}) {
     TrainedModel model{.definition = read_model_file(source_dir() / "models" / (family + ".yaml")),
                        .with = parse_yaml(with, "with")
                                    .with("vocab", 11)
                                    .with("hidden", 8)
                                    .with("heads", 2)
                                    .with("layers", 2),
-                       .lora = lora,
+                       .transforms = transforms,
                        .weights = this};
     graph = build_graph(model.definition, {model.with, 1, 4}, *shared_catalog());
-    if (lora)
-      graph =
-          add_lora(graph, with_own_targets(*lora, model.definition, graph), {}, *shared_catalog());
+    graph = transformed(graph, transforms, model.definition, *shared_catalog());
     export_hub_folder(model, *shared_catalog(), settings, folder);
   }
 
@@ -237,7 +238,7 @@ TEST_SUITE("store.hub") {
           whole(exported, attention + "k_proj.weight"));
 
     Exported const adapter("phi3", "{kv_heads: 1}", {.adapter = true},
-                           LoraSpec{2, 6, Value::list({"*q_proj", "*v_proj"})});
+                           lora_on({"*q_proj", "*v_proj"}));
     SafetensorsReader const stored(adapter.folder / "adapter_model.safetensors");
     auto const b = whole(stored, "base_model.model.model." + attention + "qkv_proj.lora_B.weight");
     REQUIRE(b.size() == 64);
@@ -290,7 +291,7 @@ TEST_SUITE("store.hub") {
 
   TEST_CASE("LoRA's targets may have Transformers' names") {
     auto const adapted = [](char const* family, char const* target) {
-      Exported const exported(family, "{ffn: 4}", {}, LoraSpec{2, 6, Value::list({target})});
+      Exported const exported(family, "{ffn: 4}", {}, lora_on({target}));
       std::string names;
       for (auto const& parameter : exported.graph.parameters) {
         auto const& name = exported.graph.tensors[parameter.tensor].name;
@@ -331,7 +332,7 @@ TEST_SUITE("store.hub") {
   }
 
   TEST_CASE("LoRA is merged, or written under PEFT's names") {
-    LoraSpec const lora{2, 6, Value::list({"*q_proj"})};
+    auto const lora = lora_on({"*q_proj"});
     Exported const merged("llama", "{}", {}, lora);
     std::string const linear = "layers.1.self_attn.q_proj";
     auto const a = whole(merged, linear + ".lora_A.weight");

@@ -5,7 +5,6 @@
 #include "base/values.hpp"
 #include "command.hpp"
 #include "data/dataset.hpp"
-#include "graph/lora.hpp"
 #include "model_argument.hpp"
 #include "run/experiment/changes.hpp"
 #include "run/experiment/evaluation.hpp"
@@ -58,7 +57,7 @@ void require_trained(Experiment const& experiment, World const& world) {
   for (auto const& parameter : graph.parameters) {
     auto const& name = graph.tensors[parameter.tensor].name;
     // A new adapter changes nothing.
-    if (stored != nullptr && (stored->shape(name) || lora_target(name))) continue;
+    if (stored != nullptr && (stored->shape(name) || !parameter.transform.empty())) continue;
     throw InputError(spec.model.from.position(),
                      fmt::format("there is nothing trained to evaluate: {} would be random. Train "
                                  "first, or name the run's folder.",

@@ -9,7 +9,7 @@
 #include "run/train/chosen_checkpoint.hpp"
 #include "store/checkpoint_folder.hpp"
 #include "store/hub_cache.hpp"
-#include "store/hub_export.hpp"
+#include "store/peft_adapter.hpp"
 
 namespace keel {
 namespace {
@@ -106,8 +106,7 @@ class Export : public LocalCommand {
     TrainedModel model{.definition = source.definition,
                        .with = source.with,
                        .seq = seq.is_null() ? 1 : seq.integer(),
-                       .lora = source.lora,
-                       .trained_beside_lora = source.trained_beside_lora,
+                       .transforms = source.transforms,
                        .hub_files = source.hub_files,
                        .weights = checkpoint.get(),
                        .classes = source.classes,
@@ -118,7 +117,7 @@ class Export : public LocalCommand {
       if (knows_its_tokenizer(model, tokenizer, data)) model.tokenizer = tokenizer;
       model.ends = ends_of(tokenizer, data);
     }
-    if (adapter_ && model.lora) {
+    if (adapter_ && has_lora(model)) {
       model.base =
           base_ ? named_base(*base_) : own_base(*checkpoint, source, spec["model"]["from"].text());
     }
@@ -127,7 +126,7 @@ class Export : public LocalCommand {
     auto const write = plain_ ? export_plain : export_hub_folder;
     // A run in this very type computed with the nearest values, unless it had adapters.
     bool const ran_in_it = dtype_named(spec["train"]["precision"].text()) == dtype;
-    bool const unbiased = ran_in_it ? model.lora.has_value() : dtype == source.base.dtype;
+    bool const unbiased = ran_in_it ? !model.transforms.empty() : dtype == source.base.dtype;
     write(model, load_catalog(plugins_),
           {.dtype = dtype, .adapter = adapter_, .unbiased = unbiased}, out_dir_);
     std::cout << "exported " << folder.string() << " to " << out_dir_ << ", in " << to_string(dtype)

@@ -55,6 +55,7 @@ struct Parameter {
   bool frozen = false;
   std::int64_t experts = 0;  // as in ParameterSpec, like the next
   std::int64_t active_experts = 0;
+  std::string transform = {};  // the one that added it, if any; Keel sets this
 };
 
 /// Which items count. The marks are int32, and their shape begins that of the items.

@@ -85,10 +85,10 @@ void start_head(ModelSource& model, Spec const& spec, Catalog const& catalog) {
   if (asks_for_stored_head) return;
   Value::List names(change.by_class.begin(), change.by_class.end());
   for (auto const& name : not_stored(model, change.others)) names.emplace_back(name);
-  if (model.lora) {
-    auto trained = items_of(model.trained_beside_lora);
+  if (!model.transforms.empty()) {
+    auto trained = items_of(model.transforms.fresh);
     trained.insert(trained.end(), names.begin(), names.end());
-    model.trained_beside_lora = Value::list(trained);
+    model.transforms.fresh = Value::list(trained);
   }
   if (!model.run.empty()) names.insert(names.end(), change.old.begin(), change.old.end());
   model.new_head = Value::list(names);

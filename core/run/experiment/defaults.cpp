@@ -23,7 +23,7 @@ struct Recipe {
 };
 
 Recipe recipe_for(DefaultRates const& rates, ModelSource const& model, Graph const& graph) {
-  bool const adapters = model.lora.has_value();
+  bool const adapters = has_adapters(graph);
   if (model.folder.empty() && !adapters) return {rates.from_scratch, "cosine"};
   auto const& objective = graph.objective->rate ? *graph.objective : *graph.task;
   if (!objective.rate) return {adapters ? rates.adapters : rates.pretrained};

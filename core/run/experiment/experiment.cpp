@@ -64,7 +64,7 @@ Experiment::Experiment(SpecDocument const& document, std::shared_ptr<Catalog con
   adopt(setup_defaults(spec(), stored, device ? *device : this_target().kind));
   auto& model = parts_->model;
   parts_->recorded = recorded_base(spec());
-  model = parts_->recorded ? parts_->recorded->model : open_model(spec().model);
+  model = parts_->recorded ? parts_->recorded->model : open_model(spec().model, *parts_->catalog);
   if (takes_tokenizers_vocab(model, spec().data, *parts_->catalog)) {
     model.with = model.with.with("vocab", tokenizer().vocab_size());
   }
@@ -169,7 +169,7 @@ TensorSource const* Experiment::stored_weights(World const& world) const {
   auto& weights = parts_->weights;
   if (!weights) {
     auto base = model();
-    if (has_recorded_base()) world.together([&] { base = open_model(spec().model); });
+    if (has_recorded_base()) world.together([&] { base = open_model(spec().model, catalog()); });
     base.new_head = model().new_head;
     auto const& fresh = spec().model.fresh;
     if (base.stored_vocab.is_null()) {

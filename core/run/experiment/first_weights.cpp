@@ -4,7 +4,6 @@
 #include <map>
 
 #include "base/values.hpp"
-#include "graph/lora.hpp"
 #include "run/engine/checkpointing.hpp"
 #include "run/experiment/model_source.hpp"
 #include "store/fresh.hpp"
@@ -22,14 +21,16 @@ class ChosenWeights : public TensorSource {
     if (!model.definition["huggingface"].is_null()) mapping_.emplace(model.definition);
     auto unused = saved_parameters(checkpoint_->manifest());
     check_fresh(fresh, graph, unused);
-    bool const new_lora = model.lora && !saved_model(*checkpoint_).lora;
+    auto const trained_with = saved_model(*checkpoint_).transforms.options;
     for (auto const& parameter : graph.parameters) {
       auto const& tensor = graph.tensors[parameter.tensor];
       std::erase(unused, tensor.name);
       if (matches_any(fresh, tensor.name)) continue;
       auto const name = saved_name_of(tensor.name);
       auto const saved = checkpoint_->shape(name);
-      if (!saved && new_lora && lora_target(tensor.name)) continue;
+      bool const is_new =
+          !parameter.transform.empty() && trained_with[parameter.transform].is_null();
+      if (!saved && is_new) continue;
       if (saved != tensor.type.shape) {
         throw InputError(
             {checkpoint_->folder()},

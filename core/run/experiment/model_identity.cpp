@@ -80,10 +80,12 @@ bool is_sample_of_first_weights(Value const& saved, Experiment const& experiment
 
 Value model_identity(Value const& stated, Experiment const& experiment, World const& world) {
   auto const& model = experiment.model();
-  return stated.with("with", model_parameters(model.definition, model.with))
+  auto all = stated;  // a model keeps the transforms that it was trained with
+  for (auto const& [name, options] : model.transforms.options.entries())
+    all = all.with(name, options);
+  return all.with("with", model_parameters(model.definition, model.with))
       .with("from", without_hints(without(model.definition, {"with", "huggingface"}))
-                        .with("weights", first_weights(experiment, world)))
-      .with("lora", lora_record(model.lora));
+                        .with("weights", first_weights(experiment, world)));
 }
 
 }  // namespace keel

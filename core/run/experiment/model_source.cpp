@@ -4,18 +4,17 @@
 
 #include <algorithm>
 
+#include "base/differences.hpp"
 #include "base/paths.hpp"
 #include "base/suggest.hpp"
 #include "base/values.hpp"
 #include "graph/inheritance.hpp"
-#include "graph/lora.hpp"
 #include "graph/model_file.hpp"
 #include "spec/json.hpp"
 #include "store/checkpoint_folder.hpp"
 #include "store/hub_cache.hpp"
 #include "store/hub_download.hpp"
 #include "store/hub_mapping.hpp"
-#include "store/lora_targets.hpp"
 
 namespace keel {
 namespace {
@@ -31,9 +30,27 @@ Value overlay(Value const& below, Value const& above) {
   return above.is_null() ? result : result.at(above.position(), above.key_position());
 }
 
-/// What trained adapters depend on for their meaning.
-Value adapters_record(LoraSpec const& lora) {
-  return Value::map({{"rank", lora.rank}, {"alpha", lora.alpha}, {"targets", lora.targets}});
+/// The spec's transforms go on top of those that the model was trained with.
+void add_transforms(Transforms& transforms, ModelSpec const& spec, Catalog const& catalog) {
+  for (auto const& [name, options] : spec.transforms.entries()) {
+    auto const& def = catalog.transforms.at(name);
+    auto const essence = [&](Value const& all) {
+      auto const& free = def.training_options;
+      return def.takes_plain_value ? all : without(all, {free.begin(), free.end()});
+    };
+    auto const& trained = transforms.options[name];
+    if (!trained.is_null() && !differences(essence(trained), essence(options)).empty()) {
+      throw InputError(spec.from.position(),
+                       fmt::format("this model was trained with model.{0} {1}, and cannot take "
+                                   "another. Leave model.{0} out, or start from its `keel export`.",
+                                   name, to_string(essence(trained))));
+    }
+    transforms.options = transforms.options.with(name, options);
+  }
+  if (transforms.empty() || spec.fresh.is_null()) return;
+  auto patterns = items_of(transforms.fresh);
+  for (auto const& pattern : items_of(spec.fresh)) patterns.push_back(pattern);
+  transforms.fresh = Value::list(patterns);
 }
 
 /// As runs/typo does, which must not fetch a stranger's model.
@@ -178,7 +195,7 @@ void set_parameters(ModelSource& model, Value const& with) {
   }
 }
 
-ModelSource open_model(ModelSpec const& spec) {
+ModelSource open_model(ModelSpec const& spec, Catalog const& catalog) {
   auto model = open_origin(spec.from);
   auto const& vocab = spec.with["vocab"];
   if (!model.folder.empty() && !vocab.is_null()) {
@@ -188,19 +205,7 @@ ModelSource open_model(ModelSpec const& spec) {
       model.stored_vocab = stored;
   }
   set_parameters(model, spec.with);
-  if (model.lora && spec.lora && !(adapters_record(*model.lora) == adapters_record(*spec.lora))) {
-    throw InputError(
-        spec.from.position(),
-        fmt::format("this run was trained with model.lora {}, and cannot take another. "
-                    "Leave model.lora out, or start from its `keel export`.",
-                    to_string(adapters_record(*model.lora))));
-  }
-  if (spec.lora) model.lora = spec.lora;
-  if (model.lora && !spec.fresh.is_null()) {
-    auto patterns = items_of(model.trained_beside_lora);
-    for (auto const& pattern : items_of(spec.fresh)) patterns.push_back(pattern);
-    model.trained_beside_lora = Value::list(patterns);
-  }
+  add_transforms(model.transforms, spec, catalog);
   return model;
 }
 
@@ -208,14 +213,15 @@ ModelSource saved_model(Checkpoint const& checkpoint) {
   auto const record = checkpoint.record(checkpoint_files::model);
   ModelSource model{.definition = with_later_entries(record["definition"]),
                     .with = record["with"],
-                    .trained_beside_lora = record["trained_beside_lora"],
+                    .transforms = {.fresh = record["trained_beside_lora"]},
                     .run = checkpoint.folder(),
                     .folder = checkpoint.folder(),
                     .stored_length = checkpoint.record(checkpoint_files::spec)["data"]["seq_len"],
                     .base = base_of(checkpoint)};
-  if (auto const& lora = record["lora"]; !lora.is_null()) {
-    model.lora = {lora["rank"].integer(), lora["alpha"].number(), lora["targets"]};
-    if (!lora["dropout"].is_null()) model.lora->dropout = lora["dropout"].number();
+  // Earlier releases had one transform, and no list of them.
+  for (auto const& name : items_of(has_key(record, "transforms") ? record["transforms"] : "lora")) {
+    if (auto const& options = record[name.text()]; !options.is_null())
+      model.transforms.options = model.transforms.options.with(name.text(), options);
   }
   for (auto const& name : items_of(record["hub_files"])) {
     model.hub_files[name.text()] = checkpoint.file(name.text());
@@ -225,33 +231,25 @@ ModelSource saved_model(Checkpoint const& checkpoint) {
   return model;
 }
 
-// Records are compared whole, and older ones have no dropout.
-Value lora_record(std::optional<LoraSpec> const& lora) {
-  if (!lora) return {};
-  auto const record = adapters_record(*lora);
-  return lora->dropout > 0 ? record.with("dropout", lora->dropout) : record;
-}
-
 std::string model_record(ModelSource const& model) {
-  Value::List hub_files;
-  for (auto const& file : model.hub_files) hub_files.emplace_back(file.first);
-  return pretty_json(
-             Value::map({{"with", model.with},
-                         {"lora", lora_record(model.lora)},
-                         {"trained_beside_lora", model.trained_beside_lora},
-                         {"hub_files", Value::list(hub_files)},
-                         {"classes", Value::list({model.classes.begin(), model.classes.end()})},
-                         {"base", base_record(base_with_dtype(model))},
-                         {"definition", model.definition}})) +
+  auto const texts = [](std::vector<std::string> const& all) {
+    return Value::list({all.begin(), all.end()});
+  };
+  auto const& transforms = model.transforms.options;
+  return pretty_json(transforms.with("transforms", texts(keys_of(transforms.entries())))
+                         .with("trained_beside_lora", model.transforms.fresh)
+                         .with("with", model.with)
+                         .with("hub_files", texts(keys_of(model.hub_files)))
+                         .with("classes", texts(model.classes))
+                         .with("base", base_record(base_with_dtype(model)))
+                         .with("definition", model.definition)) +
          "\n";
 }
 
 Graph build_model(ModelSource const& model, std::int64_t batch, std::optional<std::int64_t> seq,
                   DType precision, Catalog const& catalog) {
-  auto graph = build_graph(model.definition, {model.with, batch, seq, precision}, catalog);
-  if (!model.lora) return graph;
-  return add_lora(graph, with_own_targets(*model.lora, model.definition, graph),
-                  model.trained_beside_lora, catalog);
+  return transformed(build_graph(model.definition, {model.with, batch, seq, precision}, catalog),
+                     model.transforms, model.definition, catalog);
 }
 
 }  // namespace keel

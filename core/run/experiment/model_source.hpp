@@ -9,6 +9,7 @@
 #include "store/base_model.hpp"
 #include "store/checkpoint.hpp"
 #include "store/hub_folder.hpp"
+#include "store/transforms.hpp"
 
 namespace keel {
 
@@ -16,8 +17,7 @@ namespace keel {
 struct ModelSource {
   Value definition;  // the model file's contents
   Value with;        // the folder's parameters, and the spec's on top
-  std::optional<LoraSpec> lora;
-  Value trained_beside_lora;  // patterns, or null
+  Transforms transforms;
   /// The config files of the Hugging Face folder that it came from, however many runs ago.
   FileSet hub_files;
 
@@ -34,8 +34,9 @@ struct ModelSource {
   /// Set if it has a classifier's head that its folder lacks: the parameters that are not loaded.
   Value new_head = {};
   BaseModel base = {};
-  std::string hub_name = {};  // set if the weights of `hub` may have yet to be downloaded
-  bool is_resumed = false;    // it is as the checkpoints in output.dir have it
+  std::string hub_name = {};           // set if the weights of `hub` may have yet to be downloaded
+  std::filesystem::path adapter = {};  // set if a PEFT adapter goes on top of `hub`
+  bool is_resumed = false;             // it is as the checkpoints in output.dir have it
 };
 
 /// The file of a shipped model, or the whole folder of one on the Hub, which it downloads if it
@@ -43,7 +44,7 @@ struct ModelSource {
 std::filesystem::path find_model(std::string const& name);
 
 /// Downloads no weights.
-ModelSource open_model(ModelSpec const& spec);
+ModelSource open_model(ModelSpec const& spec, Catalog const& catalog);
 
 /// Puts a spec's model.with on top of the model's own.
 void set_parameters(ModelSource& model, Value const& with);
@@ -54,9 +55,8 @@ HubFolder const& with_weights(ModelSource const& model);
 /// The model that a checkpoint holds, and the text that it keeps of it.
 ModelSource saved_model(Checkpoint const& checkpoint);
 std::string model_record(ModelSource const& model);
-Value lora_record(std::optional<LoraSpec> const& lora);
 
-/// The graph, with LoRA applied.
+/// The graph, with its transforms applied.
 Graph build_model(ModelSource const& model, std::int64_t batch, std::optional<std::int64_t> seq,
                   DType precision, Catalog const& catalog);
 
@@ -64,8 +64,8 @@ Graph build_model(ModelSource const& model, std::int64_t batch, std::optional<st
 std::vector<std::string> not_stored(ModelSource const& model, std::vector<std::string> parameters);
 
 /// Collective. Null for a model file. Parameters that the result lacks are to be initialised: those
-/// that match `fresh`, and a new head's or LoRA's. Any other that is missing or has another shape
-/// is an InputError.
+/// that match `fresh`, and a new head's or transform's. Any other that is missing or has another
+/// shape is an InputError.
 std::unique_ptr<TensorSource> open_weights(ModelSource const& model, Graph const& graph,
                                            Value const& fresh, World const& world);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/differences.hpp"
 #include "base/paths.hpp"
 #include "run/experiment/changes.hpp"
 #include "run/experiment/newest_readable.hpp"
@@ -28,19 +29,19 @@ bool names_same_base(Spec const& spec, Value const& earlier) {
 }
 
 /// Only the base itself knows the value of a setting that the spec has ceased to give.
-bool covers_same_settings(Value const& model, Value const& earlier) {
+bool covers_same_settings(ModelSpec const& model, Value const& earlier) {
   auto const is_still_set = [&](auto const& entry) {
-    return entry.second.is_null() || !model["with"][entry.first].is_null();
+    return entry.second.is_null() || !model.with[entry.first].is_null();
   };
-  auto const& lora = earlier["lora"].entries();
-  auto const& with = earlier["with"].entries();
-  bool const same_lora = model["lora"].is_null() == earlier["lora"].is_null() &&
-                         model["lora"]["targets"] == earlier["lora"]["targets"] &&
-                         std::all_of(lora.begin(), lora.end(), [&](auto const& entry) {
-                           return model["lora"][entry.first] == entry.second;
-                         });
-  return same_lora && model["fresh"] == earlier["fresh"] &&
-         std::all_of(with.begin(), with.end(), is_still_set);
+  return model.fresh == earlier["fresh"] &&
+         std::ranges::all_of(earlier["with"].entries(), is_still_set);
+}
+
+/// A run also records the transforms that it took over from its base, which no spec of it names.
+bool has_same_transforms(ModelSpec const& model, Value const& earlier, Value const& recorded) {
+  auto named = recorded.entries();
+  std::erase_if(named, [&](auto const& entry) { return earlier[entry.first].is_null(); });
+  return differences(Value::map(named), model.transforms).empty();
 }
 
 std::optional<RecordedBase> base_in(Checkpoint const& checkpoint, Spec const& spec) {
@@ -49,16 +50,17 @@ std::optional<RecordedBase> base_in(Checkpoint const& checkpoint, Spec const& sp
   // A model file that is still there may have been edited, which makes another experiment.
   if (weights.is_null() && !has_gone(spec.model.from.text())) return std::nullopt;
   if (!names_same_base(spec, earlier)) return std::nullopt;
-  if (!covers_same_settings(spec.resolved["model"], earlier["model"])) return std::nullopt;
+  if (!covers_same_settings(spec.model, earlier["model"])) return std::nullopt;
 
   // The tokenizer will be read from this folder, so its files have to be sound.
   for (auto const& file : checkpoint.manifest().files) {
     if (!file.first.ends_with(".safetensors")) checkpoint.file(file.first);
   }
   auto model = saved_model(checkpoint);
+  if (!has_same_transforms(spec.model, earlier["model"], model.transforms.options))
+    return std::nullopt;
   model.is_resumed = true;
   set_parameters(model, spec.model.with);
-  if (spec.model.lora) model.lora = spec.model.lora;
   return RecordedBase{std::move(model), weights};
 }
 

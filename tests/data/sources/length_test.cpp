@@ -19,7 +19,8 @@ struct Fitter {
     auto const file = dir.write("spec.yaml", "model: " + model + "\ndata: {cache: cache, " + data +
                                                  "}\ntrain: {batch: 1, steps: 1}");
     auto const spec = read_spec(load_spec(file, {}), *shared_catalog());
-    return fitting_seq_len(spec, open_model(spec.model), Tokenizer::bytes(), *shared_catalog());
+    return fitting_seq_len(spec, open_model(spec.model, *shared_catalog()), Tokenizer::bytes(),
+                           *shared_catalog());
   }
 
   TempDir dir;

@@ -39,7 +39,7 @@ void for_each_term(Tensors const& weights, Visit const& visit) {
 
 }  // namespace
 
-TEST_SUITE("graph.lora") {
+TEST_SUITE("lora") {
   TEST_CASE("adapters act as merged weights, and get their gradients by the chain rule") {
     for (std::string const family : {"llama", "gpt2"}) {
       CAPTURE(family);
@@ -94,7 +94,7 @@ TEST_SUITE("graph.lora") {
   }
 }
 
-TEST_SUITE("mpi.graph.lora") {
+TEST_SUITE("mpi.lora") {
   TEST_CASE("adapters' gradients match one rank's under every layout") {
     auto const world = World::all();
     auto const degree = std::to_string(world.size());

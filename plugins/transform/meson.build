@@ -1,0 +1,3 @@
+plain_plugins += [
+  'transform/lora.cpp',
+]
