@@ -36,7 +36,7 @@ class NewPlugin : public LocalCommand {
              .variable = &kind_,
              .help = "What the plugin adds",
              .required = true,
-             .choices = {"optimizer", "recompute", "layout", "op", "transform"}},
+             .choices = {"objective", "transform", "optimizer", "recompute", "layout", "op"}},
             {"NAME", &name_, "Its name in specs and model files, as in my_rule", true},
             {.name = "-o,--output",
              .variable = &output_,
@@ -75,6 +75,7 @@ class NewPlugin : public LocalCommand {
     if ((kind_ == "optimizer" && catalog.optimizers.contains(name_)) ||
         (kind_ == "recompute" && catalog.strategies.contains(name_)) ||
         (kind_ == "layout" && catalog.layouts.contains(name_)) ||
+        (kind_ == "objective" && catalog.objectives.contains(name_)) ||
         (kind_ == "transform" && catalog.transforms.contains(name_)) ||
         (kind_ == "op" && (catalog.ops.contains(name_) || catalog.kernels.contains(name_)))) {
       throw InputError(fmt::format("the {} name '{}' is taken. Choose another.", kind_, name_));
