@@ -29,7 +29,7 @@ endif
 
 test_plugins = []
 plain_examples = ['every_kth', 'gpipe']
-examples = plain_examples + ['dynamic_tanh', 'lamb', 'lion', 'schedule_free']
+examples = plain_examples + ['dynamic_tanh', 'lamb', 'lion', 'moving_average', 'schedule_free']
 foreach name : plain_fixtures + kokkos_fixtures + examples
   source = (name in examples ? '../docs/examples' : 'fixtures/plugins') / name + '.cpp'
   has_kernels = name not in plain_fixtures + plain_examples

@@ -47,6 +47,7 @@ void infer_outputs(Graph& graph, Node& node) {
   if (!node.op->infer) throw InputError(fmt::format("op '{}' has no shape rule.", node.op->name));
   for (auto& type : node.op->infer(site_of(graph, node))) {
     check_type(type);
+    if (!has_tokens(type)) type.extent = Extent::fixed;
     type.encoding = Encoding::plain;
     node.outputs.push_back(static_cast<TensorId>(graph.tensors.size()));
     graph.tensors.push_back({{}, std::move(type)});

@@ -1,20 +1,22 @@
 #include "graph/example_lengths.hpp"
 
 #include <algorithm>
-#include <keel/places.hpp>
+
+#include "graph/queries.hpp"
 
 namespace keel {
 namespace {
 
-constexpr char const* limit_attr = "alike_up_to";
-constexpr char const* two_ways_attr = "alike_beyond";
+std::optional<LengthRule> length_rule(Graph const& graph, Node const& node) {
+  return node.op->by_length ? node.op->by_length(site_of(graph, node)) : std::nullopt;
+}
 
 /// No example can be longer than its padded row.
 bool needs_lengths(Graph const& graph, Node const& node) {
-  auto const& limit = node.attrs[limit_attr];
-  if (limit.is_null()) return false;
+  auto const rule = length_rule(graph, node);
+  if (!rule) return false;
   auto const& type = graph.tensors[node.inputs[0]].type;
-  return type.leading >= 2 && padded_length(node.attrs, type.shape[1]) > limit.integer();
+  return has_tokens(type) && padded_length(node.attrs, type.shape[1]) > rule->up_to;
 }
 
 /// As the first optional operand, since places have to stay the last.
@@ -27,10 +29,6 @@ void give_lengths(Node& node, TensorId lengths) {
 
 }  // namespace
 
-Value following_lengths(Value const& attrs, std::int64_t limit, bool two_ways) {
-  return attrs.with(limit_attr, limit).with(two_ways_attr, two_ways);
-}
-
 bool needs_example_lengths(Graph const& graph) {
   return std::ranges::any_of(graph.nodes,
                              [&](Node const& node) { return needs_lengths(graph, node); });
@@ -40,11 +38,11 @@ Graph with_example_lengths(Graph graph) {
   TensorId lengths = -1;
   for (auto& node : graph.nodes) {
     if (!needs_lengths(graph, node)) continue;
-    auto shape = graph.tensors[node.inputs[0]].type.shape;
-    shape.resize(2);
+    auto const tokens = graph.tensors[node.inputs[0]].type;
+    Shape const shape{tokens.shape[0], tokens.shape[1]};
     if (lengths < 0) {
       lengths = static_cast<TensorId>(graph.tensors.size());
-      graph.tensors.push_back({"examples/lengths", {DType::i32, shape, 2}});
+      graph.tensors.push_back({"examples/lengths", {DType::i32, shape, 2, tokens.extent}});
       graph.inputs.push_back({lengths});
     }
     if (graph.tensors[lengths].type.shape != shape) {
@@ -68,15 +66,17 @@ void write_example_lengths(std::span<std::int64_t const> documents, std::span<st
 
 bool treats_alike(Graph const& graph, std::int64_t one, std::int64_t other) {
   return one == other || std::ranges::all_of(graph.nodes, [&](Node const& node) {
-           auto const& limit = node.attrs[limit_attr];
-           return limit.is_null() || std::max(one, other) <= limit.integer() ||
-                  (std::min(one, other) > limit.integer() && node.attrs[two_ways_attr].boolean());
+           auto const rule = length_rule(graph, node);
+           return !rule || std::max(one, other) <= rule->up_to ||
+                  (std::min(one, other) > rule->up_to && rule->alike_beyond);
          });
 }
 
 bool stretches_to_any_length(Graph const& graph) {
-  return std::ranges::any_of(
-      graph.nodes, [](Node const& node) { return node.attrs[two_ways_attr] == Value(false); });
+  return std::ranges::any_of(graph.nodes, [&](Node const& node) {
+    auto const rule = length_rule(graph, node);
+    return rule && !rule->alike_beyond;
+  });
 }
 
 }  // namespace keel

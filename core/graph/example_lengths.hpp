@@ -4,13 +4,8 @@
 #include <keel/graph.hpp>
 #include <span>
 
-// A node may treat a token by the length of the example that it is in. Such a node has these attrs,
-// and the compiler gives it the operand `lengths`: int32 [batch, seq], which the engine fills.
+// The operand `lengths` of a node with a LengthRule is an input that the engine fills.
 namespace keel {
-
-/// `attrs`, for a node that treats all examples of up to `limit` tokens alike. With `two_ways` it
-/// treats all longer ones alike too.
-Value following_lengths(Value const& attrs, std::int64_t limit, bool two_ways);
 
 bool needs_example_lengths(Graph const& graph);
 

@@ -64,25 +64,4 @@ std::vector<Head> find_heads(Graph const& graph) {
   return heads;
 }
 
-// What ranks may split by tokens can as well be split over time.
-bool works_token_by_token(OpDef const& op, OpSite const& site, int leading) {
-  if (site.outputs[0].leading < leading) return false;
-  auto const splits = splits_of(op, site, 2);
-  for (int dim = 0; dim < leading; ++dim) {
-    auto const follows = [dim](Placement placement, TensorType const& type) {
-      return placement == (type.leading > 0 ? Placement::split(dim) : Placement::replicated());
-    };
-    auto const fits = [&](Split const& split) {
-      return std::equal(split.inputs.begin(), split.inputs.end(), site.inputs.begin(),
-                        site.inputs.end(), follows) &&
-             std::equal(split.outputs.begin(), split.outputs.end(), site.outputs.begin(),
-                        site.outputs.end(), follows);
-    };
-    if (site.outputs[0].shape[dim] > 1 && std::none_of(splits.begin(), splits.end(), fits)) {
-      return false;
-    }
-  }
-  return true;
-}
-
 }  // namespace keel

@@ -15,7 +15,4 @@ struct Head {
 /// In the order of their first nodes.
 std::vector<Head> find_heads(Graph const& graph);
 
-/// Whether a node treats each index of its first `leading` dimensions apart from the others.
-bool works_token_by_token(OpDef const& op, OpSite const& site, int leading);
-
 }  // namespace keel

@@ -17,4 +17,5 @@ core_sources += files(
   'same_model.cpp',
   'scope.cpp',
   'syntax.cpp',
+  'tokens.cpp',
 )

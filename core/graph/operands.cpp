@@ -1,8 +1,5 @@
 #include "graph/operands.hpp"
 
-#include <keel/places.hpp>
-#include <stdexcept>
-
 namespace keel {
 
 Value with_named_operands(OpDef const& op, OpSite const& site) {
@@ -17,18 +14,6 @@ Value with_named_operands(OpDef const& op, OpSite const& site) {
   }
   for (auto const& name : names) attrs = with_operand(attrs, name);
   return attrs;
-}
-
-bool takes_places(Graph const& graph, Node const& node) {
-  return node.op->takes_places && !node.inputs.empty() &&
-         graph.tensors[node.inputs[0]].type.leading >= 2;
-}
-
-void append_places(Node& node, TensorId places, std::int64_t padded_length) {
-  if (!node.op->takes_places || has_places(node.attrs))
-    throw std::logic_error(node.name + " cannot be given places");
-  node.inputs.push_back(places);
-  node.attrs = with_operand(node.attrs, "places").with("padded_length", padded_length);
 }
 
 }  // namespace keel

@@ -1,5 +1,3 @@
-#include "kernels/routing.hpp"
-
 #include <keel/places.hpp>
 
 #include "kernels/families.hpp"
@@ -49,21 +47,6 @@ KEEL_INLINE void choose_best(float const* logits, Index experts, std::int32_t* c
   }
 }
 
-void route(Launch const& launch) {
-  auto const* logits = data<float>(launch.inputs[0]);
-  auto* choices = data<std::int32_t>(launch.outputs[0]);
-  Index const experts = last_dim(launch.inputs[0]);
-  Index const active = last_dim(launch.outputs[0]);
-  for_each_row(
-      launch, "route.choices", line_count(launch.inputs[0]), experts * active,
-      KOKKOS_LAMBDA(Row const& row) {
-        row.once([&] {
-          choose_best(logits + row.index * experts, experts, choices + row.index * active, active);
-        });
-      });
-  write_gates(launch);
-}
-
 void write_gates(Launch const& launch) {
   auto const* logits = data<float>(launch.inputs[0]);
   auto const* choices = data<std::int32_t>(launch.outputs[0]);
@@ -84,6 +67,21 @@ void write_gates(Launch const& launch) {
           gates[row.index * active + j] = scale * score(chosen[j]) / total;
         });
       });
+}
+
+void route(Launch const& launch) {
+  auto const* logits = data<float>(launch.inputs[0]);
+  auto* choices = data<std::int32_t>(launch.outputs[0]);
+  Index const experts = last_dim(launch.inputs[0]);
+  Index const active = last_dim(launch.outputs[0]);
+  for_each_row(
+      launch, "route.choices", line_count(launch.inputs[0]), experts * active,
+      KOKKOS_LAMBDA(Row const& row) {
+        row.once([&] {
+          choose_best(logits + row.index * experts, experts, choices + row.index * active, active);
+        });
+      });
+  write_gates(launch);
 }
 
 void route_gradient(Launch const& launch) {

@@ -38,7 +38,7 @@ void take_tokens(Launch const& launch) {
       launch, "take_tokens", taken.total, taken.width, KOKKOS_LAMBDA(Row const& row) {
         Index const from = taken(row.index);
         auto* to = y + row.index * taken.width;
-        if (from < 0) return row.each(taken.width, [&](Index j) { to[j] = 0.0F; });
+        if (from < 0) return row.each(taken.width, [&](Index j) { to[j] = T{}; });
         row.each(taken.width, [&](Index j) { to[j] = x[from + j]; });
       });
 }
@@ -63,7 +63,10 @@ void take_tokens_gradient(Launch const& launch) {
 }  // namespace
 
 void add_take_tokens_kernels(Registry& registry) {
-  registry.add_kernel("take_tokens", KEEL_TYPED(take_tokens, inputs[0]));
+  registry.add_kernel("take_tokens", [](Launch const& launch) {
+    bool const is_narrow = size_of(launch.inputs[0].type.dtype) == 2;
+    is_narrow ? take_tokens<std::uint16_t>(launch) : take_tokens<std::uint32_t>(launch);
+  });
   registry.add_kernel("take_tokens.gradient", KEEL_TYPED(take_tokens_gradient, inputs[0]));
 }
 

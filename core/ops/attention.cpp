@@ -20,7 +20,7 @@ std::optional<std::size_t> mask_of(OpSite const& site) {
   return find_operand(site.attrs, site.inputs.size(), "mask");
 }
 
-std::int64_t box_of(OpSite const& site) {
+std::int64_t window_of(OpSite const& site) {
   return site.attrs["window"].is_null() ? 0 : site.attrs["window"].integer();
 }
 
@@ -63,7 +63,7 @@ void check_operands(OpSite const& site) {
   }
   auto const sizes = sizes_of(site);
   bool const is_self_attention =
-      site.attrs["causal"].boolean() || box_of(site) > 0 || has_places(site.attrs);
+      site.attrs["causal"].boolean() || window_of(site) > 0 || has_places(site.attrs);
   Shape const kv = {sizes.batch, is_self_attention ? sizes.queries : sizes.keys, sizes.kv_heads,
                     sizes.head_dim};
   require_shape(site.inputs[1], kv, "k");
@@ -104,7 +104,7 @@ std::vector<Split> split_attention(OpSite const& site, int degree) {
 double attention_flops(OpSite const& site) {
   auto const keys = sizes_of(site).keys;
   auto const length = static_cast<double>(std::min(keys, padded_length(site.attrs, keys)));
-  auto const window = static_cast<double>(box_of(site));
+  auto const window = static_cast<double>(window_of(site));
   double const one_side =
       window > 0 && window < length ? window - window * window / (2 * length) : length / 2;
   return (site.attrs["causal"].boolean() ? 4 : 8) * one_side *
@@ -124,7 +124,7 @@ fused::Problem problem_of(OpSite const& site, Target const& target, bool backwar
           .longest_document = sizes.longest,
           .scale = site.attrs["scale"].is_null() ? 1 : site.attrs["scale"].number(),
           .causal = site.attrs["causal"].boolean(),
-          .windowed = box_of(site) > 0,
+          .windowed = window_of(site) > 0,
           .masked = mask_of(site).has_value(),
           .stripes = stripes.is_null() ? 1 : stripes.integer(),
           .cached = sizes.cached,
@@ -169,6 +169,12 @@ std::vector<Gradient> attention_gradients(OpSite const& site) {
            .choose = choose_kernel(true)}};
 }
 
+std::vector<MixerState> keys_and_values(OpSite const& site, std::int64_t length) {
+  auto const sizes = sizes_of(site);
+  TensorType const type{site.inputs[0].dtype, {length, sizes.kv_heads, sizes.head_dim}};
+  return {{"key_cache", type, true}, {"value_cache", type, true}};
+}
+
 }  // namespace
 
 void add_attention_op(Registry& registry) {
@@ -200,7 +206,10 @@ void add_attention_op(Registry& registry) {
       .flops = attention_flops,
       .scratch = attention_scratch(false),
       .optional_inputs = {{"mask"}},
-      .takes_places = true,
+      .mixer =
+          Mixer{.looks_ahead = [](OpSite const& site) { return !site.attrs["causal"].boolean(); },
+                .state = keys_and_values,
+                .read_stripes = attend_across_stripes},
       .kernel = {.choose = choose_kernel(false)}});
 }
 

@@ -2,6 +2,7 @@ core_sources += files(
   'adapter.cpp',
   'arithmetic.cpp',
   'attention.cpp',
+  'attention_stripes.cpp',
   'broadcast.cpp',
   'builtin.cpp',
   'elementwise.cpp',

@@ -29,15 +29,10 @@ void add_position_ids_op(Registry& registry) {
                    .required = true,
                    .min = 0,
                    .max = 1e9}},
-      .build =
-          [](NodeBuilder& node) {
-            // As for attention, this tells packing that no token depends on the padding after it.
-            return node.emit("position_ids", node.inputs(), node.attrs().with("causal", true));
-          },
       .infer = infer_position_ids,
       .splits = [](OpSite const& site, int /*degree*/) { return std::vector{split_all(site, 0)}; },
       .flops = no_flops,
-      .takes_places = true});
+      .mixer = Mixer{.read_stripes = finds_tokens_by_places}});
 }
 
 }  // namespace keel::ops

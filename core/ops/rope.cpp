@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <keel/places.hpp>
 
-#include "graph/example_lengths.hpp"
 #include "ops/rotation.hpp"
 #include "ops/rules.hpp"
 #include "ops/scratch.hpp"
@@ -24,12 +23,10 @@ Types infer_rope(OpSite const& site) {
   return {x};
 }
 
-Ids build_rope(NodeBuilder& node) {
-  OpSite const site{{node.type(node.inputs()[0])}, {}, node.attrs()};
-  auto const changed = long_rotation_of(site.attrs, infer_rope(site)[0].shape.back());
-  return node.emit(
-      "rope", node.inputs(),
-      changed ? following_lengths(site.attrs, changed->beyond, changed->growth == 0) : site.attrs);
+std::optional<LengthRule> rope_by_length(OpSite const& site) {
+  auto const changed = long_rotation_of(site.attrs, site.inputs[0].shape.back());
+  if (!changed) return std::nullopt;
+  return LengthRule{changed->beyond, changed->growth == 0};
 }
 
 bool has_lengths(OpSite const& site) {
@@ -66,7 +63,6 @@ void add_rope_op(Registry& registry) {
       .name = "rope",
       .summary = "Rotary positions: turns features i and i + head_dim / 2 by the token's position.",
       .options = rotation_options(),
-      .build = build_rope,
       .infer = infer_rope,
       .splits = rope_splits,
       .gradients =
@@ -83,7 +79,8 @@ void add_rope_op(Registry& registry) {
       .flops = flops_per_element(3),
       .scratch = rope_scratch,
       .in_place = {{0, 0}},
-      .takes_places = true});
+      .takes_places = true,
+      .by_length = rope_by_length});
 }
 
 }  // namespace keel::ops

@@ -197,7 +197,7 @@ OpDef imbalance() {
       .flops = flops_per_element(4),
       .scratch = [](OpSite const& site, Target const& /*target*/) { return bytes(site.inputs[2]); },
       .optional_inputs = {{"mask"}},
-      .takes_places = true};
+      .mixer = Mixer{.looks_ahead = always, .read_stripes = finds_tokens_by_places}};
 }
 
 }  // namespace

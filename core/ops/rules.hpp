@@ -65,6 +65,11 @@ OpDef unary(std::string const& name, std::string const& summary, Saved saved);
 /// A `mean_factors` rule for ops that add their inputs, or keep the mean of the only one.
 std::vector<double> same_mean(OpSite const& site);
 
+inline bool always(OpSite const& /*site*/) { return true; }
+/// A `read_stripes` rule for kernels that take no notice of the order in which tokens are stored.
+inline void finds_tokens_by_places(GraphRewriter& /*graph*/, Node& /*node*/, int /*stripes*/) {}
+void attend_across_stripes(GraphRewriter& graph, Node& attention, int stripes);
+
 double no_flops(OpSite const& site);
 /// So many for each element of the first input.
 FlopRule flops_per_element(double flops);

@@ -1,31 +1,68 @@
+#include <fmt/core.h>
+
+#include "ops/inserted.hpp"
 #include "ops/rules.hpp"
 
-// Picks some tokens out of packed rows: those whose labels count, or the first of each example. The
-// second input has their indices in their rows, each at most once, or -1 for zeros. Its entries are
-// shared out evenly over the rows.
+// Picks some tokens out of packed rows, or puts them in another order. The second input has their
+// indices in their rows, each at most once, or -1 for zeros. Its entries are shared out evenly over
+// the rows.
 namespace keel::ops {
 namespace {
 
 Types infer_take(OpSite const& site) {
   auto const& x = site.inputs[0];
   auto const& indices = site.inputs[1];
-  require_float(x, "the first input");
   require_int(indices, "the indices");
   return {{x.dtype, joined(indices.shape, slice(x.shape, 2, rank(x))),
-           indices.leading + x.leading - 2}};
+           indices.leading + x.leading - 2, indices.extent}};
 }
 
 std::vector<Split> split_take(OpSite const& site, int /*degree*/) {
-  std::vector<Split> splits = {
-      split_all(site, 0), {{Placement::split(1), Placement::replicated()}, {Placement::partial()}}};
-  for (int dim = 2; dim < rank(site.inputs[0]); ++dim) {
-    splits.push_back({{Placement::split(dim), Placement::replicated()},
-                      {Placement::split(dim - 2 + rank(site.inputs[1]))}});
-  }
+  auto const whole = Placement::replicated();
+  auto const& x = site.inputs[0];
+  std::vector<Split> splits = {split_all(site, 0)};
+  auto const add = [&](Placement rows, Placement indices, Placement output) {
+    splits.push_back({std::vector(site.inputs.size(), indices), {output}});
+    splits.back().inputs[0] = rows;
+  };
+  if (x.dtype != DType::i32) add(Placement::split(1), whole, Placement::partial());
+  for (int dim = 2; dim < rank(x); ++dim)
+    add(Placement::split(dim), whole, Placement::split(dim - 2 + rank(site.inputs[1])));
+  if (site.inputs.size() == 2 && has_tokens(site.inputs[1]))
+    add(whole, Placement::split(1), Placement::split(1));
   return splits;
 }
 
+std::vector<Gradient> take_gradients(OpSite const& site) {
+  if (site.inputs[0].dtype == DType::i32) return {};
+  return {{.kernel = "take_tokens.gradient", .of = {0}, .saved_inputs = {1}, .flops = no_flops}};
+}
+
 }  // namespace
+
+void take_tokens(GraphRewriter& graph, Node const& node, std::vector<TensorId> operands) {
+  graph.replace(node, "", "take_tokens", std::move(operands));
+}
+
+TensorId taken_tokens(GraphRewriter& graph, Node beside, std::string name,
+                      std::vector<TensorId> operands) {
+  beside.name = std::move(name);
+  return graph.emit(beside, "", "take_tokens", std::move(operands))[0];
+}
+
+TensorId last_token(GraphRewriter& graph, Node const& reader, TensorId row) {
+  auto const name = fmt::format("/last#{}/", row);
+  auto type = graph.type(row);
+  type.shape[1] = 1;
+  type.extent = Extent::fixed;
+  auto const token = graph.emit(reader, name + "select", "select", {row},
+                                Value::map({{"axis", 1}, {"index", -1}}));
+  auto const shape = Value::list({type.shape.begin(), type.shape.end()});
+  auto const last =
+      graph.emit(reader, name + "reshape", "reshape", token, Value::map({{"shape", shape}}))[0];
+  graph.graph().tensors[last].type = type;
+  return last;
+}
 
 void add_take_tokens_op(Registry& registry) {
   registry.add(OpDef{.name = "take_tokens",
@@ -33,13 +70,7 @@ void add_take_tokens_op(Registry& registry) {
                      .max_inputs = 2,
                      .infer = infer_take,
                      .splits = split_take,
-                     .gradients =
-                         [](OpSite const& /*site*/) {
-                           return std::vector<Gradient>{{.kernel = "take_tokens.gradient",
-                                                         .of = {0},
-                                                         .saved_inputs = {1},
-                                                         .flops = no_flops}};
-                         },
+                     .gradients = take_gradients,
                      .flops = no_flops});
 }
 

@@ -45,9 +45,7 @@ std::int64_t bookkeeping_bytes(StepGraph const& step) {
 std::int64_t bookkeeping_bytes(Program const& program) {
   auto bytes = held_by(program.state, 3) + held_by(program.gradients, 3) +
                program.state.size() * manifest_entry;
-  for (auto const* plan : {&program.train, &program.evaluate, &program.predict, &program.count}) {
-    if (*plan) bytes += held_by(**plan);
-  }
+  for (auto const& plan : program.plans) bytes += held_by(plan);
   return static_cast<std::int64_t>(bytes);
 }
 

@@ -4,11 +4,9 @@
 #include <map>
 
 #include "graph/example_lengths.hpp"
-#include "graph/key_value_cache.hpp"
 #include "graph/measures.hpp"
 #include "plan/bookkeeping.hpp"
 #include "plan/first_passes.hpp"
-#include "plan/packing/stripes.hpp"
 #include "plan/rank/lower.hpp"
 #include "plan/sharding/whole_blocks.hpp"
 #include "plan/step/passes.hpp"
@@ -18,64 +16,37 @@
 
 namespace keel {
 
+std::vector<Purpose> Job::purposes() const {
+  std::vector all{purpose};
+  if (purpose.trains) all.push_back(Purpose::evaluate);
+  if (purpose.trains && !has_one_count(graph)) all.push_back(Purpose::count);
+  all.insert(all.end(), other_purposes.begin(), other_purposes.end());
+  return all;
+}
+
+bool Job::fetches_logits() const {
+  return std::ranges::any_of(purposes(), &Purpose::fetches_logits);
+}
+
 ShardedJob shard_job(Job job, std::vector<std::string>& notes) {
-  auto const mesh = job.mesh;
-  bool const is_cached = takes_new_tokens(job.graph);
   job.graph = with_example_lengths(std::move(job.graph));
-  auto const* const striping = token_axis(mesh);
-  if (striping != nullptr) prepare_for_stripes(job, *striping);
   auto policies = make_policies(job);
+  auto packing = pack(job, policies, notes);
   auto mesh_layout = arrange(job, policies);
-  std::optional<Packing> packing;
-  if (job.pack && is_cached) {
-    packing = packing_of_new_tokens(job.graph);
-  } else if (striping != nullptr ||
-             (job.pack && job.purpose != Purpose::predict && has_sequences(job.graph))) {
-    if (auto const why = obstacle_to_packing(job, policies, mesh_layout); !why.empty()) {
-      if (striping != nullptr) refuse_stripes(*striping, why);
-      notes.push_back("examples are padded, not packed: " + why);
-    } else {
-      packing = pack(job, mesh_layout);
-      mesh_layout = arrange(job, policies);
-    }
-  }
-  keep_blocks_whole(mesh_layout, mesh, policies, notes);
+  keep_blocks_whole(mesh_layout, job.mesh, policies, notes);
   auto sharding = propagate(job, mesh_layout);
   auto buckets = make_buckets(job, policies, mesh_layout, sharding);
   return {std::move(job),      std::move(policies), std::move(mesh_layout),
           std::move(sharding), std::move(buckets),  std::move(packing)};
 }
 
-std::vector<StepGraph> make_stages(ShardedJob const& sharded, Purpose purpose) {
+std::vector<StepGraph> make_stages(ShardedJob const& sharded, Purpose const& purpose) {
   auto step = forward_pass(sharded, purpose);
-  if (purpose == Purpose::train) step = differentiate(std::move(step), sharded);
+  if (purpose.trains) step = differentiate(std::move(step), sharded);
   step = fuse(shard(step, sharded));
-  if (purpose != Purpose::predict) step = make_token_loops(std::move(step), sharded);
+  if (!purpose.fetches_logits) step = make_token_loops(std::move(step), sharded);
   return cut_into_stages(std::move(step), sharded);
 }
-
-namespace {
-
-std::optional<Plan> Program::*plan_for(Purpose purpose) {
-  switch (purpose) {
-    case Purpose::train: return &Program::train;
-    case Purpose::evaluate: return &Program::evaluate;
-    case Purpose::predict: return &Program::predict;
-    default: return &Program::count;
-  }
-}
-
-ArenaSizes larger(ArenaSizes const& a, ArenaSizes const& b) {
-  return {std::max(a.device, b.device), std::max(a.host, b.host), std::max(a.disk, b.disk)};
-}
-
-void add(Program& program, Purpose purpose, Lowered lowered) {
-  program.arenas = larger(program.arenas, lowered.plan.arenas);
-  if (purpose == Purpose::train) program.update_begins = lowered.update_begins;
-  program.*plan_for(purpose) = std::move(lowered.plan);
-}
-
-}  // namespace
 
 struct Compiler::Shared {
   Shared(Job job, Meter on_plan)
@@ -83,28 +54,29 @@ struct Compiler::Shared {
         meter(std::move(on_plan)),
         sharded(shard_job(given, notes)),
         schedule(time_segments(sharded.mesh_layout.order, sharded.mesh_layout.chunks)) {
-    auto const purpose = sharded.job.purpose;
-    stages[purpose] = make_stages(sharded, purpose);
-    if (purpose == Purpose::train) {
-      stages[Purpose::evaluate] = make_stages(sharded, Purpose::evaluate);
-      if (!has_one_count(sharded.job.graph)) {
-        stages[Purpose::count] = make_stages(sharded, Purpose::count);
-      }
-      choose_what_to_keep();
-    }
+    for (auto const& purpose : sharded.job.purposes())
+      steps.push_back({purpose, make_stages(sharded, purpose)});
+    if (sharded.job.purpose.trains) choose_what_to_keep();
   }
+
+  struct Step {
+    Purpose purpose;
+    std::vector<StepGraph> stages;
+  };
+
+  std::vector<StepGraph> const& own_stages() const { return steps.front().stages; }
 
   MeshCoord coord_of(int rank) const {
     return {sharded.job.mesh.degrees(), sharded.job.mesh.coordinates(rank)};
   }
 
-  Lowered metered(Lowered lowered) const {
-    if (meter) meter(std::ssize(lowered.plan.instructions));
-    return lowered;
+  Plan metered(Plan plan) const {
+    if (meter) meter(std::ssize(plan.instructions));
+    return plan;
   }
 
-  Plan plan(StepGraph const& stage, Storage const& storage, Purpose purpose) const {
-    return metered(lower_and_allocate(stage, sharded, schedule, storage, purpose)).plan;
+  Plan plan(StepGraph const& stage, Storage const& storage, Purpose const& purpose) const {
+    return metered(lower_and_allocate(stage, sharded, schedule, storage, purpose));
   }
 
   /// By the instructions of one micro-batch, since the others only repeat them.
@@ -118,9 +90,9 @@ struct Compiler::Shared {
     return keel::find_representatives(sharded.job.mesh, [&](int rank) {
       auto const storage = make_storage(sharded, coord_of(rank));
       Program program;
-      for (auto const& [purpose, graphs] : stages)
-        add(program, purpose,
-            metered(lower(graphs[storage.stage], sharded, first, storage, purpose)));
+      for (auto const& [purpose, stages] : steps)
+        program.plans.push_back(
+            metered(lower(stages[storage.stage], sharded, first, storage, purpose)));
       return fingerprint(program);
     });
   }
@@ -143,24 +115,24 @@ struct Compiler::Shared {
     std::optional<DoesNotFit> worst;
     for (int index = 0; index < sharded.mesh_layout.stages; ++index) {
       std::vector<Storage> storages;
-      std::int64_t evaluation = 0;
+      std::int64_t others = 0;
+      auto const peak_of = [&](StepGraph const& stage, Purpose const& purpose) {
+        std::int64_t most = 0;
+        for (auto const& storage : storages)
+          most = std::max(most, plan(stage, storage, purpose).arenas.device);
+        return most;
+      };
       auto const peak = [&](StepGraph const& candidate) {
         if (storages.empty()) {
           storages = distinct_ranks(index);
-          for (auto const& storage : storages) {
-            auto const& stage = stages[Purpose::evaluate][index];
-            evaluation =
-                std::max(evaluation, plan(stage, storage, Purpose::evaluate).arenas.device);
+          for (auto const& [purpose, stages] : std::span(steps).subspan(1)) {
+            if (!purpose.only_counts) others = std::max(others, peak_of(stages[index], purpose));
           }
         }
-        auto most = evaluation;
-        for (auto const& storage : storages) {
-          most = std::max(most, plan(candidate, storage, Purpose::train).arenas.device);
-        }
-        return most;
+        return std::max(others, peak_of(candidate, sharded.job.purpose));
       };
       try {
-        auto& stage = stages[Purpose::train][index];
+        auto& stage = steps.front().stages[index];
         stage = recompute(stage, sharded, peak);
       } catch (DoesNotFit const& refusal) {
         if (!worst || refusal.least > worst->least) worst = refusal;
@@ -174,7 +146,7 @@ struct Compiler::Shared {
     auto const& job = sharded.job;
     MeshCoord const whole = first_coord(std::vector(job.mesh.axes.size(), 1));
     double sum = 0;
-    for (auto const& stage : stages.at(job.purpose)) {
+    for (auto const& stage : own_stages()) {
       for (auto const& node : stage.nodes) {
         if (node.replay == replays) sum += cost_of(node, sharded, whole).flops;
       }
@@ -186,8 +158,8 @@ struct Compiler::Shared {
   std::int64_t bookkeeping() const {
     // The experiment keeps a graph too, and a job says about as much again of each tensor.
     auto bytes = 2 * (bookkeeping_bytes(given.graph) + bookkeeping_bytes(sharded.job.graph));
-    for (auto const& entry : stages) {
-      for (auto const& stage : entry.second) bytes += bookkeeping_bytes(stage);
+    for (auto const& step : steps) {
+      for (auto const& stage : step.stages) bytes += bookkeeping_bytes(stage);
     }
     return bytes;
   }
@@ -197,7 +169,7 @@ struct Compiler::Shared {
   std::vector<std::string> notes;
   ShardedJob sharded;
   PipelineSchedule schedule;  // in ticks
-  std::map<Purpose, std::vector<StepGraph>> stages;
+  std::vector<Step> steps;
   std::vector<int> representatives;  // found when first needed
 };
 
@@ -215,7 +187,7 @@ PipelineSchedule Compiler::schedule() const {
   auto const& sharded = shared_->sharded;
   auto const coord = first_coord(sharded.job.mesh.degrees());
   std::map<std::pair<int, Phase>, double> flops;
-  for (auto const& stage : shared_->stages.at(job().purpose)) {
+  for (auto const& stage : shared_->own_stages()) {
     for (auto const& node : stage.nodes)
       flops[{node.chunk, node.phase}] += cost_of(node, sharded, coord).flops;
   }
@@ -232,7 +204,7 @@ std::vector<int> const& Compiler::representatives() const {
 
 std::vector<std::string> Compiler::notes() const {
   auto notes = shared_->notes;
-  auto const& of_step = shared_->stages.at(job().purpose).front().notes;
+  auto const& of_step = shared_->own_stages().front().notes;
   notes.insert(notes.end(), of_step.begin(), of_step.end());
   return notes;
 }
@@ -245,11 +217,12 @@ Packing const* Compiler::packing() const {
 Program Compiler::program(int rank) const {
   auto const storage = make_storage(shared_->sharded, shared_->coord_of(rank));
   auto program = storage.program;
-  for (auto const& [purpose, stages] : shared_->stages) {
-    auto lowered = lower_and_allocate(stages[storage.stage], shared_->sharded, shared_->schedule,
-                                      storage, purpose);
-    verify_memory(lowered.plan);
-    add(program, purpose, shared_->metered(std::move(lowered)));
+  for (auto const& [purpose, stages] : shared_->steps) {
+    auto const& plan =
+        program.plans.emplace_back(shared_->plan(stages[storage.stage], storage, purpose));
+    verify_memory(plan);
+    for (auto const space : {&ArenaSizes::device, &ArenaSizes::host, &ArenaSizes::disk})
+      program.arenas.*space = std::max(program.arenas.*space, plan.arenas.*space);
   }
   constexpr std::int64_t mib = 1 << 20;
   // Planning leaves gaps in the heap, of about a quarter of what it keeps.
@@ -259,7 +232,7 @@ Program Compiler::program(int rank) const {
 
 Plan Compiler::unproved_plan(int rank) const {
   auto const storage = make_storage(shared_->sharded, shared_->coord_of(rank));
-  return shared_->plan(shared_->stages.at(job().purpose)[storage.stage], storage, job().purpose);
+  return shared_->plan(shared_->own_stages()[storage.stage], storage, job().purpose);
 }
 
 void Compiler::verify(std::function<void(int rank, Program const&)> const& inspect) const {

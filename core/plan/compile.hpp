@@ -5,6 +5,7 @@
 
 #include "plan/mesh.hpp"
 #include "plan/program.hpp"
+#include "plan/purpose.hpp"
 #include "plan/sharding/pipeline_schedule.hpp"
 
 namespace keel {
@@ -24,6 +25,11 @@ struct Job {
   Purpose purpose = Purpose::train;
   bool snapshot = false;  // whether to make room for Program::snapshot
   bool pack = false;      // whether to lay examples end to end, if that cannot change the result
+  std::vector<Purpose> other_purposes = {};  // each gets a plan too
+
+  /// Its own first. Training brings `evaluate`, and `count` if the loss needs it.
+  std::vector<Purpose> purposes() const;
+  bool fetches_logits() const;
 };
 
 /// Plans a job for any of its ranks, sharing the work that they have in common.

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "plan/packing/packing.hpp"
+#include "plan/packing/lengths.hpp"
 #include "plan/plan.hpp"
 
 namespace keel {
@@ -12,21 +12,16 @@ namespace keel {
 /// A plan's extents in one micro-batch: shrinks what was planned for the most to what is there.
 class Extents {
  public:
-  using Lengths = Packing::Lengths;
-
-  Extents(Plan const& plan, Lengths lengths) : extents_(plan.extents), lengths_(lengths) {}
+  Extents(Plan const& plan, Lengths const& lengths) : extents_(plan.extents), lengths_(lengths) {}
 
   std::int64_t tokens(int extent) const {
     auto const& planned = extents_[extent];
-    auto const length = lengths_[planned.length];
+    auto const length = lengths_.of(planned.follows);
     if (planned.first < 0) return length;
     return std::clamp<std::int64_t>(length / planned.parts - planned.first, 0, planned.bound);
   }
 
-  std::int64_t documents() const { return lengths_[Packing::documents]; }
-  std::span<std::int64_t const> longer_documents() const {
-    return std::span(lengths_).subspan(Packing::documents + 1);
-  }
+  Lengths const& lengths() const { return lengths_; }
 
   Span shrink(Span span) const {
     span.offset = span.anchor + scaled(span.offset - span.anchor, span.extent);
@@ -34,14 +29,12 @@ class Extents {
     return span;
   }
 
-  /// The tokens are dimension 1, or the last of a tensor that has been flattened.
   void shrink(TensorRef const& planned, int extent, TensorRef& into) const {
     if (extent < 0) return;
-    auto const dim = planned.type.leading >= 2 ? 1 : planned.type.shape.size() - 1;
-    into.type.shape[dim] = scaled(planned.type.shape[dim], extent);
+    into.type.shape.at(1) = scaled(planned.type.shape[1], extent);
     if (extents_[extent].first >= 0) return;
-    into.offset[dim] = scaled(planned.offset[dim], extent);
-    into.whole[dim] = scaled(planned.whole[dim], extent);
+    into.offset[1] = scaled(planned.offset[1], extent);
+    into.whole[1] = scaled(planned.whole[1], extent);
   }
 
   /// `into` starts as a copy of `planned`.

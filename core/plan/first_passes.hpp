@@ -9,6 +9,6 @@ namespace keel {
 ShardedJob shard_job(Job job, std::vector<std::string>& notes);
 
 /// Everything that shapes the arithmetic. The passes after it only clone, copy and place.
-std::vector<StepGraph> make_stages(ShardedJob const& sharded, Purpose purpose);
+std::vector<StepGraph> make_stages(ShardedJob const& sharded, Purpose const& purpose);
 
 }  // namespace keel

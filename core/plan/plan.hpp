@@ -31,11 +31,11 @@ struct Buffer {
 
 /// A number of tokens that is planned for its bound, and known only when a micro-batch runs.
 struct PlannedExtent {
-  int length = 0;          // which of a packed micro-batch's lengths it follows
+  Extent follows = Extent::tokens;
   std::int64_t bound = 0;  // the planned tokens
   /// Set for a round of a token loop: it has the tokens from here on of a rank's part.
   std::int64_t first = -1;
-  std::int64_t parts = 1;  // how many ranks share the length's tokens, for a round
+  std::int64_t parts = 1;  // how many ranks share the tokens, for a round
 };
 
 /// Some bytes of a buffer.
@@ -148,9 +148,13 @@ struct ArenaSizes {
 
 /// What one rank does in one step.
 struct Plan {
+  std::string name;  // of its Purpose
   std::vector<Buffer> buffers;
   std::vector<Instruction> instructions;
   Loop loop;
+  /// The instructions from here on work on the totals of the step; in training, they are the
+  /// update.
+  int update_begins = 0;
   std::int64_t examples_per_micro_batch = 0;  // over all ranks
   ArenaSizes arenas;
   std::vector<PlannedExtent> extents;

@@ -50,24 +50,17 @@ struct HostRows {
   std::int64_t row_bytes = 0;
 };
 
-/// `count` only finds how many items each mean of the loss has. It is no job's own purpose.
-enum class Purpose { train, evaluate, predict, count };
-
 /// All that one rank needs in order to run.
 struct Program {
-  /// Training has `train` and `evaluate`; the other purposes have only the plan of their name.
-  std::optional<Plan> train;
-  std::optional<Plan> evaluate;
-  std::optional<Plan> predict;
-  std::optional<Plan> count;  // runs before `train`, if the loss's means count different items
-  ArenaSizes arenas;          // enough for each of the plans
+  /// One for each of the job's purposes, its own first. They work on the same state, and never run
+  /// together, so they share the arenas.
+  std::vector<Plan> plans;
+  ArenaSizes arenas;
   /// Whole MiB of host memory beside them, for this program and its compiler; an estimate.
   std::int64_t bookkeeping = 0;
 
   std::vector<Shard> state;      // weights and optimizer slots: all that a checkpoint holds
   std::vector<Shard> gradients;  // valid after a step; × StepState::unscale gives the true ones
-  /// Plan::train's instructions from here on compute the norm and update from `gradients`.
-  int update_begins = 0;
   DType precision = DType::f32;
 
   /// In micro-batch m, this rank has the `examples_here` examples from
@@ -90,6 +83,9 @@ struct Program {
   Span transfer_staging;                 // on the host
   /// Host memory for a copy of the state that this rank owns and trains, to save in the background.
   Span snapshot;
+
+  /// The plan of the job's own purpose.
+  Plan const& plan() const { return plans.at(0); }
 };
 
 }  // namespace keel

@@ -21,14 +21,14 @@ constexpr std::size_t most_open_files = 128;
 /// How many of a box's elements come before that element of the whole tensor.
 std::int64_t elements_before(Shape const& whole, Box const& box, std::int64_t global) {
   auto whole_stride = elements(whole);
-  auto window_stride = elements(box.shape);
-  if (global >= whole_stride) return window_stride;
+  auto box_stride = elements(box.shape);
+  if (global >= whole_stride) return box_stride;
   std::int64_t before = 0;
   for (std::size_t dim = 0; dim < whole.size(); ++dim) {
     whole_stride /= whole[dim];
-    window_stride /= box.shape[dim];
+    box_stride /= box.shape[dim];
     auto const inside = global / whole_stride - box.offset[dim];
-    before += std::clamp<std::int64_t>(inside, 0, box.shape[dim]) * window_stride;
+    before += std::clamp<std::int64_t>(inside, 0, box.shape[dim]) * box_stride;
     if (inside < 0 || inside >= box.shape[dim]) break;
     global %= whole_stride;
   }

@@ -16,7 +16,7 @@ if nvcc_flags.length() > 0
   )
 endif
 
-foreach name : ['lion', 'lamb', 'schedule_free', 'every_kth', 'gpipe', 'dynamic_tanh']
+foreach name : ['lion', 'lamb', 'schedule_free', 'every_kth', 'gpipe', 'dynamic_tanh', 'moving_average']
   plugin = shared_module(name,
     nvcc_flags.length() > 0 ? nvcc.process(name + '.cpp') : name + '.cpp',
     dependencies: keel,

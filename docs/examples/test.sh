@@ -91,5 +91,11 @@ case $example in
     train bf16 train.precision=bf16
     learns bf16
     ;;
+  moving_average)
+    spec+=("model={from: '$here/moving_average_model.yaml'}" optimizer.lr=2e-2)
+    mpirun -n 4 "$keel" check "${spec[@]}" parallel.context.degree=2 parallel.tensor.degree=2
+    train packed data.pack=true
+    learns packed
+    ;;
   *) fail "there is no such example" ;;
 esac

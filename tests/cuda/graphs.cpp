@@ -34,7 +34,7 @@ class Checker {
     auto const program = Compiler(job).program(0);
     fmt::print("{}\n", line);
     int calls = 0;
-    for (auto const& instruction : program.train.value().instructions) {
+    for (auto const& instruction : program.plan().instructions) {
       auto const* const call = std::get_if<Call>(&instruction.action);
       if (call == nullptr || !call->signature->kernel.starts_with("attention")) continue;
       check_call(*call);

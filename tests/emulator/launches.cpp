@@ -76,8 +76,7 @@ int audit(char const* spec, std::vector<std::string> const& overrides) {
   std::span const arena(machine.device().address({Space::device, 0, program.arenas.device}),
                         program.arenas.device);
   madvise(arena.data(), arena.size(), MADV_NOHUGEPAGE);
-  Scheduler scheduler(program.train.value(), *job.catalog, machine.device(),
-                      machine.communicator());
+  Scheduler scheduler(program.plan(), *job.catalog, machine.device(), machine.communicator());
   StepInfo const step{.step = 1, .examples = job.batching.batch};
   scheduler.run(step);  // the first one tries the libraries out
 
@@ -135,14 +134,13 @@ int launches_of(Experiment const& experiment, std::int64_t document_length) {
   auto const& job = compiler.job();
   auto const program = compiler.program(0);
   Machine const machine(program, World::self(), job.mesh.degrees(), {});
-  Scheduler scheduler(program.train.value(), *job.catalog, machine.device(),
-                      machine.communicator());
+  Scheduler scheduler(program.plan(), *job.catalog, machine.device(), machine.communicator());
   if (wanted.pack) {
     if (compiler.packing() == nullptr) throw std::runtime_error("this job cannot be packed");
     auto const tokens = compiler.packing()->capacity;
-    Packing::Lengths lengths{tokens, tokens, tokens / document_length};
+    Lengths lengths{tokens, tokens, tokens / document_length};
     for (int i = 0; i < document_classes && document_length > document_class(i); ++i)
-      lengths[Packing::longer_documents + i] = lengths[Packing::documents];
+      lengths.longer_documents[i] = lengths.documents;
     scheduler.set_lengths({lengths}, {true});
   }
   StepInfo const step{.step = 1, .examples = job.batching.batch};

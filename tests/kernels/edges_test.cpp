@@ -56,7 +56,7 @@ TEST_SUITE("kernels.edges") {
           build({"linear", "{features: [3, 7], bias: true}", {floats({2, 5, 19}, 2)}}, precision);
       nodes[1].inputs[0] = reference("linear", nodes[0].site, nodes[0].inputs)[0];
       auto call = forward_call(nodes[0]);
-      call.kernel = builtins().kernels.at(nodes[0].op->fused_kernels.at("add_bias"));
+      call.kernel = builtins().kernels.at(nodes[0].op->kernel.fused.at("add_bias"));
       call.inputs.push_back(nodes[1].inputs[1]);
       check_close(run(call)[0], reference("add_bias", nodes[1].site, nodes[1].inputs)[0],
                   tolerance(precision));

@@ -108,11 +108,11 @@ TEST_SUITE("kernels.gpu_choices") {
   TEST_CASE("three products of 32 experts and their gradients take at most 60 launches") {
     auto const& op = builtins().ops.at("grouped_linear");
     auto const site = expert_site(8192, 32, 8, 1024, 512);
-    auto launches = op.choose(site, h100).launches;
+    auto launches = op.kernel.choose(site, h100).launches;
     for (auto const& gradient : op.gradients(site))
       launches += gradient.choose(site, h100).launches;
     CHECK(3 * launches <= 60);
-    CHECK(op.choose(site, h100).host_waits == 0);
+    CHECK(op.kernel.choose(site, h100).host_waits == 0);
   }
 
   TEST_CASE("the experts' scratch is enough for fewer tokens, as packing leaves") {

@@ -5,7 +5,7 @@
 #include <keel/places.hpp>
 
 #include "device/runtime.hpp"
-#include "graph/operands.hpp"
+#include "graph/tokens.hpp"
 #include "harness.hpp"
 #include "kernels/attention.hpp"
 

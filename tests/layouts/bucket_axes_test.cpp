@@ -83,7 +83,7 @@ TEST_SUITE("plan.bucket_axes") {
         4));
     std::map<std::string, int> updates;
     for (int rank = 0; rank < 4; ++rank) {
-      auto const counts = count_kernels(compiler.program(rank).train.value_or(Plan{}));
+      auto const counts = count_kernels(compiler.program(rank).plan());
       CHECK(counts.by_kernel.at("muon") == 7);
       for (auto const& [label, calls] : counts.by_label) {
         if (label.ends_with("proj.weight:update")) updates[label] += calls;

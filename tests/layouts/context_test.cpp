@@ -99,7 +99,7 @@ TEST_SUITE("layouts.context") {
   }
 
   TEST_CASE("keys and values, and their gradients, travel while a product runs") {
-    auto const plan = Compiler(job_of(small_llama({context(2)}), 2)).program(0).train.value();
+    auto const plan = Compiler(job_of(small_llama({context(2)}), 2)).program(0).plan();
     int messages = 0;
     for (int start = 0; start < std::ssize(plan.instructions); ++start) {
       auto const* sent = std::get_if<Collective>(&plan.instructions[start].action);

@@ -81,8 +81,8 @@ TEST_SUITE("mpi.packing") {
         layout.emplace_back("data.pack=true");
         auto const pair = check_same_answer(setup, layout, ranks);
         if (World::all().rank() > 0) continue;
-        CHECK(pair.plain.program.train.value().extents.empty());
-        CHECK_FALSE(pair.parallel.program.train.value().extents.empty());
+        CHECK(pair.plain.program.plan().extents.empty());
+        CHECK_FALSE(pair.parallel.program.plan().extents.empty());
       }
     }
   }
@@ -125,14 +125,14 @@ TEST_SUITE("layouts.packing") {
   }
 
   TEST_CASE("examples are dealt evenly, and the micro-batches that are not needed stay empty") {
-    std::vector<Packing::Lengths> sizes;
+    std::vector<Lengths> sizes;
     for (std::int64_t const tokens : {90, 10, 40, 50, 30, 10, 60, 0, 70, 30}) {
       sizes.push_back({tokens, tokens / 2, 1});
     }
     Packing const packing{.rows = 2, .capacity = 100, .grain = 4, .skips = true};
     auto const dealt = deal(sizes, packing, {10, 1, 2, 5});
     std::vector<std::int64_t> lengths;
-    for (auto const& each : dealt.lengths) lengths.push_back(each[Packing::tokens]);
+    for (auto const& each : dealt.lengths) lengths.push_back(each.tokens);
     CHECK(lengths == std::vector<std::int64_t>{100, 4, 4, 4, 100});
     CHECK(dealt.needed == std::vector{true, false, false, false, true});
   }

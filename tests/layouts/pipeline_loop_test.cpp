@@ -21,7 +21,7 @@ TEST_SUITE("mpi.pipeline_loop") {
              chunks == 1 ? "recompute={name: full, offload: host}" : "recompute.name=none"},
             ranks, 1);
         if (World::all().rank() > 0) continue;
-        auto const loop = parallel.program.train.value_or(Plan{}).loop;
+        auto const loop = parallel.program.plan().loop;
         CHECK(loop.count > 1);
         CHECK(!loop.buffers.empty());
       }

@@ -30,7 +30,7 @@ std::vector<int> overlaps_of(Plan const& plan,
 }
 
 Plan train_plan(std::vector<std::string> const& overrides, int ranks) {
-  return Compiler(job_of(small_llama(overrides), ranks)).program(0).train.value_or(Plan{});
+  return Compiler(job_of(small_llama(overrides), ranks)).program(0).plan();
 }
 
 }  // namespace

@@ -13,13 +13,13 @@ namespace {
 /// A line for each instruction before the update, and for each collective in it.
 std::vector<std::string> listing_of(Program const& program) {
   std::vector<std::string> lines;
-  auto const plan = program.train.value_or(Plan{});
+  auto const& plan = program.plan();
   for (int index = 0; index < std::ssize(plan.instructions); ++index) {
     auto const& action = plan.instructions[index].action;
     auto line = describe(plan.instructions[index]);
     if (auto const* collective = std::get_if<Collective>(&action)) {
       line += to_string(collective->counts) + to_string(collective->receive_counts);
-    } else if (index >= program.update_begins) {
+    } else if (index >= plan.update_begins) {
       continue;
     } else if (auto const* call = std::get_if<Call>(&action)) {
       line += call->signature->kernel;
@@ -65,14 +65,14 @@ TEST_SUITE("plan.representatives") {
   TEST_CASE("a fingerprint changes with any instruction") {
     auto program = Compiler(job_of(small_llama({"parallel.tensor.degree=2"}), 2)).program(0);
     auto const before = fingerprint(program);
-    auto plan = program.train.value_or(Plan{});
+    auto plan = program.plan();
     std::set<std::uint64_t> prints{before};
-    for (int index = 0; index < program.update_begins; ++index) {
+    for (int index = 0; index < plan.update_begins; ++index) {
       ++plan.instructions[index].micro_batch;
-      program.train = plan;
+      program.plans.front() = plan;
       prints.insert(fingerprint(program));
     }
-    CHECK(std::ssize(prints) == program.update_begins + 1);
+    CHECK(std::ssize(prints) == plan.update_begins + 1);
   }
 
   TEST_CASE("ten times the ranks take hardly more plans") {

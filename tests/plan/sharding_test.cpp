@@ -70,10 +70,9 @@ TEST_SUITE("plan.sharding") {
           degree));
       auto const program = compiler.program(0);
       std::int64_t const chunk = 256 * 50257 * 4;
-      for (auto const& plan : {program.train, program.evaluate}) {
+      for (auto const& plan : program.plans) {
         std::int64_t largest = 0;
-        for (auto const& buffer : plan.value_or(Plan{}).buffers)
-          largest = std::max(largest, buffer.bytes);
+        for (auto const& buffer : plan.buffers) largest = std::max(largest, buffer.bytes);
         CHECK(largest > chunk / 4);
         CHECK(largest <= chunk);
       }

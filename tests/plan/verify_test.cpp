@@ -14,8 +14,7 @@ namespace {
 struct Plans {
   explicit Plans(std::vector<std::string> const& overrides)
       : compiler(job_of(small_llama(overrides), 2)) {
-    for (int rank = 0; rank < 2; ++rank)
-      plans.push_back(compiler.program(rank).train.value_or(Plan{}));
+    for (int rank = 0; rank < 2; ++rank) plans.push_back(compiler.program(rank).plan());
     verify();
   }
 

@@ -12,7 +12,7 @@ namespace {
 
 using Words = std::vector<std::string>;
 
-/// Algorithm 1 of "The Road Less Lowered", in doubles, with z kept as the paper does.
+/// Algorithm 1 of "The Road Less Scheduled", in doubles, with z kept as the paper does.
 class Formula {
  public:
   explicit Formula(Tensors const& weights) {

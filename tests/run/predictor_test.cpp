@@ -45,7 +45,7 @@ Tokens text(int count, int from = 0) {
 }
 
 std::string obstacle_of(Trainer const& trainer) {
-  return obstacle_to_caching(trainer.experiment().example_graph(), trainer.experiment().catalog());
+  return obstacle_to_caching(trainer.experiment().example_graph());
 }
 
 }  // namespace

@@ -124,7 +124,7 @@ TEST_SUITE("scenarios.loss_terms") {
     Trainer const trainer(two_heads(z_loss, 512), World::self());
     std::int64_t const logits = 4L * 512 * 4000 * size_of(DType::f32);
     CHECK(trainer.compiler().notes().empty());
-    for (auto const& buffer : trainer.program().train.value().buffers) {
+    for (auto const& buffer : trainer.program().plan().buffers) {
       CHECK_MESSAGE(buffer.bytes <= logits / 4, buffer.name);
     }
   }

@@ -185,7 +185,7 @@ TEST_SUITE("mpi.scenarios") {
         auto const outcome = train(setup.with({"recompute.name=random"}), world);
         CHECK(bit_equal(outcome.gradients, reference.gradients));
         CHECK(bit_equal(outcome.input_gradients, reference.input_gradients));
-        CHECK(collision(outcome.program.train.value()) == "");
+        CHECK(collision(outcome.program.plan()) == "");
         replays += outcome.kernels.replays.size();
       }
     }

@@ -26,7 +26,7 @@ Outcome first_update(TrainerSetup const& setup, World const& world = World::self
   outcome.gradients = trainer.gradients();
   outcome.input_gradients = trainer.input_gradients();
   outcome.program = trainer.program();
-  outcome.kernels = count_kernels(outcome.program.train.value());
+  outcome.kernels = count_kernels(outcome.program.plan());
   return outcome;
 }
 
@@ -46,7 +46,7 @@ bool all_zero(std::span<float const> values) {
 /// The bytes of activations that are alive when the loss is known and backward begins.
 std::int64_t saved_bytes(TrainerSetup const& setup) {
   Trainer const trainer(setup, World::self());
-  auto const& instructions = trainer.program().train.value().instructions;
+  auto const& instructions = trainer.program().plan().instructions;
   auto const seed = std::find_if(instructions.begin(), instructions.end(), [](auto const& step) {
     auto const* call = std::get_if<Call>(&step.action);
     return call != nullptr && call->signature->kernel == "step.seed";

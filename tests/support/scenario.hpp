@@ -26,7 +26,7 @@ inline std::string load_fixture(std::string const& name) {
 /// The bytes of one part that stay in one space for the whole run.
 inline std::int64_t persistent_bytes(Program const& program, Part part, Space space) {
   std::int64_t total = 0;
-  for (auto const& buffer : program.train.value().buffers) {
+  for (auto const& buffer : program.plan().buffers) {
     if (buffer.persistent && buffer.part == part && buffer.space == space) total += buffer.bytes;
   }
   return total;

@@ -136,8 +136,14 @@ struct Trainer::Parts {
       : setup(std::move(given)),
         document(document_for(setup, dir)),
         experiment(document, catalog_for(setup, document)),
-        compiler(experiment.job(world.size(), this_target())),
+        compiler(job(world)),
         engine(compiler, world, dir.path()) {}
+
+  Job job(World const& world) const {
+    auto made = experiment.job(world.size(), this_target());
+    if (setup.adjust) setup.adjust(made);
+    return made;
+  }
 
   StepInfo feed(std::int64_t step) {
     auto const info = experiment.step_info(step);
@@ -277,7 +283,7 @@ Outcome train(TrainerSetup const& setup, World const& world, int steps) {
   outcome.gradients = trainer.gradients();
   outcome.input_gradients = trainer.input_gradients();
   outcome.program = trainer.program();
-  if (outcome.program.train) outcome.kernels = count_kernels(*outcome.program.train);
+  outcome.kernels = count_kernels(outcome.program.plan());
   return outcome;
 }
 

@@ -36,6 +36,8 @@ struct TrainerSetup {
   bool random_weights = true;
   /// Values for some weights, over the above.
   Tensors weights = {};
+  /// Changes the job in a way that no spec can.
+  std::function<void(Job&)> adjust = {};
 
   /// This setup with further overrides.
   TrainerSetup with(std::vector<std::string> const& more) const;

@@ -166,8 +166,7 @@ class Sample : public ParallelCommand {
     auto const hidden = ids.size() - (chat_ ? 0 : tokenizer.encode(prompt_).size());
     auto const obstacle =
         obstacle_to_caching(build_model(experiment.model(), 1, std::min(context, shortest_window),
-                                        DType::f32, experiment.catalog()),
-                            experiment.catalog());
+                                        DType::f32, experiment.catalog()));
     if (!obstacle.empty())
       warn(World::self(), "each token runs the whole text again, since " + obstacle + ".");
     std::optional<Predictor> predictor;

@@ -161,13 +161,12 @@ void check_defined(Object const& subject) {
   if (subject.is<Undefined>()) fail("looks into " + describe(subject));
 }
 
-struct ParameterRange {
+struct Slice {
   std::int64_t first = 0;
   std::int64_t count = 0;
 };
 
-ParameterRange slice_among(std::int64_t size, Object const& begin, Object const& end,
-                           std::int64_t step) {
+Slice slice_among(std::int64_t size, Object const& begin, Object const& end, std::int64_t step) {
   std::int64_t const lowest = step < 0 ? -1 : 0;
   auto const bound = [&](Object const& given, bool from_top) {
     if (given.is<None>()) return lowest + (from_top ? size : 0);
@@ -179,7 +178,7 @@ ParameterRange slice_among(std::int64_t size, Object const& begin, Object const&
   return {first, distance > 0 ? (distance - 1) / std::abs(step) + 1 : 0};
 }
 
-Text characters_of(Text const& text, ParameterRange slice) {
+Text characters_of(Text const& text, Slice slice) {
   auto const bytes = text.view();
   std::size_t at = 0;
   for (std::int64_t i = 0; i < slice.first; ++i) next_character(bytes, at);

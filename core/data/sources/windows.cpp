@@ -78,7 +78,7 @@ class TokenRuns {
 };
 
 /// `starts` are where each document but the first begins among the ids.
-Example box_of(WindowFormat const& format, Words ids, Words starts = {}) {
+Example window_of(WindowFormat const& format, Words ids, Words starts = {}) {
   auto const& inputs = format.inputs;
   Example example(inputs.all.size());
   if (int const index = inputs.derived_labels(); index >= 0 && !starts.empty()) {
@@ -139,7 +139,7 @@ class JoinedWindows : public Examples {
         if (start > 0) starts.push_back(static_cast<std::int32_t>(start));
       });
     }
-    return box_of(*format_, std::move(ids), std::move(starts));
+    return window_of(*format_, std::move(ids), std::move(starts));
   }
 
  private:
@@ -168,7 +168,7 @@ class DocumentWindows : public Examples {
     auto const begin = document.begin + (window - document.items_before) * stride_;
     Words ids;
     stream_->append_ids(begin, std::min(document.end, begin + stride_ + format_->overlap()), ids);
-    return box_of(*format_, std::move(ids));
+    return window_of(*format_, std::move(ids));
   }
 
  private:

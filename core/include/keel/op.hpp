@@ -112,7 +112,8 @@ struct MixerState {
   bool by_position = false;  // it has an entry for each token, so a text may go back to any of them
 };
 
-/// Of an op whose result for a token depends on others of its document. It takes places.
+/// Of an op whose result for a token depends on others of its document. It takes places. If it
+/// looks ahead, packing needs its optional input `mask`, which is 0 for padding.
 struct Mixer {
   SiteRule looks_ahead = {};  // default: a token sees no later one
   /// For texts of up to `length` tokens. Default: sampling runs the whole text for each token.
@@ -125,8 +126,16 @@ struct Mixer {
 
 /// Of an op that makes one result for each example from its tokens. It takes places.
 struct Reducer {
+  int marks_input = -1;  // its entries of ignored_label mark padding and other tokens to skip
   /// For an op that takes no places: the sites at which it only picks each example's first token.
   SiteRule picks_first_token = {};
+};
+
+/// How a node treats a token by the length of its example. Where one may be longer than `up_to`,
+/// the node gets the optional operand `lengths`: int32 [batch, seq].
+struct LengthRule {
+  std::int64_t up_to = 0;     // it treats all lengths up to this alike
+  bool alike_beyond = false;  // and all greater ones
 };
 
 /// Which way a loss or a metric moves as a model improves.
@@ -199,7 +208,7 @@ struct OpDef {
   /// Inputs that may follow the others, in this order; see <keel/operands.hpp>.
   std::vector<OptionalInput> optional_inputs = {};
 
-  // How it treats tokens: at most one of these four. With none, examples are padded.
+  // How it treats tokens: one of these four. With none, examples are padded.
 
   /// By position: its kernels read where a token is from the operand of <keel/places.hpp>.
   bool takes_places = false;
@@ -208,6 +217,7 @@ struct OpDef {
   std::optional<Mixer> mixer = {};
   std::optional<Reducer> reducer = {};
 
+  std::function<std::optional<LengthRule>(OpSite const&)> by_length = {};
   Loss loss = {};
   std::optional<AdaptableWeight> weight = {};
   std::optional<DiscreteChoice> choice = {};

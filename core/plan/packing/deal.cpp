@@ -8,13 +8,13 @@
 namespace keel {
 namespace {
 
-using Sizes = std::vector<Packing::Lengths>;
+using Sizes = std::vector<Lengths>;
 using Bins = std::vector<std::vector<std::int64_t>>;
 
 /// The longest first, each to the emptiest bin. That never fails if the examples would fit padded:
 /// some bin still has room for a whole one, and the emptiest has no less.
 std::optional<Bins> fill_evenly(Sizes const& sizes, std::int64_t count, std::int64_t capacity) {
-  auto const tokens = [&](std::int64_t example) { return sizes[example][Packing::tokens]; };
+  auto const tokens = [&](std::int64_t example) { return sizes[example].tokens; };
   std::vector<std::int64_t> order(sizes.size());
   std::iota(order.begin(), order.end(), 0);
   std::stable_sort(order.begin(), order.end(),
@@ -38,7 +38,7 @@ std::optional<Bins> fill_evenly(Sizes const& sizes, std::int64_t count, std::int
 
 Bins fewest_micro_batches(Sizes const& sizes, Packing const& packing, std::int64_t most) {
   std::int64_t tokens = 0;
-  for (auto const& size : sizes) tokens += size[Packing::tokens];
+  for (auto const& size : sizes) tokens += size.tokens;
   auto count =
       std::max(std::min<std::int64_t>(most, 2), ceil_div(tokens, packing.rows * packing.capacity));
   for (count = packing.skips ? count : most; count < most; ++count) {
@@ -68,12 +68,11 @@ Deal deal(Sizes const& sizes, Packing const& packing, Batching const& batching) 
     // The last micro-batch starts the reductions of the gradients, so it always runs.
     auto const micro_batch = index / packing.rows == used - 1 ? all - 1 : index / packing.rows;
     result.examples[micro_batch][index % packing.rows] = bins[index];
-    for (std::size_t length = 0; length < std::tuple_size_v<Packing::Lengths>; ++length) {
-      std::int64_t sum = 0;
-      for (auto const example : bins[index]) sum += sizes[example][length];
-      auto& most = result.lengths[micro_batch][length];
-      most = std::max(most, length >= Packing::documents ? sum : round_up(sum, packing.grain));
-    }
+    Lengths sum;
+    for (auto const example : bins[index]) sum = sum.with(sizes[example], std::plus());
+    for (auto* const tokens : {&sum.tokens, &sum.counted, &sum.distinct})
+      *tokens = round_up(*tokens, packing.grain);
+    result.lengths[micro_batch] = result.lengths[micro_batch].with(sum, std::ranges::max);
     if (!bins[index].empty()) result.needed[micro_batch] = true;
   }
   return result;

@@ -1,6 +1,6 @@
 core_sources += files(
+  'counted_part.cpp',
   'deal.cpp',
   'obstacles.cpp',
   'pack.cpp',
-  'stripes.cpp',
 )

@@ -1,12 +1,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <keel/operands.hpp>
 
-#include "graph/heads.hpp"
 #include "graph/measures.hpp"
-#include "graph/operands.hpp"
-#include "graph/queries.hpp"
+#include "graph/tokens.hpp"
 #include "plan/packing/packing.hpp"
 
 namespace keel {
@@ -23,37 +20,20 @@ int token_input(Graph const& graph, TensorId tensor) {
   return -1;
 }
 
-/// Whether a token's result depends on later tokens of its example.
-bool looks_ahead(Graph const& graph, Node const& node) {
-  return takes_places(graph, node) && node.attrs["causal"] != Value(true) &&
-         !works_token_by_token(*node.op, site_of(graph, node), 2);
-}
-
-int mask_input(Graph const& graph, Node const& node) {
-  auto const mask = find_operand(node.attrs, node.inputs.size(), "mask");
-  return mask ? token_input(graph, node.inputs[*mask]) : -1;
+TensorId marks_of_reducer(Node const& node) {
+  auto const input = node.op->reducer->marks_input;
+  return input < 0 ? -1 : node.inputs[input];
 }
 
 std::string node_obstacle(Graph const& graph, Node const& node) {
-  auto const site = site_of(graph, node);
-  if (std::none_of(site.inputs.begin(), site.inputs.end(), has_tokens) &&
-      std::none_of(site.outputs.begin(), site.outputs.end(), has_tokens)) {
-    return {};
-  }
-  auto const& op = *node.op;
-  if (op.reducer && op.reducer->picks_first_token(site)) {
-    return {};
-  }
-  if (takes_places(graph, node)) {
-    if (!looks_ahead(graph, node) || mask_input(graph, node) >= 0) return {};
+  auto const behaviour = token_behaviour(graph, node);
+  if (behaviour == TokenBehaviour::unknown) return why_unknown(graph, node);
+  if (looks_ahead(graph, node) && token_input(graph, mask_of(node)) < 0)
     return node.name + " sees the padding, since it is not causal and has no input as its mask";
-  }
-  if (!works_token_by_token(op, site, 2)) {
-    return fmt::format("{} ({}) mixes the positions of an example", node.name, op.name);
-  }
-  if (op.position_free) return {};
-  return fmt::format("the op '{}' of {} sets neither `position_free` nor `takes_places`", op.name,
-                     node.name);
+  if (behaviour == TokenBehaviour::reduces && !node.op->reducer->picks_first_token &&
+      token_input(graph, marks_of_reducer(node)) < 0)
+    return node.name + " sees the padding, since no input marks its tokens";
+  return {};
 }
 
 std::string graph_obstacle(Graph const& graph) {
@@ -98,37 +78,32 @@ std::string layout_obstacle(Job const& job, MeshLayout const& mesh_layout) {
 
 }  // namespace
 
-bool has_sequences(Graph const& graph) {
-  return std::any_of(graph.inputs.begin(), graph.inputs.end(), [&](Input const& input) {
-    auto const& type = graph.tensors[input.tensor].type;
-    return has_tokens(type) && type.shape[1] > 1;
-  });
-}
-
 std::string obstacle_to_packing(Job const& job, std::vector<ParameterPolicy> const& policies,
                                 MeshLayout const& mesh_layout) {
   if (auto why = graph_obstacle(job.graph); !why.empty()) return why;
-  for (auto const& policy : policies) {
-    if (!policy.frozen && policy.attrs["sparse"] == Value(true) &&
-        policy.attrs["lazy"] == Value(true)) {
-      return "optimizer.lazy also updates the rows that padding touches";
-    }
-  }
+  auto const is_lazy = [](ParameterPolicy const& policy) {
+    return policy.attrs["sparse"] == Value(true) && policy.attrs["lazy"] == Value(true);
+  };
+  if (std::ranges::any_of(policies, is_lazy))
+    return "optimizer.lazy also updates the rows that padding touches";
   return layout_obstacle(job, mesh_layout);
 }
 
 std::vector<Packing::Marks> marks_of(Graph const& graph) {
   std::vector<Packing::Marks> all;
-  auto const add = [&](int input, std::int32_t idle) {
-    auto const is_known = [&](Packing::Marks marks) { return marks.input == input; };
-    if (input >= 0 && std::none_of(all.begin(), all.end(), is_known)) all.push_back({input, idle});
+  auto const add = [&](TensorId marks, std::int32_t idle, TensorId marked) {
+    auto const input = token_input(graph, marks);
+    bool const counted = graph.tensors[marked].type.extent == Extent::counted;
+    auto const is_known = [&](Packing::Marks other) {
+      return other.input == input && other.counted == counted;
+    };
+    if (input >= 0 && std::ranges::none_of(all, is_known)) all.push_back({input, idle, counted});
   };
-  for (auto const& mean : all_means(graph)) {
-    add(token_input(graph, mean.count.marks),
-        mean.count.kind == Count::Kind::labels ? ignored_label : 0);
-  }
+  for (auto const& mean : all_means(graph))
+    add(mean.count.marks, mean.count.kind == Count::Kind::labels ? ignored_label : 0, mean.items);
   for (auto const& node : graph.nodes) {
-    if (looks_ahead(graph, node)) add(mask_input(graph, node), 0);
+    if (looks_ahead(graph, node)) add(mask_of(node), 0, node.inputs[0]);
+    if (node.op->reducer) add(marks_of_reducer(node), ignored_label, node.inputs[0]);
   }
   return all;
 }

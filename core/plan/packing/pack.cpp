@@ -1,111 +1,50 @@
+#include <fmt/core.h>
+
 #include <algorithm>
-#include <keel/places.hpp>
 #include <map>
 #include <numeric>
 
-#include "graph/heads.hpp"
 #include "graph/key_value_cache.hpp"
 #include "graph/measures.hpp"
-#include "graph/operands.hpp"
-#include "graph/queries.hpp"
+#include "graph/tokens.hpp"
+#include "ops/inserted.hpp"
+#include "plan/packing/counted_part.hpp"
 #include "plan/packing/packing.hpp"
-#include "spec/catalog.hpp"
 
 namespace keel {
 namespace {
 
-/// The nodes that need only the tokens whose labels count: the heads, and whatever comes between
-/// them and the last layer.
-class CountedPart {
- public:
-  explicit CountedPart(Graph const& graph) : graph_(graph), nodes_(graph.nodes.size(), false) {
-    for (auto const& head : find_heads(graph)) {
-      for (auto const node : head.nodes) nodes_[node] = true;
-    }
-    extend_backwards();
-    if (!is_sound()) nodes_.assign(nodes_.size(), false);
+[[noreturn]] void refuse_stripes(MeshAxis const& axis, std::string const& obstacle) {
+  throw InputError(axis.options["degree"].position(),
+                   fmt::format("parallel.{} cannot deal tokens to {} ranks, since {}. Give those "
+                               "ranks to parallel.tensor or parallel.data.",
+                               axis.layout->name, axis.degree, obstacle));
+}
+
+bool reads_stripes(Node const& node) { return !node.op->mixer || node.op->mixer->read_stripes; }
+
+void prepare_for_stripes(Job& job, int stripes) {
+  GraphRewriter graph(job.graph, *job.catalog);
+  for (auto& node : graph.take_nodes()) {
+    if (node.op->mixer && reads_stripes(node)) node.op->mixer->read_stripes(graph, node, stripes);
+    graph.keep(std::move(node));
   }
-
-  bool has(std::size_t node) const { return nodes_[node]; }
-
- private:
-  TensorType const& type(TensorId tensor) const { return graph_.tensors[tensor].type; }
-
-  bool is_tokenwise(Node const& node) const {
-    return !takes_places(graph_, node) && works_token_by_token(*node.op, site_of(graph_, node), 2);
-  }
-
-  /// For each tensor, whether all its tokens are needed, as far as `nodes_` tells.
-  std::vector<bool> needed_whole() const {
-    std::vector<bool> needed(graph_.tensors.size(), false);
-    auto const producers = producers_of(graph_);
-    for (auto const& mean : all_means(graph_)) {
-      if (nodes_[producers[mean.items]] && mean.count.kind == Count::Kind::labels) continue;
-      needed[mean.items] = true;
-      if (mean.count.marks >= 0) needed[mean.count.marks] = true;
-    }
-    return needed;
-  }
-
-  void extend_backwards() {
-    auto needed = needed_whole();
-    auto const is_needed = [&](TensorId tensor) { return needed[tensor]; };
-    auto const is_integer = [&](TensorId tensor) { return type(tensor).dtype == DType::i32; };
-    for (auto index = graph_.nodes.size(); index-- > 0;) {
-      auto const& node = graph_.nodes[index];
-      bool const serves_only_heads =
-          std::none_of(node.outputs.begin(), node.outputs.end(), is_needed);
-      if (node.layer < 0 && serves_only_heads && is_tokenwise(node) &&
-          std::none_of(node.inputs.begin(), node.inputs.end(), is_integer)) {
-        nodes_[index] = true;
-      }
-      if (nodes_[index]) continue;
-      for (auto const input : node.inputs) needed[input] = true;
-    }
-    needed_ = std::move(needed);
-  }
-
-  /// Its labels are fed in the order of its tokens, so nothing else may read them.
-  bool is_sound() const {
-    auto const means = all_means(graph_);
-    for (std::size_t index = 0; index < graph_.nodes.size(); ++index) {
-      auto const& node = graph_.nodes[index];
-      if (!nodes_[index]) continue;
-      auto const is_foreign = [&](TensorId input) {
-        auto const is_its_marks = [&](Mean const& mean) { return mean.count.marks == input; };
-        return type(input).dtype == DType::i32 &&
-               (needed_[input] || std::none_of(means.begin(), means.end(), is_its_marks));
-      };
-      auto const is_needed = [&](TensorId output) { return needed_[output]; };
-      if (!is_tokenwise(node) || std::any_of(node.inputs.begin(), node.inputs.end(), is_foreign) ||
-          std::any_of(node.outputs.begin(), node.outputs.end(), is_needed)) {
-        return false;
-      }
-    }
-    auto const producers = producers_of(graph_);
-    return std::none_of(means.begin(), means.end(), [&](Mean const& mean) {
-      return nodes_[producers[mean.items]] && needed_[mean.count.marks];
-    });
-  }
-
-  Graph const& graph_;
-  std::vector<bool> nodes_;
-  std::vector<bool> needed_;
-};
+}
 
 class Packer {
  public:
   Packer(Job& job, MeshLayout const& mesh_layout)
-      : graph_(job.graph), take_(&job.catalog->ops.at("take_tokens")), counted_(job.graph) {
-    packing_.marks = marks_of(graph_);
+      : graph_(job.graph), rewriter_(graph_, *job.catalog) {
     packing_.skips = mesh_layout.stages == 1;
     packing_.rows = job.batching.all_ranks / job.batching.per_rank;
-    for (int axis = 0; axis < std::ssize(job.mesh.axes); ++axis) {
-      if (axis == mesh_layout.stage_axis || job.mesh.axes[axis].layout->splits_batch) continue;
-      packing_.grain *= job.mesh.axes[axis].degree;
+    for (int index = 0; index < std::ssize(job.mesh.axes); ++index) {
+      auto const& axis = job.mesh.axes[index];
+      if (axis.layout->splits_tokens) packing_.stripes *= axis.degree;
+      if (index != mesh_layout.stage_axis && !axis.layout->splits_batch)
+        packing_.grain *= axis.degree;
     }
     for (auto const& tensor : graph_.tensors) {
-      if (tensor.type.leading >= 2) packing_.padded_length = tensor.type.shape[1];
+      if (has_tokens(tensor.type)) packing_.padded_length = tensor.type.shape[1];
       if (tensor.type.leading == 1) packing_.deals = false;
     }
     auto const examples = job.batching.per_rank;
@@ -115,121 +54,172 @@ class Packer {
 
   Packing run() && {
     // Rules are asked before their tensors change shape.
-    std::vector<bool> takes_first;
-    for (auto const& node : graph_.nodes) {
-      takes_first.push_back(node.op->reducer &&
-                            node.op->reducer->picks_first_token(site_of(graph_, node)));
+    auto const counted = counted_part(graph_);
+    std::vector<TokenBehaviour> behaviours;
+    for (auto const& node : graph_.nodes) behaviours.push_back(token_behaviour(graph_, node));
+    name_extents(counted);
+    packing_.marks = marks_of(graph_);
+    for (auto& [name, type] : graph_.tensors) {
+      if (!has_tokens(type)) continue;
+      type.shape[0] = packing_.rows;
+      type.shape[1] = packing_.capacity;
     }
-    reshape_tensors();
-    auto nodes = std::exchange(graph_.nodes, {});
+
+    auto nodes = rewriter_.take_nodes();
     for (std::size_t index = 0; index < nodes.size(); ++index) {
-      auto& node = nodes[index];
-      if (counted_.has(index)) {
-        keep_to_counted(node);
-      } else if (takes_first[index]) {
-        take_first(node);
-      } else if (takes_places(graph_, node)) {
-        append_places(node, places(), packing_.padded_length);
-      }
-      graph_.nodes.push_back(std::move(node));
+      if (counted[index]) keep_to_counted(nodes[index]);
+      add(std::move(nodes[index]), behaviours[index]);
     }
-    for (auto const& mean : all_means(graph_)) {
-      if (mean.count.marks >= 0 && length_of(mean.items) == Packing::counted) {
-        length_of(mean.count.marks) = Packing::counted;
-      }
-    }
-    for (auto const& input : graph_.inputs) packing_.fed_by.push_back(length_of(input.tensor));
+    for (auto const& input : graph_.inputs)
+      packing_.input_extents.push_back(type(input.tensor).extent);
     return std::move(packing_);
   }
 
  private:
-  int& length_of(TensorId tensor) { return packing_.length_of[tensor]; }
+  using Table = Packing::Table;
 
-  void reshape_tensors() {
+  TensorType& type(TensorId tensor) { return graph_.tensors[tensor].type; }
+
+  void name_extents(std::vector<bool> const& counted) {
     for (auto& tensor : graph_.tensors) {
-      bool const has_tokens = tensor.type.leading >= 2;
-      packing_.length_of.push_back(has_tokens ? Packing::tokens : -1);
-      if (!has_tokens) continue;
-      tensor.type.shape[0] = packing_.rows;
-      tensor.type.shape[1] = packing_.capacity;
+      if (has_tokens(tensor.type)) tensor.type.extent = Extent::tokens;
     }
-  }
-
-  TensorId add_tensor(Tensor tensor, int length) {
-    graph_.tensors.push_back(std::move(tensor));
-    packing_.length_of.push_back(length);
-    return static_cast<TensorId>(graph_.tensors.size()) - 1;
+    for (std::size_t index = 0; index < counted.size(); ++index) {
+      if (!counted[index]) continue;
+      for (auto const output : graph_.nodes[index].outputs) type(output).extent = Extent::counted;
+      for (auto const input : graph_.nodes[index].inputs) {
+        if (type(input).dtype == DType::i32) type(input).extent = Extent::counted;
+      }
+    }
+    for (auto const& mean : all_means(graph_)) {
+      if (mean.count.marks >= 0 && type(mean.items).extent == Extent::counted)
+        type(mean.count.marks).extent = Extent::counted;
+    }
   }
 
   /// Adds the input when it is first asked for.
-  TensorId input(int& index, Tensor tensor, int length) {
-    if (index < 0) {
-      index = static_cast<int>(graph_.inputs.size());
-      graph_.inputs.push_back({add_tensor(std::move(tensor), length)});
-    }
-    return graph_.inputs[index].tensor;
+  TensorId table(Table which, std::string const& name, TensorType const& of_type) {
+    auto const [entry, is_new] = packing_.tables.try_emplace(which, graph_.inputs.size());
+    if (is_new) rewriter_.add_input({"packing/" + name, of_type});
+    return graph_.inputs[entry->second].tensor;
   }
 
-  TensorId places() {
-    TensorType const type{DType::i32, {packing_.rows, packing_.capacity, place_fields}, 2};
-    return input(packing_.places, {"packing/places", type}, Packing::tokens);
+  TensorType for_each_token(Extent extent, Shape features = {}) const {
+    features.insert(features.begin(), {packing_.rows, packing_.capacity});
+    return {DType::i32, features, 2, extent};
   }
 
-  void take_first(Node& node) {
-    TensorType const type{DType::i32, {graph_.tensors[node.outputs[0]].type.shape[0]}, 1};
-    node.op = take_;
-    node.attrs = Value::map({});
-    node.inputs.push_back(input(packing_.first_tokens, {"packing/first", type}, -1));
+  /// The tokens of a tensor that a table names. Later readers get the same.
+  TensorId taken(TensorId tensor, Node const& reader, Table which, std::string const& name,
+                 Extent extent) {
+    auto const indices = table(which, name, for_each_token(extent));
+    auto const [entry, is_new] = taken_.try_emplace({tensor, which});
+    if (is_new)
+      entry->second = ops::taken_tokens(rewriter_, reader, rewriter_.name(tensor) + "/" + name,
+                                        {tensor, indices});
+    return entry->second;
   }
 
   void keep_to_counted(Node& node) {
-    TensorType const type{DType::i32, {packing_.rows, packing_.capacity}, 2};
-    auto const indices =
-        input(packing_.counted_tokens, {"packing/counted", type}, Packing::counted);
-    for (auto& tensor : node.inputs) {
-      auto const whole = graph_.tensors[tensor];
-      if (length_of(tensor) != Packing::tokens || whole.type.dtype == DType::i32) continue;
-      auto const [entry, is_new] = taken_.try_emplace(tensor);
-      if (is_new) {
-        auto const name = whole.name + "/counted";
-        entry->second = add_tensor({name, whole.type}, Packing::counted);
-        graph_.nodes.push_back({name,
-                                take_,
-                                Value::map({}),
-                                {tensor, indices},
-                                {entry->second},
-                                node.tags,
-                                node.unit,
-                                node.layer});
-      }
-      tensor = entry->second;
+    for (auto& input : node.inputs) {
+      if (has_tokens(type(input)) && type(input).extent != Extent::counted)
+        input = taken(input, node, Table::counted, "counted", Extent::counted);
     }
-    for (auto const output : node.outputs) length_of(output) = Packing::counted;
+  }
+
+  void add(Node node, TokenBehaviour behaviour) {
+    if (behaviour == TokenBehaviour::reduces && node.op->reducer->picks_first_token) {
+      auto const first =
+          table(Table::first, "first", {DType::i32, {type(node.outputs[0]).shape[0]}, 1});
+      return ops::take_tokens(rewriter_, node, {node.inputs[0], first});
+    }
+    if (behaviour == TokenBehaviour::mixes && packing_.stripes > 1 && !reads_stripes(node))
+      return add_in_order(std::move(node));
+    if (behaviour != TokenBehaviour::none && behaviour != TokenBehaviour::one_by_one) {
+      auto const places =
+          table(Table::places, "places", for_each_token(Extent::tokens, {place_fields}));
+      append_places(node, places, packing_.padded_length);
+    }
+    rewriter_.keep(std::move(node));
+  }
+
+  /// Gives a node all tokens in their order, and stores its results as the others are.
+  void add_in_order(Node node) {
+    for (auto& input : node.inputs) {
+      if (has_tokens(type(input)))
+        input = taken(input, node, Table::in_order, "in_order", Extent::tokens);
+    }
+    append_places(node,
+                  table(Table::places_in_order, "places_in_order",
+                        for_each_token(Extent::tokens, {place_fields})),
+                  packing_.padded_length);
+    auto restore = node;
+    for (auto& output : node.outputs) {
+      if (!has_tokens(type(output))) continue;
+      graph_.tensors.push_back({rewriter_.name(output) + "/in_order", type(output)});
+      output = static_cast<TensorId>(graph_.tensors.size()) - 1;
+    }
+    rewriter_.keep(node);
+    auto const stored = restore.outputs;
+    for (std::size_t i = 0; i < stored.size(); ++i) {
+      if (stored[i] == node.outputs[i]) continue;
+      restore.name = rewriter_.name(stored[i]) + "/stored";
+      restore.outputs = {stored[i]};
+      auto const indices = table(Table::stored, "stored", for_each_token(type(stored[i]).extent));
+      ops::take_tokens(rewriter_, restore, {node.outputs[i], indices});
+    }
   }
 
   Graph& graph_;
-  OpDef const* take_;
-  CountedPart counted_;
+  GraphRewriter rewriter_;
   Packing packing_;
-  std::map<TensorId, TensorId> taken_;  // the counted tokens of a tensor
+  std::map<std::pair<TensorId, Table>, TensorId> taken_;
 };
 
-}  // namespace
-
-Packing packing_of_new_tokens(Graph const& graph) {
-  auto const most = graph.tensors[graph.inputs.back().tensor].type.shape[1];
+/// A graph with a key-value cache has its extents and its places already.
+Packing packing_of_new_tokens(Graph const& graph, std::int64_t most) {
   Packing packing{.padded_length = most, .capacity = most};
-  for (auto const& tensor : graph.tensors) {
-    bool const has_tokens = tensor.type.leading >= 2 && tensor.type.shape[1] == most;
-    packing.length_of.push_back(has_tokens ? Packing::tokens : -1);
-  }
   for (int index = 0; index < std::ssize(graph.inputs); ++index) {
-    packing.fed_by.push_back(packing.length_of[graph.inputs[index].tensor]);
+    packing.input_extents.push_back(graph.tensors[graph.inputs[index].tensor].type.extent);
     if (graph.inputs[index].role == InputRole::ids) packing.marks.push_back({index, no_token});
   }
   return packing;
 }
 
-Packing pack(Job& job, MeshLayout const& mesh_layout) { return Packer(job, mesh_layout).run(); }
+}  // namespace
+
+MeshAxis const* token_axis(Mesh const& mesh) {
+  MeshAxis const* found = nullptr;
+  for (auto const& axis : mesh.axes) {
+    if (!axis.layout->splits_tokens || axis.degree == 1) continue;
+    if (found != nullptr) refuse_stripes(axis, "parallel." + found->layout->name + " does already");
+    found = &axis;
+  }
+  return found;
+}
+
+std::optional<Packing> pack(Job& job, std::vector<ParameterPolicy> const& policies,
+                            std::vector<std::string>& notes) {
+  auto const& graph = job.graph;
+  bool has_sequences = false;
+  for (auto const& input : graph.inputs) {
+    auto const& type = graph.tensors[input.tensor].type;
+    if (type.extent != Extent::fixed) return packing_of_new_tokens(graph, type.shape[1]);
+    has_sequences = has_sequences || (has_tokens(type) && type.shape[1] > 1);
+  }
+  // Whoever reads the logits of tokens finds them by their coordinates.
+  bool const fetches_tokens =
+      job.fetches_logits() && graph.logits >= 0 && has_tokens(graph.tensors[graph.logits].type);
+  auto const* const striping = token_axis(job.mesh);
+  if (striping == nullptr && (!job.pack || !has_sequences || fetches_tokens)) return std::nullopt;
+  if (striping != nullptr) prepare_for_stripes(job, striping->degree);
+
+  auto const mesh_layout = arrange(job, policies);
+  auto const obstacle = obstacle_to_packing(job, policies, mesh_layout);
+  if (obstacle.empty()) return Packer(job, mesh_layout).run();
+  if (striping != nullptr) refuse_stripes(*striping, obstacle);
+  notes.push_back("examples are padded, not packed: " + obstacle);
+  return std::nullopt;
+}
 
 }  // namespace keel

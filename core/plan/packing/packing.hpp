@@ -1,10 +1,11 @@
 #pragma once
 
-#include <array>
-#include <keel/launch.hpp>
+#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "plan/packing/lengths.hpp"
 #include "plan/sharding/mesh_layout.hpp"
 #include "plan/sharding/policy.hpp"
 
@@ -12,17 +13,27 @@ namespace keel {
 
 /// How a job's examples are laid end to end. In its graph, each [batch, seq, ...] has become
 /// [rows, capacity, ...], with one row for each rank that has examples of its own. A micro-batch
-/// runs on only as much of dimension 1 as it fills.
+/// runs on only as much of dimension 1 as its Extent says.
+///
+/// On an axis that splits tokens, rank s has the stripe of every n-th token from token s on. Each
+/// rank thus gets the same share of every document, window and causal triangle. A row is stored
+/// stripe by stripe, so the compiler sees no more than a split of dimension 1.
 struct Packing {
-  /// What is known only at run time. The first two are sizes of dimension 1.
-  /// StepInfo::longer_documents follows them.
-  enum Length { tokens, counted, documents, longer_documents };
-  using Lengths = std::array<std::int64_t, longer_documents + document_classes>;
-
   /// An input whose entries other than `idle` mark tokens that matter.
   struct Marks {
     int input = 0;
     std::int32_t idle = 0;
+    bool counted = false;  // the heads run on those tokens
+  };
+
+  /// The inputs that follow the model's own. Most hold indices of tokens in their row.
+  enum class Table {
+    places,           // of the stored tokens
+    counted,          // where each counted token is stored
+    first,            // where each example's first token is stored
+    places_in_order,  // for mixers, if tokens are stored otherwise than in order
+    in_order,         // where each of those is stored
+    stored,           // which of them each stored token is
   };
 
   std::int64_t padded_length = 0;
@@ -34,30 +45,25 @@ struct Packing {
   bool deals = true;
   /// Whether empty micro-batches can be left out. A pipeline needs them all.
   bool skips = false;
+  int stripes = 1;
 
-  std::vector<int> length_of;  // for each tensor, a Length or -1
-  std::vector<int> fed_by;     // the same for each input
-  std::vector<Marks> marks;    // no token after an example's last marked one can matter
-
-  // Inputs that follow the model's own, or -1.
-  int places = -1;
-  int counted_tokens = -1;  // the indices of the tokens that the heads run on
-  int first_tokens = -1;    // the index of each example's first token
+  std::vector<Marks> marks;           // no token after an example's last marked one can matter
+  std::vector<Extent> input_extents;  // for each input
+  std::map<Table, int> tables;        // which input each is
 };
 
-bool has_sequences(Graph const& graph);
+/// The axis of several ranks that splits tokens, or null.
+MeshAxis const* token_axis(Mesh const& mesh);
 
 /// Why a job has to be padded; empty if packing cannot change its result.
 std::string obstacle_to_packing(Job const& job, std::vector<ParameterPolicy> const& policies,
                                 MeshLayout const& mesh_layout);
 
-/// The marks that Packing needs, of a graph that has no obstacle.
+/// The marks of a graph that has no obstacle, once its tensors have their extents.
 std::vector<Packing::Marks> marks_of(Graph const& graph);
 
-/// For a graph with a key-value cache, which needs no rewriting: only the tokens that are fed run.
-Packing packing_of_new_tokens(Graph const& graph);
-
-/// Rewrites the graph of a job that has no obstacle.
-Packing pack(Job& job, MeshLayout const& mesh_layout);
+/// Rewrites the graph of a job that asks for packing or needs it, or leaves a note of why not.
+std::optional<Packing> pack(Job& job, std::vector<ParameterPolicy> const& policies,
+                            std::vector<std::string>& notes);
 
 }  // namespace keel

@@ -24,13 +24,13 @@ struct SegmentNodes {
 class StepWriter {
  public:
   StepWriter(StepGraph const& step, ShardedJob const& sharded,
-             std::vector<StageAction> const& actions, Storage const& storage, Purpose purpose)
+             std::vector<StageAction> const& actions, Storage const& storage,
+             Purpose const& purpose)
       : step_(step),
         sharded_(sharded),
         actions_(actions),
         storage_(storage),
         purpose_(purpose),
-        trains_(purpose == Purpose::train),
         builder_(storage),
         traffic_(sharded, storage, builder_),
         emitter_(sharded, step, storage, builder_, traffic_),
@@ -45,9 +45,9 @@ class StepWriter {
     }
   }
 
-  Lowered run(Repeat const& repeat) && {
+  Plan run(Repeat const& repeat) && {
     builder_.call(step_kernels::clear, "totals", {}, {flat(storage_.program.totals, DType::f64)});
-    if (purpose_ != Purpose::count) traffic_.begin_step();
+    if (!purpose_.only_counts) traffic_.begin_step();
     Loop loop{.count = repeat.count};
     if (repeat.count > 0) {
       loop.stride = repeat.stride;
@@ -60,21 +60,23 @@ class StepWriter {
     do_items(repeat.begin + repeat.count * repeat.length, static_cast<int>(actions_.size()));
     builder_.set_micro_batch(0);
     drop_repeated_totals();
-    if (trains_) traffic_.end_backward();
+    if (purpose_.trains) traffic_.end_backward();
 
     auto const update_begins = builder_.size();
-    if (trains_) {
+    if (purpose_.trains) {
       emit_update(builder_, sharded_, storage_);
     } else {
       emit_sum_over_ranks(builder_, storage_.coord, "totals", storage_.program.totals);
     }
-    if (purpose_ == Purpose::count) {
+    if (purpose_.only_counts) {
       builder_.add(Copy{storage_.program.totals, storage_.program.counts});
     }
     auto plan = std::move(builder_).finish();
     plan.loop = loop;
     plan.examples_per_micro_batch = sharded_.job.batching.all_ranks;
-    return {std::move(plan), update_begins};
+    plan.name = purpose_.name;
+    plan.update_begins = update_begins;
+    return plan;
   }
 
  private:
@@ -192,7 +194,6 @@ class StepWriter {
   std::vector<StageAction> const& actions_;
   Storage const& storage_;
   Purpose purpose_;
-  bool trains_;
   PlanBuilder builder_;
   BucketTraffic traffic_;
   NodeEmitter emitter_;
@@ -209,33 +210,31 @@ bool is_tight(Plan const& plan) {
 
 }  // namespace
 
-Lowered lower(StepGraph const& step, ShardedJob const& sharded, PipelineSchedule const& schedule,
-              Storage const& storage, Purpose purpose) {
+Plan lower(StepGraph const& step, ShardedJob const& sharded, PipelineSchedule const& schedule,
+           Storage const& storage, Purpose const& purpose) {
   auto const actions =
-      stage_actions(step, sharded.mesh_layout, schedule, storage.stage, purpose == Purpose::train);
+      stage_actions(step, sharded.mesh_layout, schedule, storage.stage, purpose.trains);
   return StepWriter(step, sharded, actions, storage, purpose).run({});
 }
 
-Lowered lower_and_allocate(StepGraph const& step, ShardedJob const& sharded,
-                           PipelineSchedule const& schedule, Storage const& storage,
-                           Purpose purpose) {
+Plan lower_and_allocate(StepGraph const& step, ShardedJob const& sharded,
+                        PipelineSchedule const& schedule, Storage const& storage,
+                        Purpose const& purpose) {
   auto const actions =
-      stage_actions(step, sharded.mesh_layout, schedule, storage.stage, purpose == Purpose::train);
-  std::optional<Lowered> best;
+      stage_actions(step, sharded.mesh_layout, schedule, storage.stage, purpose.trains);
+  std::optional<Plan> best;
   for (auto const& repeat : find_repeats(actions, sharded.mesh_layout.stages)) {
     auto made = StepWriter(step, sharded, actions, storage, purpose).run(repeat);
-    if (!close_loop(made.plan)) continue;
-    made.plan = allocate(std::move(made.plan));
-    if (!best || made.plan.arenas.device < best->plan.arenas.device) best = std::move(made);
+    if (!close_loop(made)) continue;
+    made = allocate(std::move(made));
+    if (!best || made.arenas.device < best->arenas.device) best = std::move(made);
     // A stage's chunks hold different numbers of micro-batches, and no one iteration suits them
     // all.
     bool const interleaves = sharded.mesh_layout.chunks > sharded.mesh_layout.stages;
-    if (!interleaves || best->plan.loop.buffers.empty() || is_tight(best->plan)) break;
+    if (!interleaves || best->loop.buffers.empty() || is_tight(*best)) break;
   }
   if (best) return std::move(*best);
-  auto written_out = StepWriter(step, sharded, actions, storage, purpose).run({});
-  written_out.plan = allocate(std::move(written_out.plan));
-  return written_out;
+  return allocate(StepWriter(step, sharded, actions, storage, purpose).run({}));
 }
 
 }  // namespace keel

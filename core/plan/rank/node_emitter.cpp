@@ -67,9 +67,8 @@ void NodeEmitter::skip(int micro_batches) {
 }
 
 int NodeEmitter::extent_of(TensorId tensor) {
-  auto const& described = step_.tensors[tensor];
-  return described.length < 0 ? -1
-                              : builder_.add_extent({described.length, described.type.shape[1]});
+  auto const& type = step_.tensors[tensor].type;
+  return type.extent == Extent::fixed ? -1 : builder_.add_extent({type.extent, type.shape[1]});
 }
 
 TensorRef NodeEmitter::ref_of(TensorId tensor) const {
@@ -165,7 +164,7 @@ bool NodeEmitter::can_reuse(TensorId output, TensorId input, int node) const {
                            std::count(inputs.begin(), inputs.end(), input) == 1;
   bool const fits = from.dtype == to.dtype && elements(from.shape) == elements(to.shape) &&
                     refs_[input].row_stride == refs_[output].row_stride &&
-                    step_.tensors[input].length == step_.tensors[output].length;
+                    step_.tensors[input].type.extent == step_.tensors[output].type.extent;
   bool const outlives_the_round = round_ && !stays_in_round(output);
   return is_last_use && fits && step_.is_temporary(output) && !outlives_the_round;
 }
@@ -306,11 +305,11 @@ std::vector<NodeEmitter::Round> NodeEmitter::cut_into_rounds(int token_loop, int
 void NodeEmitter::emit_token_loop(int begin, int end) {
   auto const token_loop = step_.nodes[begin].token_loop;
   auto const& widest = refs_[step_.token_loops[token_loop].widest];
-  auto const length = step_.tensors[step_.token_loops[token_loop].widest].length;
+  auto const extent = step_.tensors[step_.token_loops[token_loop].widest].type.extent;
   for (auto round : cut_into_rounds(token_loop, end)) {
-    if (length >= 0) {
+    if (extent != Extent::fixed) {
       auto const parts = widest.whole[1] / widest.type.shape[1];
-      round.extent = builder_.add_extent({length, round.count, round.first, parts});
+      round.extent = builder_.add_extent({extent, round.count, round.first, parts});
     }
     builder_.set_round(round.extent);
     round_ = std::move(round);

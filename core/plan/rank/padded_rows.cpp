@@ -17,7 +17,7 @@ bool has_odd_rows(TensorType const& type) {
 
 void pad_rows(StepGraph const& step, std::vector<TensorRef>& refs) {
   auto const producers = step.producers();
-  auto const range_of = [&](TensorId tensor) {
+  auto const loop_of = [&](TensorId tensor) {
     return producers[tensor] < 0 ? -1 : step.nodes[producers[tensor]].token_loop;
   };
   std::vector<bool> must_be_dense(refs.size(), false);
@@ -27,7 +27,7 @@ void pad_rows(StepGraph const& step, std::vector<TensorRef>& refs) {
     bool const honours = op != nullptr && op->use->def->kernel.padded_rows && node.token_loop >= 0;
     for (auto const* const operands : {&node.inputs, &node.outputs}) {
       for (auto const tensor : *operands) {
-        if (!honours || range_of(tensor) != node.token_loop) must_be_dense[tensor] = true;
+        if (!honours || loop_of(tensor) != node.token_loop) must_be_dense[tensor] = true;
       }
     }
     // The sum so far may have to be copied into the output.
@@ -38,7 +38,7 @@ void pad_rows(StepGraph const& step, std::vector<TensorRef>& refs) {
   for (TensorId tensor = 0; tensor < std::ssize(refs); ++tensor) {
     auto& ref = refs[tensor];
     bool const can_pad =
-        step.is_temporary(tensor) && range_of(tensor) >= 0 && !must_be_dense[tensor];
+        step.is_temporary(tensor) && loop_of(tensor) >= 0 && !must_be_dense[tensor];
     if (can_pad && has_odd_rows(ref.type))
       ref.row_stride = round_up(ref.type.shape.back(), cache_line);
   }

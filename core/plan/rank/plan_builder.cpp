@@ -23,7 +23,7 @@ std::shared_ptr<Signature const> make_signature(Signature signature,
 }
 
 PlanBuilder::PlanBuilder(Storage const& storage)
-    : plan_{storage.buffers},
+    : plan_{.buffers = storage.buffers},
       state_(storage.program.step_state),
       pending_(storage.buffers.size()) {}
 
@@ -41,7 +41,7 @@ Span PlanBuilder::temporary_like(Span like, std::string name, Part part, std::in
 
 int PlanBuilder::add_extent(PlannedExtent const& extent) {
   auto const fields = [](PlannedExtent const& e) {
-    return std::tie(e.length, e.bound, e.first, e.parts);
+    return std::tie(e.follows, e.bound, e.first, e.parts);
   };
   auto& all = plan_.extents;
   auto const index =

@@ -29,8 +29,8 @@ class Parts {
     auto const dim = cut[reshard.axis].dim;
     for (int member = 0; member < coord.degrees[reshard.axis]; ++member) {
       auto const theirs = keel::box_of(ref.whole, cut, coord.moved(reshard.axis, member));
-      windows_.push_back(intersection(box_of(ref), theirs));
-      counts_.push_back(elements(windows_.back().shape));
+      boxes_.push_back(intersection(box_of(ref), theirs));
+      counts_.push_back(elements(boxes_.back().shape));
     }
     is_staged_ = elements({ref.type.shape.begin(), ref.type.shape.begin() + dim}) > 1;
     if (is_staged_)
@@ -47,9 +47,9 @@ class Parts {
     if (!is_staged_) return;
     auto const& ref = tensor_.ref;
     std::int64_t first = 0;
-    for (std::size_t member = 0; member < windows_.size(); ++member) {
+    for (std::size_t member = 0; member < boxes_.size(); ++member) {
       Operand const part{subspan(span_, ref.type.dtype, first, counts_[member]),
-                         part_of({ref.type.dtype, ref.whole, ref.type.leading}, windows_[member])};
+                         part_of({ref.type.dtype, ref.whole, ref.type.leading}, boxes_[member])};
       builder_.call(step_kernels::copy_box, label_ + ":pack", {packing ? tensor_ : part},
                     {packing ? part : tensor_});
       first += counts_[member];
@@ -61,7 +61,7 @@ class Parts {
   Operand tensor_;
   Span span_;
   bool is_staged_ = false;
-  std::vector<Box> windows_;
+  std::vector<Box> boxes_;
   std::vector<std::int64_t> counts_;
 };
 
@@ -150,9 +150,12 @@ void emit_reshard(PlanBuilder& builder, Reshard const& reshard, MeshCoord const&
     auto const all = builder.temporary_like(from.span, reshard.label + ":terms", Part::buffers,
                                             from.span.bytes * degree);
     start(Kind::all_gather, from.span, all, std::vector(degree, count));
-    Shape const shape{degree, count};
-    builder.call(step_kernels::log_sum, reshard.label + ":log_sum",
-                 {{all, part_of({dtype, shape}, {{0, 0}, shape})}}, {flat(to.span, dtype)});
+    // Dimension 1 is the one that shrinks with the tokens.
+    auto const rows = [&](Span span, std::int64_t number) {
+      return Operand{span, part_of({dtype, {number, count}}, {{0, 0}, {number, count}})};
+    };
+    builder.call(step_kernels::log_sum, reshard.label + ":log_sum", {rows(all, degree)},
+                 {rows(to.span, 1)});
   } else if (have.is_partial() && !want.is_split()) {
     start(Kind::all_reduce, from.span, to.span, {count});
   } else if (have.is_partial()) {

@@ -186,12 +186,11 @@ void reserve_examples(ShardedJob const& sharded, Storage& storage) {
   for (auto const& input : job.graph.inputs) {
     auto const dtype = job.graph.tensors[input.tensor].type.dtype;
     program.inputs.push_back(rows(input.tensor, dtype));
-    bool const returns =
-        input.wants_gradient && job.purpose == Purpose::train && storage.stage == 0;
+    bool const returns = input.wants_gradient && job.purpose.trains && storage.stage == 0;
     program.input_gradients.push_back(returns ? std::optional(rows(input.tensor, dtype))
                                               : std::nullopt);
   }
-  if (job.purpose != Purpose::predict || job.graph.logits < 0) return;
+  if (!job.fetches_logits() || job.graph.logits < 0) return;
   auto const producer = std::max(0, producers_of(job.graph)[job.graph.logits]);
   if (sharded.mesh_layout.stage_of_chunk(sharded.mesh_layout.chunk_of_node[producer]) ==
       storage.stage) {

@@ -27,11 +27,7 @@ std::string node_of(Signature const& signature) {
 }  // namespace
 
 void add_kernel_choices(Program const& program, std::vector<ChosenKernel>& chosen) {
-  auto const& plan = program.train      ? program.train
-                     : program.evaluate ? program.evaluate
-                                        : program.predict;
-  if (!plan) return;
-  for (auto const& instruction : plan->instructions) {
+  for (auto const& instruction : program.plan().instructions) {
     auto const* const call = std::get_if<Call>(&instruction.action);
     if (call == nullptr || call->signature->choice.variant.empty()) continue;
     auto const& signature = *call->signature;

@@ -109,12 +109,8 @@ std::string part_label(std::size_t part) {
 RankSummary summarize(Program const& program, Mesh const& mesh) {
   RankSummary summary{.arenas = program.arenas};
   summary.arenas.host += program.bookkeeping;
-  for (auto const* plan : {&program.train, &program.evaluate, &program.predict}) {
-    if (!*plan) continue;
-    find_peak(**plan, summary);
-    summary.traffic = traffic_of(**plan, mesh);
-    break;
-  }
+  find_peak(program.plan(), summary);
+  summary.traffic = traffic_of(program.plan(), mesh);
   return summary;
 }
 

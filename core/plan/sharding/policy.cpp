@@ -132,7 +132,7 @@ std::vector<ParameterPolicy> make_policies(Job const& job) {
     policies.push_back({{tensor.name, tensor.type.shape, parameter.role, parameter.rows, columns},
                         format_of(tensor.type)});
   }
-  if (job.purpose != Purpose::train) return policies;
+  if (!job.purpose.trains) return policies;
   for (auto const& group : job.optimizer.groups) check_group(group, policies);
 
   auto const reached = reached_by_gradients(graph);

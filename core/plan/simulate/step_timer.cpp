@@ -29,11 +29,8 @@ StepTimer::StepTimer(Compiler const& compiler, Pace pace, std::optional<TypicalS
 
 void StepTimer::add(int rank, Program const& program) {
   if (std::ranges::count(ranks_, rank) == 0) return;
-  for (auto const* plan : {&program.train, &program.evaluate, &program.predict}) {
-    if (!*plan) continue;
-    trace_of_[rank] = typical_ ? simulator_.add(as_in(*typical_, **plan)) : simulator_.add(**plan);
-    return;
-  }
+  auto const& plan = program.plan();
+  trace_of_[rank] = typical_ ? simulator_.add(as_in(*typical_, plan)) : simulator_.add(plan);
 }
 
 std::vector<RankTime> StepTimer::stages() {

@@ -32,10 +32,9 @@ std::int64_t mean_document_length(ExampleSizes const& sizes) {
   double tokens = 0;
   double pairs = 0;
   for (auto const& size : sizes) {
-    auto const length = static_cast<double>(size[Packing::tokens]);
+    auto const length = static_cast<double>(size.tokens);
     tokens += length;
-    pairs +=
-        length * length / static_cast<double>(std::max<std::int64_t>(size[Packing::documents], 1));
+    pairs += length * length / static_cast<double>(std::max<std::int64_t>(size.documents, 1));
   }
   return tokens == 0 ? 1 : std::max(std::lround(pairs / tokens), 1L);
 }
@@ -57,18 +56,18 @@ std::optional<TypicalStep> typical_step(Packing const& packing, Batching const& 
     ExampleSizes const own(sizes.begin() + step * batching.batch,
                            sizes.begin() + (step + 1) * batching.batch);
     for (auto const& size : own)
-      typical.tokens += static_cast<double>(size[Packing::tokens]) / static_cast<double>(steps);
+      typical.tokens += static_cast<double>(size.tokens) / static_cast<double>(steps);
     auto const dealt = deal(own, packing, batching);
     for (int micro_batch = 0; micro_batch < batching.micro_batches; ++micro_batch) {
       if (!dealt.needed[micro_batch]) continue;
       ++passes;
-      std::ranges::transform(typical.lengths, dealt.lengths[micro_batch], typical.lengths.begin(),
-                             std::plus());
+      typical.lengths = typical.lengths.with(dealt.lengths[micro_batch], std::plus());
     }
   }
   auto const running = std::max<std::int64_t>(1, ceil_div(passes, steps));
   typical.skipped = batching.micro_batches - static_cast<int>(running);
-  for (auto& length : typical.lengths) length /= steps * running;
+  typical.lengths =
+      typical.lengths.with({}, [&](auto sum, auto) { return sum / (steps * running); });
   return typical;
 }
 

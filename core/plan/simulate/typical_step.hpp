@@ -8,12 +8,12 @@
 namespace keel {
 
 /// The sizes of some steps' examples, in order.
-using ExampleSizes = std::vector<Packing::Lengths>;
+using ExampleSizes = std::vector<Lengths>;
 
 /// A packed step, on average.
 struct TypicalStep {
-  Packing::Lengths lengths = {};  // of each micro-batch that runs
-  int skipped = 0;                // micro-batches
+  Lengths lengths = {};  // of each micro-batch that runs
+  int skipped = 0;       // micro-batches
   double tokens = 0;
   std::int64_t document_length = 1;  // the mean over tokens, since attention's work is per token
 };

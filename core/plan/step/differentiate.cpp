@@ -62,8 +62,7 @@ class Differentiation {
   TensorId new_gradient(TensorId of, bool fp32 = false) {
     auto type = step_.tensors[of].type;
     if (fp32) type.dtype = DType::f32;
-    return step_.add_tensor(
-        {.name = name_for(of), .type = type, .length = step_.tensors[of].length});
+    return step_.add_tensor({.name = name_for(of), .type = type});
   }
 
   void emit(StepNode node) {

@@ -17,15 +17,11 @@ class ForwardPass {
     copy_nodes();
   }
 
-  StepGraph run(Purpose purpose) && {
-    if (purpose == Purpose::predict) {
-      fetch_logits();
-    } else {
-      auto const means = purpose == Purpose::evaluate ? all_means(graph_) : loss_means(graph_);
-      for (int index = 0; index < std::ssize(means); ++index) {
-        tally(means[index], index, purpose == Purpose::count);
-      }
-    }
+  StepGraph run(Purpose const& purpose) && {
+    if (purpose.fetches_logits) fetch_logits();
+    auto const means = purpose.means == nullptr ? std::vector<Mean>{} : purpose.means(graph_);
+    for (int index = 0; index < std::ssize(means); ++index)
+      tally(means[index], index, purpose.only_counts);
     keep_needed();
     return std::move(step_);
   }
@@ -33,9 +29,6 @@ class ForwardPass {
  private:
   void copy_tensors() {
     for (auto const& tensor : graph_.tensors) step_.add_tensor({tensor.name, tensor.type});
-    for (std::size_t tensor = 0; sharded_.packing && tensor < graph_.tensors.size(); ++tensor) {
-      step_.tensors[tensor].length = sharded_.packing->length_of[tensor];
-    }
     for (int index = 0; index < std::ssize(graph_.inputs); ++index) {
       auto& tensor = step_.tensors[graph_.inputs[index].tensor];
       tensor.kind = StepTensor::Kind::input;
@@ -136,7 +129,7 @@ Value counting_attrs(Graph const& graph, Mean const& mean) {
                      {"items_per_mark", size(mean.items) / size(mean.count.marks)}});
 }
 
-StepGraph forward_pass(ShardedJob const& sharded, Purpose purpose) {
+StepGraph forward_pass(ShardedJob const& sharded, Purpose const& purpose) {
   return ForwardPass(sharded).run(purpose);
 }
 

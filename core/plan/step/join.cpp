@@ -56,8 +56,7 @@ class Joiner {
     auto const& result = step_.tensors[node.outputs[0]];
     return std::ranges::all_of(node.inputs, [&](TensorId input) {
       auto const& operand = step_.tensors[input];
-      return operand.type == result.type && operand.placements == result.placements &&
-             operand.length == result.length;
+      return operand.type == result.type && operand.placements == result.placements;
     });
   }
 

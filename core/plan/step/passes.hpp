@@ -8,7 +8,7 @@
 namespace keel {
 
 /// The nodes of the model that a purpose needs, with sinks for the loss, the metrics or the logits.
-StepGraph forward_pass(ShardedJob const& sharded, Purpose purpose);
+StepGraph forward_pass(ShardedJob const& sharded, Purpose const& purpose);
 
 /// What tells the kernels that total, count and seed a Mean which of its items count.
 Value counting_attrs(Graph const& graph, Mean const& mean);

@@ -25,7 +25,6 @@ struct StepTensor {
   int index = -1;  // which input, parameter or Mean
   Placements placements = {};
   Space space = Space::device;
-  int length = -1;  // under packing, which run-time length its dimension 1 has
 };
 
 /// The place in the model that a node works for.
@@ -92,7 +91,7 @@ struct StepNode {
   std::shared_ptr<Origin const> origin = {};
   int chunk = 0;
   Phase phase = Phase::forward;  // when it runs, which for a replay or a token loop is in backward
-  int token_loop = -1;           // in StepGraph::token loops
+  int token_loop = -1;           // in StepGraph::token_loops
 
   template <class Work>
   Work const* as() const {
@@ -151,10 +150,7 @@ struct StepGraph {
   TensorId add_like(TensorId tensor) {
     auto model = tensors[tensor];
     model.type.encoding = Encoding::plain;
-    return add_tensor({.name = model.name,
-                       .type = model.type,
-                       .placements = model.placements,
-                       .length = model.length});
+    return add_tensor({.name = model.name, .type = model.type, .placements = model.placements});
   }
 
   StepGraph without_nodes() const { return {tensors, {}, transfers, token_loops, notes}; }

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "graph/heads.hpp"
+#include "graph/tokens.hpp"
 #include "plan/step/passes.hpp"
 
 namespace keel {
@@ -26,7 +27,7 @@ bool lines_up(StepTensor const& tensor, StepTensor const& widest) {
   auto const leading = widest.type.leading;
   if (tensor.type.leading == 0) return true;
   auto const token_dim = [&](Placement p) { return p.is_split() && p.dim < leading ? p.dim : -1; };
-  return tensor.type.leading == leading && tensor.length == widest.length &&
+  return tensor.type.leading == leading && tensor.type.extent == widest.type.extent &&
          std::equal(widest.type.shape.begin(), widest.type.shape.begin() + leading,
                     tensor.type.shape.begin()) &&
          std::equal(tensor.placements.begin(), tensor.placements.end(), widest.placements.begin(),
@@ -79,7 +80,7 @@ class TokenLoopBuilder {
       };
       auto const* const op = node.as<work::Op>();
       bool const mixes_tokens =
-          op != nullptr && !works_token_by_token(*op->use->def, op->use->site, wide.type.leading);
+          op != nullptr && !splits_by_items(*op->use->def, op->use->site, wide.type.leading);
       bool const runs_elsewhere = node.chunk != step_.nodes[producers_[widest]].chunk ||
                                   (node.in_backward() && index < settled_);
       if (wide.type.leading == 0 || mixes_tokens || runs_elsewhere ||
@@ -185,7 +186,7 @@ StepGraph make_token_loops(StepGraph step, ShardedJob const& sharded) {
     // Rounds are planned from the start of a row, which only the first packed row keeps.
     auto const local = box_of(type.shape, step.tensors[widest].placements,
                               first_coord(sharded.job.mesh.degrees()));
-    bool const has_moving_rows = step.tensors[widest].length >= 0 && local.shape[0] > 1;
+    bool const has_moving_rows = type.extent != Extent::fixed && local.shape[0] > 1;
     auto const* const obstacle =
         has_moving_rows ? &step.nodes[step.producers()[widest]] : builder.obstacle(widest);
     if (obstacle == nullptr) {

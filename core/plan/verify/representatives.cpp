@@ -17,13 +17,14 @@ constexpr int most_ranks_planned_singly = 8;
 
 class Fingerprint {
  public:
-  void add(Plan const& plan, int update_begins) {
+  void add(Plan const& plan) {
     numbers(plan.loop.begin, plan.loop.end, plan.loop.count, plan.loop.stride);
     for (auto const& buffer : plan.buffers) {
       if (buffer.persistent) numbers(buffer.space, buffer.part, buffer.bytes);
     }
-    for (int index = 0; index < update_begins; ++index) add_whole(plan, plan.instructions[index]);
-    add_update(plan, update_begins);
+    for (int index = 0; index < plan.update_begins; ++index)
+      add_whole(plan, plan.instructions[index]);
+    add_update(plan, plan.update_begins);
   }
 
   std::uint64_t value() const { return sum_.value(); }
@@ -153,10 +154,7 @@ class Survey {
 
 std::uint64_t fingerprint(Program const& program) {
   Fingerprint print;
-  if (program.train) print.add(*program.train, program.update_begins);
-  for (auto const* plan : {&program.evaluate, &program.predict, &program.count}) {
-    if (*plan) print.add(**plan, static_cast<int>((*plan)->instructions.size()));
-  }
+  for (auto const& plan : program.plans) print.add(plan);
   return print.value();
 }
 

@@ -12,9 +12,7 @@ void verify_communication(std::vector<int> const& representatives, Mesh const& m
   for (int rank = 0; rank < mesh.ranks(); ++rank) {
     if (representatives[rank] != rank) continue;
     auto const program = program_of(rank);
-    for (auto const* plan : {&program.train, &program.evaluate, &program.predict, &program.count}) {
-      if (*plan) traces[rank].push_back(simulator.add(**plan));
-    }
+    for (auto const& plan : program.plans) traces[rank].push_back(simulator.add(plan));
   }
   for (std::size_t plan = 0; plan < traces.at(0).size(); ++plan) {
     std::vector<int> trace_of_rank;

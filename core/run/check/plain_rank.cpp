@@ -130,7 +130,7 @@ Job plain_job(Experiment const& experiment, Job const& job, DType precision) {
 /// The same experiment with `routing` in its catalog, if its model has a router.
 std::unique_ptr<Experiment> routed_by(SharedRouting& routing, Experiment const& experiment) {
   auto const& nodes = experiment.example_graph().nodes;
-  auto const is_router = [](Node const& node) { return node.op->name == "route"; };
+  auto const is_router = [](Node const& node) { return node.op->choice.has_value(); };
   if (std::none_of(nodes.begin(), nodes.end(), is_router)) return nullptr;
   auto catalog = std::make_shared<Catalog>(experiment.catalog());
   routing.install(*catalog);

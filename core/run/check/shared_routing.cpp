@@ -8,7 +8,6 @@
 #include <keel/places.hpp>
 
 #include "kernels/host_copies.hpp"
-#include "kernels/routing.hpp"
 
 namespace keel {
 namespace {
@@ -44,8 +43,17 @@ std::vector<Place> places_in_step(Launch const& launch) {
 }  // namespace
 
 void SharedRouting::install(Catalog& catalog) {
-  auto& kernel = catalog.kernels.at("route");
-  kernel = [this, own = kernel](Launch const& launch) { route(own, launch); };
+  for (auto const& [name, op] : catalog.ops) {
+    if (!op.choice) continue;
+    auto const& given = op.choice->given_kernel;
+    auto& kernel = catalog.kernels.at(name);
+    kernel = [this, own = kernel,
+              rest = given.empty() ? Kernel{} : catalog.kernels.at(given)](Launch const& launch) {
+      own(launch);
+      share(launch);
+      if (follows_ && rest) rest(launch);
+    };
+  }
 }
 
 void SharedRouting::note() {
@@ -76,8 +84,7 @@ void SharedRouting::follow(World const& world, double tolerance) {
   fault_.clear();
 }
 
-void SharedRouting::route(Kernel const& kernel, Launch const& launch) {
-  kernel(launch);
+void SharedRouting::share(Launch const& launch) {
   auto const& output = launch.outputs[0];
   auto const active = output.type.shape.back();
   auto const experts = launch.inputs[0].type.shape.back();
@@ -97,9 +104,7 @@ void SharedRouting::route(Kernel const& kernel, Launch const& launch) {
     judge(token, theirs, std::span(logits).subspan(i * experts, experts));
     std::copy(theirs.begin(), theirs.end(), own);
   }
-  if (!follows_) return;
-  copy_from_host(launch, output.data, all.data(), bytes(output.type));
-  kernels::write_gates(launch);
+  if (follows_) copy_from_host(launch, output.data, all.data(), bytes(output.type));
 }
 
 void SharedRouting::judge(Token const& token, Choices const& choices,

@@ -15,7 +15,8 @@ namespace keel {
 /// two runs would then differ by far more than rounding.
 class SharedRouting {
  public:
-  /// Replaces the kernel of `route`. This must outlive the runs that use the catalog.
+  /// Wraps the kernel of each op that makes a DiscreteChoice. This must outlive the runs that use
+  /// the catalog.
   void install(Catalog& catalog);
 
   /// From now on, runs choose for themselves and their choices are noted. It starts out so.
@@ -32,7 +33,7 @@ class SharedRouting {
   using Token = std::array<std::int64_t, 4>;  // step, node, example, and index in it
   using Choices = std::vector<std::int32_t>;
 
-  void route(Kernel const& kernel, Launch const& launch);
+  void share(Launch const& launch);
   void judge(Token const& token, Choices const& choices, std::span<float const> logits);
 
   std::map<Token, Choices> noted_;

@@ -17,17 +17,10 @@ Program plan_together(Compiler const& compiler, World const& world) {
   return program;
 }
 
-Scheduler& required(std::optional<Scheduler>& scheduler) {
-  if (!scheduler) throw std::logic_error("the program was compiled for another purpose");
-  return *scheduler;
-}
-
 }  // namespace
 
 std::int64_t example_in_row(Program const& program, std::int64_t row) {
-  auto const& plan =
-      program.train ? program.train : (program.evaluate ? program.evaluate : program.predict);
-  return row / program.examples_here * plan.value().examples_per_micro_batch +
+  return row / program.examples_here * program.plan().examples_per_micro_batch +
          program.first_example + row % program.examples_here;
 }
 
@@ -42,13 +35,15 @@ Engine::Parts::Parts(Job const& planned, Program mine, World ranks, std::string 
   for (auto const& input : graph.inputs) {
     padding.push_back(integer_use(graph, input.tensor).labels ? ignored_label : 0);
   }
-  auto const bind = [&](std::optional<Plan> const& plan, std::optional<Scheduler>& scheduler) {
-    if (plan) scheduler.emplace(*plan, *job.catalog, machine.device(), machine.communicator());
-  };
-  bind(program.train, train);
-  bind(program.evaluate, evaluate);
-  bind(program.predict, predict);
-  bind(program.count, count);
+  for (auto const& plan : program.plans)
+    schedulers.try_emplace(plan.name, plan, *job.catalog, machine.device(), machine.communicator());
+}
+
+Scheduler& Engine::Parts::scheduler(Purpose const& purpose) {
+  auto const found = schedulers.find(purpose.name);
+  if (found == schedulers.end())
+    throw std::logic_error("the program has no plan to " + std::string(purpose.name));
+  return found->second;
 }
 
 ExampleWriter Engine::Parts::adding_lengths(ExampleWriter const& write,
@@ -105,7 +100,9 @@ Graph const& Engine::graph() const { return parts_->job.graph; }
 Program const& Engine::program() const { return parts_->program; }
 World const& Engine::world() const { return parts_->world; }
 
-void Engine::profile_with(Profiler* profiler) { required(parts_->train).profile_with(profiler); }
+void Engine::profile_with(Profiler* profiler) {
+  parts_->scheduler(parts_->job.purpose).profile_with(profiler);
+}
 
 StepState Engine::step_state() const {
   StepState state;
@@ -124,10 +121,8 @@ std::int64_t Engine::feed(std::int64_t examples, ExampleWriter const& write_own,
   auto const write = parts_->adding_lengths(write_own, documents);
   if (parts_->packed) {
     auto const fed = parts_->packed->feed(examples, write, documents, world());
-    for (auto* const scheduler :
-         {&parts_->train, &parts_->evaluate, &parts_->count, &parts_->predict}) {
-      if (*scheduler) (*scheduler)->set_lengths(fed.deal.lengths, fed.deal.needed);
-    }
+    for (auto& entry : parts_->schedulers)
+      entry.second.set_lengths(fed.deal.lengths, fed.deal.needed);
     return fed.tokens;
   }
   auto const& inputs = program().inputs;
@@ -161,39 +156,38 @@ std::int64_t Engine::feed(std::int64_t examples, ExampleWriter const& write_own,
   return program().counts_examples ? tokens : 0;
 }
 
+void Engine::run(Purpose const& purpose, StepInfo step) {
+  step.training = step.training && purpose.trains;
+  parts_->scheduler(purpose).run(parts_->as_fed(step));
+}
+
 StepState Engine::train(StepInfo const& step) {
-  if (parts_->count) parts_->count->run(parts_->as_fed(step));
-  required(parts_->train).run(parts_->as_fed(step));
+  if (parts_->schedulers.contains(Purpose::count.name)) run(Purpose::count, step);
+  run(Purpose::train, step);
   return step_state();
 }
 
 void Engine::compute_gradients(StepInfo const& step) {
-  if (parts_->count) parts_->count->run(parts_->as_fed(step));
-  required(parts_->train).run(parts_->as_fed(step), 0, program().update_begins);
+  if (parts_->schedulers.contains(Purpose::count.name)) run(Purpose::count, step);
+  parts_->scheduler(Purpose::train).run(parts_->as_fed(step), 0, program().plan().update_begins);
 }
 
 StepState Engine::update(StepInfo const& step) {
-  auto& scheduler = required(parts_->train);
-  scheduler.run(step, program().update_begins,
-                static_cast<int>(program().train.value().instructions.size()));
+  auto const& plan = program().plan();
+  parts_->scheduler(Purpose::train)
+      .run(step, plan.update_begins, static_cast<int>(plan.instructions.size()));
   return step_state();
 }
 
 std::vector<Total> Engine::evaluate(StepInfo const& step) {
-  auto inference = step;
-  inference.training = false;
-  required(parts_->evaluate).run(parts_->as_fed(inference));
+  run(Purpose::evaluate, step);
   return parts_->read_totals(all_means(graph()).size());
 }
 
 std::vector<double> Engine::loss_terms() const {
-  return measure(graph(), parts_->read_totals(loss_means(graph()).size())).terms;
-}
-
-void Engine::predict(StepInfo const& step) {
-  auto inference = step;
-  inference.training = false;
-  required(parts_->predict).run(inference);
+  auto measured = measure(graph(), parts_->read_totals(Purpose::train.means(graph()).size()));
+  measured.terms.insert(measured.terms.end(), measured.metrics.begin(), measured.metrics.end());
+  return measured.terms;
 }
 
 void Engine::read(HostRows const& rows, std::int64_t first, std::span<float> values) const {

@@ -76,7 +76,9 @@ class Engine {
   std::int64_t feed(std::int64_t examples, ExampleWriter const& write_own,
                     DocumentReader const& documents = {});
 
-  /// Collective, like the next four. One step on the examples fed.
+  /// Collective, like the next five. Runs the plan of that purpose on the examples fed.
+  void run(Purpose const& purpose, StepInfo step);
+  /// One step.
   StepState train(StepInfo const& step);
   /// `train` in two halves. Between them Program::gradients may be read and written; they are
   /// still scaled, and the StepState that `update` returns has the factor that undoes this.
@@ -85,22 +87,29 @@ class Engine {
   /// One for each of `all_means`, over the examples fed.
   std::vector<Total> evaluate(StepInfo const& step);
   /// Runs the model on the examples fed, and leaves the result in Program::logits.
-  void predict(StepInfo const& step);
+  void predict(StepInfo const& step) { run(Purpose::predict, step); }
 
-  /// Each of Graph::loss in the last training step, before its weight.
+  /// Each of Graph::loss in the last training step, before its weight; then the metrics that
+  /// training totals too.
   std::vector<double> loss_terms() const;
 
   /// Elements from `first` on of this rank's rows, as floats.
   void read(HostRows const& rows, std::int64_t first, std::span<float> values) const;
 
-  /// Collective, like the next two. Whole tensors on every rank, in memory outside the plan: for
+  /// Collective, like the next three. Whole tensors on every rank, in memory outside the plan: for
   /// checks and tests. Empty if no rank has such a tensor.
   std::vector<float> gather(int parameter, std::string const& slot = {}) const;
   /// As stored: multiply by StepState::unscale.
   std::vector<float> gather_gradient(int parameter) const;
   std::vector<float> gather_input_gradient(int input, std::int64_t examples) const;
+  std::vector<float> gather_logits(std::int64_t examples) const {
+    return gather_rows(program().logits, examples, "the logits");
+  }
 
  private:
+  std::vector<float> gather_rows(std::optional<HostRows> const& rows, std::int64_t examples,
+                                 std::string const& name) const;
+
   struct Parts;
   std::unique_ptr<Parts> parts_;
 };

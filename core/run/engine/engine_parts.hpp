@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 
 #include "run/engine/engine.hpp"
@@ -18,14 +19,12 @@ struct Engine::Parts {
   World world;
   Program program;
   Machine machine;
-  std::optional<Scheduler> train;
-  std::optional<Scheduler> evaluate;
-  std::optional<Scheduler> predict;
-  std::optional<Scheduler> count;
+  std::map<std::string, Scheduler, std::less<>> schedulers;  // by the names of their plans
   std::vector<std::int32_t> padding;  // what fills a padding example, for each of Graph::inputs
   Packing const* packing = nullptr;
   std::optional<PackedFeed> packed;
 
+  Scheduler& scheduler(Purpose const& purpose);
   Job const& fed_job() const { return with_lengths ? *with_lengths : job; }
   /// Writes the input of lengths, after the model's own.
   ExampleWriter adding_lengths(ExampleWriter const& write, DocumentReader const& documents) const;

@@ -258,9 +258,13 @@ std::vector<float> Engine::gather_gradient(int parameter) const {
 }
 
 std::vector<float> Engine::gather_input_gradient(int input, std::int64_t examples) const {
-  // Several ranks may hold the same examples' gradient: the lowest of them speaks for all.
-  auto const& gradients = program().input_gradients;
-  auto const rows = input < std::ssize(gradients) ? gradients[input] : std::nullopt;
+  return gather_rows(program().input_gradients.at(input), examples,
+                     graph().tensors[graph().inputs[input].tensor].name);
+}
+
+std::vector<float> Engine::gather_rows(std::optional<HostRows> const& rows, std::int64_t examples,
+                                       std::string const& name) const {
+  // Several ranks may hold the same examples: the lowest of them speaks for all.
   auto const firsts = world().all_gather(rows ? program().first_example : std::int64_t{-1});
   auto const speaker = std::find(firsts.begin(), firsts.end(), program().first_example);
 
@@ -275,7 +279,7 @@ std::vector<float> Engine::gather_input_gradient(int input, std::int64_t example
       mine.add(examples * width, example * width, values);
     }
   }
-  return mine.assemble(world(), graph().tensors[graph().inputs[input].tensor].name);
+  return mine.assemble(world(), name);
 }
 
 }  // namespace keel

@@ -10,13 +10,6 @@
 namespace keel {
 namespace {
 
-Plan const& any_plan(Program const& program) {
-  if (program.train) return *program.train;
-  if (program.evaluate) return *program.evaluate;
-  if (program.predict) return *program.predict;
-  throw std::logic_error("a program without a plan");
-}
-
 void add_subgroups(Plan const& plan, CommunicatorOptions& options) {
   for (Instruction const& instruction : plan.instructions) {
     auto const* collective = std::get_if<Collective>(&instruction.action);
@@ -30,10 +23,8 @@ void add_subgroups(Plan const& plan, CommunicatorOptions& options) {
 CommunicatorOptions communicator_options(Program const& program, std::vector<int> const& degrees) {
   CommunicatorOptions options{.degrees = degrees};
   for (Span const span : program.collective_staging)
-    options.staging.push_back(locate(any_plan(program), span));
-  for (auto const* plan : {&program.train, &program.evaluate, &program.predict}) {
-    if (*plan) add_subgroups(**plan, options);
-  }
+    options.staging.push_back(locate(program.plan(), span));
+  for (auto const& plan : program.plans) add_subgroups(plan, options);
   return options;
 }
 
@@ -65,7 +56,7 @@ ArenaRange locate(Plan const& plan, Span span) {
 
 Machine::Machine(Program const& program, World const& world, std::vector<int> const& degrees,
                  std::filesystem::path const& scratch)
-    : plan_(any_plan(program)) {
+    : plan_(program.plan()) {
   world.together([&] {
     device_ = make_device({.device_bytes = program.arenas.device,
                            .host_bytes = program.arenas.host,

@@ -1,22 +1,20 @@
 #include "run/engine/packed_feed.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
-#include <keel/places.hpp>
 #include <numeric>
-#include <utility>
 
 #include "comm/world.hpp"
-#include "plan/packing/stripes.hpp"
 
 namespace keel {
 namespace {
 
-using Sizes = std::vector<Packing::Lengths>;
+using Sizes = std::vector<Lengths>;
 
 /// Every example's size, when rank r has measured examples r, r + ranks and so on.
 Sizes share(Sizes const& mine, std::int64_t examples, World const& world) {
-  constexpr auto each = sizeof(Packing::Lengths);
+  constexpr auto each = sizeof(Lengths);
   auto const all =
       world.all_gather(std::string(reinterpret_cast<char const*>(mine.data()), mine.size() * each));
   Sizes sizes(examples);
@@ -25,6 +23,17 @@ Sizes share(Sizes const& mine, std::int64_t examples, World const& world) {
                 each);
   }
   return sizes;
+}
+
+Lengths lengths_of(std::span<Place const> places, std::int64_t counted) {
+  Lengths size{std::ssize(places), counted, places.empty() ? 1 : 0};
+  for (auto const& place : places) {
+    if (place.before > 0) continue;
+    ++size.documents;
+    for (int i = 0; i < document_classes && place.after >= document_class(i); ++i)
+      ++size.longer_documents[i];
+  }
+  return size;
 }
 
 }  // namespace
@@ -42,139 +51,101 @@ PackedFeed::PackedFeed(Job const& job, Packing const& packing, Program const& pr
   }
 }
 
-std::int64_t PackedFeed::load(std::int64_t example, ExampleWriter const& write,
-                              DocumentReader const& documents) {
-  std::vector<std::span<std::byte>> rows;
-  rows.reserve(loaded_.size());
-  for (auto& words : loaded_) rows.push_back(std::as_writable_bytes(std::span(words)));
-  document_ends_ = documents ? documents(example) : std::vector<std::int64_t>{};
-  std::partial_sum(document_ends_.begin(), document_ends_.end(), document_ends_.begin());
-  if (!document_ends_.empty()) document_ends_.pop_back();
-  document_ends_.push_back(packing_.padded_length);
-  return write(example, rows);
+std::int64_t PackedFeed::width(std::size_t input) const {
+  bool const by_token = packing_.input_extents[input] != Extent::fixed;
+  return std::ssize(loaded_[input]) / (by_token ? packing_.padded_length : 1);
 }
 
-bool PackedFeed::is_counted(std::int64_t token) const {
-  return std::any_of(packing_.marks.begin(), packing_.marks.end(), [&](Packing::Marks marks) {
-    return packing_.fed_by[marks.input] == Packing::counted &&
-           loaded_[marks.input][token] != marks.idle;
-  });
-}
+std::int64_t PackedFeed::append(Row& row, std::int64_t example, ExampleWriter const& write,
+                                DocumentReader const& documents) {
+  std::vector<std::span<std::byte>> padded;
+  padded.reserve(loaded_.size());
+  for (auto& words : loaded_) padded.push_back(std::as_writable_bytes(std::span(words)));
+  auto const reported = write(example, padded);
 
-Packing::Lengths PackedFeed::loaded_size() const {
-  std::int64_t tokens = packing_.first_tokens >= 0 ? 1 : 0;
-  for (auto const& marks : packing_.marks) {
-    auto const& words = loaded_[marks.input];
-    auto const last = std::find_if(words.rbegin(), words.rend(),
-                                   [&](std::int32_t word) { return word != marks.idle; });
-    tokens = std::max(tokens, words.rend() - last);
+  auto const first = static_cast<std::int32_t>(row.places.size());
+  std::int32_t tokens = packing_.tables.contains(Packing::Table::first) ? 1 : 0;
+  for (std::int32_t token = 0; token < packing_.padded_length; ++token) {
+    bool counted = false;
+    for (auto const& marks : packing_.marks) {
+      if (loaded_[marks.input][token] == marks.idle) continue;
+      tokens = token + 1;
+      counted = counted || marks.counted;
+    }
+    if (counted) row.counted.push_back(first + token);
   }
-  std::int64_t counted = 0;
-  for (std::int64_t token = 0; token < tokens; ++token) counted += is_counted(token) ? 1 : 0;
-  auto const last = std::lower_bound(document_ends_.begin(), document_ends_.end(), tokens);
-  Packing::Lengths size{tokens, counted, last - document_ends_.begin() + 1};
-  std::int64_t begin = 0;
-  for (auto const end : document_ends_) {
-    auto const length = std::min(end, tokens) - std::exchange(begin, end);
-    for (int i = 0; i < document_classes && length > document_class(i); ++i)
-      ++size[Packing::longer_documents + i];
+  row.firsts.push_back(first);
+  row.inputs.resize(loaded_.size());
+  for (std::size_t input = 0; input < loaded_.size(); ++input) {
+    auto const items = packing_.input_extents[input] == Extent::fixed ? 1 : tokens;
+    std::copy_n(loaded_[input].begin(), items * width(input),
+                std::back_inserter(row.inputs[input]));
   }
-  return size;
-}
 
-std::int32_t* PackedFeed::row(int input, int micro_batch) const {
-  auto const stride = rows_[input].size() / job_.batching.micro_batches;
-  return reinterpret_cast<std::int32_t*>(rows_[input].data() + micro_batch * stride);
-}
-
-void PackedFeed::clear(int micro_batch, Packing::Lengths lengths) const {
-  for (int input = 0; input < std::ssize(loaded_); ++input) {
-    auto const length = packing_.fed_by[input];
-    auto const words = std::ssize(loaded_[input]);
-    std::fill_n(row(input, micro_batch),
-                length < 0 ? words * job_.batching.per_rank
-                           : words / packing_.padded_length * lengths[length],
-                padding_[input]);
-  }
-  if (packing_.places >= 0) {
-    std::fill_n(reinterpret_cast<Place*>(row(packing_.places, micro_batch)),
-                lengths[Packing::tokens], Place{});
-  }
-  if (packing_.counted_tokens >= 0) {
-    std::fill_n(row(packing_.counted_tokens, micro_batch), lengths[Packing::counted], -1);
-  }
-  if (packing_.first_tokens >= 0) {
-    std::fill_n(row(packing_.first_tokens, micro_batch), job_.batching.per_rank, -1);
-  }
-}
-
-void PackedFeed::write_places(std::int64_t example, int micro_batch, std::int64_t at) const {
-  auto* const places = reinterpret_cast<Place*>(row(packing_.places, micro_batch)) + at;
-  auto const tokens = loaded_size()[Packing::tokens];
+  auto lengths = documents ? documents(example) : std::vector<std::int64_t>{};
+  lengths.resize(std::max<std::size_t>(lengths.size(), 1));
+  lengths.back() = packing_.padded_length;  // the last document takes in any marked padding
   std::int32_t begin = 0;
-  for (auto const document_end : document_ends_) {
-    auto const end = static_cast<std::int32_t>(std::min(document_end, tokens));
+  for (auto const length : lengths) {
+    auto const end = static_cast<std::int32_t>(std::min<std::int64_t>(begin + length, tokens));
     for (auto index = begin; index < end; ++index) {
-      places[index] = {static_cast<std::int32_t>(example), index, index - begin, index - begin,
-                       end - 1 - index};
+      row.places.push_back({static_cast<std::int32_t>(example), index, index - begin, index - begin,
+                            end - 1 - index});
     }
     begin = end;
   }
+  return reported;
 }
 
-void PackedFeed::place(std::int64_t example, int micro_batch, Packing::Lengths at) const {
-  auto const tokens = loaded_size()[Packing::tokens];
-  auto const slot = example % job_.batching.per_rank;
-  std::vector<std::int32_t> counted;
-  for (std::int32_t token = 0; token < tokens; ++token) {
-    if (is_counted(token)) counted.push_back(token);
-  }
-  for (int input = 0; input < std::ssize(loaded_); ++input) {
-    auto const& words = loaded_[input];
-    auto* const into = row(input, micro_batch);
-    if (packing_.fed_by[input] == Packing::counted) {
-      std::transform(counted.begin(), counted.end(), into + at[Packing::counted],
-                     [&](std::int32_t token) { return words[token]; });
-    } else if (packing_.fed_by[input] == Packing::tokens) {
-      auto const width = std::ssize(words) / packing_.padded_length;
-      std::copy_n(words.begin(), tokens * width, into + at[Packing::tokens] * width);
-    } else {
-      std::copy(words.begin(), words.end(), into + slot * std::ssize(words));
-    }
-  }
-  auto const first = static_cast<std::int32_t>(at[Packing::tokens]);
-  if (packing_.places >= 0) write_places(example, micro_batch, first);
-  if (packing_.counted_tokens >= 0) {
-    std::transform(counted.begin(), counted.end(),
-                   row(packing_.counted_tokens, micro_batch) + at[Packing::counted],
-                   [&](std::int32_t token) { return first + token; });
-  }
-  if (packing_.first_tokens >= 0) row(packing_.first_tokens, micro_batch)[slot] = first;
+std::span<std::int32_t> PackedFeed::memory(int input, int micro_batch) const {
+  auto const words = rows_[input].size() / sizeof(std::int32_t) / job_.batching.micro_batches;
+  return {reinterpret_cast<std::int32_t*>(rows_[input].data()) + micro_batch * words, words};
 }
 
-/// Stores a finished row stripe by stripe.
-void PackedFeed::deal_tokens(int micro_batch, Packing::Lengths lengths,
-                             std::int64_t stripes) const {
-  auto const tokens = lengths[Packing::tokens];
-  for (int input = 0; input < std::ssize(packing_.fed_by); ++input) {
-    if (packing_.fed_by[input] != Packing::tokens) continue;
-    auto const width = input == packing_.places
-                           ? place_fields
-                           : std::ssize(loaded_[input]) / packing_.padded_length;
-    auto* const stored = row(input, micro_batch);
-    Words const in_order(stored, stored + tokens * width);
-    for (std::int64_t token = 0; token < tokens; ++token)
-      std::copy_n(&in_order[token * width], width,
-                  stored + striped(token, tokens, stripes) * width);
-  }
-  auto const follow = [&](int input, std::int64_t count) {
-    if (input < 0) return;
-    for (auto& token : std::span(row(input, micro_batch), count)) {
-      if (token >= 0) token = static_cast<std::int32_t>(striped(token, tokens, stripes));
+void PackedFeed::store(Row const& row, Words const& stored, int micro_batch,
+                       Lengths const& lengths) const {
+  // A stored token is the first of the row's that is stored there, or filler.
+  Words source(lengths.tokens, -1);
+  for (auto token = static_cast<std::int32_t>(stored.size()); token-- > 0;)
+    source[stored[token]] = token;
+  Words in_order(std::max(lengths.tokens, job_.batching.per_rank));
+  std::iota(in_order.begin(), in_order.end(), 0);
+
+  // Entry i of the input gets the item `picks[i]`, or `filler` if there is no such item.
+  auto const write = [&](int input, Words const& picks, std::span<std::int32_t const> items,
+                         std::span<std::int32_t const> filler) {
+    auto const extent = packing_.input_extents[input];
+    auto const entries = extent == Extent::fixed ? job_.batching.per_rank : lengths.of(extent);
+    auto to = memory(input, micro_batch).begin();
+    for (std::int64_t i = 0; i < entries; ++i) {
+      auto const at = i < std::ssize(picks) ? picks[i] * std::ssize(filler) : -1;
+      bool const exists = at >= 0 && at < std::ssize(items);
+      to = std::copy_n(exists ? &items[at] : filler.data(), filler.size(), to);
     }
   };
-  follow(packing_.counted_tokens, lengths[Packing::counted]);
-  follow(packing_.first_tokens, job_.batching.per_rank);
+  for (int input = 0; input < std::ssize(loaded_); ++input) {
+    auto const extent = packing_.input_extents[input];
+    auto const& picks = extent == Extent::fixed     ? in_order
+                        : extent == Extent::counted ? row.counted
+                                                    : source;
+    write(input, picks, row.inputs[input], Words(width(input), padding_[input]));
+  }
+
+  using Table = Packing::Table;
+  std::span const places(reinterpret_cast<std::int32_t const*>(row.places.data()),
+                         row.places.size() * place_fields);
+  auto const no_place = std::bit_cast<std::array<std::int32_t, place_fields>>(Place{});
+  Words const none{-1};
+  for (auto const [table, input] : packing_.tables) {
+    switch (table) {
+      case Table::places: write(input, source, places, no_place); break;
+      case Table::counted: write(input, row.counted, stored, none); break;
+      case Table::first: write(input, row.firsts, stored, none); break;
+      case Table::places_in_order: write(input, in_order, places, no_place); break;
+      case Table::in_order: write(input, in_order, stored, none); break;
+      case Table::stored: write(input, in_order, source, none); break;
+    }
+  }
 }
 
 PackedFeed::Fed PackedFeed::feed(std::int64_t examples, ExampleWriter const& write,
@@ -183,22 +154,22 @@ PackedFeed::Fed PackedFeed::feed(std::int64_t examples, ExampleWriter const& wri
   Sizes mine;
   world.together([&] {
     for (std::int64_t example = world.rank(); example < examples; example += world.size()) {
-      fed.tokens += load(example, write, documents);
-      mine.push_back(loaded_size());
+      Row alone;
+      fed.tokens += append(alone, example, write, documents);
+      mine.push_back(lengths_of(alone.places, std::ssize(alone.counted)));
     }
   });
-  auto const sizes = share(mine, examples, world);
-  auto const& dealt = fed.deal = deal(sizes, packing_, job_.batching);
+  fed.deal = deal(share(mine, examples, world), packing_, job_.batching);
   for (int micro_batch = 0; micro_batch < job_.batching.micro_batches; ++micro_batch) {
-    clear(micro_batch, dealt.lengths[micro_batch]);
-    Packing::Lengths at{};
-    for (auto const example : dealt.examples[micro_batch][own_row_]) {
-      load(example, write, documents);
-      place(example, micro_batch, at);
-      std::transform(at.begin(), at.end(), sizes[example].begin(), at.begin(), std::plus());
-    }
-    if (auto const* const axis = token_axis(job_.mesh))
-      deal_tokens(micro_batch, dealt.lengths[micro_batch], axis->degree);
+    Row row{.inputs = std::vector<Words>(loaded_.size())};
+    for (auto const example : fed.deal.examples[micro_batch][own_row_])
+      append(row, example, write, documents);
+    auto const& lengths = fed.deal.lengths[micro_batch];
+    auto const stripe = static_cast<std::int32_t>(lengths.tokens / packing_.stripes);
+    Words stored(row.places.size());
+    for (std::int32_t token = 0; token < std::ssize(stored); ++token)
+      stored[token] = token % packing_.stripes * stripe + token / packing_.stripes;
+    store(row, stored, micro_batch, lengths);
   }
   return fed;
 }

@@ -26,23 +26,28 @@ class PackedFeed {
  private:
   using Words = std::vector<std::int32_t>;
 
-  std::int64_t load(std::int64_t example, ExampleWriter const& write,
-                    DocumentReader const& documents);
-  bool is_counted(std::int64_t token) const;
-  Packing::Lengths loaded_size() const;
-  std::int32_t* row(int input, int micro_batch) const;
-  void clear(int micro_batch, Packing::Lengths lengths) const;
-  void place(std::int64_t example, int micro_batch, Packing::Lengths at) const;
-  void deal_tokens(int micro_batch, Packing::Lengths lengths, std::int64_t stripes) const;
-  void write_places(std::int64_t example, int micro_batch, std::int64_t at) const;
+  /// The tokens of some examples, in order.
+  struct Row {
+    std::vector<Words> inputs;  // of the model's own, what they have for each token or example
+    std::vector<Place> places;
+    Words counted;
+    Words firsts;  // of each example
+  };
+
+  /// Returns what `write` does.
+  std::int64_t append(Row& row, std::int64_t example, ExampleWriter const& write,
+                      DocumentReader const& documents);
+  std::int64_t width(std::size_t input) const;
+  std::span<std::int32_t> memory(int input, int micro_batch) const;
+  /// `stored` has the index of each of the row's tokens among the stored ones.
+  void store(Row const& row, Words const& stored, int micro_batch, Lengths const& lengths) const;
 
   Job const& job_;
   Packing const& packing_;
   std::int64_t own_row_;
   std::vector<std::span<std::byte>> rows_;
   std::vector<std::int32_t> padding_;
-  std::vector<Words> loaded_;                // one padded example
-  std::vector<std::int64_t> document_ends_;  // of that example; the last takes in the padding
+  std::vector<Words> loaded_;  // one padded example
 };
 
 }  // namespace keel

@@ -48,11 +48,11 @@ struct Scheduler::State {
   std::vector<TensorRef> operands = {};
   int in_flight = 0;
   std::unique_ptr<Stopwatch> stopwatch = {};
-  std::vector<Extents::Lengths> lengths = {};
+  std::vector<Lengths> lengths = {};
   std::vector<bool> needed = {};
 
   Extents extents_of(int micro_batch) const {
-    return {plan, plan.extents.empty() ? Extents::Lengths{} : lengths.at(micro_batch)};
+    return {plan, plan.extents.empty() ? Lengths{} : lengths.at(micro_batch)};
   }
 
   void shrink(std::vector<Span> const& spans, std::vector<TensorRef> const& planned,
@@ -123,8 +123,8 @@ struct Scheduler::State {
     launch.state = reinterpret_cast<StepState*>(address[1]);
     launch.step = step;
     launch.step.first_example += micro_batch * plan.examples_per_micro_batch;
-    launch.step.documents = extents.documents();
-    launch.step.longer_documents = extents.longer_documents();
+    launch.step.documents = extents.lengths().documents;
+    launch.step.longer_documents = extents.lengths().longer_documents;
     ++kernel.calls;
     try {
       device.launch(*kernel.kernel, launch);
@@ -228,7 +228,7 @@ Scheduler::Scheduler(Plan const& plan, Catalog const& catalog, Device& device,
 
 Scheduler::~Scheduler() = default;
 
-void Scheduler::set_lengths(std::vector<Extents::Lengths> lengths, std::vector<bool> needed) {
+void Scheduler::set_lengths(std::vector<Lengths> lengths, std::vector<bool> needed) {
   state_->lengths = std::move(lengths);
   state_->needed = std::move(needed);
 }

@@ -34,7 +34,7 @@ class Scheduler {
 
   /// For a plan with extents: each micro-batch's lengths in the next steps, and whether it has
   /// anything to do. An iteration of the loop in which none has is left out.
-  void set_lengths(std::vector<Extents::Lengths> lengths, std::vector<bool> needed);
+  void set_lengths(std::vector<Lengths> lengths, std::vector<bool> needed);
 
   /// Runs one step, and returns when all streams are idle. Each kernel's StepInfo::first_example is
   /// `step`'s plus its micro-batch's number times Plan::examples_per_micro_batch.

@@ -19,7 +19,6 @@ Job job_for(Experiment const& experiment, std::int64_t length) {
 }
 
 Job with_cache(Job job, std::int64_t part) {
-  job.pack = part > 1;
   if (part > 0) job.graph = with_key_value_cache(job.graph, part, *job.catalog);
   return job;
 }
@@ -31,7 +30,8 @@ Predictor::Predictor(Experiment const& experiment, std::int64_t length, std::int
 
 Predictor::Predictor(Experiment const& experiment, Job job, std::int64_t length, std::int64_t part)
     : length_(length),
-      part_(obstacle_to_caching(job.graph, *job.catalog).empty() ? std::min(part, length) : 0),
+      part_(obstacle_to_caching(job.graph).empty() ? std::min(part, length) : 0),
+      can_go_back_(part_ > 0 && can_go_back(job.graph)),
       inputs_(job.graph),
       collator_(inputs_, experiment.tokenizer()),
       compiler_(with_cache(std::move(job), part_)),
@@ -87,7 +87,8 @@ std::vector<float> Predictor::next(std::span<Token const> ids) {
   } else {
     if (!treats_alike(engine_.graph(), std::ssize(cached_), count)) cached_.clear();
     auto const differs = std::mismatch(ids.begin(), ids.end() - 1, cached_.begin(), cached_.end());
-    for (auto first = differs.first - ids.begin(); first < count; first += part_)
+    bool const goes_on = can_go_back_ || differs.second == cached_.end();
+    for (auto first = goes_on ? differs.first - ids.begin() : 0; first < count; first += part_)
       run(rows, first, std::min(part_, count - first), count);
     cached_.assign(ids.begin(), ids.end());
   }

@@ -30,6 +30,7 @@ class Predictor {
 
   std::int64_t length_;
   std::int64_t part_;  // 0 without a cache
+  bool can_go_back_;
   ModelInputs inputs_;
   Collator collator_;
   Compiler compiler_;

@@ -106,7 +106,7 @@ void MeshEstimator::set_micro_batch(std::int64_t examples) {
   auto const& step = model_.typical(*packing, batching, loads_->stages.size() == 1);
   if (!step) return;
   micro_batches_ -= step->skipped;
-  typical_ = costs_.placed->at(static_cast<double>(step->lengths[Packing::tokens]) /
+  typical_ = costs_.placed->at(static_cast<double>(step->lengths.tokens) /
                                static_cast<double>(packing->padded_length));
 }
 

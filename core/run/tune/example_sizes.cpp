@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::int64_t least_examples = 1024;
 
-Packing::Lengths size_at(std::int64_t position, Dataset const& data, Graph const& graph) {
+Lengths size_at(std::int64_t position, Dataset const& data, Graph const& graph) {
   std::vector<void*> const no_rows(graph.inputs.size(), nullptr);
   auto const tokens = data.fill(position, no_rows);
   auto const example = data.example(position);

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "plan/packing/stripes.hpp"
+#include "plan/packing/packing.hpp"
 #include "plan/report/allowances.hpp"
 #include "plan/simulate/machine_pace.hpp"
 #include "plan/simulate/step_timer.hpp"
@@ -81,10 +81,11 @@ Trial TrialPlanner::timed(Setting const& setting) {
   StepTimer timer(*compiler, machine_pace(task_.machine, experiment_.spec().train, job.mesh),
                   typical_step(*compiler, sizes_));
   for (auto const rank : first_ranks(*compiler)) {
-    Program const program{.train = compiler->unproved_plan(rank)};
-    candidate.need.add(program.train->arenas, job);
+    Program program;
+    program.plans.push_back(compiler->unproved_plan(rank));
+    candidate.need.add(program.plan().arenas, job);
     timer.add(rank, program);
-    trial.work += work_of_an_instruction(job.mesh) * std::ssize(program.train->instructions);
+    trial.work += work_of_an_instruction(job.mesh) * std::ssize(program.plan().instructions);
   }
   candidate.step_seconds = step_seconds(timer.stages());
   if (space_.strategies()[setting.strategy].has_budget()) trial.compiler = compiler;

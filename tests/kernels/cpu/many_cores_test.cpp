@@ -54,7 +54,7 @@ TEST_SUITE("kernels.many_cores") {
   TEST_CASE("99% of SmolLM2-135M's FLOPs are in kernels that give each of 64 threads a share") {
     auto job = job_of({.spec = read_file(source_dir() / "configs/smollm2-135m.yaml")}, 1);
     job.target.threads = threads;
-    auto const plan = Compiler(job).program(0).train.value();
+    auto const plan = Compiler(job).program(0).plan();
     double all = 0;
     double shared = 0;
     for (auto const& instruction : plan.instructions) {
