@@ -10,6 +10,8 @@ namespace keel {
 struct Head {
   std::vector<int> nodes;         // rising; the first is such a product
   std::vector<TensorId> widened;  // those results
+  /// Whether it leads to a reducer, so that no gradient is known until all its tokens have run.
+  bool is_reduced = false;
 };
 
 /// In the order of their first nodes.

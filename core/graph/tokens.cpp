@@ -43,6 +43,11 @@ TensorId mask_of(Node const& node) {
   return mask ? node.inputs[*mask] : -1;
 }
 
+TensorId marks_of_reducer(Node const& node) {
+  auto const& reducer = node.op->reducer;
+  return reducer && reducer->marks_input >= 0 ? node.inputs[reducer->marks_input] : -1;
+}
+
 // What ranks may split by tokens can as well be split over time.
 bool splits_by_items(OpDef const& op, OpSite const& site, int leading) {
   if (site.outputs[0].leading < leading) return false;

@@ -26,6 +26,9 @@ bool looks_ahead(Graph const& graph, Node const& node);
 /// The operand of a mixer that marks padding, or -1.
 TensorId mask_of(Node const& node);
 
+/// The operand of a reducer that marks the tokens which it reads, or -1.
+TensorId marks_of_reducer(Node const& node);
+
 /// Whether a node can run on each index of its first `leading` dimensions apart from the others.
 bool splits_by_items(OpDef const& op, OpSite const& site, int leading);
 

@@ -1,3 +1,7 @@
+// The kernels that move values between tokens and other tokens, or their examples.
+
+#include <keel/places.hpp>
+
 #include "kernels/families.hpp"
 #include "kernels/loops.hpp"
 
@@ -60,6 +64,65 @@ void take_tokens_gradient(Launch const& launch) {
       });
 }
 
+/// Which of this rank's sums each of its tokens belongs to.
+struct Groups {
+  Groups(Launch const& launch, TensorRef const& tokens, TensorRef const& sums)
+      : groups(data<std::int32_t>(launch.inputs[1])),
+        places(places_of(launch)),
+        first_example(launch.step.first_example + sums.offset[0]),
+        seq(tokens.type.shape[1]),
+        each(sums.type.shape[1]),
+        width(row_width(tokens)) {}
+
+  /// -1 for none.
+  KEEL_INLINE Index operator()(Index token) const {
+    Index const example = places == nullptr ? token / seq : places[token].example - first_example;
+    return example < 0 || groups[token] < 0 || groups[token] >= each
+               ? -1
+               : example * each + groups[token];
+  }
+
+  std::int32_t const* groups;
+  Place const* places;
+  Index first_example;
+  Index seq;
+  Index each;
+  Index width;
+};
+
+// In fp64, since preferences are small differences between sums of many log-probabilities.
+template <class T>
+void sum_tokens(Launch const& launch) {
+  Groups const groups(launch, launch.inputs[0], launch.outputs[0]);
+  auto const* x = data<T>(launch.inputs[0]);
+  auto* y = data<float>(launch.outputs[0]);
+  Index const tokens = row_count(launch.inputs[0]);
+  for_each(
+      launch, "sum_tokens", count(launch.outputs[0]), KOKKOS_LAMBDA(Index i) {
+        Index const group = i / groups.width;
+        bool const is_padded = groups.places == nullptr;
+        Index const first = is_padded ? group / groups.each * groups.seq : 0;
+        double sum = 0;
+        for (Index token = first; token < (is_padded ? first + groups.seq : tokens); ++token) {
+          if (groups(token) == group)
+            sum += static_cast<float>(x[token * groups.width + i % groups.width]);
+        }
+        y[i] = static_cast<float>(sum);
+      });
+}
+
+template <class T>
+void sum_tokens_gradient(Launch const& launch) {
+  Groups const groups(launch, launch.outputs[0], launch.inputs[0]);
+  auto const* dy = data<float>(launch.inputs[0]);
+  auto* dx = data<T>(launch.outputs[0]);
+  for_each(
+      launch, "sum_tokens.gradient", count(launch.outputs[0]), KOKKOS_LAMBDA(Index i) {
+        Index const group = groups(i / groups.width);
+        dx[i] = group < 0 ? 0.0F : dy[group * groups.width + i % groups.width];
+      });
+}
+
 }  // namespace
 
 void add_take_tokens_kernels(Registry& registry) {
@@ -67,6 +130,8 @@ void add_take_tokens_kernels(Registry& registry) {
     bool const is_narrow = size_of(launch.inputs[0].type.dtype) == 2;
     is_narrow ? take_tokens<std::uint16_t>(launch) : take_tokens<std::uint32_t>(launch);
   });
+  registry.add_kernel("sum_tokens", KEEL_TYPED(sum_tokens, inputs[0]));
+  registry.add_kernel("sum_tokens.gradient", KEEL_TYPED(sum_tokens_gradient, outputs[0]));
   registry.add_kernel("take_tokens.gradient", KEEL_TYPED(take_tokens_gradient, inputs[0]));
 }
 

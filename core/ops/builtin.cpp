@@ -22,6 +22,7 @@ void add_builtin_ops(Registry& registry) {
   ops::add_shape_ops(registry);
   ops::add_softmax_ops(registry);
   ops::add_source_ops(registry);
+  ops::add_sum_tokens_op(registry);
   ops::add_take_tokens_op(registry);
 }
 

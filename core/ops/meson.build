@@ -22,5 +22,6 @@ core_sources += files(
   'shape.cpp',
   'softmax.cpp',
   'source.cpp',
+  'sum_tokens.cpp',
   'take_tokens.cpp',
 )

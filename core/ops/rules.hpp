@@ -91,6 +91,7 @@ void add_routing_ops(Registry& registry);
 void add_shape_ops(Registry& registry);
 void add_softmax_ops(Registry& registry);
 void add_source_ops(Registry& registry);
+void add_sum_tokens_op(Registry& registry);
 void add_take_tokens_op(Registry& registry);
 
 }  // namespace keel::ops

@@ -44,7 +44,7 @@ std::vector<StepGraph> make_stages(ShardedJob const& sharded, Purpose const& pur
   auto step = forward_pass(sharded, purpose);
   if (purpose.trains) step = differentiate(std::move(step), sharded);
   step = fuse(shard(step, sharded));
-  if (!purpose.fetches_logits) step = make_token_loops(std::move(step), sharded);
+  step = make_token_loops(std::move(step), sharded, purpose);
   return cut_into_stages(std::move(step), sharded);
 }
 

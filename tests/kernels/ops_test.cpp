@@ -109,6 +109,11 @@ std::vector<OpCase> small_cases() {
       {"logsumexp", "{axis: -2, keep_dims: true}", {heads}},
       {"take_tokens", "{}", {heads, ints({2, 3}, {4, 0, -1, 1, 2, 3})}},
       {"take_tokens", "{}", {x, ints({2}, {3, 0})}},
+      {"take_tokens",
+       "{}",
+       {heads, ints({2, 3}, {4, 0, 4, 1, 1, 1}),
+        ints({2, 3, 2}, {1, 2, 1, -1, 0, -1, 1, 1, 0, 2, 0, -1})}},
+      {"sum_tokens", "{groups: 2}", {x, ints({2, 5}, {-100, 0, 0, 1, 1, 1, -100, 0, 1, -100})}},
       {"mse", "{}", {x, x}}};
   for (auto const* op :
        {"relu", "relu2", "gelu", "gelu_tanh", "quick_gelu", "silu", "tanh", "sigmoid"}) {
@@ -167,7 +172,8 @@ TEST_SUITE("kernels.ops") {
       for (auto const& primitive : build(node, DType::f16)) {
         ops.insert(primitive.op->name);
         kernels.insert(primitive.op->name);
-        for (auto const& fused : primitive.op->fused_kernels) kernels.insert(fused.second);
+        for (auto const& fused : primitive.op->kernel.fused) kernels.insert(fused.second);
+        if (primitive.op->choice) kernels.insert(primitive.op->choice->given_kernel);
         if (!primitive.op->gradients) continue;
         for (auto const& gradient : primitive.op->gradients(primitive.site))
           kernels.insert(gradient.kernel);

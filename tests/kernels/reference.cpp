@@ -289,6 +289,16 @@ void take_tokens(Value const& /*attrs*/, Arrays const& in, Arrays& out) {
   }
 }
 
+void sum_tokens(Value const& /*attrs*/, Arrays const& in, Arrays& out) {
+  Index const width = in[0].size() / in[1].size();
+  for (Index i = 0; i < in[0].size(); ++i) {
+    auto const group = static_cast<Index>(in[1].values[i / width]);
+    Index const example = i / width / in[0].dim(1);
+    if (group >= 0)
+      out[0].values[(example * out[0].dim(1) + group) * width + i % width] += in[0].values[i];
+  }
+}
+
 void softmax_terms(Value const& /*attrs*/, Arrays const& in, Arrays& out) {
   Index const width = in[0].dim(-1);
   for (Index row = 0; row < in[1].size(); ++row) {
@@ -342,6 +352,7 @@ std::map<std::string, Reference> const& references() {
       {"soft_cap", soft_cap},
       {"softmax", over_exponentials(true)},
       {"logsumexp", over_exponentials(false)},
+      {"sum_tokens", sum_tokens},
       {"take_tokens", take_tokens},
       {"scale", scale},
       {"dropout", dropout},

@@ -36,13 +36,16 @@ std::vector<bool> counted_part(Graph const& graph) {
     auto const& node = graph.nodes[index];
     if (node.layer < 0 && can_join(node) && std::ranges::none_of(node.inputs, is_integer))
       part[index] = true;
+    if (node.op->labels_input >= 0) is_labels[node.inputs[node.op->labels_input]] = true;
     if (part[index]) continue;
-    for (auto const input : node.inputs) needed_whole[input] = true;
+    // The tokens that a reducer reads in its first input count too.
+    for (auto const input : std::span(node.inputs).subspan(marks_of_reducer(node) >= 0 ? 1 : 0))
+      needed_whole[input] = true;
   }
 
   // Its labels are fed in the order of its tokens, so nothing else may read them.
   auto const is_foreign = [&](TensorId input) {
-    return is_integer(input) && (needed_whole[input] || !is_labels[input]);
+    return is_integer(input) && (needed_whole[input] || !is_labels[input] || producers[input] >= 0);
   };
   bool is_sound = std::ranges::none_of(means, [&](Mean const& mean) {
     return part[producers[mean.items]] && mean.count.marks >= 0 && needed_whole[mean.count.marks];

@@ -20,11 +20,6 @@ int token_input(Graph const& graph, TensorId tensor) {
   return -1;
 }
 
-TensorId marks_of_reducer(Node const& node) {
-  auto const input = node.op->reducer->marks_input;
-  return input < 0 ? -1 : node.inputs[input];
-}
-
 std::string node_obstacle(Graph const& graph, Node const& node) {
   auto const behaviour = token_behaviour(graph, node);
   if (behaviour == TokenBehaviour::unknown) return why_unknown(graph, node);

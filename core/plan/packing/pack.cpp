@@ -133,6 +133,8 @@ class Packer {
           table(Table::first, "first", {DType::i32, {type(node.outputs[0]).shape[0]}, 1});
       return ops::take_tokens(rewriter_, node, {node.inputs[0], first});
     }
+    if (behaviour == TokenBehaviour::reduces && type(node.inputs[0]).extent == Extent::counted)
+      node.inputs[0] = taken(node.inputs[0], node, Table::spread, "spread", Extent::tokens);
     if (behaviour == TokenBehaviour::mixes && packing_.stripes > 1 && !reads_stripes(node))
       return add_in_order(std::move(node));
     if (behaviour != TokenBehaviour::none && behaviour != TokenBehaviour::one_by_one) {

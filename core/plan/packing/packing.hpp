@@ -31,6 +31,7 @@ struct Packing {
     places,           // of the stored tokens
     counted,          // where each counted token is stored
     first,            // where each example's first token is stored
+    spread,           // which counted token each token of a reducer is
     places_in_order,  // for mixers, if tokens are stored otherwise than in order
     in_order,         // where each of those is stored
     stored,           // which of them each stored token is

@@ -35,8 +35,10 @@ enum class Joined { gradients, forward_ops };
 /// Forward ops are joined after recompute has chosen, so their kernels must change no bit.
 StepGraph join_neighbours(StepGraph step, ShardedJob const& sharded, Joined which);
 
-/// Makes a TokenLoop of each head with its gradients, or leaves a note that says why not.
-StepGraph make_token_loops(StepGraph step, ShardedJob const& sharded);
+/// Makes a TokenLoop of each head with its gradients, or leaves a note that says why not. A head
+/// whose gradients wait for a reducer gets two: its forward nodes, and later a replay with its
+/// gradients.
+StepGraph make_token_loops(StepGraph step, ShardedJob const& sharded, Purpose const& purpose);
 
 /// Gives the nodes of a stage that nobody waits for the phase of weight gradients, and puts them
 /// last if the layout runs that phase apart.

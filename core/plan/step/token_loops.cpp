@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <map>
+#include <set>
 
 #include "graph/heads.hpp"
 #include "graph/tokens.hpp"
@@ -34,18 +36,33 @@ bool lines_up(StepTensor const& tensor, StepTensor const& widest) {
                     [&](Placement a, Placement b) { return token_dim(a) == token_dim(b); });
 }
 
-/// Finds the nodes of one head, forward and backward, and makes them a token loop.
+/// Which of a head's nodes go into a loop.
+enum class Nodes { all, forward };
+
+/// Finds the nodes of one head that are in no loop yet, and makes them one.
 class TokenLoopBuilder {
  public:
-  TokenLoopBuilder(StepGraph& step, int head) : step_(step), producers_(step.producers()) {
+  TokenLoopBuilder(StepGraph& step, int head, Nodes which, bool is_reduced)
+      : step_(step), producers_(step.producers()), follows_(step.nodes.size(), false) {
     for (auto const& node : step.nodes) {
-      bool const is_own = node.is<work::Op>() || node.is<work::Seed>() || node.is<work::Tally>();
-      inside_.push_back(is_own && node.origin->head == head);
+      bool const is_backward = node.gradient() != nullptr || node.is<work::Seed>();
+      bool const is_own =
+          is_backward ? which == Nodes::all : node.is<work::Op>() || node.is<work::Tally>();
+      inside_.push_back(is_own && node.origin->head == head && node.token_loop < 0);
     }
-    add_what_lies_between();
+    add_what_lies_between(is_reduced);
     for (int index = 0; index < size(); ++index) {
       if (step.nodes[index].token_loop >= 0) settled_ = index + 1;
     }
+  }
+
+  /// Whether its gradients wait for an op that is not of the head.
+  bool spans_other_ops(int head) const {
+    for (int index = 0; index < size(); ++index) {
+      auto const& node = step_.nodes[index];
+      if (inside_[index] && node.is_forward_op() && node.origin->head != head) return true;
+    }
+    return false;
   }
 
   /// The widest of those tensors that it makes, or -1 if this plan has none of them.
@@ -72,6 +89,9 @@ class TokenLoopBuilder {
     auto const leaves = read_outside();
     for (int index = 0; index < size(); ++index) {
       auto const& node = step_.nodes[index];
+      bool const is_elsewhere = node.chunk != step_.nodes[producers_[widest]].chunk;
+      if (follows_[index] && (node.token_loop >= 0 || (is_elsewhere && !node.in_backward())))
+        return &node;
       if (!inside_[index]) continue;
       // Without tokens it would hold only the last round's share, or count an earlier term again.
       auto const spans_rounds = [&](TensorId output) {
@@ -81,8 +101,7 @@ class TokenLoopBuilder {
       auto const* const op = node.as<work::Op>();
       bool const mixes_tokens =
           op != nullptr && !splits_by_items(*op->use->def, op->use->site, wide.type.leading);
-      bool const runs_elsewhere = node.chunk != step_.nodes[producers_[widest]].chunk ||
-                                  (node.in_backward() && index < settled_);
+      bool const runs_elsewhere = is_elsewhere || (node.in_backward() && index < settled_);
       if (wide.type.leading == 0 || mixes_tokens || runs_elsewhere ||
           std::any_of(node.inputs.begin(), node.inputs.end(), is_misaligned) ||
           std::any_of(node.outputs.begin(), node.outputs.end(), is_misaligned) ||
@@ -102,11 +121,11 @@ class TokenLoopBuilder {
     std::vector<StepNode> after;
     for (int index = 0; index < size(); ++index) {
       auto& node = step_.nodes[index];
-      if (inside_[index]) {
-        node.token_loop = static_cast<int>(step_.token_loops.size());
-        if (trains) node.phase = Phase::input_gradient;
-      }
-      bool const is_early = needed[index] || !node.in_backward() || index < settled_;
+      if (inside_[index]) node.token_loop = static_cast<int>(step_.token_loops.size());
+      bool const is_early =
+          !follows_[index] && (needed[index] || !node.in_backward() || index < settled_);
+      // In backward, no strategy can recompute them outside the loop.
+      if (trains && (inside_[index] || follows_[index])) node.phase = Phase::input_gradient;
       (inside_[index] ? within : (is_early ? before : after)).push_back(std::move(node));
     }
     step_.nodes = std::move(before);
@@ -130,16 +149,19 @@ class TokenLoopBuilder {
     return nodes;
   }
 
-  void add_what_lies_between() {
+  void add_what_lies_between(bool is_reduced) {
     auto const needed = leading_to(inside_);
     for (int index = 0; index < size(); ++index) {
       auto const& node = step_.nodes[index];
       for (auto const input : node.inputs) {
-        if (producers_[input] < 0 || !inside_[producers_[input]]) continue;
+        auto const producer = producers_[input];
+        if (producer < 0 || !(inside_[producer] || follows_[producer])) continue;
         // A term of a weight's gradient has to be added before the next round makes another.
-        bool const finishes_a_term = step_.tensors[input].type.leading == 0 &&
+        bool const finishes_a_term = inside_[producer] && step_.tensors[input].type.leading == 0 &&
                                      (node.is<work::Convert>() || node.is<work::Reshard>());
-        if (needed[index] || !node.in_backward() || finishes_a_term) inside_[index] = true;
+        if (needed[index] || finishes_a_term || (!is_reduced && !node.in_backward()))
+          inside_[index] = true;
+        follows_[index] = is_reduced && !inside_[index];
       }
     }
   }
@@ -155,8 +177,9 @@ class TokenLoopBuilder {
 
   StepGraph& step_;
   std::vector<int> producers_;
-  std::vector<bool> inside_;  // for each node
-  int settled_ = 0;           // the nodes up to the end of the last token loop stay in front
+  std::vector<bool> inside_;   // for each node
+  std::vector<bool> follows_;  // likewise: it waits for all rounds of a reduced head
+  int settled_ = 0;            // the nodes up to the end of the last token loop stay in front
 };
 
 /// The heads in the order in which backward reaches them.
@@ -173,29 +196,81 @@ std::vector<int> order_of_heads(StepGraph const& step) {
   return order;
 }
 
+/// Gives the gradients of a forward loop's nodes copies of its wide tensors, which replays make
+/// just before them.
+void replay_wide_tensors(StepGraph& step, int head, int loop) {
+  auto const is_its_gradient = [&](StepNode const& node) {
+    return node.gradient() != nullptr && node.origin->head == head;
+  };
+  auto const first = std::ranges::find_if(step.nodes, is_its_gradient);
+  std::set<TensorId> wanted;
+  for (auto node = first; node != step.nodes.end(); ++node)
+    wanted.insert(node->inputs.begin(), node->inputs.end());
+
+  auto const wide = features_of(step.tensors[step.token_loops[loop].widest].type);
+  auto const is_missing = [&](TensorId tensor) {
+    return wanted.contains(tensor) && features_of(step.tensors[tensor].type) >= wide;
+  };
+  std::vector<StepNode> replays;
+  std::map<TensorId, TensorId> copies;
+  for (auto node = std::reverse_iterator(first); node != step.nodes.rend(); ++node) {
+    if (node->token_loop != loop || std::ranges::none_of(node->outputs, is_missing)) continue;
+    auto& replay = *replays.insert(replays.begin(), *node);
+    replay.replay = true;
+    replay.token_loop = -1;
+    wanted.insert(replay.inputs.begin(), replay.inputs.end());
+    for (auto& output : replay.outputs)
+      output = copies.emplace(output, step.add_like(output)).first->second;
+  }
+  for (auto node = step.nodes.insert(first, replays.begin(), replays.end());
+       node != step.nodes.end(); ++node) {
+    for (auto& input : node->inputs) input = copies.contains(input) ? copies[input] : input;
+  }
+}
+
+/// Returns whether it made one.
+bool make_token_loop(StepGraph& step, ShardedJob const& sharded, int head, Head const& described,
+                     Nodes which) {
+  TokenLoopBuilder builder(step, head, which, described.is_reduced);
+  auto const widest = builder.widest_of(described.widened);
+  if (widest < 0) return false;
+  auto const& [name, type] = std::tie(step.tensors[widest].name, step.tensors[widest].type);
+  auto const tokens = tokens_per_round(sharded.job.target, features_of(type));
+  // Rounds are planned from the start of a row, which only the first packed row keeps.
+  auto const local =
+      box_of(type.shape, step.tensors[widest].placements, first_coord(sharded.job.mesh.degrees()));
+  bool const has_moving_rows = type.extent != Extent::fixed && local.shape[0] > 1;
+  auto const* const obstacle =
+      has_moving_rows ? &step.nodes[step.producers()[widest]] : builder.obstacle(widest);
+  if (obstacle == nullptr) {
+    builder.gather({widest, tokens});
+  } else if (elements(type.shape) > tokens * features_of(type)) {
+    step.notes.push_back(
+        fmt::format("{} is held whole, {}, since {} cannot run on some of its tokens at a time",
+                    name, to_string(type.shape), obstacle->label));
+  }
+  return obstacle == nullptr;
+}
+
 }  // namespace
 
-StepGraph make_token_loops(StepGraph step, ShardedJob const& sharded) {
+StepGraph make_token_loops(StepGraph step, ShardedJob const& sharded, Purpose const& purpose) {
   auto const heads = find_heads(sharded.job.graph);
+  // Reduced heads go first, since any head's gradients may wait for their sums.
+  std::map<int, int> forward_loops;  // by head
   for (auto const head : order_of_heads(step)) {
-    TokenLoopBuilder builder(step, head);
-    auto const widest = builder.widest_of(heads[head].widened);
-    if (widest < 0) continue;
-    auto const& [name, type] = std::tie(step.tensors[widest].name, step.tensors[widest].type);
-    auto const tokens = tokens_per_round(sharded.job.target, features_of(type));
-    // Rounds are planned from the start of a row, which only the first packed row keeps.
-    auto const local = box_of(type.shape, step.tensors[widest].placements,
-                              first_coord(sharded.job.mesh.degrees()));
-    bool const has_moving_rows = type.extent != Extent::fixed && local.shape[0] > 1;
-    auto const* const obstacle =
-        has_moving_rows ? &step.nodes[step.producers()[widest]] : builder.obstacle(widest);
-    if (obstacle == nullptr) {
-      builder.gather({widest, tokens});
-    } else if (elements(type.shape) > tokens * features_of(type)) {
-      step.notes.push_back(
-          fmt::format("{} is held whole, {}, since {} cannot run on some of its tokens at a time",
-                      name, to_string(type.shape), obstacle->label));
+    if (!heads[head].is_reduced) continue;
+    if (!TokenLoopBuilder(step, head, Nodes::all, true).spans_other_ops(head)) {
+      make_token_loop(step, sharded, head, heads[head], Nodes::all);
+    } else if (make_token_loop(step, sharded, head, heads[head], Nodes::forward)) {
+      forward_loops[head] = static_cast<int>(step.token_loops.size()) - 1;
     }
+  }
+  for (auto const head : order_of_heads(step)) {
+    auto const forward = forward_loops.find(head);
+    if (forward != forward_loops.end()) replay_wide_tensors(step, head, forward->second);
+    if (forward != forward_loops.end() || !(heads[head].is_reduced || purpose.fetches_logits))
+      make_token_loop(step, sharded, head, heads[head], Nodes::all);
   }
   return step;
 }

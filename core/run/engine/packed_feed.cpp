@@ -36,6 +36,13 @@ Lengths lengths_of(std::span<Place const> places, std::int64_t counted) {
   return size;
 }
 
+/// For each number below `size`, where `values` first has it, or -1.
+std::vector<std::int32_t> inverse(std::vector<std::int32_t> const& values, std::int64_t size) {
+  std::vector<std::int32_t> found(size, -1);
+  for (auto at = static_cast<std::int32_t>(values.size()); at-- > 0;) found[values[at]] = at;
+  return found;
+}
+
 }  // namespace
 
 PackedFeed::PackedFeed(Job const& job, Packing const& packing, Program const& program,
@@ -105,9 +112,7 @@ std::span<std::int32_t> PackedFeed::memory(int input, int micro_batch) const {
 void PackedFeed::store(Row const& row, Words const& stored, int micro_batch,
                        Lengths const& lengths) const {
   // A stored token is the first of the row's that is stored there, or filler.
-  Words source(lengths.tokens, -1);
-  for (auto token = static_cast<std::int32_t>(stored.size()); token-- > 0;)
-    source[stored[token]] = token;
+  auto const source = inverse(stored, lengths.tokens);
   Words in_order(std::max(lengths.tokens, job_.batching.per_rank));
   std::iota(in_order.begin(), in_order.end(), 0);
 
@@ -141,6 +146,9 @@ void PackedFeed::store(Row const& row, Words const& stored, int micro_batch,
       case Table::places: write(input, source, places, no_place); break;
       case Table::counted: write(input, row.counted, stored, none); break;
       case Table::first: write(input, row.firsts, stored, none); break;
+      case Table::spread:
+        write(input, source, inverse(row.counted, std::ssize(stored)), none);
+        break;
       case Table::places_in_order: write(input, in_order, places, no_place); break;
       case Table::in_order: write(input, in_order, stored, none); break;
       case Table::stored: write(input, in_order, source, none); break;
