@@ -52,6 +52,7 @@ void take_tokens_gradient(Launch const& launch) {
   if (count(launch.outputs[0]) == 0) return;
   Taken const taken(launch.outputs[0], launch.inputs[1]);
   auto const* dy = data<T>(launch.inputs[0]);
+  auto const* repeats = launch.inputs.size() > 2 ? data<std::int32_t>(launch.inputs[2]) : nullptr;
   auto* dx = data<T>(launch.outputs[0]);
   for_each(
       launch, "take_tokens.clear", count(launch.outputs[0]),
@@ -59,8 +60,17 @@ void take_tokens_gradient(Launch const& launch) {
   for_each_row(
       launch, "take_tokens.gradient", taken.total, taken.width, KOKKOS_LAMBDA(Row const& row) {
         Index const to = taken(row.index);
-        if (to < 0) return;
-        row.each(taken.width, [&](Index j) { dx[to + j] = dy[row.index * taken.width + j]; });
+        if (to < 0 || (repeats != nullptr && repeats[2 * row.index] == 0)) return;
+        auto const* own = dy + row.index * taken.width;
+        if (repeats == nullptr || repeats[2 * row.index + 1] < 0)
+          return row.each(taken.width, [&](Index j) { dx[to + j] = own[j]; });
+        Index const first = row.index - row.index % taken.per_row;
+        row.each(taken.width, [&](Index j) {
+          float sum = 0;
+          for (Index at = row.index - first; at >= 0; at = repeats[2 * (first + at) + 1])
+            sum += dy[(first + at) * taken.width + j];
+          dx[to + j] = sum;
+        });
       });
 }
 

@@ -210,6 +210,7 @@ void add_attention_op(Registry& registry) {
           Mixer{.looks_ahead = [](OpSite const& site) { return !site.attrs["causal"].boolean(); },
                 .state = keys_and_values,
                 .read_stripes = attend_across_stripes},
+      .shares_starts = [](OpSite const& site) { return site.attrs["dropout"].number() == 0; },
       .kernel = {.choose = choose_kernel(false)}});
 }
 

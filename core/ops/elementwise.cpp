@@ -28,6 +28,7 @@ OpDef dropout() {
   };
   op.takes_places = true;
   op.position_free = false;
+  op.shares_starts = [](OpSite const& site) { return site.attrs["rate"].number() == 0; };
   op.splits = [](OpSite const& site, int degree) {
     return with_places(site, split_any_dim(site, degree));
   };

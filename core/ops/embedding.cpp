@@ -113,6 +113,7 @@ void add_embedding_ops(Registry& registry) {
                          },
                      .index_limit = [](OpSite const& site) { return site.inputs[1].shape[0]; },
                      .takes_places = true,
+                     .shares_starts = always,
                      .kernel = {.sparse_input = 1}});
 
   registry.add(OpDef{.name = "position_embedding",
@@ -130,6 +131,7 @@ void add_embedding_ops(Registry& registry) {
                                               table_gradient("position_embedding.gradient", {}));
                          },
                      .takes_places = true,
+                     .shares_starts = always,
                      .kernel = {.sparse_input = 1}});
 }
 

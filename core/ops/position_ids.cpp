@@ -32,7 +32,8 @@ void add_position_ids_op(Registry& registry) {
       .infer = infer_position_ids,
       .splits = [](OpSite const& site, int /*degree*/) { return std::vector{split_all(site, 0)}; },
       .flops = no_flops,
-      .mixer = Mixer{.read_stripes = finds_tokens_by_places}});
+      .mixer = Mixer{.read_stripes = finds_tokens_by_places},
+      .shares_starts = always});
 }
 
 }  // namespace keel::ops

@@ -80,6 +80,7 @@ void add_rope_op(Registry& registry) {
       .scratch = rope_scratch,
       .in_place = {{0, 0}},
       .takes_places = true,
+      .shares_starts = always,
       .by_length = rope_by_length});
 }
 

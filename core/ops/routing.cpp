@@ -96,6 +96,7 @@ OpDef route() {
           },
       .flops = flops_per_element(4),
       .takes_places = true,
+      .shares_starts = always,
       .choice = DiscreteChoice{"route.gates"}};
 }
 

@@ -4,8 +4,9 @@
 #include "ops/rules.hpp"
 
 // Picks some tokens out of packed rows, or puts them in another order. The second input has their
-// indices in their rows, each at most once, or -1 for zeros. Its entries are shared out evenly over
-// the rows.
+// indices in their rows, or -1 for zeros, and its entries are shared out evenly over the rows. An
+// index may repeat only with a third input, which has two numbers for each entry: whether it is the
+// first with its index, and the next such entry of its row or -1.
 namespace keel::ops {
 namespace {
 
@@ -35,7 +36,8 @@ std::vector<Split> split_take(OpSite const& site, int /*degree*/) {
 
 std::vector<Gradient> take_gradients(OpSite const& site) {
   if (site.inputs[0].dtype == DType::i32) return {};
-  return {{.kernel = "take_tokens.gradient", .of = {0}, .saved_inputs = {1}, .flops = no_flops}};
+  auto const saved = site.inputs.size() == 2 ? std::vector{1} : std::vector{1, 2};
+  return {{.kernel = "take_tokens.gradient", .of = {0}, .saved_inputs = saved, .flops = no_flops}};
 }
 
 }  // namespace
@@ -67,7 +69,7 @@ TensorId last_token(GraphRewriter& graph, Node const& reader, TensorId row) {
 void add_take_tokens_op(Registry& registry) {
   registry.add(OpDef{.name = "take_tokens",
                      .min_inputs = 2,
-                     .max_inputs = 2,
+                     .max_inputs = 3,
                      .infer = infer_take,
                      .splits = split_take,
                      .gradients = take_gradients,

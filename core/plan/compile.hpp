@@ -25,6 +25,7 @@ struct Job {
   Purpose purpose = Purpose::train;
   bool snapshot = false;  // whether to make room for Program::snapshot
   bool pack = false;      // whether to lay examples end to end, if that cannot change the result
+  bool share_starts = false;  // likewise, whether to compute once what packed documents begin with
   std::vector<Purpose> other_purposes = {};  // each gets a plan too
 
   /// Its own first. Training brings `evaluate`, and `count` if the loss needs it.

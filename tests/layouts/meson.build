@@ -5,8 +5,11 @@ test_sources += files(
   'encoded_state_test.cpp',
   'experts_test.cpp',
   'layouts_test.cpp',
+  'mixer_test.cpp',
   'packing_test.cpp',
   'pipeline_loop_test.cpp',
+  'reducer_test.cpp',
   'same_answer.cpp',
+  'shared_starts_test.cpp',
   'sweep_test.cpp',
 )

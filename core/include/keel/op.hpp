@@ -217,6 +217,9 @@ struct OpDef {
   std::optional<Mixer> mixer = {};
   std::optional<Reducer> reducer = {};
 
+  /// For an op that takes places: whether documents that begin alike get the same results for those
+  /// tokens, which random numbers would prevent. If all do, Keel can compute a shared start once.
+  SiteRule shares_starts = {};
   std::function<std::optional<LengthRule>(OpSite const&)> by_length = {};
   Loss loss = {};
   std::optional<AdaptableWeight> weight = {};

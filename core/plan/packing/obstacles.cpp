@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/measures.hpp"
+#include "graph/queries.hpp"
 #include "graph/tokens.hpp"
 #include "plan/packing/packing.hpp"
 
@@ -82,6 +83,25 @@ std::string obstacle_to_packing(Job const& job, std::vector<ParameterPolicy> con
   if (std::ranges::any_of(policies, is_lazy))
     return "optimizer.lazy also updates the rows that padding touches";
   return layout_obstacle(job, mesh_layout);
+}
+
+std::string obstacle_to_sharing(Graph const& graph) {
+  for (auto const& node : graph.nodes) {
+    auto const behaviour = token_behaviour(graph, node);
+    if (looks_ahead(graph, node)) return node.name + " is not causal";
+    if (behaviour == TokenBehaviour::reduces && node.op->reducer->picks_first_token)
+      return node.name + " reads each example's first token";
+    auto const& shares = node.op->shares_starts;
+    if ((behaviour == TokenBehaviour::mixes || behaviour == TokenBehaviour::by_position) &&
+        !(shares && shares(site_of(graph, node))))
+      return node.name + " may treat each example differently, as dropout does";
+  }
+  for (auto const& mean : all_means(graph)) {
+    auto const& [name, type] = graph.tensors[mean.items];
+    if (has_tokens(type) && type.extent != Extent::counted)
+      return name + " is averaged over all tokens";
+  }
+  return {};
 }
 
 std::vector<Packing::Marks> marks_of(Graph const& graph) {

@@ -52,15 +52,23 @@ class Packer {
         round_up(examples * packing_.padded_length, std::lcm(examples, packing_.grain));
   }
 
-  Packing run() && {
+  Packing run(bool share_starts, std::vector<std::string>& notes) && {
     // Rules are asked before their tensors change shape.
     auto const counted = counted_part(graph_);
     std::vector<TokenBehaviour> behaviours;
     for (auto const& node : graph_.nodes) behaviours.push_back(token_behaviour(graph_, node));
     name_extents(counted);
     packing_.marks = marks_of(graph_);
+    if (share_starts) {
+      auto const obstacle =
+          packing_.stripes > 1 ? "context ranks deal out the tokens" : obstacle_to_sharing(graph_);
+      packing_.shares_starts = obstacle.empty();
+      if (!obstacle.empty())
+        notes.push_back("a start that rows share is computed for each, since " + obstacle);
+    }
     for (auto& [name, type] : graph_.tensors) {
       if (!has_tokens(type)) continue;
+      if (type.extent == Extent::tokens) type.extent = stored_extent();
       type.shape[0] = packing_.rows;
       type.shape[1] = packing_.capacity;
     }
@@ -79,6 +87,10 @@ class Packer {
   using Table = Packing::Table;
 
   TensorType& type(TensorId tensor) { return graph_.tensors[tensor].type; }
+
+  Extent stored_extent() const {
+    return packing_.shares_starts ? Extent::distinct : Extent::tokens;
+  }
 
   void name_extents(std::vector<bool> const& counted) {
     for (auto& tensor : graph_.tensors) {
@@ -112,11 +124,16 @@ class Packer {
   /// The tokens of a tensor that a table names. Later readers get the same.
   TensorId taken(TensorId tensor, Node const& reader, Table which, std::string const& name,
                  Extent extent) {
-    auto const indices = table(which, name, for_each_token(extent));
+    std::vector operands{tensor, table(which, name, for_each_token(extent))};
+    if (type(tensor).extent == Extent::distinct) {
+      auto const repeats =
+          which == Table::counted ? Table::counted_repeats : Table::in_order_repeats;
+      operands.push_back(table(repeats, name + "_repeats", for_each_token(extent, {2})));
+    }
     auto const [entry, is_new] = taken_.try_emplace({tensor, which});
     if (is_new)
-      entry->second = ops::taken_tokens(rewriter_, reader, rewriter_.name(tensor) + "/" + name,
-                                        {tensor, indices});
+      entry->second =
+          ops::taken_tokens(rewriter_, reader, rewriter_.name(tensor) + "/" + name, operands);
     return entry->second;
   }
 
@@ -135,11 +152,13 @@ class Packer {
     }
     if (behaviour == TokenBehaviour::reduces && type(node.inputs[0]).extent == Extent::counted)
       node.inputs[0] = taken(node.inputs[0], node, Table::spread, "spread", Extent::tokens);
-    if (behaviour == TokenBehaviour::mixes && packing_.stripes > 1 && !reads_stripes(node))
+    bool const needs_all =
+        behaviour == TokenBehaviour::mixes || behaviour == TokenBehaviour::reduces;
+    if (needs_all && (packing_.shares_starts || (packing_.stripes > 1 && !reads_stripes(node))))
       return add_in_order(std::move(node));
     if (behaviour != TokenBehaviour::none && behaviour != TokenBehaviour::one_by_one) {
       auto const places =
-          table(Table::places, "places", for_each_token(Extent::tokens, {place_fields}));
+          table(Table::places, "places", for_each_token(stored_extent(), {place_fields}));
       append_places(node, places, packing_.padded_length);
     }
     rewriter_.keep(std::move(node));
@@ -148,7 +167,7 @@ class Packer {
   /// Gives a node all tokens in their order, and stores its results as the others are.
   void add_in_order(Node node) {
     for (auto& input : node.inputs) {
-      if (has_tokens(type(input)))
+      if (type(input).extent == stored_extent())
         input = taken(input, node, Table::in_order, "in_order", Extent::tokens);
     }
     append_places(node,
@@ -160,6 +179,7 @@ class Packer {
       if (!has_tokens(type(output))) continue;
       graph_.tensors.push_back({rewriter_.name(output) + "/in_order", type(output)});
       output = static_cast<TensorId>(graph_.tensors.size()) - 1;
+      type(output).extent = Extent::tokens;
     }
     rewriter_.keep(node);
     auto const stored = restore.outputs;
@@ -218,7 +238,7 @@ std::optional<Packing> pack(Job& job, std::vector<ParameterPolicy> const& polici
 
   auto const mesh_layout = arrange(job, policies);
   auto const obstacle = obstacle_to_packing(job, policies, mesh_layout);
-  if (obstacle.empty()) return Packer(job, mesh_layout).run();
+  if (obstacle.empty()) return Packer(job, mesh_layout).run(job.share_starts, notes);
   if (striping != nullptr) refuse_stripes(*striping, obstacle);
   notes.push_back("examples are padded, not packed: " + obstacle);
   return std::nullopt;

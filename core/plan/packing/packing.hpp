@@ -28,13 +28,15 @@ struct Packing {
 
   /// The inputs that follow the model's own. Most hold indices of tokens in their row.
   enum class Table {
-    places,           // of the stored tokens
-    counted,          // where each counted token is stored
-    first,            // where each example's first token is stored
-    spread,           // which counted token each token of a reducer is
-    places_in_order,  // for mixers, if tokens are stored otherwise than in order
-    in_order,         // where each of those is stored
-    stored,           // which of them each stored token is
+    places,            // of the stored tokens
+    counted,           // where each counted token is stored
+    first,             // where each example's first token is stored
+    spread,            // which counted token each token of a reducer is
+    places_in_order,   // for mixers, if tokens are stored otherwise than in order
+    in_order,          // where each of those is stored
+    stored,            // which of them each stored token is
+    in_order_repeats,  // these two link the entries that name the same stored token
+    counted_repeats,
   };
 
   std::int64_t padded_length = 0;
@@ -47,6 +49,9 @@ struct Packing {
   /// Whether empty micro-batches can be left out. A pipeline needs them all.
   bool skips = false;
   int stripes = 1;
+  /// Whether a start that documents of a row share is stored once. Only mixers and reducers then
+  /// see Extent::tokens.
+  bool shares_starts = false;
 
   std::vector<Marks> marks;           // no token after an example's last marked one can matter
   std::vector<Extent> input_extents;  // for each input
@@ -59,6 +64,10 @@ MeshAxis const* token_axis(Mesh const& mesh);
 /// Why a job has to be padded; empty if packing cannot change its result.
 std::string obstacle_to_packing(Job const& job, std::vector<ParameterPolicy> const& policies,
                                 MeshLayout const& mesh_layout);
+
+/// Why a shared start has to be computed for each document; empty if it need not. For a graph whose
+/// counted tensors have their extent.
+std::string obstacle_to_sharing(Graph const& graph);
 
 /// The marks of a graph that has no obstacle, once its tensors have their extents.
 std::vector<Packing::Marks> marks_of(Graph const& graph);

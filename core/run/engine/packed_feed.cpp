@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <map>
 #include <numeric>
+#include <utility>
 
 #include "comm/world.hpp"
 
@@ -41,6 +43,19 @@ std::vector<std::int32_t> inverse(std::vector<std::int32_t> const& values, std::
   std::vector<std::int32_t> found(size, -1);
   for (auto at = static_cast<std::int32_t>(values.size()); at-- > 0;) found[values[at]] = at;
   return found;
+}
+
+/// For each pick, whether it is the first of its stored token, and the next such pick or -1.
+std::vector<std::int32_t> repeats_of(std::span<std::int32_t const> picks,
+                                     std::vector<std::int32_t> const& stored) {
+  std::vector<std::int32_t> links;
+  std::vector<std::int32_t> latest(stored.size(), -1);
+  for (std::int32_t at = 0; at < std::ssize(picks); ++at) {
+    auto const before = std::exchange(latest[stored[picks[at]]], at);
+    if (before >= 0) links[2 * before + 1] = at;
+    links.insert(links.end(), {before < 0 ? 1 : 0, -1});
+  }
+  return links;
 }
 
 }  // namespace
@@ -109,6 +124,22 @@ std::span<std::int32_t> PackedFeed::memory(int input, int micro_batch) const {
   return {reinterpret_cast<std::int32_t*>(rows_[input].data()) + micro_batch * words, words};
 }
 
+// Two tokens are one if they have the same inputs and the same token before them.
+PackedFeed::Words PackedFeed::distinct_tokens(Row const& row) const {
+  std::map<Words, std::int32_t> known;
+  Words stored;
+  for (auto const& place : row.places) {
+    Words key{place.before == 0 ? -1 : stored.back()};
+    for (std::size_t input = 0; input < loaded_.size(); ++input) {
+      if (packing_.input_extents[input] != Extent::distinct) continue;
+      std::copy_n(&row.inputs[input][stored.size() * width(input)], width(input),
+                  std::back_inserter(key));
+    }
+    stored.push_back(known.try_emplace(std::move(key), known.size()).first->second);
+  }
+  return stored;
+}
+
 void PackedFeed::store(Row const& row, Words const& stored, int micro_batch,
                        Lengths const& lengths) const {
   // A stored token is the first of the row's that is stored there, or filler.
@@ -141,17 +172,26 @@ void PackedFeed::store(Row const& row, Words const& stored, int micro_batch,
                          row.places.size() * place_fields);
   auto const no_place = std::bit_cast<std::array<std::int32_t, place_fields>>(Place{});
   Words const none{-1};
-  for (auto const [table, input] : packing_.tables) {
+  Words const no_link{0, -1};
+  for (auto const& [table, input] : packing_.tables) {
     switch (table) {
       case Table::places: write(input, source, places, no_place); break;
       case Table::counted: write(input, row.counted, stored, none); break;
       case Table::first: write(input, row.firsts, stored, none); break;
       case Table::spread:
-        write(input, source, inverse(row.counted, std::ssize(stored)), none);
+        write(input, packing_.shares_starts ? in_order : source,
+              inverse(row.counted, std::ssize(stored)), none);
         break;
       case Table::places_in_order: write(input, in_order, places, no_place); break;
       case Table::in_order: write(input, in_order, stored, none); break;
       case Table::stored: write(input, in_order, source, none); break;
+      case Table::in_order_repeats:
+        write(input, in_order, repeats_of(std::span(in_order).first(stored.size()), stored),
+              no_link);
+        break;
+      case Table::counted_repeats:
+        write(input, in_order, repeats_of(row.counted, stored), no_link);
+        break;
     }
   }
 }
@@ -172,11 +212,17 @@ PackedFeed::Fed PackedFeed::feed(std::int64_t examples, ExampleWriter const& wri
     Row row{.inputs = std::vector<Words>(loaded_.size())};
     for (auto const example : fed.deal.examples[micro_batch][own_row_])
       append(row, example, write, documents);
-    auto const& lengths = fed.deal.lengths[micro_batch];
-    auto const stripe = static_cast<std::int32_t>(lengths.tokens / packing_.stripes);
+    auto& lengths = fed.deal.lengths[micro_batch];
     Words stored(row.places.size());
-    for (std::int32_t token = 0; token < std::ssize(stored); ++token)
-      stored[token] = token % packing_.stripes * stripe + token / packing_.stripes;
+    if (packing_.shares_starts) {
+      stored = distinct_tokens(row);
+      std::int64_t const distinct = stored.empty() ? 1 : std::ranges::max(stored) + 1;
+      lengths.distinct = round_up(std::ranges::max(world.all_gather(distinct)), packing_.grain);
+    } else {
+      auto const stripe = static_cast<std::int32_t>(lengths.tokens / packing_.stripes);
+      for (std::int32_t token = 0; token < std::ssize(stored); ++token)
+        stored[token] = token % packing_.stripes * stripe + token / packing_.stripes;
+    }
     store(row, stored, micro_batch, lengths);
   }
   return fed;

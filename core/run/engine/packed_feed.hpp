@@ -39,6 +39,8 @@ class PackedFeed {
                       DocumentReader const& documents);
   std::int64_t width(std::size_t input) const;
   std::span<std::int32_t> memory(int input, int micro_batch) const;
+  /// For each of a row's tokens, its index among the distinct ones.
+  Words distinct_tokens(Row const& row) const;
   /// `stored` has the index of each of the row's tokens among the stored ones.
   void store(Row const& row, Words const& stored, int micro_batch, Lengths const& lengths) const;
 
