@@ -8,6 +8,7 @@
 #include "graph/measures.hpp"
 #include "graph/queries.hpp"
 #include "graph/syntax.hpp"
+#include "ops/inserted.hpp"
 
 namespace keel {
 namespace {
@@ -144,7 +145,7 @@ class ResultReader {
     }
     if (type.dtype == DType::f32) return tensor;
     auto const producer = graph_.nodes[index];
-    auto const cast = loading_.draft.add_node({.op = &loading_.catalog.ops.at("cast"),
+    auto const cast = loading_.draft.add_node({.op = &loading_.catalog.ops.at(ops::to_dtype),
                                                .attrs = Value::map({{"dtype", "fp32"}}),
                                                .inputs = {tensor},
                                                .tags = producer.tags,

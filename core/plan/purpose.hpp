@@ -21,7 +21,7 @@ struct Purpose {
   static Purpose const train, evaluate, predict, count;
 };
 
-inline constexpr Purpose Purpose::train{"train", loss_means, true};
+inline constexpr Purpose Purpose::train{"train", training_means, true};
 inline constexpr Purpose Purpose::evaluate{"evaluate", all_means};
 inline constexpr Purpose Purpose::predict{.name = "predict", .fetches_logits = true};
 inline constexpr Purpose Purpose::count{.name = "count", .means = loss_means, .only_counts = true};

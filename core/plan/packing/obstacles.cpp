@@ -77,10 +77,7 @@ std::string layout_obstacle(Job const& job, MeshLayout const& mesh_layout) {
 std::string obstacle_to_packing(Job const& job, std::vector<ParameterPolicy> const& policies,
                                 MeshLayout const& mesh_layout) {
   if (auto why = graph_obstacle(job.graph); !why.empty()) return why;
-  auto const is_lazy = [](ParameterPolicy const& policy) {
-    return policy.attrs["sparse"] == Value(true) && policy.attrs["lazy"] == Value(true);
-  };
-  if (std::ranges::any_of(policies, is_lazy))
+  if (std::ranges::any_of(policies, &ParameterPolicy::lazy))
     return "optimizer.lazy also updates the rows that padding touches";
   return layout_obstacle(job, mesh_layout);
 }

@@ -6,6 +6,7 @@
 #include <keel/objective.hpp>
 
 #include "graph/queries.hpp"
+#include "graph/tokens.hpp"
 
 namespace keel {
 namespace {
@@ -65,7 +66,7 @@ void refuse_label_leaks(Graph const& graph, Position const& model) {
                                    node->name));
     }
     // The second operand has the keys. Attending to another input, such as an image, is no leak.
-    if (graph.task->causal && node->attrs["causal"] == Value(false) && reads(from_ids, 1)) {
+    if (graph.task->causal && node->op->mixer && looks_ahead(graph, *node) && reads(from_ids, 1)) {
       throw InputError(
           model, fmt::format("the model is to predict each next token, but {} can see it. Give "
                              "that node `causal: true`, or the model file another `task`.",
