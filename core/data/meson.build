@@ -8,6 +8,7 @@ io_sources += files(
   'needed_length.cpp',
   'origin_record.cpp',
   'preview.cpp',
+  'shared_starts.cpp',
   'unicode.cpp',
 )
 

@@ -71,9 +71,8 @@ TEST_SUITE("mpi.reducer") {
                {"parallel.pipeline={schedule: zero_bubble, degree: " + two + "}",
                 "train.micro_batch=1"}}) {
         layout.emplace_back("data.pack=true");
-        auto setup = summing_model(29, 13, loss);
-        setup.adjust = [&](Job& job) { job.share_starts = loss[0] == '{'; };
-        auto const pair = check_same_answer(setup, layout, ranks);
+        layout.emplace_back(loss[0] == '{' ? "data.share_starts=true" : "data.share_starts=false");
+        auto const pair = check_same_answer(summing_model(29, 13, loss), layout, ranks);
         if (World::all().rank() == 0) CHECK_FALSE(pair.parallel.program.plan().extents.empty());
       }
     }

@@ -26,9 +26,8 @@ TrainerSetup sharing(std::string const& family, std::string const& with = "") {
           .overrides = {"model={from: " + family +
                             ", with: {vocab: 29, hidden: 16, heads: 2, ffn: 24, layers: 2" + with +
                             "}}",
-                        "data={pack: false, seq_len: 13}"},
-          .examples = alike,
-          .adjust = [](Job& job) { job.share_starts = true; }};
+                        "data={pack: false, share_starts: true, seq_len: 13}"},
+          .examples = alike};
 }
 
 }  // namespace

@@ -120,6 +120,9 @@ Job Experiment::job(Spec const& variant, int ranks, Target const& target, Purpos
   auto graph =
       objective_graph(model(), variant, batching.all_ranks, variant.data.seq_len, catalog());
   bool const pack = wants_packing(variant, graph);
+  // Sampling and predicting have no use for the training data.
+  bool const share_starts =
+      (purpose.trains || parts_->data) && wants_shared_starts(*this, variant, graph);
   return {.catalog = &catalog(),
           .graph = std::move(graph),
           .mesh = std::move(mesh),
@@ -130,8 +133,9 @@ Job Experiment::job(Spec const& variant, int ranks, Target const& target, Purpos
           .target = {target.kind, target.threads, variant.train.fast_attention, target.architecture,
                      target.cudnn},
           .purpose = purpose,
-          .snapshot = purpose == Purpose::train && variant.output.background_save,
-          .pack = pack};
+          .snapshot = purpose.trains && variant.output.background_save,
+          .pack = pack,
+          .share_starts = share_starts};
 }
 
 Tokenizer const& Experiment::tokenizer() const {

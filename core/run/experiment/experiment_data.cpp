@@ -11,6 +11,7 @@
 #include "data/files/byte_reader.hpp"
 #include "data/files/file_format.hpp"
 #include "data/label_checks.hpp"
+#include "data/shared_starts.hpp"
 #include "data/sources/mix.hpp"
 #include "plan/packing/packing.hpp"
 #include "run/experiment/experiment.hpp"
@@ -94,6 +95,22 @@ bool wants_packing(Spec const& spec, Graph const& graph) {
   bool const gains = spec.resolved["data"]["pack"] == Value(true) || data.documents == true ||
                      has_ragged_examples(data);
   return (data.pack && gains) || joins_documents_unasked(data, ModelInputs(graph));
+}
+
+bool wants_shared_starts(Experiment const& experiment, Spec const& spec, Graph const& graph) {
+  if (auto const& stated = spec.resolved["data"]["share_starts"]; !stated.is_null())
+    return stated.boolean();
+  ModelInputs const inputs(graph);
+  int const ids = inputs.find(InputRole::ids);
+  // Windows of text begin anywhere.
+  if (ids < 0 || !graph.task->causal || !spec.data.pack || !has_ragged_examples(spec.data) ||
+      joins_documents_unasked(spec.data, inputs))
+    return false;
+  try {
+    return gains_by_sharing(*experiment.data().train, ids);
+  } catch (InputError const&) {
+    return false;  // a plan can do without the data, and a run reports what is wrong with it
+  }
 }
 
 Datasets open_experiment_data(Experiment const& experiment) {

@@ -30,6 +30,9 @@ std::int64_t fitting_seq_len(Spec const& spec, ModelSource const& model, Tokeniz
 /// Job::pack, for any build of the model. It works without the data.
 bool wants_packing(Spec const& spec, Graph const& graph);
 
+/// The same for Job::share_starts. It may open the data.
+bool wants_shared_starts(Experiment const& experiment, Spec const& spec, Graph const& graph);
+
 /// What Experiment::data holds.
 Datasets open_experiment_data(Experiment const& experiment);
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "data/dataset.hpp"
+#include "data/shared_starts.hpp"
 #include "run/experiment/experiment.hpp"
 
 namespace keel {
@@ -15,12 +15,15 @@ Lengths size_at(std::int64_t position, Dataset const& data, Graph const& graph) 
   auto const tokens = data.fill(position, no_rows);
   auto const example = data.example(position);
   auto counted = tokens;
+  std::int64_t shared = 0;
   for (std::size_t input = 0; input < graph.inputs.size(); ++input) {
     auto const& words = example[input];
+    if (graph.inputs[input].role == InputRole::ids)
+      shared = shared_tokens(data, position, static_cast<int>(input));
     if (graph.inputs[input].role != InputRole::labels || !words) continue;
     counted = std::min(tokens, std::ssize(*words) - std::ranges::count(*words, ignored_label));
   }
-  return {tokens, counted, std::ssize(data.documents(position))};
+  return {tokens, counted, std::ssize(data.documents(position)), tokens - shared};
 }
 
 }  // namespace
