@@ -17,6 +17,11 @@ constexpr std::int64_t work_of_a_node = 25;
 /// The instructions for each of a model's nodes and each micro-batch that is written out.
 constexpr std::int64_t instructions_of_a_node = 8;
 
+/// Without a pipeline, a budget's probes are only scheduled and allocated, which takes less than
+/// half as long as other plans of their length. At the full price, a deep model's would be given
+/// up.
+constexpr std::int64_t discount_of_a_budget = 3;
+
 struct OutOfWork {};
 
 std::int64_t stages_of(Mesh const& mesh) {
@@ -51,17 +56,19 @@ TrialPlanner::TrialPlanner(Experiment const& experiment, TuningTask const& task,
                            SearchSpace const& space, ExampleSizes const& sizes)
     : experiment_(experiment), task_(task), space_(space), sizes_(sizes) {}
 
-std::shared_ptr<Compiler const> TrialPlanner::compile(Candidate const& candidate) {
-  auto document = task_.load(candidate.overrides);
+std::shared_ptr<Compiler const> TrialPlanner::compile(Trial const& trial) {
+  auto document = task_.load(trial.candidate.overrides);
   document.settings = with_defaults(document.settings, experiment_.defaults());
   work_ += work_of_a_spec;
   auto const spec = read_spec(document, experiment_.catalog());
   auto job = experiment_.job(spec, task_.ranks, task_.machine.target);
   work_ += work_of_a_node * std::ssize(job.graph.nodes);
   auto const weight = work_of_an_instruction(job.mesh);
+  bool const has_budget = space_.strategies()[trial.setting.strategy].has_budget();
+  auto const discount = has_budget && stages_of(job.mesh) == 1 ? discount_of_a_budget : 1;
   return std::make_shared<Compiler const>(std::move(job),
-                                          [this, weight](std::int64_t instructions) {
-                                            work_ += weight * instructions;
+                                          [this, weight, discount](std::int64_t instructions) {
+                                            work_ += weight * instructions / discount;
                                             if (static_cast<double>(work_) > limit_)
                                               throw OutOfWork{};
                                           });
@@ -76,7 +83,7 @@ Trial TrialPlanner::timed(Setting const& setting) {
   for (auto& own : space_.overrides(setting, std::max<std::int64_t>(budget, 1)))
     candidate.overrides.push_back(std::move(own));
 
-  auto const compiler = compile(candidate);
+  auto const compiler = compile(trial);
   auto const& job = compiler->job();
   StepTimer timer(*compiler, machine_pace(task_.machine, experiment_.spec().train, job.mesh),
                   typical_step(*compiler, sizes_));
@@ -104,7 +111,7 @@ std::optional<Trial> TrialPlanner::plan(Setting const& setting, double limit) {
 bool TrialPlanner::verify(Trial& trial, double limit) {
   limit_ = limit;
   try {
-    auto const compiler = trial.compiler ? trial.compiler : compile(trial.candidate);
+    auto const compiler = trial.compiler ? trial.compiler : compile(trial);
     compiler->verify([&](int, Program const& program) {
       trial.candidate.need.add(program.arenas, compiler->job());
     });

@@ -36,7 +36,7 @@ class TrialPlanner {
   std::int64_t work_to_verify(Trial const& trial) const;
 
  private:
-  std::shared_ptr<Compiler const> compile(Candidate const& candidate);
+  std::shared_ptr<Compiler const> compile(Trial const& trial);
   Trial timed(Setting const& setting);
 
   Experiment const& experiment_;
