@@ -3,6 +3,7 @@
 #include <fstream>
 
 #include "../support/project.hpp"
+#include "store/checkpoint.hpp"
 
 namespace keel::test {
 namespace {
@@ -138,6 +139,18 @@ TEST_SUITE("command.resume") {
     project.dir.write("text.txt", read_file(project.dir / "text.txt") + "1");
     auto const refused = project.train("run", frozen + Words{"data.seq_len=2"});
     CHECK(contains(refused.err, "text.txt has changed, or is now read differently"));
+  }
+
+  TEST_CASE("other data makes a run forget how its losses varied, and another rate does not") {
+    Project const project;
+    for (std::string const change : {"data.seq_len=5", "optimizer.lr=5e-3"}) {
+      auto const run = change.substr(0, change.find('.'));
+      project.must_train(run, {"train.stop_at=3"});
+      project.must_train(run, {change, "train.stop_at=4", "--resume-changed"});
+      auto const progress =
+          Checkpoint(project.dir / run / "checkpoints/step-4").manifest().progress;
+      CHECK((progress.loss_spread == 0) == (run == "data"));
+    }
   }
 
   TEST_CASE("a damaged checkpoint is passed over with a warning") {
