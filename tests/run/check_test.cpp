@@ -51,6 +51,14 @@ TEST_SUITE("command.check") {
            2, 0, "passed:");
   }
 
+  TEST_CASE("a length that the ranks cannot share evenly does not fail a sound layout") {
+    expect("starter",
+           {"model={from: llama, with: {vocab: 30, hidden: 16, heads: 2, layers: 1}}",
+            "data={train: {random: 9}, seq_len: 13}", "train={steps: 1, batch: 2, micro_batch: 1}",
+            "parallel={context: {degree: 2}}"},
+           2, 0, "passed:");
+  }
+
   TEST_CASE("a key bias, whose gradient is all rounding, does not fail a sound layout in bf16") {
     expect("refined-bert",
            {"model.with={vocab: 256, hidden: 64, heads: 4, layers: 2}", "train.precision=bf16",

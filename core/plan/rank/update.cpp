@@ -81,7 +81,7 @@ class UpdateWriter {
     auto const& job = sharded_.job;
     Value::List factors;
     for (auto const& mean : loss_means(job.graph)) factors.emplace_back(mean.factor);
-    auto attrs = Value::map({{"items", nominal_items(job)},
+    auto attrs = Value::map({{"items", nominal_items(sharded_)},
                              {"factors", Value::list(factors)},
                              {"dynamic_scale", job.precision == DType::f16}});
     if (job.optimizer.clip_norm) attrs = attrs.with("clip_norm", *job.optimizer.clip_norm);

@@ -90,12 +90,11 @@ class Differentiation {
   }
 
   void seed(int index) {
-    auto const& job = sharded_.job;
     auto const mean = loss_means(graph_)[index];
     auto attrs = counting_attrs(graph_, mean).with("factor", mean.factor);
     std::vector<TensorId> inputs;
     if (mean.count.marks >= 0) inputs.push_back(mean.count.marks);
-    if (auto const items = nominal_items(job); !items.is_null()) {
+    if (auto const items = nominal_items(sharded_); !items.is_null()) {
       attrs = attrs.with("items", items);
     } else if (mean.count.marks >= 0) {
       inputs.push_back(step_.add_tensor({graph_.tensors[mean.items].name + ":count",
@@ -167,10 +166,14 @@ class Differentiation {
 
 }  // namespace
 
-Value nominal_items(Job const& job) {
+Value nominal_items(ShardedJob const& sharded) {
+  auto const& job = sharded.job;
   if (!has_one_count(job.graph)) return {};
-  auto const& items = job.graph.tensors[loss_means(job.graph)[0].items];
-  return elements(items.type.shape) / job.batching.all_ranks * job.batching.batch;
+  auto const& type = job.graph.tensors[loss_means(job.graph)[0].items].type;
+  auto shape = type.shape;
+  // A packed row is rounded up to suit the layout, which must not change the gradients' scale.
+  if (sharded.packing && has_tokens(type)) shape[1] = sharded.packing->padded_length;
+  return elements(shape) / shape[0] * job.batching.batch;
 }
 
 StepGraph differentiate(StepGraph step, ShardedJob const& sharded) {

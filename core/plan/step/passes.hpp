@@ -15,7 +15,7 @@ Value counting_attrs(Graph const& graph, Mean const& mean);
 
 /// What backward divides the loss by while the true count is unknown: the items that a step has if
 /// all count. Null if they are counted beforehand.
-Value nominal_items(Job const& job);
+Value nominal_items(ShardedJob const& sharded);
 
 /// Appends the backward pass. Tensors are still whole.
 StepGraph differentiate(StepGraph step, ShardedJob const& sharded);
