@@ -2,6 +2,7 @@
 #include <doctest/doctest.h>
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <functional>
 #include <iostream>
@@ -113,6 +114,11 @@ int run_tests(keel::Process& process, int argc, char** argv) {
   std::erase_if(skipped,
                 [&](auto const& line) { return ran.contains(line.substr(0, line.find('\t'))); });
   if (world.rank() == 0) {
+    // For those who add up several runs.
+    bool const lists_all = std::count(argv, argv + argc, std::string_view("--list-passed")) > 0;
+    for (auto const& name : ran) {
+      if (lists_all && !failed.contains(name)) fmt::print("PASSED {}\n", name);
+    }
     for (auto const& name : skipped) fmt::print("SKIPPED {}\n", name);
     for (auto const& name : failed) fmt::print("FAILED {}\n", name);
     fmt::print("{} passed, {} failed, {} skipped\n", ran.size() - failed.size(), failed.size(),

@@ -103,7 +103,7 @@ endif
 launch = find_program('../tools/lib/launch')
 foreach run : runs
   test(run['name'], 'ranks' in run ? launch : keel_tests,
-    args: ('ranks' in run ? [run['ranks'].to_string(), keel_tests] : []) + run['args'],
+    args: ('ranks' in run ? [run['ranks'].to_string(), keel_tests] : []) + run['args'] + '--list-passed',
     depends: [keel, plugins, test_plugins],
     env: {
       # Meson's default would touch every allocated page, which tests of memory use would count.

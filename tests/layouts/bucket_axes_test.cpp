@@ -5,7 +5,7 @@
 #include <map>
 
 #include "../plan/planning.hpp"
-#include "same_answer.hpp"
+#include "step_by_step.hpp"
 
 namespace keel::test {
 namespace {
@@ -42,9 +42,8 @@ std::int64_t state_bytes(RankSummary const& rank) {
 }
 
 TrainerSetup with_muon() {
-  // Many more tokens than features: Muon magnifies the noise in a gradient of low rank.
   return with_second_axis({"model.with.layers=1", "train.batch=16", "train.micro_batch=2",
-                           "optimizer={name: muon, lr: 0.02, eps: 1}"});
+                           "optimizer={name: muon, lr: 0.02}"});
 }
 
 }  // namespace

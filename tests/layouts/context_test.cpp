@@ -4,7 +4,7 @@
 #include "../plan/planning.hpp"
 #include "../support/refusal.hpp"
 #include "../support/temp_dir.hpp"
-#include "same_answer.hpp"
+#include "step_by_step.hpp"
 
 namespace keel::test {
 namespace {

@@ -11,5 +11,7 @@ test_sources += files(
   'reducer_test.cpp',
   'same_answer.cpp',
   'shared_starts_test.cpp',
+  'step_by_step.cpp',
+  'sweep.cpp',
   'sweep_test.cpp',
 )

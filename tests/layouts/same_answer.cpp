@@ -5,15 +5,10 @@
 #include <cmath>
 #include <keel/random.hpp>
 
-#include "../support/temp_dir.hpp"
 #include "run/check/shared_routing.hpp"
-#include "run/engine/checkpoint_writer.hpp"
-#include "run/engine/checkpointing.hpp"
 
 namespace keel::test {
 namespace {
-
-std::vector<std::string> const one_plain_rank{"parallel=null", "data.pack=false"};
 
 /// An update is seen only through the fp32 weight that it is rounded into. Where the true gradient
 /// is zero, as for a key bias, that last bit is all that there is to see, so it is no difference.
@@ -50,18 +45,13 @@ void compare(Outcome const& parallel, Outcome const& plain) {
     CHECK(matches(parallel.input_gradients, plain.input_gradients, precision));
 }
 
+}  // namespace
+
 std::string shown(TrainerSetup const& setup, Layout const& layout) {
   std::string text = std::to_string(layout.ranks) + " ranks:";
   for (auto const& setting : setup.with(layout.overrides).overrides) text += " '" + setting + "'";
   return text;
 }
-
-void record(Outcome& outcome, StepState const& state) {
-  outcome.states.push_back(state);
-  outcome.losses.push_back(state.loss);
-}
-
-}  // namespace
 
 Tensors small_queries(int layers, int hidden, int seed) {
   Tensors weights;
@@ -96,38 +86,6 @@ Pair check_same_answer(TrainerSetup const& setup, std::vector<std::string> const
 
   compare(parallel, plain);
   return {std::move(plain), std::move(parallel)};
-}
-
-void check_same_answer_across(TrainerSetup const& setup, Layout const& first,
-                              Layout const& second) {
-  INFO(shown(setup, first), "\nand then ", shown(setup, second));
-  auto const all = World::all();
-  TempDir const mine;
-  std::filesystem::path const folder = all.broadcast(mine.path().string());
-  Outcome moved;
-  if (auto const world = all.split(all.rank() < first.ranks ? 0 : 1); all.rank() < first.ranks) {
-    Trainer trainer(setup.with(first.overrides), world);
-    moved.first_weights = trainer.weights();
-    record(moved, trainer.step());
-    CheckpointWriter writer(trainer.engine(), {});
-    writer.begin({folder, {.step = 1}});
-    writer.advance(true);
-  }
-  if (auto const world = all.split(all.rank() < second.ranks ? 0 : 1); all.rank() < second.ranks) {
-    Trainer trainer(setup.with(second.overrides), world);
-    // This brings the trainer to the examples of step 2. The checkpoint replaces what it learns.
-    trainer.step([](Engine& engine) {
-      for (auto const& shard : engine.program().gradients)
-        engine.write(shard, 0, std::vector<float>(shard.count, 1));
-    });
-    load_state(trainer.engine(), *newest_sound_checkpoint(folder, world));
-    record(moved, trainer.step());
-    moved.weights = trainer.weights();
-    moved.gradients = trainer.gradients();
-    moved.input_gradients = trainer.input_gradients();
-  }
-  all.barrier();
-  if (all.rank() == 0) compare(moved, train(setup.with(one_plain_rank), World::self(), 2));
 }
 
 }  // namespace keel::test

@@ -4,6 +4,8 @@
 
 namespace keel::test {
 
+inline std::vector<std::string> const one_plain_rank{"parallel=null", "data.pack=false"};
+
 /// Trains `setup` on one plain rank, and with `layout` on the first `ranks` ranks of the job.
 /// Checks that losses, norms, gradients and updates match. Returns both outcomes on rank 0.
 struct Pair {
@@ -23,7 +25,6 @@ struct Layout {
   int ranks = 1;
 };
 
-/// The same for a step in one layout, a checkpoint, and a step in another.
-void check_same_answer_across(TrainerSetup const& setup, Layout const& first, Layout const& second);
+std::string shown(TrainerSetup const& setup, Layout const& layout);
 
 }  // namespace keel::test

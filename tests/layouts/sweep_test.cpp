@@ -1,214 +1,35 @@
+#include "sweep.hpp"
+
 #include <doctest/doctest.h>
-#include <fmt/core.h>
 
-#include <cmath>
-#include <cstdlib>
-#include <keel/random.hpp>
-#include <random>
-
-#include "../plan/planning.hpp"
 #include "../support/command.hpp"
-#include "device/runtime.hpp"
-#include "same_answer.hpp"
 
 namespace keel::test {
-namespace {
-
-struct Family {
-  std::string name;
-  std::string with = {};
-
-  bool is_encoder() const { return name == "bert" || name == "roberta"; }
-  bool has_experts() const { return name == "mixtral" || name.ends_with("moe"); }
-};
-
-/// Two seeds for each of the first families, and one for each that builds on them.
-Family family_for(int seed) {
-  std::vector<Family> const first = {{"llama"}, {"gpt2"}, {"bert"}, {"qwen"}, {"qwen2"}};
-  std::vector<Family> const derived = {
-      {"qwen3", ", rope_type: yarn, rope_factor: 4, rope_original_length: 64"},
-      {"mistral", ", window: 3"},
-      {"gemma3_text", ", window: 4, logit_cap: 3, sliding: '[i % 2 == 0 for i in range(layers)]'"},
-      {"phi3", ", head_dim: 8, rope_share: 0.5, residual_dropout: 0.1"},
-      {"smollm3", ", rotary: '[i != 1 for i in range(layers)]'"},
-      {"olmo2"},
-      {"granite", ", embedding_scale: 3, branch_scale: 0.5, logit_divisor: 2"},
-      {"roberta"},
-      {"mixtral", ", experts: 4, balance: true, balance_weight: 0.5"},
-      {"qwen3_moe", ", experts: 5, routed: '[i != 1 for i in range(layers)]'"},
-      {"olmoe", ", experts: 6, active_experts: 3, router_z_weight: 0.1"},
-      {"granitemoe", ", experts: 3, active_experts: 2, balance: true"}};
-  auto const place = static_cast<std::size_t>(seed) % (2 * first.size() + derived.size());
-  return place < 2 * first.size() ? first[place % first.size()] : derived[place - 2 * first.size()];
-}
-
-/// One seeded combination of a model, its settings and a layout.
-class Combination {
- public:
-  Combination(Family family, int seed, int most_ranks) : family_(std::move(family)), random_(seed) {
-    auto const degrees = choose_mesh(most_ranks, 4, {1, 2, 3, 4});
-    stages_ = degrees.stages;
-    tensor_ = degrees.tensor;
-    choose_experiment(seed);
-    layout = choose_layout(degrees);
-    next_layout = choose_layout(choose_mesh(most_ranks, stages_, {1, tensor_}));
-  }
-
-  TrainerSetup setup{"{data: {train: {random: 1000}}, train: {steps: 2}}"};
-  Layout layout;
-  Layout next_layout;  // to resume in
-
- private:
-  struct Degrees {
-    int stages = 1;
-    int replicas = 1;  // these two make the data axis
-    int shards = 1;
-    int tensor = 1;
-    int context = 1;
-
-    int ranks() const { return stages * replicas * shards * tensor * context; }
-  };
-
-  int between(int low, int high) { return low + static_cast<int>(random_() % (high - low + 1)); }
-  bool maybe() { return between(0, 1) == 1; }
-  char const* one_of(std::vector<char const*> const& choices) {
-    return choices[between(0, static_cast<int>(choices.size()) - 1)];
-  }
-
-  Degrees choose_mesh(int most_ranks, int most_stages, std::vector<int> const& tensor_degrees) {
-    for (;;) {
-      Degrees const degrees{between(1, most_stages), between(1, 2), between(1, 4),
-                            tensor_degrees[between(0, static_cast<int>(tensor_degrees.size()) - 1)],
-                            maybe() ? between(2, 3) : 1};
-      if (degrees.ranks() <= most_ranks && degrees.ranks() >= std::min(2, most_ranks))
-        return degrees;
-    }
-  }
-
-  void choose_experiment(int seed) {
-    auto const& model = family_.name;
-    auto const kv_heads = tensor_ * between(1, 2);
-    bool const grouped = model != "gpt2" && model != "qwen" && !family_.is_encoder();
-    auto const heads = kv_heads * (grouped ? between(1, 2) : 1);
-    auto const hidden = heads * (heads < 4 ? 16 : 6);
-    auto const dropout = maybe() ? 0.2 : 0.0;
-    auto with =
-        fmt::format("vocab: {}, hidden: {}, heads: {}, ffn: {}, layers: {}, attention_dropout: {}",
-                    between(20, 45), hidden, heads, between(17, 30), 2 * stages_, dropout);
-    with += fmt::format(", tied: {}", maybe()) + family_.with;
-    if (grouped) with += fmt::format(", kv_heads: {}", kv_heads);
-    if (model == "gpt2" || family_.is_encoder())
-      with += fmt::format(", positions: 16, dropout: {}", dropout);
-    if (family_.is_encoder()) setup.weights = small_queries(2 * stages_, hidden, seed);
-    if (family_.is_encoder() && maybe()) with += ", head: classifier, classes: 5";
-    setup.overrides = {
-        fmt::format("model={{from: {}, with: {{{}}}}}", model, with),
-        fmt::format("data.seq_len={}", between(5, 13)),
-        // Some batches are long enough for a pipeline to loop.
-        fmt::format("train.batch={}", between(0, 3) == 0 ? between(20, 40) : between(3, 9)),
-        fmt::format("train.seed={}", seed),
-        // A large epsilon keeps Adam from magnifying the noise in gradients that are truly zero.
-        one_of({"optimizer={name: sgd, lr: 0.1}",
-                "optimizer={name: momentum, lr: 0.05, nesterov: true}",
-                "optimizer={name: adamw, lr: 0.1, eps: 1}",
-                "optimizer={name: adam, lr: 0.1, eps: 1}"}),
-    };
-    if (maybe()) setup.overrides.emplace_back("optimizer.clip_norm=0.8");
-    // Random adapters at the default scale would saturate attention, and magnify all rounding.
-    if (between(0, 5) == 0) setup.overrides.emplace_back("model.lora={rank: 3, alpha: 1}");
-  }
-
-  /// Halfway between the least that `auto` can reach and what keeping everything takes.
-  std::int64_t tight_budget(Layout const& chosen) const {
-    auto const compile = [&](std::int64_t budget) {
-      auto job =
-          job_of(setup.with(chosen.overrides).with({fmt::format("recompute.budget={}", budget)}),
-                 chosen.ranks);
-      job.target = this_target();
-      std::int64_t most = 0;
-      for (auto const& rank : summarize(Compiler(job)).ranks)
-        most = std::max(most, rank.arenas.device);
-      return most;
-    };
-    auto const ample = compile(std::int64_t{1} << 30);
-    try {
-      return compile(1);
-    } catch (DoesNotFit const& refusal) {
-      auto const budget = (refusal.least + ample) / 2;
-      CHECK(compile(budget) <= budget);
-      return budget;
-    }
-  }
-
-  Layout choose_layout(Degrees const& degrees) {
-    Layout chosen{{}, degrees.ranks()};
-    auto const add = [&](std::string setting) { chosen.overrides.push_back(std::move(setting)); };
-    add(fmt::format("parallel.data={{zero: {}}}", between(0, 3)));
-    if (family_.has_experts()) {
-      add(fmt::format("parallel.expert.degree={}", degrees.shards));
-    } else if (degrees.replicas > 1) {
-      add(fmt::format("parallel.data.shard_degree={}", degrees.shards));
-    }
-    if (degrees.context > 1) add(fmt::format("parallel.context.degree={}", degrees.context));
-    add(fmt::format("data.pack={}", degrees.context > 1 || maybe()));
-    add(fmt::format("parallel.data.overlap={}", maybe()));
-    add(fmt::format("parallel.data.bucket={}", one_of({"2KiB", "9KiB", "32MiB"})));
-    add(fmt::format("parallel.tensor={{degree: {}, sequence: {}}}", degrees.tensor, maybe()));
-    add(fmt::format("parallel.pipeline={{degree: {}, chunks: {}}}", degrees.stages, between(1, 2)));
-    add(fmt::format("parallel.pipeline.schedule={}", one_of({"1f1b", "zero_bubble"})));
-    if (between(0, 2) > 0) add(fmt::format("train.micro_batch={}", maybe() ? 1 : between(2, 3)));
-    std::string const strategy = one_of(
-        {"recompute.name=none", "recompute.name=full",
-         "recompute={name: full, granularity: core_attn}",
-         "recompute={name: refined, keep: 'flash_attn:-1,mlp_row_ln:1,attention_column_ln:2'}",
-         "recompute.name=auto"});
-    add(strategy);
-    add(fmt::format("recompute.offload={}", one_of({"none", "none", "host", "disk"})));
-    add(fmt::format("recompute.partition={}", maybe()));
-    add(fmt::format("optimizer.offload={}", one_of({"none", "none", "host", "disk"})));
-    if (strategy.ends_with("auto")) {
-      auto const all = World::all();
-      auto const budget = all.rank() == 0 ? tight_budget(chosen) : 0;
-      add("recompute.budget=" + all.broadcast(std::to_string(budget)));
-    }
-    return chosen;
-  }
-
-  Family family_;
-  std::mt19937 random_;
-  int stages_ = 1;
-  int tensor_ = 1;
-};
-
-}  // namespace
 
 TEST_SUITE("mpi.layout_sweep") {
   TEST_CASE("seeded combinations match one rank, also with a resume in another layout") {
-    auto const* const asked = std::getenv("KEEL_SWEEP");
-    auto const most_ranks = World::all().size();
+    std::vector<std::string> families = {"llama", "gpt2", "bert", "qwen", "qwen2"};
+    auto const ranks = World::all().size();
+    if (ranks > 1) families.insert(families.end(), {"llama", "gpt2", "bert", "qwen", "qwen2"});
     // Fewer ranks have few meshes, so they leave the derived families to the larger jobs.
-    auto const usual = most_ranks < 4 ? 5 * most_ranks : 22;
-    auto const* const first = std::getenv("KEEL_SWEEP_FROM");
-    for (int seed = first != nullptr ? std::stoi(first) : 0;
-         seed < (asked != nullptr ? std::stoi(asked) : usual); ++seed) {
-      CAPTURE(seed);
-      Combination const combination(family_for(seed), 1000 * most_ranks + seed, most_ranks);
-      auto const& layout = combination.layout;
-      check_same_answer(combination.setup, layout.overrides, layout.ranks);
-      check_same_answer_across(combination.setup, layout, combination.next_layout);
+    if (ranks >= 4) {
+      families.insert(families.end(),
+                      {"qwen3", "mistral", "gemma3_text", "phi3", "smollm3", "olmo2", "granite",
+                       "roberta", "mixtral", "qwen3_moe", "olmoe", "granitemoe"});
     }
+    sweep({families});
   }
 }
 
 TEST_SUITE("command.layout_sweep") {
   TEST_CASE("the sweep passes on eight ranks") {
-    auto const result =
-        RunningCommand({(build_dir() / "tests/keel-tests").string(), "-ts=mpi.layout_sweep"},
-                       {.ranks = 8})
-            .wait();
+    auto const result = RunningCommand({std::filesystem::read_symlink("/proc/self/exe"),
+                                        "-ts=mpi.layout_sweep", "--list-passed"},
+                                       {.ranks = 8})
+                            .wait();
     INFO(result.out, result.err);
     CHECK(result.status == 0);
-    CHECK(occurrences(result.out, "1 passed, 0 failed") == 1);
+    CHECK(occurrences(result.out, "PASSED ") > 0);
   }
 }
 

@@ -201,6 +201,13 @@ StepState Trainer::step(std::function<void(Engine&)> const& between) {
   return engine().update(info);
 }
 
+void Trainer::skip(int steps) {
+  parts_->steps += steps;
+  auto state = engine().step_state();
+  state.updates += steps;
+  engine().set_step_state(state);
+}
+
 std::vector<double> Trainer::evaluate() {
   auto measured = measure(engine().graph(), engine().evaluate(parts_->feed(parts_->steps + 1)));
   measured.metrics.insert(measured.metrics.begin(), measured.loss);

@@ -54,6 +54,8 @@ class Trainer {
 
   /// Runs the next step. `between` runs once the gradients are ready, before the update.
   StepState step(std::function<void(Engine&)> const& between = {});
+  /// Goes on as if that many steps had been made, for a checkpoint that has their state.
+  void skip(int steps);
   /// The mean loss, then each metric, on the next step's examples.
   std::vector<double> evaluate();
 

@@ -1,4 +1,7 @@
-"""Adds up the test cases of the runs in Meson's testlog.json, and fails if none ran."""
+"""Counts the test cases in Meson's testlog.json files, each once, and fails if none ran.
+
+A case has passed if some run passed it and none failed it, and is skipped if no run did either.
+"""
 
 import json
 import re
@@ -6,22 +9,27 @@ import sys
 from pathlib import Path
 
 
-def count(output: str, succeeded: bool) -> tuple[int, int]:
-    """The cases that passed and failed. A run that crashed or hung counts as one failure."""
-    totals = re.findall(r"^(\d+) passed, (\d+) failed", output, re.MULTILINE)
-    passed, failed = map(int, totals[-1]) if totals else (0, 0)
-    return passed, failed if succeeded and totals else max(failed, 1)
+def cases(verdict: str, output: str) -> set[str]:
+    return set(re.findall(rf"^{verdict} (\S+:\d+: [^\t\n]*)", output, re.MULTILINE))
 
 
 def main() -> int:
-    runs = [json.loads(line) for line in Path(sys.argv[1]).read_text().splitlines()]
-    counts = [count(run["stdout"] or "", run["result"] == "OK") for run in runs]
-    passed = sum(passed for passed, _ in counts)
-    failed = sum(failed for _, failed in counts)
-    if passed + failed == 0:
+    passed: set[str] = set()
+    failed: set[str] = set()
+    skipped: set[str] = set()
+    for log in sys.argv[1:]:
+        for run in map(json.loads, Path(log).read_text().splitlines()):
+            output = run["stdout"] or ""
+            passed |= cases("PASSED", output)
+            skipped |= cases("SKIPPED", output)
+            failed |= cases("FAILED", output)
+            has_ended = re.search(r"^\d+ passed, \d+ failed", output, re.MULTILINE)
+            if not (has_ended and run["result"] == "OK") and not cases("FAILED", output):
+                failed.add(f"{log}: {run['name']} crashed or hung")
+    passed -= failed
+    if not passed | failed:
         print("No test ran.", file=sys.stderr)
-    skipped = sum(len(re.findall(r"^SKIPPED ", run["stdout"] or "", re.MULTILINE)) for run in runs)
-    print(f"{passed} passed, {failed} failed, {skipped} skipped")
+    print(f"{len(passed)} passed, {len(failed)} failed, {len(skipped - passed - failed)} skipped")
     return 0 if passed and not failed else 1
 
 
