@@ -1,8 +1,3 @@
-// Sources: core/data/jinja/*.cpp core/data/chat.cpp core/data/chat/*.cpp core/data/unicode.cpp
-// Sources: core/data/tokenizer/*.cpp core/data/files/json_walk.cpp core/spec/json.cpp
-// Sources: core/data/rows/field_names.cpp core/data/rows/token_search.cpp
-// Sources: core/data/files/json_values.cpp
-// Libraries: nlohmann_json libpcre2-8 libutf8proc
 // Seeds: tests/fuzz/seeds/*.jinja
 
 #include "../data/parser_checks.hpp"

@@ -1,4 +1,3 @@
-// Sources: core/graph/expression.cpp core/graph/syntax.cpp
 // Seeds: tests/fuzz/seeds/expression.txt
 
 #include "graph/expression.hpp"

@@ -1,5 +1,3 @@
-// Sources: core/spec/json.cpp
-// Libraries: nlohmann_json
 // Seeds: tests/fuzz/seeds/settings.json
 
 #include <cstddef>

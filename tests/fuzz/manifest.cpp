@@ -1,6 +1,5 @@
 // A checkpoint's manifest either reads back as itself or is refused.
 //
-// Sources: core/store/checkpoint_manifest.cpp
 // Seeds: tests/fixtures/checkpoint-v1/checkpoints/*/manifest.json
 
 #include <cstdlib>

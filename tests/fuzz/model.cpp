@@ -1,6 +1,3 @@
-// Sources: core/spec/catalog.cpp core/spec/keys.cpp core/spec/yaml.cpp
-// Sources: core/graph/*.cpp core/ops/*.cpp
-// Libraries: yaml-cpp
 // Seeds: configs/models/*.yaml models/*.yaml
 
 #include <cstddef>

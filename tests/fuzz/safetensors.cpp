@@ -1,6 +1,3 @@
-// Sources: core/store/safetensors.cpp core/data/files/json_walk.cpp
-// Sources: core/store/elements.cpp tests/support/temp_dir.cpp
-// Libraries: nlohmann_json
 // Seeds: tests/fuzz/seeds/tensors.safetensors
 
 #include "../data/parser_checks.hpp"

@@ -1,6 +1,3 @@
-// Sources: core/spec/catalog.cpp core/spec/keys.cpp core/spec/yaml.cpp core/spec/*_spec.cpp
-// Sources: core/spec/misplaced.cpp
-// Libraries: yaml-cpp
 // Seeds: configs/*.yaml tests/fuzz/seeds/spec.txt
 
 #include <cstddef>

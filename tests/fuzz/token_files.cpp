@@ -1,4 +1,3 @@
-// Sources: core/data/files/array_file.cpp tests/support/temp_dir.cpp
 // Seeds: tests/fuzz/seeds/*.npy tests/fuzz/seeds/ids.idx
 
 #include "../data/parser_checks.hpp"

@@ -1,6 +1,3 @@
-// Sources: core/data/tokenizer/*.cpp core/data/unicode.cpp
-// Sources: core/data/files/json_walk.cpp core/spec/json.cpp
-// Libraries: nlohmann_json libpcre2-8 libutf8proc
 // Seeds: tests/fuzz/seeds/bpe.json tests/fuzz/seeds/wordpiece.json
 // Seeds: tests/fuzz/seeds/byte_fallback.json tests/fuzz/seeds/unigram.json
 

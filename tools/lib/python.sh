@@ -18,7 +18,8 @@ python_environment() {
     if ! python3 -c 'import ensurepip' 2>/dev/null && can_install; then apt_install python3-venv; fi
     say "Installing Python packages into $folder (once)"
     quietly python3 -m venv --clear "$folder" || die "python3 cannot make a virtual environment."
-    quietly "$folder/bin/python" -m pip install -r "$requirements" ||
+    # Few of PyTorch's modules are ever imported, and Python compiles those when they are.
+    quietly "$folder/bin/python" -m pip install --no-compile -r "$requirements" ||
       die "pip could not install $requirements."
     cp "$requirements" "$folder/requirements.txt"
   ) 9>"$folder.lock" >&2 && echo "$folder"
