@@ -90,9 +90,9 @@ std::unique_ptr<TensorSource> frozen_in_folder(Checkpoint const& checkpoint, fs:
   auto const& seq = spec["data"]["seq_len"];
   Catalog catalog;
   add_builtin_ops(catalog);
-  catalog.add(ObjectiveDef{.name = "any"});  // the parameters do not depend on the task
+  catalog.add(ObjectiveDef{.name = "any task"});  // the parameters do not depend on it
   auto const built = [&](Value const& with) {
-    return build_graph(model["definition"].with("task", "'any'"),
+    return build_graph(model["definition"].with("task", "any task"),
                        {with, 1, seq.is_null() ? 1 : seq.integer()}, catalog);
   };
   auto const graph = built(model["with"]);
