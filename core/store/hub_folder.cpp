@@ -393,6 +393,7 @@ std::set<std::string> stored_in_nf4(HubFolder const& folder, Graph const& graph)
   };
   std::set<std::string> names;
   for (auto const& parameter : graph.parameters) {
+    if (!parameter.transform.empty()) continue;
     if (std::ranges::all_of(stored_runs(mapping, graph, parameter), is_whole_blocks))
       names.insert(graph.tensors[parameter.tensor].name);
   }

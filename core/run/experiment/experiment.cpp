@@ -14,6 +14,7 @@
 #include "run/experiment/model_source.hpp"
 #include "run/experiment/objective_graph.hpp"
 #include "run/experiment/recorded_base.hpp"
+#include "run/experiment/stored_encodings.hpp"
 #include "run/plugins/plugin_loader.hpp"
 #include "store/grown_weights.hpp"
 
@@ -49,6 +50,7 @@ struct Experiment::Parts {
   std::optional<Datasets> data;
   std::exception_ptr data_fault;  // met before the data was asked for
   std::optional<std::unique_ptr<TensorSource>> weights;
+  std::optional<std::set<std::string>> in_nf4;
 };
 
 Experiment::Experiment(std::filesystem::path const& spec_file,
@@ -119,6 +121,8 @@ Job Experiment::job(Spec const& variant, int ranks, Target const& target, Purpos
   auto const batching = make_batching(mesh, variant.train);
   auto graph =
       objective_graph(model(), variant, batching.all_ranks, variant.data.seq_len, catalog());
+  if (!parts_->in_nf4) parts_->in_nf4 = stored_in_nf4(model(), graph);
+  keep_in_nf4(graph, *parts_->in_nf4, variant);
   bool const pack = wants_packing(variant, graph);
   // Sampling and predicting have no use for the training data.
   bool const share_starts =

@@ -17,4 +17,5 @@ core_sources += files(
   'objective_graph.cpp',
   'preflight.cpp',
   'recorded_base.cpp',
+  'stored_encodings.cpp',
 )
