@@ -1,3 +1,4 @@
 plain_plugins += [
   'transform/lora.cpp',
+  'transform/quantize.cpp',
 ]

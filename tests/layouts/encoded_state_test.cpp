@@ -90,7 +90,9 @@ TEST_SUITE("optimizer.encoded_state") {
     CHECK(state_bytes(narrow.program()) < 0.27 * static_cast<double>(state_bytes(wide.program())));
 
     auto const exact = wide.slots();
-    for (auto const& [name, values] : narrow.slots()) {
+    for (auto const& slot : narrow.slots()) {
+      auto const& name = slot.first;
+      auto const& values = slot.second;
       auto const& reference = exact.at(name);
       auto const error = norm_of(difference({{name, values}}, {{name, reference}}));
       INFO(name);
@@ -111,8 +113,9 @@ TEST_SUITE("optimizer.encoded_state") {
         }
       });
     }
-    for (auto const& [name, moved] : difference(trainer.weights(), first))
-      CHECK_MESSAGE(std::ranges::min(moved) > -0.02, name);  // two steps at the full rate
+    for (auto const& moved : difference(trainer.weights(), first))
+      CHECK_MESSAGE(std::ranges::min(moved.second) > -0.02,
+                    moved.first);  // two steps at the full rate
   }
 
   TEST_CASE("lazy AdamW leaves alone the blocks of an embedding that no token touched") {

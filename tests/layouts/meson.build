@@ -9,6 +9,7 @@ test_sources += files(
   'packing_test.cpp',
   'pipeline_loop_test.cpp',
   'reducer_test.cpp',
+  'quantised_test.cpp',
   'same_answer.cpp',
   'shared_starts_test.cpp',
   'step_by_step.cpp',

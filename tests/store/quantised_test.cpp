@@ -121,7 +121,9 @@ TEST_SUITE("store.quantised") {
 
   TEST_CASE("a part that is missing, short or of another kind is named") {
     for (auto const& whole : {four_bits(), nested(), fp8(), mxfp4()}) {
-      for (auto const& [name, tensor] : whole.tensors) {
+      for (auto const& part : whole.tensors) {
+        auto const& name = part.first;
+        auto const& tensor = part.second;
         INFO(whole.settings, " ", name);
         auto folder = whole;
         folder.tensors.erase(name);

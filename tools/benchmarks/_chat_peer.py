@@ -44,6 +44,7 @@ def main() -> None:
     parser.add_argument("way", choices=["padded", "single", "flattened"])
     parser.add_argument("--micro-batch", type=int, default=4)
     parser.add_argument("--lora-rank", type=int, default=0)
+    parser.add_argument("--nf4", action="store_true", help="quantise with bitsandbytes")
     options = parser.parse_args()
     sizes = yaml.safe_load(options.spec.read_text())["model"]["with"]
     rows = [json.loads(line) for line in options.rows.read_text().splitlines()]
@@ -60,6 +61,10 @@ def main() -> None:
         use_cache=False,
     )
     model: Any = transformers.LlamaForCausalLM(config)
+    if options.nf4:
+        model.save_pretrained(options.folder / "base")
+        nf4 = transformers.BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")
+        model = type(model).from_pretrained(options.folder / "base", quantization_config=nf4).train()
     if options.lora_rank:
         adapters = peft.LoraConfig(r=options.lora_rank, target_modules="all-linear")
         model = peft.get_peft_model(model, adapters)

@@ -29,12 +29,12 @@ double MeshEstimator::link_seconds(CollectiveKind kind, int axis, double bytes) 
 
 MeshEstimator::Stored MeshEstimator::store(std::vector<WeightCost> const& weights) const {
   auto const& storage = costs_.storage;
-  auto const width = static_cast<double>(size_of(train_.precision));
   constexpr double gradient_width = sizeof(float);
   bool const has_stages = costs_.stage_axis >= 0 && mesh_.axes[costs_.stage_axis].degree > 1;
   Stored stored;
   std::vector<Stored> traffic(mesh_.axes.size());  // each axis has a stream of its own
   for (auto const& weight : weights) {
+    auto const width = weight.bytes;
     bool const trains = !weight.is_frozen;
     bool const shards = trains ? storage.shard_state : storage.shard_parameters;
     // Small parameters share a bucket, and with it the latency.

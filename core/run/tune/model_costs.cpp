@@ -265,6 +265,7 @@ std::vector<std::vector<WeightCost>> ModelCosts::weights_of(ShardedJob const& sh
     WeightCost weight{static_cast<double>(elements(box_of(type.shape, placements, coord).shape)),
                       static_cast<double>(policy.state_bytes(whole)) / static_cast<double>(whole),
                       policy.frozen};
+    weight.bytes = static_cast<double>(format_of(type).bytes(whole)) / static_cast<double>(whole);
     for (std::size_t axis = 0; axis < placements.size(); ++axis)
       weight.split_axes |= placements[axis].is_split() ? 1U << axis : 0;
     for (auto const unit : readers[parameter.tensor]) {

@@ -23,6 +23,7 @@ struct WeightCost {
   bool is_frozen = false;
   bool is_tied = false;     // an earlier unit reads it too
   unsigned split_axes = 0;  // one bit for each of the axes that place tensors
+  double bytes = 0;         // of the weight, for each element
 };
 
 /// The units of a short model under the axes that place tensors. The other axes only repeat them.
