@@ -1,5 +1,4 @@
 #include <keel/gemm.hpp>
-#include <numeric>
 #include <span>
 
 #include "ops/adapter_scratch.hpp"
@@ -58,8 +57,7 @@ OpDef stacked_linear() {
     return Types{{x.dtype, joined(leading_of(x), {width}), x.leading}};
   };
   auto const gradients = [](OpSite const& site) {
-    std::vector<int> weights(site.inputs.size() - 1);
-    std::iota(weights.begin(), weights.end(), 1);
+    auto const weights = operands_from(1, site.inputs.size());
     return std::vector<Gradient>{{.kernel = "stacked_linear.weight_gradient",
                                   .of = weights,
                                   .saved_inputs = {0},
@@ -105,22 +103,20 @@ OpDef add_linear() {
     }
     return all;
   };
-  auto const gradients = [](OpSite const& /*site*/) {
-    return std::vector<Gradient>{{.kernel = "linear.weight_gradient",
-                                  .of = {1},
-                                  .saved_inputs = {0},
-                                  .fp32 = true,
-                                  .accumulates = true,
-                                  .flops = adapter_flops,
-                                  .scratch = product_scratch},
-                                 {.kernel = "linear.input_gradient",
-                                  .of = {0},
-                                  .saved_inputs = {1},
-                                  .accumulates = true,
-                                  .flops = adapter_flops,
-                                  .scratch = product_scratch},
-                                 {.kernel = "", .of = {2}}};
-  };
+  auto const gradients = fixed_gradients({{.kernel = "linear.weight_gradient",
+                                           .of = {1},
+                                           .saved_inputs = {0},
+                                           .fp32 = true,
+                                           .accumulates = true,
+                                           .flops = adapter_flops,
+                                           .scratch = product_scratch},
+                                          {.kernel = "linear.input_gradient",
+                                           .of = {0},
+                                           .saved_inputs = {1},
+                                           .accumulates = true,
+                                           .flops = adapter_flops,
+                                           .scratch = product_scratch},
+                                          {.kernel = "", .of = {2}}});
   return {.name = "add_linear",
           .min_inputs = 3,
           .max_inputs = 3,

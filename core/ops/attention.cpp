@@ -1,7 +1,6 @@
 #include <fmt/core.h>
 
 #include <keel/places.hpp>
-#include <numeric>
 
 #include "ops/fused_attention.hpp"
 #include "ops/rules.hpp"
@@ -158,11 +157,9 @@ ScratchRule attention_scratch(bool backward) {
 }
 
 std::vector<Gradient> attention_gradients(OpSite const& site) {
-  std::vector<int> inputs(site.inputs.size());
-  std::iota(inputs.begin(), inputs.end(), 0);
   return {{.kernel = "attention.gradient",
-           .of = {inputs.begin(), inputs.begin() + float_inputs(site)},
-           .saved_inputs = inputs,
+           .of = operands_from(0, float_inputs(site)),
+           .saved_inputs = operands_from(0, site.inputs.size()),
            .saved_outputs = {0, 1},
            .flops = [](OpSite const& local) { return 2 * attention_flops(local); },
            .scratch = attention_scratch(true),
@@ -187,17 +184,12 @@ void add_attention_op(Registry& registry) {
                    OptionType::number,
                    {},
                    "Multiplies the scores; by default 1 / sqrt(head_dim)."},
-                  {.name = "dropout",
-                   .type = OptionType::number,
-                   .fallback = 0.0,
-                   .help = "In training, the chance that a probability is zeroed.",
-                   .min = 0,
-                   .max = 1},
-                  {.name = "window",
-                   .type = OptionType::integer,
-                   .fallback = 0,
-                   .help = "A token sees only those fewer than this many places away; 0 for all.",
-                   .min = 0}},
+                  at_most(1,
+                          number_option("dropout", 0.0, 0,
+                                        "In training, the chance that a probability is zeroed.")),
+                  integer_option(
+                      "window", 0, 0,
+                      "A token sees only those fewer than this many places away; 0 for all.")},
       .max_inputs = 4,
       .build = build_in_one_dtype("attention"),
       .infer = infer_attention,

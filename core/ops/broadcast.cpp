@@ -172,10 +172,7 @@ OpDef reduction(std::string const& name, std::string const& summary) {
           .build = [name](NodeBuilder& node) { return build_reduction(node, name); },
           .infer = infer_reduction,
           .splits = split_reduction,
-          .gradients =
-              [name](OpSite const& /*site*/) {
-                return std::vector<Gradient>{{.kernel = name + ".gradient", .of = {0}}};
-              },
+          .gradients = fixed_gradients({{.kernel = name + ".gradient", .of = {0}}}),
           .flops = flops_per_element(1),
           .position_free = true};
 }

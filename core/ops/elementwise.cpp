@@ -16,12 +16,7 @@ OpDef scale() {
 OpDef dropout() {
   auto op = unary("dropout", "In training, zeroes elements at random and scales up the rest.",
                   Saved::nothing);
-  op.options = {{.name = "rate",
-                 .type = OptionType::number,
-                 .help = "The chance of being zeroed.",
-                 .required = true,
-                 .min = 0,
-                 .max = 1}};
+  op.options = {required(at_most(1, number_option("rate", {}, 0, "The chance of being zeroed.")))};
   op.build = [](NodeBuilder& node) {
     if (node.attrs()["rate"].number() == 0) return node.inputs();
     return node.emit("dropout", node.inputs(), node.attrs());
@@ -32,44 +27,38 @@ OpDef dropout() {
   op.splits = [](OpSite const& site, int degree) {
     return with_places(site, split_any_dim(site, degree));
   };
-  op.gradients = [plain = op.gradients](OpSite const& site) {
-    return with_places(site, plain(site));
-  };
+  op.gradients = saving_places(op.gradients);
   return op;
 }
 
 OpDef cast() {
-  return {
-      .name = "cast",
-      .summary = "Converts to another float dtype.",
-      .options = {{"dtype",
-                   OptionType::text,
-                   {},
-                   "The dtype; by default the run's precision.",
-                   false,
-                   {"fp32", "bf16", "fp16"}}},
-      .build =
-          [](NodeBuilder& node) {
-            auto const& name = node.attrs()["dtype"];
-            return Ids{cast_to(node, node.inputs()[0],
-                               name.is_null() ? node.precision() : dtype_named(name.text()))};
-          },
-      .infer =
-          [](OpSite const& site) {
-            auto type = site.inputs[0];
-            require_float(type, "the input");
-            type.dtype = dtype_named(site.attrs["dtype"].text());
-            require_float(type, "the result");
-            return Types{type};
-          },
-      .splits = split_any_dim,
-      .gradients =
-          [](OpSite const& /*site*/) {
-            return std::vector<Gradient>{{.kernel = "cast.gradient", .of = {0}, .flops = no_flops}};
-          },
-      .flops = no_flops,
-      .mean_factors = same_mean,
-      .position_free = true};
+  return {.name = "cast",
+          .summary = "Converts to another float dtype.",
+          .options = {{"dtype",
+                       OptionType::text,
+                       {},
+                       "The dtype; by default the run's precision.",
+                       false,
+                       {"fp32", "bf16", "fp16"}}},
+          .build =
+              [](NodeBuilder& node) {
+                auto const& name = node.attrs()["dtype"];
+                return Ids{cast_to(node, node.inputs()[0],
+                                   name.is_null() ? node.precision() : dtype_named(name.text()))};
+              },
+          .infer =
+              [](OpSite const& site) {
+                auto type = site.inputs[0];
+                require_float(type, "the input");
+                type.dtype = dtype_named(site.attrs["dtype"].text());
+                require_float(type, "the result");
+                return Types{type};
+              },
+          .splits = split_any_dim,
+          .gradients = fixed_gradients({{.kernel = "cast.gradient", .of = {0}, .flops = no_flops}}),
+          .flops = no_flops,
+          .mean_factors = same_mean,
+          .position_free = true};
 }
 
 /// The next linear saves the output anyway, and `up` can be divided back out of it. fp16 has too

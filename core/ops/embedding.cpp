@@ -42,10 +42,7 @@ Types infer_embedding(OpSite const& site) {
 
 Types infer_positions(OpSite const& site) {
   auto const& ids = site.inputs[0];
-  if (rank(ids) != 2 || ids.leading == 0) {
-    throw InputError(
-        fmt::format("the input must be [batch, seq], but is {}.", to_string(ids.shape)));
-  }
+  require_rows_of_ids(ids);
   auto types = infer_embedding(site);
   auto const length = padded_length(site.attrs, ids.shape[1]);
   if (auto const rows = site.inputs[1].shape[0]; length > rows) {
@@ -68,71 +65,50 @@ std::vector<Split> split_lookup(OpSite const& site, int /*degree*/) {
   return with_places(site, splits);
 }
 
-std::vector<Gradient> table_gradient(std::string const& kernel, std::vector<int> const& saved) {
-  return {
-      {.kernel = kernel,
-       .of = {1},
-       .saved_inputs = saved,
-       .fp32 = true,
-       .accumulates = true,
-       .flops =
-           [](OpSite const& site) { return static_cast<double>(elements(site.outputs[0].shape)); },
-       .scratch = [](OpSite const& site, Target const& target) -> std::int64_t {
-         if (target.kind == Target::Kind::cpu) return 0;
-         return scratch::sort_bytes(elements(site.inputs[0].shape), site.inputs[1].shape[1]);
-       }}};
-}
-
-Options table_options(char const* rows_help) {
-  return {
-      {.name = "rows", .type = OptionType::integer, .help = rows_help, .min = 1},
-      {.name = "features", .type = OptionType::integer, .help = "The width of a row.", .min = 1},
-      {"weight", OptionType::text, {}, "A tensor to use instead of a new table."}};
+/// `saved` are the inputs that tell the table's gradient which rows were read.
+OpDef lookup(std::string const& name, char const* summary, char const* rows_help,
+             std::map<std::string, int> const& hints, std::vector<int> const& saved) {
+  Gradient const of_table{
+      .kernel = name + ".gradient",
+      .of = {1},
+      .saved_inputs = saved,
+      .fp32 = true,
+      .accumulates = true,
+      .flops =
+          [](OpSite const& site) { return static_cast<double>(elements(site.outputs[0].shape)); },
+      .scratch = [](OpSite const& site, Target const& target) -> std::int64_t {
+        if (target.kind == Target::Kind::cpu) return 0;
+        return scratch::sort_bytes(elements(site.inputs[0].shape), site.inputs[1].shape[1]);
+      }};
+  return {.name = name,
+          .summary = summary,
+          .options = {integer_option("rows", {}, 1, rows_help),
+                      integer_option("features", {}, 1, "The width of a row."),
+                      {"weight", OptionType::text, {}, "A tensor to use instead of a new table."}},
+          .build = [name, hints](NodeBuilder& node) { return build_table(node, name, hints); },
+          .splits = split_lookup,
+          .gradients = saving_places(fixed_gradients({of_table})),
+          .takes_places = true,
+          .shares_starts = always,
+          .kernel = {.sparse_input = 1}};
 }
 
 }  // namespace
 
 void add_embedding_ops(Registry& registry) {
-  auto options = table_options("How many ids there are.");
-  options.push_back({.name = "padding_row",
-                     .type = OptionType::integer,
-                     .help = "An id whose row gets no gradient.",
-                     .min = 0});
-  registry.add(OpDef{.name = "embedding",
-                     .summary = "Looks up a row of a table for each id.",
-                     .options = options,
-                     .build =
-                         [](NodeBuilder& node) {
-                           return build_table(node, "embedding", {{"vocab", 0}, {"column", 1}});
-                         },
-                     .infer = infer_embedding,
-                     .splits = split_lookup,
-                     .gradients =
-                         [](OpSite const& site) {
-                           return with_places(site, table_gradient("embedding.gradient", {0}));
-                         },
-                     .index_limit = [](OpSite const& site) { return site.inputs[1].shape[0]; },
-                     .takes_places = true,
-                     .shares_starts = always,
-                     .kernel = {.sparse_input = 1}});
+  auto by_id = lookup("embedding", "Looks up a row of a table for each id.",
+                      "How many ids there are.", {{"vocab", 0}, {"column", 1}}, {0});
+  by_id.options.push_back(
+      integer_option("padding_row", {}, 0, "An id whose row gets no gradient."));
+  by_id.infer = infer_embedding;
+  by_id.index_limit = [](OpSite const& site) { return site.inputs[1].shape[0]; };
+  registry.add(by_id);
 
-  registry.add(OpDef{.name = "position_embedding",
-                     .summary = "Looks up a row of a table for each position of the ids.",
-                     .options = table_options("The longest sequence."),
-                     .build =
-                         [](NodeBuilder& node) {
-                           return build_table(node, "position_embedding", {{"column", 1}});
-                         },
-                     .infer = infer_positions,
-                     .splits = split_lookup,
-                     .gradients =
-                         [](OpSite const& site) {
-                           return with_places(site,
-                                              table_gradient("position_embedding.gradient", {}));
-                         },
-                     .takes_places = true,
-                     .shares_starts = always,
-                     .kernel = {.sparse_input = 1}});
+  auto by_position =
+      lookup("position_embedding", "Looks up a row of a table for each position of the ids.",
+             "The longest sequence.", {{"column", 1}}, {});
+  by_position.infer = infer_positions;
+  registry.add(by_position);
 }
 
 }  // namespace keel::ops

@@ -146,15 +146,11 @@ std::vector<Gradient> grouped_gradients(OpSite const& site) {
 }  // namespace
 
 void add_grouped_linear_op(Registry& registry) {
-  auto const size = [](char const* name, char const* help) {
-    return Option{
-        .name = name, .type = OptionType::integer, .help = help, .required = true, .min = 1};
-  };
   registry.add(OpDef{
       .name = "grouped_linear",
       .summary = "A linear with the weight of each choice's expert. Given gates too, it combines.",
-      .options = {size("experts", "How many there are."),
-                  size("features", "The width of an expert's output.")},
+      .options = {required(integer_option("experts", {}, 1, "How many there are.")),
+                  required(integer_option("features", {}, 1, "The width of an expert's output."))},
       .min_inputs = 2,
       .max_inputs = 3,
       .build = build,

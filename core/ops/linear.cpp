@@ -91,6 +91,25 @@ std::vector<Split> split_linear(OpSite const& site, int /*degree*/) {
   return splits;
 }
 
+std::int64_t weight_gradient_scratch(OpSite const& site, Target const& target) {
+  auto const sizes = linear_sizes(site);
+  // A GPU may have the same kernel sum the bias's gradient.
+  auto const sums = target.kind == Target::Kind::cuda
+                        ? round_up(scratch::row_sum_bytes(sizes.rows, sizes.out), 256)
+                        : 0;
+  return sums + gemm_scratch_bytes(sizes.out, sizes.in, sizes.rows, target);
+}
+
+/// For the product with the weight, or in backward with its transpose.
+ScratchRule linear_scratch(bool backward) {
+  return [backward](OpSite const& site, Target const& target) {
+    auto [rows, read, written] = linear_sizes(site);
+    if (backward) std::swap(read, written);
+    return gemm_scratch_bytes(rows, written, read, target) +
+           decoding_scratch_bytes(site.inputs[1], written, read, target);
+  };
+}
+
 std::vector<Gradient> linear_gradients(OpSite const& /*site*/) {
   return {{.kernel = "linear.weight_gradient",
            .of = {1},
@@ -98,26 +117,13 @@ std::vector<Gradient> linear_gradients(OpSite const& /*site*/) {
            .fp32 = true,
            .accumulates = true,
            .flops = linear_flops,
-           .scratch =
-               [](OpSite const& site, Target const& target) {
-                 auto const sizes = linear_sizes(site);
-                 // A GPU may have the same kernel sum the bias's gradient.
-                 auto const sums =
-                     target.kind == Target::Kind::cuda
-                         ? round_up(scratch::row_sum_bytes(sizes.rows, sizes.out), 256)
-                         : 0;
-                 return sums + gemm_scratch_bytes(sizes.out, sizes.in, sizes.rows, target);
-               }},
+           .scratch = weight_gradient_scratch},
           {.kernel = "linear.input_gradient",
            .of = {0},
            .saved_inputs = {1},
            .accumulates = true,
            .flops = linear_flops,
-           .scratch = [](OpSite const& site, Target const& target) {
-             auto const sizes = linear_sizes(site);
-             return gemm_scratch_bytes(sizes.rows, sizes.in, sizes.out, target) +
-                    decoding_scratch_bytes(site.inputs[1], sizes.in, sizes.out, target);
-           }}};
+           .scratch = linear_scratch(true)}};
 }
 
 std::vector<Split> split_bias(OpSite const& site, int /*degree*/) {
@@ -150,10 +156,8 @@ void add_linear_ops(Registry& registry) {
   registry.add(OpDef{
       .name = "linear",
       .summary = "Multiplies each token's features by a weight matrix.",
-      .options = {{.name = "features",
-                   .type = OptionType::integers,
-                   .help = "The output's features, such as 512 or [heads, head_dim].",
-                   .min = 1},
+      .options = {integers_option("features", 1,
+                                  "The output's features, such as 512 or [heads, head_dim]."),
                   {"bias", OptionType::any, false, "true, false, or a tensor to use as the bias."},
                   {"weight", OptionType::text, {}, "A tensor to use instead of a new weight."}},
       .build = build_linear,
@@ -161,12 +165,7 @@ void add_linear_ops(Registry& registry) {
       .splits = split_linear,
       .gradients = linear_gradients,
       .flops = linear_flops,
-      .scratch =
-          [](OpSite const& site, Target const& target) {
-            auto const sizes = linear_sizes(site);
-            return gemm_scratch_bytes(sizes.rows, sizes.out, sizes.in, target) +
-                   decoding_scratch_bytes(site.inputs[1], sizes.out, sizes.in, target);
-          },
+      .scratch = linear_scratch(false),
       .position_free = true,
       .weight = AdaptableWeight{.is_product = true, .decodes = true},
       .kernel = {.fused = {{"add_bias", "linear+bias"}}, .padded_rows = true}});

@@ -23,9 +23,7 @@ TensorType item_type(OpSite const& site) {
 std::int64_t classes(OpSite const& site) { return site.inputs[0].shape.back(); }
 
 std::vector<Split> split_items(OpSite const& site, int /*degree*/) {
-  std::vector<Split> splits;
-  for (int dim = 0; dim < rank(site.inputs[1]); ++dim) splits.push_back(split_all(site, dim));
-  return splits;
+  return split_first(site, rank(site.inputs[1]));
 }
 
 /// Gives [..., 2]: the log of the summed exponentials of the logits, and the label's logit or -inf.
@@ -47,15 +45,12 @@ OpDef softmax_terms() {
                                   {Placement::log_partial()}});
                 return splits;
               },
-          .gradients =
-              [](OpSite const& /*site*/) {
-                return std::vector<Gradient>{{.kernel = "softmax_terms.gradient",
-                                              .of = {0},
-                                              .saved_inputs = {0, 1},
-                                              .saved_outputs = {0},
-                                              .in_place = {{0, 1}},
-                                              .flops = flops_per_element(3)}};
-              },
+          .gradients = fixed_gradients({{.kernel = "softmax_terms.gradient",
+                                         .of = {0},
+                                         .saved_inputs = {0, 1},
+                                         .saved_outputs = {0},
+                                         .in_place = {{0, 1}},
+                                         .flops = flops_per_element(3)}}),
           .flops = flops_per_element(4),
           .index_limit = classes,
           .position_free = true,
@@ -75,11 +70,8 @@ OpDef cross_entropy() {
               },
           .infer = [](OpSite const& site) { return Types{item_type(site)}; },
           .splits = split_items,
-          .gradients =
-              [](OpSite const& /*site*/) {
-                return std::vector<Gradient>{
-                    {.kernel = "cross_entropy.gradient", .of = {0}, .saved_inputs = {1}}};
-              },
+          .gradients = fixed_gradients(
+              {{.kernel = "cross_entropy.gradient", .of = {0}, .saved_inputs = {1}}}),
           .labels_input = 1,
           .position_free = true,
           .loss = {.better = Better::lower}};
@@ -106,15 +98,9 @@ OpDef mse() {
             return Types{site.inputs[0]};
           },
       .splits = split_any_dim,
-      .gradients =
-          [](OpSite const& /*site*/) {
-            return std::vector<Gradient>{
-                {.kernel = "mse.gradient", .of = {1}, .saved_inputs = {1, 0}, .in_place = {{0, 0}}},
-                {.kernel = "mse.gradient",
-                 .of = {0},
-                 .saved_inputs = {0, 1},
-                 .in_place = {{0, 0}}}};
-          },
+      .gradients = fixed_gradients(
+          {{.kernel = "mse.gradient", .of = {1}, .saved_inputs = {1, 0}, .in_place = {{0, 0}}},
+           {.kernel = "mse.gradient", .of = {0}, .saved_inputs = {0, 1}, .in_place = {{0, 0}}}}),
       .position_free = true,
       .loss = {.better = Better::lower}};
 }

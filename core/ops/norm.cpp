@@ -100,17 +100,10 @@ std::vector<Gradient> rms_norm_gradients(OpSite const& site) {
 }
 
 Options norm_options(double eps) {
-  return {{.name = "eps",
-           .type = OptionType::number,
-           .fallback = eps,
-           .help = "Added to the variance.",
-           .min = 0},
-          {.name = "dims",
-           .type = OptionType::integer,
-           .fallback = 1,
-           .help = "How many last dimensions it spans: 2 for all heads together.",
-           .min = 1},
-          {"weight", OptionType::text, {}, "A tensor to use instead of a new gain."}};
+  return {
+      number_option("eps", eps, 0, "Added to the variance."),
+      integer_option("dims", 1, 1, "How many last dimensions it spans: 2 for all heads together."),
+      {"weight", OptionType::text, {}, "A tensor to use instead of a new gain."}};
 }
 
 }  // namespace

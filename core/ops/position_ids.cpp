@@ -1,4 +1,3 @@
-#include <fmt/core.h>
 
 #include <keel/places.hpp>
 
@@ -10,10 +9,7 @@ namespace {
 Types infer_position_ids(OpSite const& site) {
   auto const& ids = site.inputs[0];
   require_int(ids, "the input");
-  if (rank(ids) != 2 || ids.leading == 0) {
-    throw InputError(
-        fmt::format("the input must be [batch, seq], but is {}.", to_string(ids.shape)));
-  }
+  require_rows_of_ids(ids);
   return {ids};
 }
 
@@ -23,12 +19,8 @@ void add_position_ids_op(Registry& registry) {
   registry.add(OpDef{
       .name = "position_ids",
       .summary = "Numbers the ids that are not padding from padding_id + 1, as RoBERTa does.",
-      .options = {{.name = "padding_id",
-                   .type = OptionType::integer,
-                   .help = "The id of padding, and also its position.",
-                   .required = true,
-                   .min = 0,
-                   .max = 1e9}},
+      .options = {required(at_most(
+          1e9, integer_option("padding_id", {}, 0, "The id of padding, and also its position.")))},
       .infer = infer_position_ids,
       .splits = [](OpSite const& site, int /*degree*/) { return std::vector{split_all(site, 0)}; },
       .flops = no_flops,

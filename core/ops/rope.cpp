@@ -56,6 +56,15 @@ std::int64_t rope_scratch(OpSite const& site, Target const& /*target*/) {
   return scratch::rope_bytes(positions, shape.back());
 }
 
+std::vector<Gradient> rope_gradients(OpSite const& site) {
+  return {{.kernel = "rope.gradient",
+           .of = {0},
+           .saved_inputs = has_lengths(site) ? std::vector{1} : std::vector<int>{},
+           .in_place = {{0, 0}},
+           .flops = flops_per_element(3),
+           .scratch = rope_scratch}};
+}
+
 }  // namespace
 
 void add_rope_op(Registry& registry) {
@@ -65,17 +74,7 @@ void add_rope_op(Registry& registry) {
       .options = rotation_options(),
       .infer = infer_rope,
       .splits = rope_splits,
-      .gradients =
-          [](OpSite const& site) {
-            return with_places(
-                site, std::vector<Gradient>{
-                          {.kernel = "rope.gradient",
-                           .of = {0},
-                           .saved_inputs = has_lengths(site) ? std::vector{1} : std::vector<int>{},
-                           .in_place = {{0, 0}},
-                           .flops = flops_per_element(3),
-                           .scratch = rope_scratch}});
-          },
+      .gradients = saving_places(rope_gradients),
       .flops = flops_per_element(3),
       .scratch = rope_scratch,
       .in_place = {{0, 0}},

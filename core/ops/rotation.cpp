@@ -6,14 +6,12 @@
 #include <cmath>
 #include <numbers>
 
+#include "ops/rules.hpp"
+
 namespace keel::ops {
 namespace {
 
 constexpr double full_turn = 2 * std::numbers::pi;
-
-Option number(char const* name, Value const& fallback, double min, char const* help) {
-  return {.name = name, .type = OptionType::number, .fallback = fallback, .help = help, .min = min};
-}
 
 double number_or(Value const& setting, double fallback) {
   return setting.is_null() ? fallback : setting.number();
@@ -105,30 +103,26 @@ Options rotation_options() {
     return Option{.name = name, .type = OptionType::numbers, .help = help, .min = tiny};
   };
   return {
-      number("theta", 10000.0, 1, "The base of the wavelengths."),
-      {.name = "share",
-       .type = OptionType::number,
-       .fallback = 1.0,
-       .help = "Only this share of the features turn, the first ones.",
-       .min = 0,
-       .max = 1},
+      number_option("theta", 10000.0, 1, "The base of the wavelengths."),
+      at_most(1, number_option("share", 1.0, 0,
+                               "Only this share of the features turn, the first ones.")),
       {.name = "scaling",
        .type = OptionType::text,
        .fallback = "llama3",
        .help = "How rotations are slowed, as in Transformers. `none` switches off all below.",
        .choices = {"llama3", "linear", "dynamic", "yarn", "longrope", "none"}},
-      number("scaling_factor", 1.0, 1, "How much longer the context has become."),
-      number("original_length", 8192.0, 1, "The context length before scaling."),
-      number("low_freq_factor", 1.0, 0,
-             "llama3: rotations with fewer turns in original_length are slowed in full."),
-      number("high_freq_factor", 4.0, 0, "llama3: those with more turns are left alone."),
-      number("beta_slow", {}, tiny, "yarn: like low_freq_factor; by default 1."),
-      number("beta_fast", {}, tiny, "yarn: like high_freq_factor; by default 32."),
+      number_option("scaling_factor", 1.0, 1, "How much longer the context has become."),
+      number_option("original_length", 8192.0, 1, "The context length before scaling."),
+      number_option("low_freq_factor", 1.0, 0,
+                    "llama3: rotations with fewer turns in original_length are slowed in full."),
+      number_option("high_freq_factor", 4.0, 0, "llama3: those with more turns are left alone."),
+      number_option("beta_slow", {}, tiny, "yarn: like low_freq_factor; by default 1."),
+      number_option("beta_fast", {}, tiny, "yarn: like high_freq_factor; by default 32."),
       {"truncate", OptionType::boolean, {}, "yarn: round those two to whole pairs, as by default."},
       divisors("short_factor", "longrope: divides each pair's frequency."),
       divisors("long_factor", "longrope: instead, in an example above original_length."),
-      number("magnitude", {}, 0,
-             "yarn, longrope: multiplies what turns; by default as published.")};
+      number_option("magnitude", {}, 0,
+                    "yarn, longrope: multiplies what turns; by default as published.")};
 }
 
 Rotation rotation_of(Value const& attrs, std::int64_t head_dim, std::int64_t length) {

@@ -9,9 +9,7 @@ namespace keel::ops {
 namespace {
 
 std::vector<Split> split_tokens(OpSite const& site, int /*degree*/) {
-  std::vector<Split> splits;
-  for (int dim = 0; dim < site.inputs[0].leading; ++dim) splits.push_back(split_all(site, dim));
-  return splits;
+  return split_first(site, site.inputs[0].leading);
 }
 
 /// Also by the features of the first input and the output.
@@ -71,29 +69,23 @@ OpDef route() {
   return {
       .name = "route",
       .summary = "Chooses each token's best experts. Its outputs are choices, gates and logits.",
-      .options = {{.name = "experts",
-                   .type = OptionType::integer,
-                   .help = "How many a new weight scores. Without it, the input is the logits.",
-                   .min = 1},
-                  {.name = "active",
-                   .type = OptionType::integer,
-                   .help = "How many a token uses. Of equal ones, it takes the first.",
-                   .required = true,
-                   .min = 1},
+      .options = {integer_option(
+                      "experts", {}, 1,
+                      "How many a new weight scores. Without it, the input is the logits."),
+                  required(
+                      integer_option("active", {}, 1,
+                                     "How many a token uses. Of equal ones, it takes the first.")),
                   score_option(),
                   {"normalise", OptionType::boolean, true, "A token's gates add up to 1."},
                   {"scale", OptionType::number, 1.0, "Then multiplies the gates."}},
       .build = build_route,
       .infer = infer_route,
       .splits = split_tokens,
-      .gradients =
-          [](OpSite const& /*site*/) {
-            return std::vector<Gradient>{{.kernel = "route.gradient",
-                                          .of = {0},
-                                          .from = {1},
-                                          .saved_inputs = {0},
-                                          .saved_outputs = {0, 1}}};
-          },
+      .gradients = fixed_gradients({{.kernel = "route.gradient",
+                                     .of = {0},
+                                     .from = {1},
+                                     .saved_inputs = {0},
+                                     .saved_outputs = {0, 1}}}),
       .flops = flops_per_element(4),
       .takes_places = true,
       .shares_starts = always,
@@ -116,10 +108,7 @@ OpDef dispatch() {
                 return Types{{x.dtype, joined(choices.shape, {x.shape.back()}), x.leading}};
               },
           .splits = split_rows,
-          .gradients =
-              [](OpSite const& /*site*/) {
-                return std::vector<Gradient>{{.kernel = "dispatch.gradient", .of = {0}}};
-              },
+          .gradients = fixed_gradients({{.kernel = "dispatch.gradient", .of = {0}}}),
           .flops = no_flops,
           .position_free = true};
 }
@@ -145,11 +134,8 @@ OpDef combine() {
                 return Types{{x.dtype, joined(leading_of(gates), {x.shape.back()}), gates.leading}};
               },
           .splits = split_rows,
-          .gradients =
-              [](OpSite const& /*site*/) {
-                return std::vector<Gradient>{
-                    {.kernel = "combine.gradient", .of = {0, 1}, .saved_inputs = {0, 1}}};
-              },
+          .gradients = fixed_gradients(
+              {{.kernel = "combine.gradient", .of = {0, 1}, .saved_inputs = {0, 1}}}),
           .flops = flops_per_element(2),
           .position_free = true};
 }
@@ -188,13 +174,10 @@ OpDef imbalance() {
           },
       .infer = infer_imbalance,
       .splits = [](OpSite const& site, int /*degree*/) { return std::vector{split_all(site, 0)}; },
-      .gradients =
-          [](OpSite const& /*site*/) {
-            return std::vector<Gradient>{{.kernel = "imbalance.gradient",
-                                          .of = {0},
-                                          .saved_inputs = {0},
-                                          .saved_outputs = {0, 2}}};
-          },
+      .gradients = fixed_gradients({{.kernel = "imbalance.gradient",
+                                     .of = {0},
+                                     .saved_inputs = {0},
+                                     .saved_outputs = {0, 2}}}),
       .flops = flops_per_element(4),
       .scratch = [](OpSite const& site, Target const& /*target*/) { return bytes(site.inputs[2]); },
       .optional_inputs = {{"mask"}},

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <numeric>
 #include <utility>
 
 namespace keel::ops {
@@ -20,6 +21,29 @@ Shape integers(Value const& list) {
   Shape values;
   for (auto const& item : list.items()) values.push_back(item.integer());
   return values;
+}
+
+Option integer_option(char const* name, Value const& fallback, double min, char const* help) {
+  return {
+      .name = name, .type = OptionType::integer, .fallback = fallback, .help = help, .min = min};
+}
+
+Option integers_option(char const* name, double min, char const* help) {
+  return {.name = name, .type = OptionType::integers, .help = help, .min = min};
+}
+
+Option number_option(char const* name, Value const& fallback, double min, char const* help) {
+  return {.name = name, .type = OptionType::number, .fallback = fallback, .help = help, .min = min};
+}
+
+Option at_most(double max, Option option) {
+  option.max = max;
+  return option;
+}
+
+Option required(Option option) {
+  option.required = true;
+  return option;
 }
 
 Option axis_option(int fallback) {
@@ -56,6 +80,11 @@ void require_int(TensorType const& type, std::string const& what) {
   if (type.dtype != DType::i32) {
     throw InputError(fmt::format("{} must be int32, but is {}.", what, to_string(type.dtype)));
   }
+}
+
+void require_rows_of_ids(TensorType const& ids) {
+  if (rank(ids) == 2 && ids.leading > 0) return;
+  throw InputError(fmt::format("the input must be [batch, seq], but is {}.", to_string(ids.shape)));
 }
 
 void require_same_dtype(TensorType const& first, TensorType const& second) {
@@ -129,10 +158,34 @@ Split split_all(OpSite const& site, int dim) {
           std::vector(site.outputs.size(), Placement::split(dim))};
 }
 
-std::vector<Split> split_any_dim(OpSite const& site, int /*degree*/) {
+std::vector<Split> split_first(OpSite const& site, int dims) {
   std::vector<Split> splits;
-  for (int dim = 0; dim < rank(site.inputs[0]); ++dim) splits.push_back(split_all(site, dim));
+  for (int dim = 0; dim < dims; ++dim) splits.push_back(split_all(site, dim));
   return splits;
+}
+
+std::vector<Split> split_any_dim(OpSite const& site, int /*degree*/) {
+  return split_first(site, rank(site.inputs[0]));
+}
+
+std::vector<Split> split_off_axis(OpSite const& site, int degree) {
+  auto splits = split_any_dim(site, degree);
+  splits.erase(splits.begin() + axis_of(site));
+  return splits;
+}
+
+std::vector<int> operands_from(int first, std::size_t end) {
+  std::vector<int> numbers(end - first);
+  std::iota(numbers.begin(), numbers.end(), first);
+  return numbers;
+}
+
+GradientRule fixed_gradients(std::vector<Gradient> gradients) {
+  return [all = std::move(gradients)](OpSite const& /*site*/) { return all; };
+}
+
+GradientRule saving_places(GradientRule rule) {
+  return [plain = std::move(rule)](OpSite const& site) { return with_places(site, plain(site)); };
 }
 
 OpDef unary(std::string const& name, std::string const& summary, Saved saved) {
@@ -147,7 +200,7 @@ OpDef unary(std::string const& name, std::string const& summary, Saved saved) {
                 return Types{site.inputs[0]};
               },
           .splits = split_any_dim,
-          .gradients = [gradient](OpSite const& /*site*/) { return std::vector{gradient}; },
+          .gradients = fixed_gradients({gradient}),
           .in_place = {{0, 0}},
           .position_free = true};
 }

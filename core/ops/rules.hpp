@@ -26,6 +26,13 @@ inline Shape features_of(TensorType const& type) {
 /// The items of an option that lists integers; none if it is unset.
 Shape integers(Value const& list);
 
+/// Options with a lower bound. A null fallback leaves them unset.
+Option integer_option(char const* name, Value const& fallback, double min, char const* help);
+Option integers_option(char const* name, double min, char const* help);
+Option number_option(char const* name, Value const& fallback, double min, char const* help);
+Option at_most(double max, Option option);
+Option required(Option option);
+
 /// A dimension of `type` that may be counted from the end. Refuses the batch.
 int axis_of(TensorType const& type, std::int64_t axis);
 /// An op's `axis` option, and the dimension of its first input that it names.
@@ -35,6 +42,7 @@ int axis_of(OpSite const& site);
 /// `what` names the operand in the message, as in "the input".
 void require_float(TensorType const& type, std::string const& what);
 void require_int(TensorType const& type, std::string const& what);
+void require_rows_of_ids(TensorType const& ids);
 /// As `route` gives them: a few experts' numbers for each token.
 void require_choices(TensorType const& choices);
 void require_same_dtype(TensorType const& first, TensorType const& second);
@@ -54,8 +62,21 @@ TensorId weight(NodeBuilder& node, ParameterSpec const& spec);
 
 /// Every input and output split on `dim`.
 Split split_all(OpSite const& site, int dim);
+/// One such split for each of the first `dims` dimensions.
+std::vector<Split> split_first(OpSite const& site, int dims);
 /// A `splits` rule for ops that treat each element alike.
 std::vector<Split> split_any_dim(OpSite const& site, int degree);
+/// The same, but for the dimension that `axis` names.
+std::vector<Split> split_off_axis(OpSite const& site, int degree);
+
+/// The numbers of operands [first, end).
+std::vector<int> operands_from(int first, std::size_t end);
+
+using GradientRule = decltype(OpDef::gradients);
+/// A `gradients` rule that is the same at every site.
+GradientRule fixed_gradients(std::vector<Gradient> gradients);
+/// That rule, with the places saved too wherever a node has them.
+GradientRule saving_places(GradientRule rule);
 
 /// What an op's gradient reads.
 enum class Saved { nothing, input, output };

@@ -1,7 +1,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <numeric>
 
 #include "ops/rules.hpp"
 
@@ -49,18 +48,6 @@ std::vector<Split> split_reshape(OpSite const& site, int degree) {
     }
   }
   return splits;
-}
-
-std::vector<Split> split_off_axis(OpSite const& site, int degree) {
-  auto splits = split_any_dim(site, degree);
-  splits.erase(splits.begin() + axis_of(site));
-  return splits;
-}
-
-std::vector<int> all_of(Types const& types) {
-  std::vector<int> indices(types.size());
-  std::iota(indices.begin(), indices.end(), 0);
-  return indices;
 }
 
 Types infer_split(OpSite const& site) {
@@ -139,48 +126,36 @@ void add_shape_ops(Registry& registry) {
   registry.add(OpDef{
       .name = "reshape",
       .summary = "The same elements in another shape.",
-      .options = {{.name = "shape",
-                   .type = OptionType::integers,
-                   .help = "The whole new shape, batch first. One size may be -1.",
-                   .required = true,
-                   .min = -1}},
+      .options = {required(
+          integers_option("shape", -1, "The whole new shape, batch first. One size may be -1."))},
       .infer = infer_reshape,
       .splits = split_reshape,
-      .gradients =
-          [](OpSite const& /*site*/) {
-            return std::vector<Gradient>{
-                {.kernel = "reshape.gradient", .of = {0}, .in_place = {{0, 0}}, .flops = no_flops}};
-          },
+      .gradients = fixed_gradients(
+          {{.kernel = "reshape.gradient", .of = {0}, .in_place = {{0, 0}}, .flops = no_flops}}),
       .flops = no_flops,
       .in_place = {{0, 0}},
       .only_moves = true,
       .mean_factors = same_mean,
       .position_free = true});
 
-  registry.add(OpDef{.name = "split",
-                     .summary = "Cuts a tensor into several along one dimension.",
-                     .options = {axis_option(),
-                                 {.name = "parts",
-                                  .type = OptionType::integer,
-                                  .help = "How many equal parts.",
-                                  .min = 1,
-                                  .max = 1024},
-                                 {.name = "sizes",
-                                  .type = OptionType::integers,
-                                  .help = "Instead, the size of each part.",
-                                  .min = 1}},
-                     .infer = infer_split,
-                     .splits = split_off_axis,
-                     .gradients =
-                         [](OpSite const& site) {
-                           return std::vector<Gradient>{{.kernel = "split.gradient",
-                                                         .of = {0},
-                                                         .from = all_of(site.outputs),
-                                                         .flops = no_flops}};
-                         },
-                     .flops = no_flops,
-                     .only_moves = true,
-                     .position_free = true});
+  registry.add(
+      OpDef{.name = "split",
+            .summary = "Cuts a tensor into several along one dimension.",
+            .options = {axis_option(),
+                        at_most(1024, integer_option("parts", {}, 1, "How many equal parts.")),
+                        integers_option("sizes", 1, "Instead, the size of each part.")},
+            .infer = infer_split,
+            .splits = split_off_axis,
+            .gradients =
+                [](OpSite const& site) {
+                  return std::vector<Gradient>{{.kernel = "split.gradient",
+                                                .of = {0},
+                                                .from = operands_from(0, site.outputs.size()),
+                                                .flops = no_flops}};
+                },
+            .flops = no_flops,
+            .only_moves = true,
+            .position_free = true});
 
   registry.add(OpDef{.name = "concat",
                      .summary = "Joins tensors along one dimension.",
@@ -192,7 +167,7 @@ void add_shape_ops(Registry& registry) {
                      .gradients =
                          [](OpSite const& site) {
                            return std::vector<Gradient>{{.kernel = "concat.gradient",
-                                                         .of = all_of(site.inputs),
+                                                         .of = operands_from(0, site.inputs.size()),
                                                          .flops = no_flops}};
                          },
                      .flops = no_flops,
@@ -205,11 +180,7 @@ void add_shape_ops(Registry& registry) {
       .options = {axis_option(1), {"index", OptionType::integer, 0, "The index; -1 is the last."}},
       .infer = infer_select,
       .splits = split_select,
-      .gradients =
-          [](OpSite const& /*site*/) {
-            return std::vector<Gradient>{
-                {.kernel = "select.gradient", .of = {0}, .flops = no_flops}};
-          },
+      .gradients = fixed_gradients({{.kernel = "select.gradient", .of = {0}, .flops = no_flops}}),
       .flops = no_flops,
       .only_moves = true,
       .position_free = true,

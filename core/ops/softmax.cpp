@@ -13,20 +13,12 @@ OpDef softmax() {
                 axis_of(site);
                 return site.inputs;
               },
-          .splits =
-              [](OpSite const& site, int degree) {
-                auto splits = split_any_dim(site, degree);
-                splits.erase(splits.begin() + axis_of(site));
-                return splits;
-              },
-          .gradients =
-              [](OpSite const& /*site*/) {
-                return std::vector<Gradient>{{.kernel = "softmax.gradient",
-                                              .of = {0},
-                                              .saved_outputs = {0},
-                                              .in_place = {{0, 0}},
-                                              .flops = flops_per_element(4)}};
-              },
+          .splits = split_off_axis,
+          .gradients = fixed_gradients({{.kernel = "softmax.gradient",
+                                         .of = {0},
+                                         .saved_outputs = {0},
+                                         .in_place = {{0, 0}},
+                                         .flops = flops_per_element(4)}}),
           .flops = flops_per_element(4),
           .in_place = {{0, 0}},
           .position_free = true};
@@ -65,15 +57,12 @@ OpDef logsumexp() {
                   {"keep_dims", OptionType::boolean, false, "Leave it in the shape, with size 1."}},
       .infer = infer_logsumexp,
       .splits = split_logsumexp,
-      .gradients =
-          [](OpSite const& /*site*/) {
-            return std::vector<Gradient>{{.kernel = "logsumexp.gradient",
-                                          .of = {0},
-                                          .saved_inputs = {0},
-                                          .saved_outputs = {0},
-                                          .in_place = {{0, 1}},
-                                          .flops = flops_per_element(3)}};
-          },
+      .gradients = fixed_gradients({{.kernel = "logsumexp.gradient",
+                                     .of = {0},
+                                     .saved_inputs = {0},
+                                     .saved_outputs = {0},
+                                     .in_place = {{0, 1}},
+                                     .flops = flops_per_element(3)}}),
       .flops = flops_per_element(4),
       .position_free = true};
 }

@@ -33,21 +33,13 @@ void add_sum_tokens_op(Registry& registry) {
   registry.add(OpDef{
       .name = "sum_tokens",
       .summary = "Sums each example's tokens by their groups, in fp32. A group of -100 is none.",
-      .options = {{.name = "groups",
-                   .type = OptionType::integer,
-                   .fallback = 1,
-                   .help = "How many an example has.",
-                   .min = 1}},
+      .options = {integer_option("groups", 1, 1, "How many an example has.")},
       .min_inputs = 2,
       .max_inputs = 2,
       .infer = infer_sum_tokens,
       .splits = split_sum_tokens,
-      .gradients =
-          [](OpSite const& site) {
-            return with_places(
-                site, std::vector<Gradient>{
-                          {.kernel = "sum_tokens.gradient", .of = {0}, .saved_inputs = {1}}});
-          },
+      .gradients = saving_places(
+          fixed_gradients({{.kernel = "sum_tokens.gradient", .of = {0}, .saved_inputs = {1}}})),
       .flops = flops_per_element(1),
       .reducer = Reducer{.marks_input = 1}});
 }
