@@ -10,17 +10,6 @@ using Kind = Value::Kind;
 // A Value takes a hundred times the bytes of the shortest JSON for it.
 constexpr std::int64_t max_items = 1'000'000;
 
-struct ValueVisitor : JsonVisitor {
-  explicit ValueVisitor(Position const& start) : builder(start) {}
-
-  void item(JsonPath path, JsonItem const& item) override {
-    builder.add(path.empty() ? "" : path.back().key, item);
-  }
-  void close(JsonPath) override { builder.close(); }
-
-  ValueBuilder builder;
-};
-
 }  // namespace
 
 void ValueBuilder::add(std::string const& key, JsonItem const& item) {
@@ -39,7 +28,7 @@ void ValueBuilder::add(std::string const& key, JsonItem const& item) {
   }
 }
 
-void ValueBuilder::close() {
+void ValueBuilder::end() {
   auto done = std::move(open_.back());
   open_.pop_back();
   place(done.key,
@@ -47,11 +36,12 @@ void ValueBuilder::close() {
 }
 
 void ValueBuilder::place(std::string const& key, Value value) {
+  if (of_ == Of::settings) value = value.at(where_);
   if (open_.empty()) {
     value_ = std::move(value);
   } else if (!open_.back().is_map) {
     open_.back().items.push_back(std::move(value));
-  } else if (open_.back().keys.insert(key).second) {
+  } else if (of_ == Of::settings || open_.back().keys.insert(key).second) {
     open_.back().entries.emplace_back(key, std::move(value));
   } else {
     throw InputError(where_, fmt::format("an object in this row has \"{:.40}\" twice.", key));
@@ -59,9 +49,9 @@ void ValueBuilder::place(std::string const& key, Value value) {
 }
 
 Value json_value(std::string_view text, Position const& start) {
-  ValueVisitor visitor(start);
-  walk_json(text, start, visitor);
-  return visitor.builder.value();
+  ValueBuilder builder(start);
+  walk_json(text, start, builder);
+  return builder.value();
 }
 
 }  // namespace keel

@@ -54,7 +54,7 @@ void unfold_numbers(RowField const& field, ValueBuilder& builder) {
   auto number = field.numbers.begin();
   for (char const letter : field.layout) {
     if (letter == ']') {
-      builder.close();
+      builder.end();
     } else if (letter == '[') {
       builder.add({}, {Kind::list});
     } else if (letter == 'n') {
@@ -123,7 +123,7 @@ void RowBuilder::end() {
   if (--depth_ == 0) return;
   auto& open = field();
   if (open.layout.empty()) {
-    tree_.close();
+    tree_.end();
     if (depth_ == 1) open.tree = tree_.value();
     return;
   }

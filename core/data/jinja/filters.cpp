@@ -166,7 +166,7 @@ Object length(Object const& subject, Arguments const& /*arguments*/) {
   if (subject.is<Undefined>()) return make_integer(0);
   if (subject.is<Text>()) return make_integer(count_characters(subject.text().view()));
   if (subject.dict() != nullptr) return make_integer(subject.dict()->entries.size());
-  if (subject.list() == nullptr || subject.list()->kind == List::Kind::generator) {
+  if (subject.list() == nullptr || subject.is_generator()) {
     fail("asks for the length of " + describe(subject));
   }
   return make_integer(subject.list()->items.size());
@@ -174,8 +174,8 @@ Object length(Object const& subject, Arguments const& /*arguments*/) {
 
 Filter end_of(std::int64_t index) {
   return [index](Object const& subject, Arguments const&) {
-    bool const indexed = subject.is<Text>() || (subject.list() != nullptr &&
-                                                subject.list()->kind != List::Kind::generator);
+    bool const indexed =
+        subject.is<Text>() || (subject.list() != nullptr && !subject.is_generator());
     return item_of(indexed ? subject : make_list(items_of(subject)), index);
   };
 }
@@ -183,7 +183,7 @@ Filter end_of(std::int64_t index) {
 Object reverse(Object const& subject, Arguments const& /*arguments*/) {
   if (subject.is<Text>()) return slice_of(subject, None(), None(), std::int64_t{-1});
   auto const items = items_of(subject);
-  bool const lazy = subject.list() != nullptr && subject.list()->kind == List::Kind::generator;
+  bool const lazy = subject.is_generator();
   return make_list({items.rbegin(), items.rend()}, lazy ? List::Kind::list : List::Kind::generator);
 }
 

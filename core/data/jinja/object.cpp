@@ -43,6 +43,15 @@ Dict const* Object::dict() const {
   return found != nullptr ? found->get() : nullptr;
 }
 
+bool Object::is_sequence() const {
+  return list() != nullptr &&
+         (list()->kind == List::Kind::list || list()->kind == List::Kind::tuple);
+}
+
+bool Object::is_generator() const {
+  return list() != nullptr && list()->kind == List::Kind::generator;
+}
+
 std::int64_t Object::integer() const {
   if (auto const* const flag = get<bool>()) return *flag ? 1 : 0;
   if (auto const* const whole = get<std::int64_t>()) return *whole;
@@ -194,9 +203,7 @@ void set_entry(Object::Entries& entries, Object const& key, Object value) {
 bool is_true(Object const& object) {
   if (object.is_number()) return object.number() != 0;
   if (auto const* const text = object.get<Text>()) return text->size() > 0;
-  if (auto const* const list = object.list()) {
-    return !list->items.empty() || list->kind == List::Kind::generator;
-  }
+  if (object.list() != nullptr) return !object.list()->items.empty() || object.is_generator();
   if (object.dict() != nullptr) return !object.dict()->entries.empty();
   return !object.is<Undefined>() && !object.is<None>();
 }

@@ -48,6 +48,9 @@ class Object {
   /// Null if it is something else.
   List const* list() const;
   Dict const* dict() const;
+  /// A list or a tuple.
+  bool is_sequence() const;
+  bool is_generator() const;
 
   /// A boolean counts as an integer, and both as numbers.
   bool is_integer() const { return is<std::int64_t>() || is<bool>(); }

@@ -56,11 +56,6 @@ Object number_arithmetic(std::string_view symbol, Object const& left, Object con
   return symbol == "%" ? rest : std::round((a - rest) / b);
 }
 
-bool is_sequence(Object const& object) {
-  auto const* const list = object.list();
-  return list != nullptr && (list->kind == List::Kind::list || list->kind == List::Kind::tuple);
-}
-
 Object sum_of(Object const& left, Object const& right) {
   if (left.is<Text>() && right.is<Text>()) {
     // Even without autoescaping, markup escapes the text that is added to it.
@@ -70,7 +65,7 @@ Object sum_of(Object const& left, Object const& right) {
     sum.markup = markup;
     return sum;
   }
-  if (!is_sequence(left) || !is_sequence(right) || left.list()->kind != right.list()->kind) {
+  if (!left.is_sequence() || !right.is_sequence() || left.list()->kind != right.list()->kind) {
     refuse_operands("+", left, right);
   }
   auto items = left.list()->items;
@@ -103,7 +98,7 @@ bool contains(Object const& whole, Object const& part) {
     return std::any_of(items.begin(), items.end(),
                        [&](Object const& item) { return equal(item, part); });
   };
-  return is_sequence(whole) ? among(whole.list()->items) : among(items_of(whole));
+  return whole.is_sequence() ? among(whole.list()->items) : among(items_of(whole));
 }
 
 Object call_dict_method(Object const& subject, std::string const& name,
@@ -153,7 +148,7 @@ std::optional<Object> method_of(Object const& subject, Text const& name) {
     if (among({"get", "items", "keys", "values", "copy"})) return bound(call_dict_method);
     if (among({"update", "pop", "popitem", "setdefault", "clear"})) return Undefined{name};
   }
-  if (is_sequence(subject) && among({"index", "count", "copy"})) return bound(call_list_method);
+  if (subject.is_sequence() && among({"index", "count", "copy"})) return bound(call_list_method);
   return std::nullopt;
 }
 
@@ -200,7 +195,7 @@ Object arithmetic(std::string_view symbol, Object const& left, Object const& rig
   if (symbol == "%" && left.is<Text>()) return percent_format(left.text(), right);
   auto const& part = left.is_integer() ? right : left;
   auto const& count = left.is_integer() ? left : right;
-  if (symbol == "*" && count.is_integer() && (part.is<Text>() || is_sequence(part))) {
+  if (symbol == "*" && count.is_integer() && (part.is<Text>() || part.is_sequence())) {
     return repeated(part, count.integer());
   }
   refuse_operands(symbol, left, right);
@@ -233,8 +228,7 @@ Object item_of(Object const& subject, Object const& key) {
   }
   if (key.is<Text>()) return attribute_of(subject, key.text());
   auto const* const list = subject.list();
-  bool const has_indices =
-      subject.is<Text>() || (list != nullptr && list->kind != List::Kind::generator);
+  bool const has_indices = subject.is<Text>() || (list != nullptr && !subject.is_generator());
   if (!key.is_integer() || !has_indices) return {};
   std::int64_t const size =
       list != nullptr ? list->items.size() : count_characters(subject.text().view());
@@ -248,7 +242,7 @@ Object slice_of(Object const& subject, Object const& begin, Object const& end, O
   auto const stride = step.is<None>() ? 1 : std::clamp(step.integer(), -longest_step, longest_step);
   if (stride == 0) fail("slices with a step of 0");
   auto const* const list = subject.list();
-  if (!subject.is<Text>() && (list == nullptr || list->kind == List::Kind::generator)) {
+  if (!subject.is<Text>() && (list == nullptr || subject.is_generator())) {
     fail("slices " + describe(subject));
   }
   if (list == nullptr && stride == 1) {

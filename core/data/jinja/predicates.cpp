@@ -37,10 +37,7 @@ std::map<std::string_view, bool (*)(Object const&)> const kinds = {
     {"mapping", [](Object const& x) { return x.dict() != nullptr; }},
     {"iterable", is_container},
     {"sequence",
-     [](Object const& x) {
-       auto const kind = x.list() != nullptr ? x.list()->kind : List::Kind::list;
-       return is_container(x) && (kind == List::Kind::list || kind == List::Kind::tuple);
-     }},
+     [](Object const& x) { return x.list() != nullptr ? x.is_sequence() : is_container(x); }},
     {"callable",
      [](Object const& x) { return x.is<std::shared_ptr<Function const>>() || x.is<Undefined>(); }},
     {"escaped", [](Object const& x) { return x.markup; }},

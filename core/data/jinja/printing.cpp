@@ -99,8 +99,7 @@ void append_literal(Text& out, Object const& object) {
   } else if (object.is_number()) {
     out += Text(object.is<double>() ? real_text(object.number()) : std::to_string(object.integer()),
                 object.source);
-  } else if (list != nullptr &&
-             (list->kind == List::Kind::list || list->kind == List::Kind::tuple)) {
+  } else if (object.is_sequence()) {
     bool const tuple = list->kind == List::Kind::tuple;
     out += tuple ? "(" : "[";
     for (auto const& item : list->items)
@@ -124,14 +123,12 @@ class JsonWriter {
 
   void write(Object const& object) {
     spend(step_cost);
-    auto const* const list = object.list();
     if (object.is<Text>()) {
       out += json_string(object.text(), style_.only_ascii);
     } else if (object.dict() != nullptr) {
       write_map(object.dict()->entries);
-    } else if (list != nullptr &&
-               (list->kind == List::Kind::list || list->kind == List::Kind::tuple)) {
-      write_parts("[", list->items, "]", [&](Object const& item) { write(item); });
+    } else if (object.is_sequence()) {
+      write_parts("[", object.list()->items, "]", [&](Object const& item) { write(item); });
     } else {
       out += scalar(object);
     }

@@ -236,66 +236,51 @@ Method find(bool backwards) {
   };
 }
 
+Method only_case(bool (*wanted)(char32_t), bool (*other)(char32_t)) {
+  return [wanted, other](Text const& text, Arguments const&) {
+    return any_character(text.view(), wanted) && !any_character(text.view(), other);
+  };
+}
+
+Object count_in(Text const& text, Arguments const& arguments) {
+  Object const needle = arguments.bind({{"sub", {}}})[0].text();
+  return make_integer(separators(text.view(), needle, false).size());
+}
+
+Object join_with(Text const& text, Arguments const& arguments) {
+  return joined(text, items_of(arguments.bind({{"iterable", {}}})[0]));
+}
+
 std::map<std::string, Method, std::less<>> const& methods() {
-  static std::
-      map<std::string, Method, std::less<>> const all = {{"strip", strip(true, true)},
-                                                         {"lstrip", strip(true, false)},
-                                                         {"rstrip", strip(false, true)},
-                                                         {"split", split(false)},
-                                                         {"rsplit", split(true)},
-                                                         {"splitlines", split_lines},
-                                                         {"partition", partition(false)},
-                                                         {"rpartition", partition(true)},
-                                                         {"replace", replace},
-                                                         {"startswith", has_affix(true)},
-                                                         {"endswith", has_affix(false)},
-                                                         {"removeprefix", remove_affix(true)},
-                                                         {"removesuffix", remove_affix(false)},
-                                                         {"find", find(false)},
-                                                         {"rfind", find(true)},
-                                                         {"lower", recase(Capitals::none)},
-                                                         {"upper", recase(Capitals::all)},
-                                                         {"capitalize", recase(Capitals::first)},
-                                                         {"title", recase(Capitals::of_words)},
-                                                         {"isdigit", all_characters(is_digit)},
-                                                         {"isalpha", all_characters(is_letter)},
-                                                         {"isalnum",
-                                                          all_characters(is_letter_or_number)},
-                                                         {"isspace",
-                                                          all_characters(is_python_space)},
-                                                         {"format", brace_format},
-                                                         {"islower",
-                                                          [](Text const& text, Arguments const&) {
-                                                            return any_character(text.view(),
-                                                                                 is_lower) &&
-                                                                   !any_character(text.view(),
-                                                                                  is_upper);
-                                                          }},
-                                                         {"isupper",
-                                                          [](Text const& text, Arguments const&) {
-                                                            return any_character(text.view(),
-                                                                                 is_upper) &&
-                                                                   !any_character(text.view(),
-                                                                                  is_lower);
-                                                          }},
-                                                         {"count",
-                                                          [](Text const& text,
-                                                             Arguments const&
-                                                                 arguments) {
-                                                            Object const needle =
-                                                                arguments.bind({{"sub", {}}})[0]
-                                                                    .text();
-                                                            return make_integer(
-                                                                separators(text.view(), needle,
-                                                                           false)
-                                                                    .size());
-                                                          }},
-                                                         {"join", [](Text const& text,
-                                                                     Arguments const& arguments) {
-                                                            return joined(
-                                                                text, items_of(arguments.bind(
-                                                                          {{"iterable", {}}})[0]));
-                                                          }}};
+  static std::map<std::string, Method, std::less<>> const all = {
+      {"strip", strip(true, true)},
+      {"lstrip", strip(true, false)},
+      {"rstrip", strip(false, true)},
+      {"split", split(false)},
+      {"rsplit", split(true)},
+      {"splitlines", split_lines},
+      {"partition", partition(false)},
+      {"rpartition", partition(true)},
+      {"replace", replace},
+      {"startswith", has_affix(true)},
+      {"endswith", has_affix(false)},
+      {"removeprefix", remove_affix(true)},
+      {"removesuffix", remove_affix(false)},
+      {"find", find(false)},
+      {"rfind", find(true)},
+      {"lower", recase(Capitals::none)},
+      {"upper", recase(Capitals::all)},
+      {"capitalize", recase(Capitals::first)},
+      {"title", recase(Capitals::of_words)},
+      {"isdigit", all_characters(is_digit)},
+      {"isalpha", all_characters(is_letter)},
+      {"isalnum", all_characters(is_letter_or_number)},
+      {"isspace", all_characters(is_python_space)},
+      {"format", brace_format},
+      {"islower", only_case(is_lower, is_upper)},
+      {"isupper", only_case(is_upper, is_lower)},
+      {"count", count_in},
+      {"join", join_with}};
   return all;
 }
 

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "data/files/json_walk.hpp"
+#include "data/files/json_values.hpp"
 
 namespace keel {
 namespace {
@@ -21,15 +21,7 @@ class Reader : public JsonVisitor {
     if (inside(path, "vocab")) return add_word(path, item);
     if (inside(path, "merges")) return add_merge(path, item);
     if (++settings_ > max_settings) fail(fmt::format("has more than {} settings.", max_settings));
-    switch (item.kind) {
-      case Kind::null: return attach(path, {});
-      case Kind::boolean: return attach(path, item.integer != 0);
-      case Kind::integer: return attach(path, item.integer);
-      case Kind::number: return attach(path, item.number);
-      case Kind::text: return attach(path, std::string(item.text));
-      case Kind::list:
-      case Kind::map: open_.push_back({item.kind, {}, {}});
-    }
+    rest_.item(path, item);
   }
 
   void close(JsonPath path) override {
@@ -37,11 +29,7 @@ class Reader : public JsonVisitor {
     if (inside(path, "vocab") && std::ssize(result_.scores) != path[2].index + 1) {
       fail_score(path[2].index);
     }
-    if (inside(path, "vocab") || inside(path, "merges")) return;
-    auto done = std::move(open_.back());
-    open_.pop_back();
-    attach(path, done.kind == Kind::list ? Value::list(std::move(done.items))
-                                         : Value::map(std::move(done.entries)));
+    if (!inside(path, "vocab") && !inside(path, "merges")) rest_.end();
   }
 
   /// Merges may come before the vocabulary, so they are looked up last.
@@ -63,16 +51,11 @@ class Reader : public JsonVisitor {
       result_.merges.push_back({id(start, middle), id(middle, end), id(start, end)});
       start = end;
     }
+    result_.settings = rest_.value();
     return std::move(result_);
   }
 
  private:
-  struct Open {
-    Kind kind;
-    Value::List items;
-    Value::Map entries;
-  };
-
   static bool inside(JsonPath path, std::string_view table) {
     return path.size() > 2 && path[1].key == table && path[0].key == "model";
   }
@@ -84,16 +67,6 @@ class Reader : public JsonVisitor {
 
   [[noreturn]] void fail_score(std::int64_t id) const {
     fail(fmt::format("entry {} of the vocabulary is not [token, score].", id));
-  }
-
-  void attach(JsonPath path, Value const& value) {
-    if (path.empty()) {
-      result_.settings = value.at(where_);
-    } else if (path.back().in_list) {
-      open_.back().items.push_back(value.at(where_));
-    } else {
-      open_.back().entries.emplace_back(path.back().key, value.at(where_));
-    }
   }
 
   void add_word(JsonPath path, JsonItem const& item) {
@@ -139,7 +112,7 @@ class Reader : public JsonVisitor {
 
   Position where_;
   TokenizerDescription result_;
-  std::vector<Open> open_;
+  ValueBuilder rest_{where_, ValueBuilder::Of::settings};  // all but the large tables
   std::int64_t settings_ = 0;
   std::string merge_letters_;
   std::vector<std::uint32_t> merge_ends_;

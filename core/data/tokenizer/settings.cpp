@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "base/values.hpp"
 #include "data/tokenizer/tokenizer_class.hpp"
 #include "data/unicode.hpp"
 #include "spec/json.hpp"
@@ -26,11 +27,6 @@ Value map_in(FileSet const& files, fs::path const& folder, std::string const& na
   auto settings = parse_json(files.at(name), origin);
   if (settings.kind() != Kind::map) throw InputError({origin}, "has to be a JSON object.");
   return settings;
-}
-
-bool has_key(Value const& map, std::string const& key) {
-  return std::any_of(map.entries().begin(), map.entries().end(),
-                     [&](auto const& entry) { return entry.first == key; });
 }
 
 /// Without a byte-order mark, which a template would write into every conversation.
