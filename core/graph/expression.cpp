@@ -249,10 +249,7 @@ Value evaluate(Value const& expression, Names const& names) {
 
 Value evaluate(Value const& expression, Value const& names) {
   auto const find = [&](std::string const& name) -> std::optional<Value> {
-    for (auto const& entry : names.entries()) {
-      if (entry.first == name) return entry.second;
-    }
-    return std::nullopt;
+    return has_key(names, name) ? std::optional(names[name]) : std::nullopt;
   };
   return evaluate(expression, Names{find, [&] { return keys_of(names.entries()); }});
 }

@@ -10,7 +10,6 @@ core_sources += files(
   'measures.cpp',
   'model_file.cpp',
   'op_node.cpp',
-  'operands.cpp',
   'queries.cpp',
   'results.cpp',
   'rewriter.cpp',

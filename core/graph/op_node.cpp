@@ -8,7 +8,6 @@
 #include "base/suggest.hpp"
 #include "base/values.hpp"
 #include "graph/bindings.hpp"
-#include "graph/operands.hpp"
 #include "spec/keys.hpp"
 
 namespace keel {
@@ -279,6 +278,20 @@ class Builder : public NodeBuilder {
 };
 
 }  // namespace
+
+Value with_named_operands(OpDef const& op, OpSite const& site) {
+  auto attrs = site.attrs;
+  if (!optional_operands(attrs).empty()) return attrs;
+  std::vector<std::string> names;
+  auto left = std::ssize(site.inputs);
+  for (auto known = op.optional_inputs.rbegin(); known != op.optional_inputs.rend(); ++known) {
+    if (left <= op.min_inputs || site.inputs[left - 1].dtype != known->dtype) continue;
+    names.insert(names.begin(), known->name);
+    --left;
+  }
+  for (auto const& name : names) attrs = with_operand(attrs, name);
+  return attrs;
+}
 
 std::vector<TensorId> add_op_node(Draft& draft, OpNode const& node, OpContext const& context) {
   return Builder(draft, node, context).build();

@@ -35,6 +35,9 @@ struct OpContext {
   DType precision = DType::f32;
 };
 
+/// The site's attrs, with names for the optional inputs that it was given by position.
+Value with_named_operands(OpDef const& op, OpSite const& site);
+
 /// Adds a node's parameters and primitive nodes. Returns the tensors that its name stands for.
 std::vector<TensorId> add_op_node(Draft& draft, OpNode const& node, OpContext const& context);
 

@@ -87,10 +87,8 @@ class Parser {
   }
 
   std::string_view take_any(std::initializer_list<std::string_view> tokens) {
-    for (auto const token : tokens) {
-      if (take(token)) return token;
-    }
-    return {};
+    auto const* const found = std::ranges::find_if(tokens, [&](auto token) { return take(token); });
+    return found != tokens.end() ? *found : "";
   }
 
   Syntax chain(std::initializer_list<std::string_view> tokens, Rule operand) {

@@ -10,7 +10,6 @@
 #include "plan/rank/lower.hpp"
 #include "plan/sharding/whole_blocks.hpp"
 #include "plan/step/passes.hpp"
-#include "plan/step/recompute.hpp"
 #include "plan/verify/representatives.hpp"
 #include "plan/verify/verify.hpp"
 

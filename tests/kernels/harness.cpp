@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "device/runtime.hpp"
-#include "graph/operands.hpp"
+#include "graph/op_node.hpp"
 #include "reference.hpp"
 #include "spec/yaml.hpp"
 

@@ -136,23 +136,18 @@ std::int64_t first_fit(std::vector<Item>& items, int times) {
   return size;
 }
 
-template <class Priority>
-void order_by(std::vector<Item>& items, Priority const& priority) {
-  std::stable_sort(items.begin(), items.end(),
-                   [&](Item const& a, Item const& b) { return priority(a) > priority(b); });
-}
-
 void largest_first(std::vector<Item>& items) {
-  order_by(items, [](Item const& item) { return item.bytes; });
+  std::ranges::stable_sort(items, std::greater(), &Item::bytes);
 }
 
 void longest_first(std::vector<Item>& items) {
-  order_by(items, [](Item const& item) { return item.duration(); });
+  std::ranges::stable_sort(items, std::greater(), &Item::duration);
 }
 
 void largest_area_first(std::vector<Item>& items) {
-  order_by(items,
-           [](Item const& item) { return static_cast<double>(item.bytes) * item.duration(); });
+  std::ranges::stable_sort(items, std::greater(), [](Item const& item) {
+    return static_cast<double>(item.bytes) * item.duration();
+  });
 }
 
 /// Buffers of one size that are placed in the order of time need the fewest slots possible. So this
@@ -164,7 +159,9 @@ void in_equal_slots(std::vector<Item>& items) {
     if (item.bytes < slot - slot / 4) slot = item.bytes;
     item.bytes = slot;
   }
-  order_by(items, [](Item const& item) { return std::pair(item.bytes, item.lifetime.last); });
+  std::ranges::stable_sort(items, std::greater(), [](Item const& item) {
+    return std::pair(item.bytes, item.lifetime.last);
+  });
 }
 
 /// First fit is as good as its order. Tries several, until one is within 1% of the live bytes.

@@ -5,7 +5,6 @@
 
 #include "plan/rank/padded_rows.hpp"
 #include "plan/rank/reshard.hpp"
-#include "plan/step/choice.hpp"
 #include "plan/step/passes.hpp"
 
 namespace keel {

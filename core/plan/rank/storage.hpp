@@ -43,10 +43,6 @@ struct Storage {
   std::vector<BucketMemory> buckets;  // those of its stage
   std::vector<int> position_of;       // in `buckets`, for each bucket of the job; or -1
   Program program;                    // without plans
-
-  BucketMemory const& holding(int parameter, ShardedJob const& sharded) const {
-    return buckets[position_of[sharded.buckets.bucket_of[parameter]]];
-  }
 };
 
 Storage make_storage(ShardedJob const& sharded, MeshCoord const& coord);

@@ -4,7 +4,6 @@
 #include <span>
 
 #include "plan/simulate/machine_pace.hpp"
-#include "plan/step/choice.hpp"
 #include "plan/step/passes.hpp"
 #include "plan/step_kernels.hpp"
 
@@ -18,84 +17,68 @@ MachineProfile profile_named(Value const& name) {
       name.position());
 }
 
-class StandIn {
- public:
-  StandIn(StepGraph const& step, ShardedJob const& sharded)
-      : step_(step), sharded_(sharded), coord_(first_coord(sharded.job.mesh.degrees())) {}
+TensorType local_type(StepTensor const& tensor, MeshCoord const& coord) {
+  return {tensor.type.dtype, box_of(tensor.type.shape, tensor.placements, coord).shape};
+}
 
-  std::vector<Instruction> of(StepNode const& node,
-                              std::optional<std::int64_t> document_length) const {
-    if (auto const* reshard = node.as<work::Reshard>()) {
-      if (auto collective = traffic(node, reshard->axis)) {
-        std::vector<Instruction> instructions{{std::move(*collective)}};
-        for (auto const tensor : {node.inputs[0], node.outputs[0]})
-          add_staging(instructions, tensor, node, reshard->axis);
-        return instructions;
-      }
-    }
-    auto const cost = cost_of(node, sharded_, coord_);
-    bool const is_shorter = document_length && cost.flops_for_documents;
-    Call call{std::make_shared<Signature>(
-        Signature{.kernel = node.is<work::Reshard>() ? step_kernels::copy_box : node.kernel,
-                  .flops = is_shorter ? cost.flops_for_documents(*document_length) : cost.flops,
-                  .choice = choice_of(node, sharded_, coord_, [](TensorType&) {})})};
-    auto const seen = std::ssize(node.inputs) - (node.accumulated_output >= 0 ? 1 : 0);
-    for (auto const input : std::span(node.inputs).first(seen))
-      call.inputs.push_back({.bytes = bytes(local(input))});
-    for (auto const output : node.outputs) call.outputs.push_back({.bytes = bytes(local(output))});
-    return {{std::move(call)}};
+/// The ranks' parts of one side of a change of placement are copied, unless they lie end to end.
+void add_staging(std::vector<Instruction>& instructions, StepTensor const& side,
+                 StepTensor const& other, int axis, MeshCoord const& coord) {
+  auto const cut = other.placements[axis];
+  auto const type = local_type(side, coord);
+  if (!cut.is_split() || elements({type.shape.begin(), type.shape.begin() + cut.dim}) == 1) return;
+  Span const whole{.bytes = bytes(type)};
+  Signature const copy{.kernel = step_kernels::copy_box,
+                       .choice = {.launches = coord.degrees[axis]}};
+  instructions.push_back({Call{std::make_shared<Signature>(copy), {whole}, {whole}}});
+}
+
+/// Nothing if each rank has all that it needs.
+std::vector<Instruction> traffic_between(StepTensor const& from, StepTensor const& to, int axis,
+                                         MeshCoord const& coord) {
+  using Kind = Collective::Kind;
+  auto const have = from.placements[axis];
+  auto const want = to.placements[axis];
+  if (have == Placement::replicated() || want.is_partial()) return {};
+  auto const count = elements(local_type(from, coord).shape);
+  auto const degree = coord.degrees[axis];
+  Collective collective{.axis = axis, .dtype = from.type.dtype, .counts = {count}};
+  if (want.is_split()) {
+    collective.kind = have.is_split() ? Kind::all_to_all : Kind::reduce_scatter;
+    collective.counts.assign(degree, count / degree);
+  } else if (have.is_split()) {
+    collective.kind = Kind::all_gather;
+    collective.counts.assign(degree, count);
   }
-
- private:
-  TensorType local(TensorId id) const {
-    auto const& tensor = step_.tensors[id];
-    return {tensor.type.dtype, box_of(tensor.type.shape, tensor.placements, coord_).shape};
-  }
-
-  /// The ranks' parts of one side of a change of placement are copied, unless they lie end to end.
-  void add_staging(std::vector<Instruction>& instructions, TensorId side, StepNode const& node,
-                   int axis) const {
-    auto const other = side == node.inputs[0] ? node.outputs[0] : node.inputs[0];
-    auto const cut = step_.tensors[other].placements[axis];
-    auto const type = local(side);
-    if (!cut.is_split() || elements({type.shape.begin(), type.shape.begin() + cut.dim}) == 1)
-      return;
-    Span const whole{.bytes = bytes(type)};
-    instructions.push_back(
-        {Call{std::make_shared<Signature>(Signature{.kernel = step_kernels::copy_box,
-                                                    .choice = {.launches = coord_.degrees[axis]}}),
-              {whole},
-              {whole}}});
-  }
-
-  std::optional<Collective> traffic(StepNode const& node, int axis) const {
-    using Kind = Collective::Kind;
-    auto const have = step_.tensors[node.inputs[0]].placements[axis];
-    auto const want = step_.tensors[node.outputs[0]].placements[axis];
-    if (have == Placement::replicated() || want.is_partial()) return std::nullopt;
-    auto const from = local(node.inputs[0]);
-    auto const count = elements(from.shape);
-    auto const degree = coord_.degrees[axis];
-    auto const of = [&](Kind kind, int parts, std::int64_t each) {
-      return Collective{
-          .kind = kind, .axis = axis, .dtype = from.dtype, .counts = std::vector(parts, each)};
-    };
-    if (want.is_split())
-      return of(have.is_split() ? Kind::all_to_all : Kind::reduce_scatter, degree, count / degree);
-    return have.is_split() ? of(Kind::all_gather, degree, count) : of(Kind::all_reduce, 1, count);
-  }
-
-  StepGraph const& step_;
-  ShardedJob const& sharded_;
-  MeshCoord coord_;
-};
+  std::vector<Instruction> instructions{{std::move(collective)}};
+  add_staging(instructions, from, to, axis, coord);
+  add_staging(instructions, to, from, axis, coord);
+  return instructions;
+}
 
 }  // namespace
 
 std::vector<Instruction> stand_ins(StepNode const& node, StepGraph const& step,
                                    ShardedJob const& sharded,
                                    std::optional<std::int64_t> document_length) {
-  return StandIn(step, sharded).of(node, document_length);
+  auto const coord = first_coord(sharded.job.mesh.degrees());
+  if (auto const* reshard = node.as<work::Reshard>()) {
+    auto traffic = traffic_between(step.tensors[node.inputs[0]], step.tensors[node.outputs[0]],
+                                   reshard->axis, coord);
+    if (!traffic.empty()) return traffic;
+  }
+  auto const cost = cost_of(node, sharded, coord);
+  bool const is_shorter = document_length && cost.flops_for_documents;
+  Call call{std::make_shared<Signature>(
+      Signature{.kernel = node.is<work::Reshard>() ? step_kernels::copy_box : node.kernel,
+                .flops = is_shorter ? cost.flops_for_documents(*document_length) : cost.flops,
+                .choice = choice_of(node, sharded, coord)})};
+  auto const seen = std::ssize(node.inputs) - (node.accumulated_output >= 0 ? 1 : 0);
+  for (auto const input : std::span(node.inputs).first(seen))
+    call.inputs.push_back({.bytes = bytes(local_type(step.tensors[input], coord))});
+  for (auto const output : node.outputs)
+    call.outputs.push_back({.bytes = bytes(local_type(step.tensors[output], coord))});
+  return {{std::move(call)}};
 }
 
 std::vector<double> node_seconds(std::vector<StepNode const*> const& nodes, StepGraph const& step,

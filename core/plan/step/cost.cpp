@@ -1,21 +1,19 @@
 #include <keel/places.hpp>
 
 #include "graph/queries.hpp"
-#include "plan/step/choice.hpp"
 #include "plan/step/passes.hpp"
 #include "plan/step_kernels.hpp"
 
 namespace keel {
 namespace {
 
-OpSite local_site(work::Op const& op, MeshCoord const& coord,
-                  std::function<void(TensorType&)> const& narrow) {
+OpSite local_site(work::Op const& op, MeshCoord const& coord, Narrow const& narrow) {
   auto const& placed = op.use->placed;
   auto site = op.use->site;
   auto const localise = [&](std::vector<TensorType>& types, std::vector<Placements> const& all) {
     for (std::size_t i = 0; i < types.size(); ++i) {
       types[i].shape = box_of(types[i].shape, all[i], coord).shape;
-      narrow(types[i]);
+      if (narrow) narrow(types[i]);
     }
   };
   localise(site.inputs, placed.inputs);
@@ -26,19 +24,15 @@ OpSite local_site(work::Op const& op, MeshCoord const& coord,
 }  // namespace
 
 KernelChoice choice_of(StepNode const& node, ShardedJob const& sharded, MeshCoord const& coord,
-                       std::function<void(TensorType&)> const& narrow) {
+                       Narrow const& narrow) {
   auto const* const op = node.as<work::Op>();
   if (op == nullptr) return {};
   auto const& choose = op->gradient ? op->gradient->choose : op->use->def->kernel.choose;
   return choose ? choose(local_site(*op, coord, narrow), sharded.job.target) : KernelChoice{};
 }
 
-Cost cost_of(StepNode const& node, ShardedJob const& sharded, MeshCoord const& coord) {
-  return cost_of(node, sharded, coord, [](TensorType&) {});
-}
-
 Cost cost_of(StepNode const& node, ShardedJob const& sharded, MeshCoord const& coord,
-             std::function<void(TensorType&)> const& narrow) {
+             Narrow const& narrow) {
   if (node.is<work::Tally>()) return {0, step_kernels::reduction_scratch_bytes};
   auto const* const op = node.as<work::Op>();
   if (op == nullptr) return {};

@@ -40,6 +40,17 @@ StepGraph join_neighbours(StepGraph step, ShardedJob const& sharded, Joined whic
 /// gradients.
 StepGraph make_token_loops(StepGraph step, ShardedJob const& sharded, Purpose const& purpose);
 
+/// Asks the job's strategy what to keep, and rewrites one stage's backward pass to suit. `peak`
+/// gives the device bytes of a rewritten stage.
+StepGraph recompute(StepGraph const& stage, ShardedJob const& sharded,
+                    std::function<std::int64_t(StepGraph const&)> const& peak);
+
+/// Makes backward get each forward tensor as its policy says: by a replay just before it is needed,
+/// or from the slices and copies that forward left. It only clones, copies and slices, so no bit
+/// changes. `choice` has an entry for each tensor.
+StepGraph apply_choice(StepGraph const& step, RecomputeChoice const& choice,
+                       ShardedJob const& sharded);
+
 /// Gives the nodes of a stage that nobody waits for the phase of weight gradients, and puts them
 /// last if the layout runs that phase apart.
 StepGraph separate_weight_gradients(StepGraph step, ShardedJob const& sharded);
@@ -53,10 +64,14 @@ struct Cost {
   std::int64_t scratch_bytes = 0;
   std::function<double(std::int64_t)> flops_for_documents = {};  // as in a Signature
 };
-Cost cost_of(StepNode const& node, ShardedJob const& sharded, MeshCoord const& coord);
+/// Cuts a part of the tokens out of each operand's type.
+using Narrow = std::function<void(TensorType&)>;
 
-/// The same for a part of the tokens, which `narrow` cuts out of each operand's type.
 Cost cost_of(StepNode const& node, ShardedJob const& sharded, MeshCoord const& coord,
-             std::function<void(TensorType&)> const& narrow);
+             Narrow const& narrow = {});
+
+/// The variant of a node's kernel that suits a rank's shapes.
+KernelChoice choice_of(StepNode const& node, ShardedJob const& sharded, MeshCoord const& coord,
+                       Narrow const& narrow = {});
 
 }  // namespace keel

@@ -1,5 +1,3 @@
-#include "plan/step/recompute.hpp"
-
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -7,7 +5,6 @@
 
 #include "plan/simulate/node_seconds.hpp"
 #include "plan/step/passes.hpp"
-#include "plan/step/replay.hpp"
 
 namespace keel {
 namespace {

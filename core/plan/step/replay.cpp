@@ -1,9 +1,9 @@
-#include "plan/step/replay.hpp"
-
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <map>
+
+#include "plan/step/passes.hpp"
 
 namespace keel {
 namespace {

@@ -9,7 +9,6 @@
 #include "plan/simulate/machine_pace.hpp"
 #include "plan/simulate/node_seconds.hpp"
 #include "plan/step/passes.hpp"
-#include "plan/step/recompute.hpp"
 #include "run/experiment/experiment.hpp"
 #include "run/tune/short_model.hpp"
 
