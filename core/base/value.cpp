@@ -86,10 +86,6 @@ void append(std::string& out, Value const& value) {
   }
 }
 
-bool same_entries(Value::Map const& a, Value::Map const& b) {
-  return std::is_permutation(a.begin(), a.end(), b.begin(), b.end());
-}
-
 }  // namespace
 
 Value::Value(bool value) : data_(Data::of(value)) {}
@@ -170,16 +166,8 @@ bool Value::operator==(Value const& other) const {
   if (kind() != other.kind()) {
     return is_number(*this) && is_number(other) && number() == other.number();
   }
-  switch (kind()) {
-    case Kind::null: return true;
-    case Kind::boolean: return boolean() == other.boolean();
-    case Kind::integer: return integer() == other.integer();
-    case Kind::number: return number() == other.number();
-    case Kind::text: return text() == other.text();
-    case Kind::list: return items() == other.items();
-    case Kind::map: return same_entries(entries(), other.entries());
-  }
-  return false;
+  if (kind() == Kind::map) return std::ranges::is_permutation(entries(), other.entries());
+  return is_null() || *data_->content == *other.data_->content;
 }
 
 std::string to_string(Value const& value) {

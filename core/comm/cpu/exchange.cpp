@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <cstring>
+#include <set>
 #include <stdexcept>
 
+#include "base/arithmetic.hpp"
 #include "comm/cpu/sum.hpp"
 
 namespace keel {
@@ -95,10 +97,6 @@ void Exchange::add_flow(bool sends, int member, std::byte* data, std::int64_t by
   flows_.push_back({sends, axis_.rank_at(group_.coordinate(member)), data, bytes, staged});
 }
 
-std::int64_t Exchange::messages(std::int64_t bytes) const {
-  return (bytes + message_bytes_ - 1) / message_bytes_;
-}
-
 std::int64_t Exchange::bytes_of(std::int64_t message, std::int64_t bytes) const {
   return std::min(message_bytes_, bytes - message * message_bytes_);
 }
@@ -111,7 +109,7 @@ std::byte* Exchange::slot(int member, std::int64_t message) const {
 bool Exchange::advance(Flow& flow) {
   bool moved = false;
   auto const allowed = flow.staged ? added_ + 2 : flow.done + Flow::window;
-  for (; flow.posted < std::min(allowed, messages(flow.bytes)); ++flow.posted) {
+  for (; flow.posted < std::min(allowed, ceil_div(flow.bytes, message_bytes_)); ++flow.posted) {
     std::byte* const data =
         flow.data + (flow.staged ? flow.posted % 2 : flow.posted) * message_bytes_;
     auto const bytes = static_cast<int>(bytes_of(flow.posted, flow.bytes));
@@ -139,7 +137,7 @@ bool Exchange::advance(Flow& flow) {
 
 bool Exchange::add_arrivals() {
   Share const mine = group_.share(group_.self());
-  if (added_ == messages(mine.bytes)) return false;
+  if (added_ == ceil_div(mine.bytes, message_bytes_)) return false;
   for (Flow const& flow : flows_) {
     if (flow.staged && flow.done == added_) return false;
   }
@@ -162,7 +160,7 @@ bool Exchange::advance() {
   bool complete = true;
   for (Flow& flow : flows_) {
     moved |= advance(flow);
-    complete &= flow.done == messages(flow.bytes);
+    complete &= flow.done == ceil_div(flow.bytes, message_bytes_);
   }
   bool const adding = phase_ == Phase::adding;
   if (adding && add_arrivals()) return true;
@@ -176,13 +174,11 @@ bool Exchange::advance() {
 }
 
 std::vector<int> Exchange::awaited() const {
-  std::vector<int> ranks;
+  std::set<int> ranks;
   for (Flow const& flow : flows_) {
-    if (flow.done < flow.posted) ranks.push_back(flow.peer);
+    if (flow.done < flow.posted) ranks.insert(flow.peer);
   }
-  std::sort(ranks.begin(), ranks.end());
-  ranks.erase(std::unique(ranks.begin(), ranks.end()), ranks.end());
-  return ranks;
+  return {ranks.begin(), ranks.end()};
 }
 
 }  // namespace keel

@@ -43,7 +43,6 @@ class Exchange {
   void begin_gathering();
   void begin_moving();
   void add_flow(bool sends, int member, std::byte* data, std::int64_t bytes, bool staged = false);
-  std::int64_t messages(std::int64_t bytes) const;
   std::int64_t bytes_of(std::int64_t message, std::int64_t bytes) const;
   std::byte* slot(int member, std::int64_t message) const;
   bool advance(Flow& flow);

@@ -20,7 +20,6 @@ namespace {
 struct BoundKernel {
   Signature const* signature = nullptr;
   Kernel const* kernel = nullptr;
-  std::int64_t calls = 0;
 };
 
 struct BoundInstruction {
@@ -96,7 +95,7 @@ struct Scheduler::State {
 
   void launch(Call const& call, BoundInstruction const& place, StepInfo const& step,
               int micro_batch) {
-    BoundKernel& kernel = kernels[place.kernel];
+    BoundKernel const& kernel = kernels[place.kernel];
     std::byte* const* address = &addresses[place.addresses];
     Signature const& signature = *kernel.signature;
     auto const inputs = std::span(operands).first(signature.inputs.size());
@@ -125,7 +124,6 @@ struct Scheduler::State {
     launch.step.first_example += micro_batch * plan.examples_per_micro_batch;
     launch.step.documents = extents.lengths().documents;
     launch.step.longer_documents = extents.lengths().longer_documents;
-    ++kernel.calls;
     try {
       device.launch(*kernel.kernel, launch);
     } catch (InputError const&) {
@@ -269,19 +267,6 @@ void Scheduler::profile_with(Profiler* profiler) {
       profiler == nullptr
           ? nullptr
           : std::make_unique<Stopwatch>(*profiler, state.plan, state.device, state.communicator);
-}
-
-std::vector<CallCount> Scheduler::call_counts() const {
-  std::vector<CallCount> counts;
-  std::map<std::tuple<std::string, std::string, bool>, std::size_t> places;
-  for (BoundKernel const& kernel : state_->kernels) {
-    Signature const& signature = *kernel.signature;
-    auto const [place, is_new] =
-        places.try_emplace({signature.label, signature.kernel, signature.replay}, counts.size());
-    if (is_new) counts.push_back({signature.label, signature.kernel, signature.replay});
-    counts[place->second].calls += kernel.calls;
-  }
-  return counts;
 }
 
 }  // namespace keel

@@ -14,14 +14,6 @@ namespace keel {
 class Catalog;
 class Profiler;
 
-/// How often the kernel of one Signature has run.
-struct CallCount {
-  std::string label;
-  std::string kernel;
-  bool replay = false;
-  std::int64_t calls = 0;
-};
-
 /// Walks a plan over the compute, copy and communication streams. Kernels and addresses are bound
 /// once, so that a step allocates nothing.
 class Scheduler {
@@ -44,9 +36,6 @@ class Scheduler {
 
   /// Times every instruction from now on; null stops that.
   void profile_with(Profiler* profiler);
-
-  /// Since construction, one entry for each distinct label, kernel and replay flag, in plan order.
-  std::vector<CallCount> call_counts() const;
 
  private:
   struct State;

@@ -17,19 +17,15 @@ double bytes_of(std::vector<Span> const& spans) {
   return bytes;
 }
 
-Activity activity_of(Plan const& plan, Copy const& copy) {
-  return {copy.to.buffer < 0 ? "" : plan.buffers[copy.to.buffer].name, "copy",
-          copy.async ? "copy" : compute, 0, bytes_of({copy.from, copy.to})};
-}
-
-Activity activity_of(Collective const& collective) {
+/// Of a copy or a collective.
+Activity async_activity(Plan const& plan, Instruction const& instruction) {
+  if (auto const* copy = std::get_if<Copy>(&instruction.action)) {
+    return {copy->to.buffer < 0 ? "" : plan.buffers[copy->to.buffer].name, "copy",
+            copy->async ? "copy" : compute, 0, bytes_of({copy->from, copy->to})};
+  }
+  auto const& collective = std::get<Collective>(instruction.action);
   return {collective.label, name_of(collective.kind), fmt::format("axis {}", collective.axis), 0,
           bytes_of({collective.from, collective.to})};
-}
-
-Activity async_activity(Plan const& plan, Instruction const& instruction) {
-  if (auto const* copy = std::get_if<Copy>(&instruction.action)) return activity_of(plan, *copy);
-  return activity_of(std::get<Collective>(instruction.action));
 }
 
 }  // namespace

@@ -123,7 +123,7 @@ std::vector<fs::path> plugins_on_search_path() {
   return found;
 }
 
-std::vector<PluginFile> all_plugins(std::vector<PluginFile> const& named) {
+std::vector<PluginFile> all_plugins(Value::List const& named) {
   std::vector<PluginFile> all;
   auto const add = [&](PluginFile file) {
     std::error_code error;
@@ -138,7 +138,8 @@ std::vector<PluginFile> all_plugins(std::vector<PluginFile> const& named) {
   }
   auto const searched = plugins_on_search_path();
   for (auto const& file : searched) add({file});
-  for (auto const& file : named) {
+  for (auto const& name : named) {
+    PluginFile const file{name.text(), name.position()};
     auto const same_name = [&](fs::path const& other) {
       return other.filename() == file.path.filename();
     };
@@ -148,29 +149,6 @@ std::vector<PluginFile> all_plugins(std::vector<PluginFile> const& named) {
     }
   }
   return all;
-}
-
-Catalog load_all(std::vector<PluginFile> const& named) {
-  Catalog catalog;
-  CheckedRegistry registry(catalog);
-  add_builtin_ops(registry);
-  add_builtin_kernels(registry);
-  add_step_kernels(registry);
-  for (auto const& file : all_plugins(named)) {
-    registry.set_source(file.path.string());
-    try {
-      load_plugin(file.path, registry);
-    } catch (InputError const& error) {
-      throw InputError(file.named_at, error.what());
-    }
-  }
-  return catalog;
-}
-
-std::vector<PluginFile> without_positions(std::vector<std::string> const& files) {
-  std::vector<PluginFile> named;
-  for (auto const& file : files) named.push_back({file});
-  return named;
 }
 
 void check_plugin(fs::path const& file) {
@@ -202,18 +180,29 @@ void check_plugin(fs::path const& file) {
 }  // namespace
 
 Catalog load_catalog(std::vector<std::string> const& files) {
-  return load_all(without_positions(files));
+  return load_catalog_for(Value::list({files.begin(), files.end()}));
 }
 
 Catalog load_catalog_for(Value const& files) {
-  std::vector<PluginFile> named;
-  for (auto const& file : items_of(files)) named.push_back({file.text(), file.position()});
-  return load_all(named);
+  Catalog catalog;
+  CheckedRegistry registry(catalog);
+  add_builtin_ops(registry);
+  add_builtin_kernels(registry);
+  add_step_kernels(registry);
+  for (auto const& file : all_plugins(items_of(files))) {
+    registry.set_source(file.path.string());
+    try {
+      load_plugin(file.path, registry);
+    } catch (InputError const& error) {
+      throw InputError(file.named_at, error.what());
+    }
+  }
+  return catalog;
 }
 
 std::vector<fs::path> loaded_plugins(std::vector<std::string> const& files) {
   std::vector<fs::path> paths;
-  for (auto const& file : all_plugins(without_positions(files))) paths.push_back(file.path);
+  for (auto const& file : all_plugins({files.begin(), files.end()})) paths.push_back(file.path);
   return paths;
 }
 

@@ -8,6 +8,8 @@
 #include <fstream>
 #include <keel/error.hpp>
 
+#include "base/arithmetic.hpp"
+
 // The linker's name for the ELF header of the library that holds this code.
 extern "C" __attribute__((visibility("hidden"))) Elf64_Ehdr const __ehdr_start;
 
@@ -49,10 +51,7 @@ class ElfFile {
 };
 
 void collect_stamps(ElfFile& file, Elf64_Phdr const& segment, std::vector<Stamp>& stamps) {
-  std::uint64_t const alignment = segment.p_align == 8 ? 8 : 4;
-  auto const aligned = [&](std::uint64_t at) {
-    return (at + alignment - 1) / alignment * alignment;
-  };
+  auto const aligned = [&](std::uint64_t at) { return round_up(at, segment.p_align == 8 ? 8 : 4); };
   StampNote const ours{};
   for (std::uint64_t at = 0; at + sizeof(Elf64_Nhdr) <= segment.p_filesz;) {
     auto const header = file.read<Elf64_Nhdr>(segment.p_offset + at);

@@ -39,7 +39,8 @@ constexpr Span result{1, 8, 4};
 /// Then sum the total over the ranks and copy it.
 struct Bench {
   explicit Bench(bool strict = strict_by_default()) {
-    catalog.add_kernel("score", [](Launch const& launch) {
+    catalog.add_kernel("score", [this](Launch const& launch) {
+      ++calls;
       float const score = 10 * *static_cast<float*>(launch.inputs[0].data) +
                           static_cast<float>(launch.step.first_example);
       auto& sum = *static_cast<float*>(launch.outputs[0].data);
@@ -75,6 +76,7 @@ struct Bench {
 
   World world = World::all();
   float expected = 360.0F * static_cast<float>(world.size());
+  int calls = 0;
   Catalog catalog;
   Plan plan;
   std::unique_ptr<Device> device;
@@ -94,9 +96,7 @@ TEST_SUITE("mpi.scheduler") {
     long const after = allocations;
     CHECK(after == before);
     CHECK(bench.read(result) == bench.expected);
-    auto const counts = scheduler.call_counts();
-    REQUIRE(counts.size() == 1);
-    CHECK(counts[0].calls == 6);
+    CHECK(bench.calls == 6);
   }
 
   TEST_CASE("a range finishes what it starts, and may not cut the loop") {
