@@ -34,8 +34,7 @@ bool is_number(Value const& value) {
 }
 
 bool has_key(Value const& map, std::string const& key) {
-  return std::any_of(map.entries().begin(), map.entries().end(),
-                     [&](auto const& entry) { return entry.first == key; });
+  return std::ranges::any_of(map.entries(), [&](auto const& entry) { return entry.first == key; });
 }
 
 Value without(Value const& map, std::set<std::string> const& keys) {
@@ -51,8 +50,8 @@ Value::List items_of(Value const& setting) {
 
 bool matches_any(Value const& patterns, std::string const& name) {
   auto const all = items_of(patterns);
-  return std::any_of(all.begin(), all.end(),
-                     [&](Value const& pattern) { return matches(pattern.text(), name); });
+  return std::ranges::any_of(all,
+                             [&](Value const& pattern) { return matches(pattern.text(), name); });
 }
 
 }  // namespace keel

@@ -50,12 +50,11 @@ void Group::assign(Collective const& collective, Axis const& axis, ArenaRange fr
   auto const& c = collective;
   coordinates_.assign(c.members.begin(), c.members.end());
   for (int at = 0; c.members.empty() && at < axis.degree; ++at) coordinates_.push_back(at);
-  require(coordinates_.front() >= 0 && coordinates_.back() < axis.degree &&
-              std::adjacent_find(coordinates_.begin(), coordinates_.end(),
-                                 std::greater_equal<>()) == coordinates_.end(),
-          c, "has members that are not rising coordinates of its axis");
-  self_ = static_cast<int>(std::find(coordinates_.begin(), coordinates_.end(), axis.coordinate) -
-                           coordinates_.begin());
+  require(
+      coordinates_.front() >= 0 && coordinates_.back() < axis.degree &&
+          std::ranges::adjacent_find(coordinates_, std::greater_equal<>()) == coordinates_.end(),
+      c, "has members that are not rising coordinates of its axis");
+  self_ = static_cast<int>(std::ranges::find(coordinates_, axis.coordinate) - coordinates_.begin());
   bool const to_a_peer = c.kind == Kind::send || c.kind == Kind::receive;
   require(to_a_peer ? size() == 1 && self_ == 1 : self_ < size(), c,
           to_a_peer ? "needs one other rank as its peer" : "does not have this rank as a member");

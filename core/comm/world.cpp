@@ -200,14 +200,13 @@ void World::together(std::function<void()> const& work) const {
     message = error.what();
   }
   auto const outcomes = all_gather(outcome);
-  auto const first =
-      std::find_if(outcomes.begin(), outcomes.end(), [](Outcome o) { return o != Outcome::done; });
+  auto const first = std::ranges::find_if(outcomes, [](Outcome o) { return o != Outcome::done; });
   if (first == outcomes.end()) return;
   if (*first == Outcome::stopped) throw Stopped();
   auto const root = static_cast<int>(first - outcomes.begin());
   message = broadcast(message, root);
   if (*first == Outcome::bad_input) throw InputError(message);
-  bool const all_failed = std::count(outcomes.begin(), outcomes.end(), Outcome::done) == 0;
+  bool const all_failed = std::ranges::count(outcomes, Outcome::done) == 0;
   throw std::runtime_error(all_failed ? message : fmt::format("rank {}: {}", root, message));
 }
 

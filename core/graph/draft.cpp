@@ -13,7 +13,7 @@ namespace {
 void check_type(TensorType const& type) {
   auto const rank = std::ssize(type.shape);
   if (type.leading < 0 || type.leading > rank ||
-      std::any_of(type.shape.begin(), type.shape.end(), [](auto size) { return size < 1; })) {
+      std::ranges::any_of(type.shape, [](auto size) { return size < 1; })) {
     throw InputError(fmt::format("a tensor cannot have shape {} with {} leading dimensions.",
                                  to_string(type.shape), type.leading));
   }
@@ -23,9 +23,7 @@ void check_type(TensorType const& type) {
 /// Marks what the marked tensors are made from. Producers come before readers in a draft too.
 void mark_sources(Graph const& graph, std::vector<bool>& marked) {
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (std::none_of(node->outputs.begin(), node->outputs.end(),
-                     [&](auto output) { return marked[output]; }))
-      continue;
+    if (std::ranges::none_of(node->outputs, [&](auto output) { return marked[output]; })) continue;
     for (auto const input : node->inputs) marked[input] = true;
     for (auto const output : node->outputs) marked[output] = true;
   }

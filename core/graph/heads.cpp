@@ -20,8 +20,7 @@ int widening_node(Graph const& graph, std::vector<int> const& producers, TensorI
   for (int index = producers[wide]; index >= 0;) {
     auto const& inputs = graph.nodes[index].inputs;
     if (inputs.empty()) return -1;
-    if (graph.tensors[inputs[0]].type.shape != shape ||
-        std::any_of(inputs.begin(), inputs.end(), is_matrix)) {
+    if (graph.tensors[inputs[0]].type.shape != shape || std::ranges::any_of(inputs, is_matrix)) {
       return index;
     }
     index = producers[inputs[0]];

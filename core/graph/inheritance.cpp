@@ -52,10 +52,9 @@ Value merged(Value const& base, Value const& change, Keys const& keys) {
   // Only in these does a null of its own mean something.
   bool const keeps_nulls = keys.own == "with" || keys.own == "read" || keys.own == "write";
   Value::Map added;
-  std::copy_if(change.entries().begin(), change.entries().end(), std::back_inserter(added),
-               [&](auto const& entry) {
-                 return !has_key(base, entry.first) && (keeps_nulls || !entry.second.is_null());
-               });
+  std::ranges::copy_if(change.entries(), std::back_inserter(added), [&](auto const& entry) {
+    return !has_key(base, entry.first) && (keeps_nulls || !entry.second.is_null());
+  });
   // The first pattern that fits wins, and the base's last one fits everything.
   bool const goes_first = keys.own == "names" && keys.outer == "huggingface";
   entries.insert(goes_first ? entries.begin() : entries.end(), added.begin(), added.end());
@@ -68,7 +67,7 @@ std::vector<std::string> shipped_names() {
     if (entry.path().extension() == ".yaml")
       names.push_back(entry.path().lexically_relative(models_dir()).replace_extension());
   }
-  std::sort(names.begin(), names.end());
+  std::ranges::sort(names);
   return names;
 }
 

@@ -79,8 +79,7 @@ Value read_attrs(OpDef const& op, OpNode const& node, OpContext const& context) 
   auto const core = op_node_keys();
   auto entries = resolve(joined(op.options, core), given, node.place.path).entries();
   std::erase_if(entries, [&](auto const& entry) {
-    return std::any_of(core.begin(), core.end(),
-                       [&](auto const& key) { return key.name == entry.first; });
+    return std::ranges::any_of(core, [&](auto const& key) { return key.name == entry.first; });
   });
   return Value::map(std::move(entries));
 }
@@ -258,8 +257,7 @@ class Builder : public NodeBuilder {
     known.insert(known.end(), {"normal", "uniform", "constant"});
     for (auto const& [key, value] : init.entries()) {
       // An optional parameter, such as a bias, may be switched off.
-      if (std::count(parameters_.begin(), parameters_.end(), key) > 0 || attrs_[key] == false)
-        continue;
+      if (std::ranges::count(parameters_, key) > 0 || attrs_[key] == false) continue;
       throw InputError(value.key_position(),
                        fmt::format("unknown key {} in {}.init.{}", describe(key), node_.place.path,
                                    suggest(key, known)));

@@ -11,9 +11,8 @@ namespace keel {
 namespace {
 
 bool all_below(std::vector<int> const& indices, std::size_t count) {
-  return std::all_of(indices.begin(), indices.end(), [&](int index) {
-    return index >= 0 && static_cast<std::size_t>(index) < count;
-  });
+  return std::ranges::all_of(
+      indices, [&](int index) { return index >= 0 && static_cast<std::size_t>(index) < count; });
 }
 
 bool is_well_formed(Gradient const& gradient, OpSite const& site) {
@@ -26,8 +25,7 @@ bool is_well_formed(Gradient const& gradient, OpSite const& site) {
   auto const same_shape = [&](int input) {
     return site.inputs[input].shape == site.outputs[gradient.from[0]].shape;
   };
-  return !gradient.kernel.empty() ||
-         std::all_of(gradient.of.begin(), gradient.of.end(), same_shape);
+  return !gradient.kernel.empty() || std::ranges::all_of(gradient.of, same_shape);
 }
 
 }  // namespace
@@ -91,7 +89,7 @@ std::vector<Node> nodes_for_logits(Graph const& graph) {
   std::vector<Node> nodes;
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     auto const is_needed = [&](TensorId output) { return needed[output]; };
-    if (std::none_of(node->outputs.begin(), node->outputs.end(), is_needed)) continue;
+    if (std::ranges::none_of(node->outputs, is_needed)) continue;
     for (auto const input : node->inputs) needed[input] = true;
     nodes.push_back(*node);
   }
@@ -112,7 +110,7 @@ std::vector<bool> reached_by_gradients(Graph const& graph) {
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     for (auto const& gradient : gradients_of(graph, *node)) {
       auto const has_gradient = [&](int output) { return reached[node->outputs[output]]; };
-      if (std::none_of(gradient.from.begin(), gradient.from.end(), has_gradient)) continue;
+      if (std::ranges::none_of(gradient.from, has_gradient)) continue;
       for (auto const input : gradient.of) reached[node->inputs[input]] = true;
     }
   }

@@ -32,8 +32,7 @@ void put_queries_last(Graph& graph, Node const& attention) {
   while (!graph.nodes.empty() && graph.nodes.back().unit == attention.unit) {
     auto& node = graph.nodes.back();
     auto const makes = [&](std::vector<bool> const& marked) {
-      return std::any_of(node.outputs.begin(), node.outputs.end(),
-                         [&](TensorId output) { return marked[output]; });
+      return std::ranges::any_of(node.outputs, [&](TensorId output) { return marked[output]; });
     };
     bool const waits = makes(feeds_queries) && !makes(needed_sooner);
     for (auto const input : node.inputs) (waits ? feeds_queries : needed_sooner)[input] = true;

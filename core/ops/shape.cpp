@@ -15,11 +15,10 @@ Types infer_reshape(OpSite const& site) {
     throw InputError(fmt::format("cannot reshape {} to {}: {}", to_string(x.shape),
                                  to_string(integers(site.attrs["shape"])), why));
   };
-  if (std::count(shape.begin(), shape.end(), -1) > 1 ||
-      std::count(shape.begin(), shape.end(), 0) > 0) {
+  if (std::ranges::count(shape, -1) > 1 || std::ranges::count(shape, 0) > 0) {
     refuse("sizes must be positive, but for one -1.");
   }
-  if (auto const open = std::find(shape.begin(), shape.end(), -1); open != shape.end()) {
+  if (auto const open = std::ranges::find(shape, -1); open != shape.end()) {
     *open = 1;
     *open = elements(x.shape) / elements(shape);
   }

@@ -125,8 +125,7 @@ bool has_parts(Value const& value) {
 
 void append_pretty(std::string& out, Value const& value, std::string const& newline) {
   bool const is_list = value.kind() == Value::Kind::list;
-  if (!has_parts(value) ||
-      (is_list && std::none_of(value.items().begin(), value.items().end(), has_parts))) {
+  if (!has_parts(value) || (is_list && std::ranges::none_of(value.items(), has_parts))) {
     out += to_string(value);
     return;
   }

@@ -25,8 +25,8 @@ Value unpacked(Value const& row, std::string const& name, Kind wanted) {
 
 bool is_list_of_maps(Value const& value) {
   return value.kind() == Kind::list && !value.items().empty() &&
-         std::all_of(value.items().begin(), value.items().end(),
-                     [](Value const& item) { return item.kind() == Kind::map; });
+         std::ranges::all_of(value.items(),
+                             [](Value const& item) { return item.kind() == Kind::map; });
 }
 
 Value variables_in(Value const& row) {
@@ -55,8 +55,7 @@ std::string fault_of(Value const& message) {
   if (role.kind() != Kind::text) return "has " + describe_json(role.kind()) + " as its \"role\"";
   if (content.is_null()) {
     bool const says_otherwise =
-        role != "user" &&
-        std::any_of(message.entries().begin(), message.entries().end(), [](auto const& entry) {
+        role != "user" && std::ranges::any_of(message.entries(), [](auto const& entry) {
           auto const& key = entry.first;
           bool const can_stand_alone = key.starts_with("tool") || key.starts_with("function") ||
                                        key.starts_with("reasoning") || key == "thinking";

@@ -95,8 +95,7 @@ bool contains(Object const& whole, Object const& part) {
   }
   if (whole.dict() != nullptr) return find_entry(whole.dict()->entries, part) != nullptr;
   auto const among = [&](Object::Items const& items) {
-    return std::any_of(items.begin(), items.end(),
-                       [&](Object const& item) { return equal(item, part); });
+    return std::ranges::any_of(items, [&](Object const& item) { return equal(item, part); });
   };
   return whole.is_sequence() ? among(whole.list()->items) : among(items_of(whole));
 }
@@ -122,8 +121,8 @@ Object call_list_method(Object const& subject, std::string const& name,
   auto const& items = subject.list()->items;
   auto const wanted = arguments.bind({{"value", {}}})[0];
   auto const matches = [&](Object const& item) { return equal(item, wanted); };
-  if (name == "count") return make_integer(std::count_if(items.begin(), items.end(), matches));
-  auto const found = std::find_if(items.begin(), items.end(), matches);
+  if (name == "count") return make_integer(std::ranges::count_if(items, matches));
+  auto const found = std::ranges::find_if(items, matches);
   if (found == items.end()) fail("asks for the index of what is not in the list");
   return make_integer(found - items.begin());
 }
@@ -132,7 +131,7 @@ Object call_list_method(Object const& subject, std::string const& name,
 std::optional<Object> method_of(Object const& subject, Text const& name) {
   auto const word = name.view();
   auto const among = [&](std::initializer_list<std::string_view> names) {
-    return std::find(names.begin(), names.end(), word) != names.end();
+    return std::ranges::find(names, word) != names.end();
   };
   auto const bound = [&](auto call) {
     return make_function([subject, method = std::string(word), call](Arguments const& arguments) {

@@ -41,9 +41,8 @@ struct Macro {
     for (std::size_t i = 0; i < parameters.size(); ++i) {
       auto const& parameter = parameters[i].first;
       auto const& fallback = parameters[i].second;
-      auto const named =
-          std::find_if(arguments.named.begin(), arguments.named.end(),
-                       [&](auto const& each) { return each.first == parameter.view(); });
+      auto const named = std::ranges::find_if(
+          arguments.named, [&](auto const& each) { return each.first == parameter.view(); });
       spend(arguments.named.size());
       if (i >= arguments.positional.size() && named == arguments.named.end()) {
         scope->set(parameter, fallback ? fallback(*scope) : Undefined{parameter});

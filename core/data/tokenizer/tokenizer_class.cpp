@@ -26,8 +26,7 @@ std::map<std::string, std::string> const classes_by_model = {
 
 bool has_step(Value const& stage, std::string const& list, std::string const& type) {
   auto const steps = stage_steps(stage, list);
-  return std::any_of(steps.begin(), steps.end(),
-                     [&](Value const& step) { return type_of(step) == type; });
+  return std::ranges::any_of(steps, [&](Value const& step) { return type_of(step) == type; });
 }
 
 /// `stage` with one field set in each step of a type.

@@ -17,8 +17,7 @@ std::optional<Bins> fill_evenly(Sizes const& sizes, std::int64_t count, std::int
   auto const tokens = [&](std::int64_t example) { return sizes[example].tokens; };
   std::vector<std::int64_t> order(sizes.size());
   std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(),
-                   [&](auto a, auto b) { return tokens(a) > tokens(b); });
+  std::ranges::stable_sort(order, [&](auto a, auto b) { return tokens(a) > tokens(b); });
 
   using Load = std::pair<std::int64_t, std::int64_t>;  // of a bin, and which
   std::priority_queue<Load, std::vector<Load>, std::greater<>> loads;
@@ -32,7 +31,7 @@ std::optional<Bins> fill_evenly(Sizes const& sizes, std::int64_t count, std::int
     loads.emplace(load + tokens(example), bin);
     bins[bin].push_back(example);
   }
-  for (auto& bin : bins) std::sort(bin.begin(), bin.end());
+  for (auto& bin : bins) std::ranges::sort(bin);
   return bins;
 }
 

@@ -95,8 +95,7 @@ class StepWriter {
       for (auto const input : node.inputs) {
         if (step_.tensors[input].kind != StepTensor::Kind::parameter) continue;
         auto const bucket = bucket_of(input);
-        if (std::count(into.reads.begin(), into.reads.end(), bucket) == 0)
-          into.reads.push_back(bucket);
+        if (std::ranges::count(into.reads, bucket) == 0) into.reads.push_back(bucket);
       }
       for (auto const output : node.outputs) {
         if (step_.tensors[output].kind != StepTensor::Kind::parameter_gradient) continue;

@@ -104,8 +104,7 @@ class ForwardPass {
     std::vector<StepNode> kept;
     for (auto node = step_.nodes.rbegin(); node != step_.nodes.rend(); ++node) {
       auto const is_needed = [&](TensorId output) { return needed[output]; };
-      if (node->is<work::Op>() &&
-          std::none_of(node->outputs.begin(), node->outputs.end(), is_needed)) {
+      if (node->is<work::Op>() && std::ranges::none_of(node->outputs, is_needed)) {
         continue;
       }
       for (auto const input : node->inputs) needed[input] = true;

@@ -27,9 +27,9 @@ class StageView {
     problem.chunks_per_stage = (sharded.mesh_layout.chunks + problem.stages - 1) / problem.stages;
 
     for (auto const& transfer : step.transfers) {
-      if (!transfer.backward &&
-          std::any_of(step.nodes.begin(), step.nodes.end(),
-                      [&](auto const& node) { return node.chunk == transfer.to_chunk; })) {
+      if (!transfer.backward && std::ranges::any_of(step.nodes, [&](auto const& node) {
+            return node.chunk == transfer.to_chunk;
+          })) {
         add_activation(transfer.to, -1);
       }
     }
@@ -70,7 +70,7 @@ class StageView {
       auto const is_missing = [&](int output) {
         return needed[output] && choice[output].recompute;
       };
-      if (std::none_of(node->outputs.begin(), node->outputs.end(), is_missing)) continue;
+      if (std::ranges::none_of(node->outputs, is_missing)) continue;
       replays.flops += node->flops;
       for (auto const input : node->inputs) needed[input] = true;
     }
@@ -87,8 +87,7 @@ class StageView {
     auto saved = enters_block_;
     auto const is_dropped = [&](int input) { return enters_block_[input] && !needed[input]; };
     for (auto const& node : problem.nodes) {
-      if (node.layer < 0 || std::none_of(node.inputs.begin(), node.inputs.end(), is_dropped))
-        continue;
+      if (node.layer < 0 || std::ranges::none_of(node.inputs, is_dropped)) continue;
       for (auto const output : node.outputs) saved[output] = true;
     }
     return saved;

@@ -24,8 +24,7 @@ int dimension_to_cut(StepTensor const& tensor, int axis, std::vector<int> const&
   double least = 1;
   for (int dim = 0; dim < std::ssize(local); ++dim) {
     auto const cuts = [&](Placement other) { return other == Placement::split(dim); };
-    if (std::any_of(tensor.placements.begin(), tensor.placements.end(), cuts) ||
-        local[dim] < degrees[axis]) {
+    if (std::ranges::any_of(tensor.placements, cuts) || local[dim] < degrees[axis]) {
       continue;
     }
     auto const slice = (local[dim] + degrees[axis] - 1) / degrees[axis];
@@ -108,8 +107,8 @@ class Rewriter {
         continue;
       }
       auto const& node = step_.nodes[producers_[stack.back()]];
-      auto const missing = std::find_if(node.inputs.begin(), node.inputs.end(),
-                                        [&](TensorId input) { return must_replay(input); });
+      auto const missing =
+          std::ranges::find_if(node.inputs, [&](TensorId input) { return must_replay(input); });
       if (missing != node.inputs.end()) {
         stack.push_back(*missing);
       } else {

@@ -31,10 +31,9 @@ HostTensor zeros(TensorType const& type) {
 }
 
 bool all_finite(HostTensors const& tensors) {
-  return std::all_of(tensors.begin(), tensors.end(), [](HostTensor const& tensor) {
+  return std::ranges::all_of(tensors, [](HostTensor const& tensor) {
     return tensor.type.dtype != DType::f32 ||
-           std::all_of(tensor.values.begin(), tensor.values.end(),
-                       [](float value) { return std::isfinite(value); });
+           std::ranges::all_of(tensor.values, [](float value) { return std::isfinite(value); });
   });
 }
 

@@ -117,8 +117,7 @@ std::string Profiler::write_profile(std::filesystem::path const& file) const {
     whole = {whole.op, whole.calls + op.calls, whole.seconds + op.seconds, whole.flops + op.flops,
              whole.bytes + op.bytes};
   }
-  std::sort(ops.begin(), ops.end(),
-            [](auto const& a, auto const& b) { return a.seconds > b.seconds; });
+  std::ranges::sort(ops, [](auto const& a, auto const& b) { return a.seconds > b.seconds; });
   Value::List rows;
   for (auto const& op : ops) rows.push_back(to_value(op));
   Value const profile = Value::map({{"ranks", world_.size()},
