@@ -1,5 +1,4 @@
 core_sources += files(
-  'exact_rank.cpp',
   'op_gradients.cpp',
   'plain_rank.cpp',
   'shared_routing.cpp',

@@ -8,10 +8,10 @@
 #include "data/dataset.hpp"
 #include "graph/queries.hpp"
 #include "run/check/check.hpp"
-#include "run/check/exact_rank.hpp"
 #include "run/check/shared_routing.hpp"
 #include "run/engine/engine.hpp"
 #include "run/experiment/preflight.hpp"
+#include "store/elements.hpp"
 
 namespace keel {
 namespace {
@@ -264,20 +264,33 @@ class SideBySide {
     int input = -1;
   };
 
-  /// For each, how far rounding alone may set a sound layout apart from the plain rank.
+  /// For each, how far rounding alone may set a sound layout apart from the plain rank. That shows
+  /// when the plain rank's step is done again in fp32, from the same rounded weights.
   std::vector<double> rounding_of(std::vector<Compared> const& tensors, std::int64_t step) {
     auto const info = experiment_.step_info(step);
-    ExactRank const exact(plain_job(experiment_, compiler_->job(), DType::f32), experiment_,
-                          *plain_, step);
+    Compiler const in_fp32(plain_job(experiment_, compiler_->job(), DType::f32));
+    Engine exact(in_fp32, World::self());
+    for (int i = 0; i < parameters(); ++i) {
+      auto weights = plain_->gather(i);
+      round_to(format_of(plain_->graph().tensors[plain_->graph().parameters[i].tensor].type),
+               weights);
+      overwrite(exact, exact.program().state, i, {}, weights);
+    }
+    experiment_.feed(exact, step);
+    exact.compute_gradients(info);
+    auto const loss_scale = plain_->step_state().loss_scale;
+
     std::vector<double> errors;
     std::vector<std::size_t> sizes;
     double whole = 0;
     for (auto const& tensor : tensors) {
-      bool const is_input = tensor.input >= 0;
-      auto const plain = is_input ? plain_->gather_input_gradient(tensor.input, info.examples)
-                                  : plain_->gather_gradient(tensor.parameter);
-      auto const truth = is_input ? exact.input_gradient(tensor.input, info.examples)
-                                  : exact.gradient(tensor.parameter);
+      auto const gradient_on = [&](Engine const& engine) {
+        return tensor.input >= 0 ? engine.gather_input_gradient(tensor.input, info.examples)
+                                 : engine.gather_gradient(tensor.parameter);
+      };
+      auto const plain = gradient_on(*plain_);
+      auto truth = gradient_on(exact);
+      for (float& value : truth) value *= loss_scale;
       errors.push_back(gap_between(plain, truth).difference * state_.unscale);
       sizes.push_back(plain.size());
       whole = std::hypot(whole, errors.back());
