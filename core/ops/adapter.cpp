@@ -57,20 +57,8 @@ OpDef stacked_linear() {
     return Types{{x.dtype, joined(leading_of(x), {width}), x.leading}};
   };
   auto const gradients = [](OpSite const& site) {
-    auto const weights = operands_from(1, site.inputs.size());
-    return std::vector<Gradient>{{.kernel = "stacked_linear.weight_gradient",
-                                  .of = weights,
-                                  .saved_inputs = {0},
-                                  .fp32 = true,
-                                  .accumulates = true,
-                                  .flops = adapter_flops,
-                                  .scratch = stacked_scratch},
-                                 {.kernel = "stacked_linear.input_gradient",
-                                  .of = {0},
-                                  .saved_inputs = weights,
-                                  .accumulates = true,
-                                  .flops = adapter_flops,
-                                  .scratch = stacked_scratch}};
+    return product_gradients("stacked_linear", operands_from(1, site.inputs.size()), adapter_flops,
+                             stacked_scratch, stacked_scratch);
   };
   return {.name = "stacked_linear",
           .min_inputs = 2,
@@ -103,26 +91,15 @@ OpDef add_linear() {
     }
     return all;
   };
-  auto const gradients = fixed_gradients({{.kernel = "linear.weight_gradient",
-                                           .of = {1},
-                                           .saved_inputs = {0},
-                                           .fp32 = true,
-                                           .accumulates = true,
-                                           .flops = adapter_flops,
-                                           .scratch = product_scratch},
-                                          {.kernel = "linear.input_gradient",
-                                           .of = {0},
-                                           .saved_inputs = {1},
-                                           .accumulates = true,
-                                           .flops = adapter_flops,
-                                           .scratch = product_scratch},
-                                          {.kernel = "", .of = {2}}});
+  auto gradients =
+      product_gradients("linear", {1}, adapter_flops, product_scratch, product_scratch);
+  gradients.push_back({.kernel = "", .of = {2}});
   return {.name = "add_linear",
           .min_inputs = 3,
           .max_inputs = 3,
           .infer = infer,
           .splits = splits,
-          .gradients = gradients,
+          .gradients = fixed_gradients(gradients),
           .flops = adapter_flops,
           .scratch = product_scratch,
           .in_place = {{0, 2}},

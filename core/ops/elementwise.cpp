@@ -1,4 +1,3 @@
-#include <keel/places.hpp>
 
 #include "base/dtype_named.hpp"
 #include "ops/rules.hpp"

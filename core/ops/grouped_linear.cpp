@@ -120,27 +120,21 @@ ChoiceRule launches_for(Product product) {
 }
 
 std::vector<Gradient> grouped_gradients(OpSite const& site) {
-  Gradient of_weight{.kernel = "grouped_linear.weight_gradient",
-                     .of = {1},
-                     .saved_inputs = {0, 2},
-                     .fp32 = true,
-                     .accumulates = true,
-                     .flops = grouped_flops,
-                     .scratch = scratch_for(Product::weight_gradient),
-                     .choose = launches_for(Product::weight_gradient)};
-  Gradient of_input{.kernel = "grouped_linear.input_gradient",
-                    .of = {0},
-                    .saved_inputs = {1, 2},
-                    .accumulates = !has_gates(site),
-                    .flops = grouped_flops,
-                    .scratch = scratch_for(Product::input_gradient),
-                    .choose = launches_for(Product::input_gradient)};
+  auto gradients =
+      product_gradients("grouped_linear", {1}, grouped_flops, scratch_for(Product::weight_gradient),
+                        scratch_for(Product::input_gradient));
+  auto& of_weight = gradients[0];
+  auto& of_input = gradients[1];
+  of_weight.choose = launches_for(Product::weight_gradient);
+  of_input.choose = launches_for(Product::input_gradient);
+  for (auto& gradient : gradients) gradient.saved_inputs.push_back(2);
   if (has_gates(site)) {
     of_weight.saved_inputs = {0, 2, 3};
     of_input.saved_inputs = {1, 2, 3, 0};
     of_input.of = {0, 3};
+    of_input.accumulates = false;
   }
-  return {of_weight, of_input};
+  return gradients;
 }
 
 }  // namespace

@@ -110,22 +110,6 @@ ScratchRule linear_scratch(bool backward) {
   };
 }
 
-std::vector<Gradient> linear_gradients(OpSite const& /*site*/) {
-  return {{.kernel = "linear.weight_gradient",
-           .of = {1},
-           .saved_inputs = {0},
-           .fp32 = true,
-           .accumulates = true,
-           .flops = linear_flops,
-           .scratch = weight_gradient_scratch},
-          {.kernel = "linear.input_gradient",
-           .of = {0},
-           .saved_inputs = {1},
-           .accumulates = true,
-           .flops = linear_flops,
-           .scratch = linear_scratch(true)}};
-}
-
 std::vector<Split> split_bias(OpSite const& site, int /*degree*/) {
   auto const& x = site.inputs[0];
   std::vector<Split> splits;
@@ -163,7 +147,8 @@ void add_linear_ops(Registry& registry) {
       .build = build_linear,
       .infer = infer_linear,
       .splits = split_linear,
-      .gradients = linear_gradients,
+      .gradients = fixed_gradients(product_gradients(
+          "linear", {1}, linear_flops, weight_gradient_scratch, linear_scratch(true))),
       .flops = linear_flops,
       .scratch = linear_scratch(false),
       .position_free = true,

@@ -1,5 +1,4 @@
 
-#include <keel/places.hpp>
 
 #include "ops/rules.hpp"
 

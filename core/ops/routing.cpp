@@ -1,7 +1,5 @@
 #include <fmt/core.h>
 
-#include <keel/places.hpp>
-
 #include "ops/rules.hpp"
 
 // The ops that choose experts for tokens, and move between a token's row and its choices' rows.

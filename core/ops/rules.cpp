@@ -23,29 +23,6 @@ Shape integers(Value const& list) {
   return values;
 }
 
-Option integer_option(char const* name, Value const& fallback, double min, char const* help) {
-  return {
-      .name = name, .type = OptionType::integer, .fallback = fallback, .help = help, .min = min};
-}
-
-Option integers_option(char const* name, double min, char const* help) {
-  return {.name = name, .type = OptionType::integers, .help = help, .min = min};
-}
-
-Option number_option(char const* name, Value const& fallback, double min, char const* help) {
-  return {.name = name, .type = OptionType::number, .fallback = fallback, .help = help, .min = min};
-}
-
-Option at_most(double max, Option option) {
-  option.max = max;
-  return option;
-}
-
-Option required(Option option) {
-  option.required = true;
-  return option;
-}
-
 Option axis_option(int fallback) {
   return {"axis", OptionType::integer, fallback, "The dimension; -1 is the last."};
 }
@@ -178,6 +155,24 @@ std::vector<int> operands_from(int first, std::size_t end) {
   std::vector<int> numbers(end - first);
   std::iota(numbers.begin(), numbers.end(), first);
   return numbers;
+}
+
+std::vector<Gradient> product_gradients(std::string const& op, std::vector<int> const& weights,
+                                        FlopRule const& flops, ScratchRule const& of_weights,
+                                        ScratchRule const& of_input) {
+  return {{.kernel = op + ".weight_gradient",
+           .of = weights,
+           .saved_inputs = {0},
+           .fp32 = true,
+           .accumulates = true,
+           .flops = flops,
+           .scratch = of_weights},
+          {.kernel = op + ".input_gradient",
+           .of = {0},
+           .saved_inputs = weights,
+           .accumulates = true,
+           .flops = flops,
+           .scratch = of_input}};
 }
 
 GradientRule fixed_gradients(std::vector<Gradient> gradients) {

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "base/bounded_options.hpp"
+
 /// What the definitions of the built-in ops share.
 namespace keel::ops {
 
@@ -25,13 +27,6 @@ inline Shape features_of(TensorType const& type) {
 
 /// The items of an option that lists integers; none if it is unset.
 Shape integers(Value const& list);
-
-/// Options with a lower bound. A null fallback leaves them unset.
-Option integer_option(char const* name, Value const& fallback, double min, char const* help);
-Option integers_option(char const* name, double min, char const* help);
-Option number_option(char const* name, Value const& fallback, double min, char const* help);
-Option at_most(double max, Option option);
-Option required(Option option);
 
 /// A dimension of `type` that may be counted from the end. Refuses the batch.
 int axis_of(TensorType const& type, std::int64_t axis);
@@ -71,6 +66,12 @@ std::vector<Split> split_off_axis(OpSite const& site, int degree);
 
 /// The numbers of operands [first, end).
 std::vector<int> operands_from(int first, std::size_t end);
+
+/// Those of a product of input 0 and `weights`, with the kernels OP.weight_gradient and then
+/// OP.input_gradient.
+std::vector<Gradient> product_gradients(std::string const& op, std::vector<int> const& weights,
+                                        FlopRule const& flops, ScratchRule const& of_weights,
+                                        ScratchRule const& of_input);
 
 using GradientRule = decltype(OpDef::gradients);
 /// A `gradients` rule that is the same at every site.

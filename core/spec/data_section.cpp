@@ -26,11 +26,7 @@ Value check_mix(Value const& source, std::string const& key) {
 }
 
 Value check_columns(Value const& columns) {
-  if (!is_map(columns)) {
-    throw InputError(columns.position(),
-                     fmt::format("data.columns must be a map such as {{text: sentence}}, not {}.",
-                                 describe(columns)));
-  }
+  require_map(columns, "data.columns", "{text: sentence}");
   // Any input of a model is a field, so only the data can tell whether the keys are right.
   Options fields;
   for (auto const& field : keys_of(columns.entries())) fields.push_back({field, OptionType::text});
@@ -41,11 +37,10 @@ Value check_source(Value const& source, std::string const& key) {
   auto const is_text = [](Value const& value) { return value.kind() == Kind::text; };
   if (is_text(source)) return source;
   if (source.kind() == Kind::list && !source.items().empty() &&
-      std::all_of(source.items().begin(), source.items().end(), is_text)) {
+      std::ranges::all_of(source.items(), is_text)) {
     return source;
   }
-  if (source.kind() == Kind::list &&
-      std::any_of(source.items().begin(), source.items().end(), is_map)) {
+  if (source.kind() == Kind::list && std::ranges::any_of(source.items(), is_map)) {
     return check_mix(source, key);
   }
   if (source.kind() != Kind::map || source.entries().empty()) {
@@ -99,14 +94,7 @@ Value read_data(Value const& given, DataSpec& data) {
   data.cache_limit = resolved["cache_limit"].integer();
   data.holds_out_end = resolved["holdout"] == "end";
   data.join_rows = resolved["join_rows"] != Value(false);
-  if (auto const& variables = data.chat_template_kwargs;
-      !variables.is_null() && !is_map(variables)) {
-    throw InputError(
-        variables.position(),
-        fmt::format(
-            "data.chat_template_kwargs must be a map such as {{enable_thinking: false}}, not {}.",
-            describe(variables)));
-  }
+  require_map(data.chat_template_kwargs, "data.chat_template_kwargs", "{enable_thinking: false}");
   return resolved;
 }
 

@@ -1,5 +1,6 @@
 #include "spec/keys.hpp"
 
+#include "base/bounded_options.hpp"
 #include "base/values.hpp"
 
 namespace keel {
@@ -12,23 +13,12 @@ constexpr double most_examples = 1 << 24;
 constexpr double most_steps = 1e12;
 constexpr double most_ranks = 1 << 20;
 
-Option required(Option option) {
-  option.required = true;
-  return option;
-}
-
-Option count(std::string name, Value fallback, std::string help, double most, double least = 1) {
-  return {std::move(name), Type::integer, std::move(fallback), std::move(help), false, {},
-          least,           most};
+Option count(char const* name, Value const& fallback, char const* help, double most) {
+  return at_most(most, integer_option(name, fallback, 1, help));
 }
 
 Option amount(std::string name, Value fallback, std::string help) {
   return {std::move(name), Type::number, std::move(fallback), std::move(help), false, {}, 0.0};
-}
-
-Option at_most(double most, Option option) {
-  option.max = most;
-  return option;
 }
 
 Option span(std::string name, Value fallback, std::string const& help) {
@@ -205,13 +195,7 @@ SpecKeys train_keys() {
       per_job(choice("attention", "exact", {"exact", "fast"},
                      "fast lets a GPU use kernels with their own dropout masks, or whose bits do "
                      "not repeat.")),
-      Option{"seed",
-             Type::integer,
-             0,
-             "Fixes initial weights, sample order and dropout.",
-             false,
-             {},
-             0.0},
+      integer_option("seed", 0, 0, "Fixes initial weights, sample order and dropout."),
       per_job(count("stop_at", {}, "Checkpoint and exit after this step.", most_steps)),
       per_job(
           {"time_limit", Type::duration, {}, "Checkpoint and exit after this long, as in 3h50m."}),

@@ -15,11 +15,7 @@ Value read_model(Value const& given, Catalog const& catalog, ModelSpec& model) {
   for (auto const& entry : catalog.transforms) keys.push_back(transform_key(entry.second));
   auto resolved = resolve_section(keys, given, "model");
   model = {resolved["from"], resolved["with"], resolved["fresh"]};
-  if (model.with.kind() != Kind::map) {
-    throw InputError(model.with.position(),
-                     fmt::format("model.with must be a map such as {{layers: 8}}, not {}.",
-                                 describe(model.with)));
-  }
+  require_map(model.with, "model.with", "{layers: 8}");
   // No model file has more, and merging them with a folder's takes the square of their number.
   if (constexpr std::size_t most = 4096; model.with.entries().size() > most) {
     throw InputError(
@@ -79,12 +75,7 @@ Value read_train(Value const& given, TrainSpec& train) {
 
 Value read_parallel(Value const& given, Catalog const& catalog,
                     std::vector<Chosen<LayoutDef>>& axes) {
-  if (!given.is_null() && given.kind() != Kind::map) {
-    throw InputError(
-        given.position(),
-        fmt::format("parallel must be a map such as {{tensor: {{degree: 2}}}}, not {}.",
-                    describe(given)));
-  }
+  require_map(given, "parallel", "{tensor: {degree: 2}}");
   auto axes_given = Value::map({}).at(given.position(), given.key_position());
   for (auto const& [typed, options] : given.entries()) {
     auto const name = spelled_as(typed, keys_of(catalog.layouts));
@@ -200,8 +191,7 @@ void check_spelling(Value const& settings, SpecDocument const& document, Catalog
 std::vector<std::filesystem::path> plugin_files(SpecDocument const& document) {
   auto const plugins = sections::resolve_section(spec_keys(), document.settings, "")["plugins"];
   std::vector<std::filesystem::path> files;
-  if (plugins.is_null()) return files;
-  for (auto const& file : plugins.items()) files.emplace_back(file.text());
+  for (auto const& file : items_of(plugins)) files.emplace_back(file.text());
   return files;
 }
 

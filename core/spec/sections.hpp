@@ -54,6 +54,13 @@ inline Space space_named(Value const& name) {
 
 inline bool is_map(Value const& value) { return value.kind() == Kind::map; }
 
+/// Null will do too.
+inline void require_map(Value const& value, char const* key, char const* example) {
+  if (value.is_null() || is_map(value)) return;
+  throw InputError(value.position(), fmt::format("{} must be a map such as {}, not {}.", key,
+                                                 example, describe(value)));
+}
+
 inline Value with_default(Value const& map, std::string const& key,
                           std::filesystem::path const& fallback) {
   return map[key].is_null() ? map.with(key, Value(fallback.string()).at(map.key_position())) : map;
