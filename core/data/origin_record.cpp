@@ -89,42 +89,6 @@ std::string place_of(SourceState const& source,
   return fmt::format("{}", fmt::join(paths, ", "));
 }
 
-class SourceMatcher {
- public:
-  SourceMatcher(DataOrigin const& earlier, DataOrigin const& now)
-      : earlier_(earlier.sources),
-        now_(now.sources),
-        matches_(now_.size()),
-        is_taken_(earlier_.size()) {}
-
-  using Key = std::function<std::string(SourceState const&)>;
-  /// Pairs, in order, the sources that are still single and have equal keys. An empty one is none.
-  void pair_by(Key const& earlier_key, Key const& key) {
-    std::multimap<std::string, std::size_t> single;
-    for (std::size_t i = 0; i < earlier_.size(); ++i) {
-      if (!is_taken_[i]) single.emplace(earlier_key(earlier_[i]), i);
-    }
-    single.erase("");
-    for (std::size_t i = 0; i < now_.size(); ++i) {
-      if (matches_[i]) continue;
-      auto const [found, end] = single.equal_range(key(now_[i]));
-      if (found == end) continue;
-      matches_[i] = found->second;
-      is_taken_[found->second] = true;
-      single.erase(found);
-    }
-  }
-  void pair_by(Key const& key) { pair_by(key, key); }
-
-  SourceMatches const& matches() const { return matches_; }
-
- private:
-  std::vector<SourceState> const& earlier_;
-  std::vector<SourceState> const& now_;
-  SourceMatches matches_;
-  std::vector<bool> is_taken_;
-};
-
 SourceMatches match_sources(DataOrigin const& earlier, fs::path const& earlier_run_dir,
                             DataOrigin const& now, fs::path const& run_dir) {
   auto const seen_from = [](fs::path const& folder) {
@@ -141,14 +105,37 @@ SourceMatches match_sources(DataOrigin const& earlier, fs::path const& earlier_r
         !source.paths.empty() && !fs::exists(fs::path(source.paths[0]).parent_path(), ignored);
     return has_gone ? file_names(source) : "";
   };
-  SourceMatcher matcher(earlier, now);
-  matcher.pair_by([](auto const& source) { return source.contents + place_of(source); });
-  matcher.pair_by(&SourceState::contents);
-  matcher.pair_by([](auto const& source) { return place_of(source); });
+  auto const contents_and_place = [](auto const& source) {
+    return source.contents + place_of(source);
+  };
+  auto const place = [](auto const& source) { return place_of(source); };
+
+  SourceMatches matches(now.sources.size());
+  std::vector<bool> is_taken(earlier.sources.size());
+  using Key = std::function<std::string(SourceState const&)>;
+  // Pairs, in order, the sources that are still single and have equal keys. An empty one is none.
+  auto const pair_by = [&](Key const& earlier_key, Key const& key) {
+    std::multimap<std::string, std::size_t> single;
+    for (std::size_t i = 0; i < is_taken.size(); ++i) {
+      if (!is_taken[i]) single.emplace(earlier_key(earlier.sources[i]), i);
+    }
+    single.erase("");
+    for (std::size_t i = 0; i < matches.size(); ++i) {
+      if (matches[i]) continue;
+      auto const [found, end] = single.equal_range(key(now.sources[i]));
+      if (found == end) continue;
+      matches[i] = found->second;
+      is_taken[found->second] = true;
+      single.erase(found);
+    }
+  };
+  pair_by(contents_and_place, contents_and_place);
+  pair_by(&SourceState::contents, &SourceState::contents);
+  pair_by(place, place);
   // The project may have moved.
-  matcher.pair_by(seen_from(earlier_run_dir), seen_from(run_dir));
-  matcher.pair_by(names_if_gone, file_names);
-  return matcher.matches();
+  pair_by(seen_from(earlier_run_dir), seen_from(run_dir));
+  pair_by(names_if_gone, file_names);
+  return matches;
 }
 
 std::string shown_name(SourceState const& source) {

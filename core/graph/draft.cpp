@@ -96,10 +96,6 @@ Parameter* Draft::parameter_named(std::string const& name) {
   return found == parameters_.end() ? nullptr : &graph.parameters[found->second];
 }
 
-Parameter* Draft::parameter_of(TensorId tensor) {
-  return parameter_named(graph.tensors[tensor].name);
-}
-
 Graph Draft::finish() const {
   std::vector<bool> trains(graph.tensors.size());
   for (auto const& mean : loss_means(graph)) trains[mean.items] = true;

@@ -26,7 +26,6 @@ class Draft {
   Parameter& add_parameter(std::string const& name, TensorType type);
   /// Null if there is none.
   Parameter* parameter_named(std::string const& name);
-  Parameter* parameter_of(TensorId tensor);
 
   /// Keeps what the loss, the metrics and the logits need, with units in the order of closing.
   /// Freezes the parameters that the loss does not depend on.

@@ -122,7 +122,7 @@ class Builder : public NodeBuilder {
                             ? located([&] { return node_.tensor_named(named); })
                             : own_parameter(spec);
     for (auto const& hint : spec.split_hints) splits_.insert(hint.first);
-    auto* parameter = draft_.parameter_of(tensor);
+    auto* parameter = draft_.parameter_named(draft_.graph.tensors[tensor].name);
     auto const hint =
         split_.kind() == Kind::text ? spec.split_hints.find(split_.text()) : spec.split_hints.end();
     // A tied weight keeps the hint of the first node that gives one.

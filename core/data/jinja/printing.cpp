@@ -117,71 +117,51 @@ void append_literal(Text& out, Object const& object) {
   }
 }
 
-class JsonWriter {
- public:
-  explicit JsonWriter(JsonStyle const& style) : style_(style) {}
+Text json_scalar(Object const& object) {
+  if (object.is<None>()) return Text("null", object.source);
+  if (object.is<bool>()) return Text(is_true(object) ? "true" : "false", object.source);
+  if (!object.is_number()) fail("asks for the JSON of " + describe(object));
+  if (std::isnan(object.number())) return Text("NaN");
+  if (std::isinf(object.number())) return Text(object.number() > 0 ? "Infinity" : "-Infinity");
+  return to_text(object);
+}
 
-  void write(Object const& object) {
-    spend(step_cost);
-    if (object.is<Text>()) {
-      out += json_string(object.text(), style_.only_ascii);
-    } else if (object.dict() != nullptr) {
-      write_map(object.dict()->entries);
-    } else if (object.is_sequence()) {
-      write_parts("[", object.list()->items, "]", [&](Object const& item) { write(item); });
-    } else {
-      out += scalar(object);
+void append_json(Text& out, Object const& object, JsonStyle const& style, int level) {
+  spend(step_cost);
+  auto const break_line = [&](int indents) {
+    if (!style.indent) return;
+    out += "\n";
+    for (int i = 0; i < indents; ++i) out += *style.indent;
+  };
+  auto const append_parts = [&](char const* open, auto const& parts, char const* close,
+                                auto const& append_part) {
+    out += open;
+    for (auto const& part : parts) {
+      if (&part != &parts.front()) out += style.after_item;
+      break_line(level + 1);
+      append_part(part);
     }
-  }
-
-  Text out;
-
- private:
-  static Text scalar(Object const& object) {
-    if (object.is<None>()) return Text("null", object.source);
-    if (object.is<bool>()) return Text(is_true(object) ? "true" : "false", object.source);
-    if (!object.is_number()) fail("asks for the JSON of " + describe(object));
-    if (std::isnan(object.number())) return Text("NaN");
-    if (std::isinf(object.number())) return Text(object.number() > 0 ? "Infinity" : "-Infinity");
-    return to_text(object);
-  }
-
-  void write_map(Object::Entries entries) {
-    if (style_.sorted) {
+    if (!parts.empty()) break_line(level);
+    out += close;
+  };
+  auto const append_inner = [&](Object const& part) { append_json(out, part, style, level + 1); };
+  if (object.dict() != nullptr) {
+    auto entries = object.dict()->entries;
+    if (style.sorted) {
       std::stable_sort(entries.begin(), entries.end(),
                        [](auto const& a, auto const& b) { return less(a.first, b.first); });
     }
-    write_parts("{", entries, "}", [&](std::pair<Object, Object> const& entry) {
-      write(entry.first.is<Text>() ? entry.first : scalar(entry.first));
-      out += style_.after_key;
-      write(entry.second);
+    append_parts("{", entries, "}", [&](std::pair<Object, Object> const& entry) {
+      append_inner(entry.first.is<Text>() ? entry.first : json_scalar(entry.first));
+      out += style.after_key;
+      append_inner(entry.second);
     });
+  } else if (object.is_sequence()) {
+    append_parts("[", object.list()->items, "]", append_inner);
+  } else {
+    out += object.is<Text>() ? json_string(object.text(), style.only_ascii) : json_scalar(object);
   }
-
-  template <class Parts, class WritePart>
-  void write_parts(char const* open, Parts const& parts, char const* close,
-                   WritePart const& write_part) {
-    out += open;
-    ++level_;
-    for (auto const& part : parts) {
-      if (&part != &parts.front()) out += style_.after_item;
-      break_line();
-      write_part(part);
-    }
-    --level_;
-    if (!parts.empty()) break_line();
-    out += close;
-  }
-
-  void break_line() {
-    if (!style_.indent) return;
-    out += "\n";
-    for (int i = 0; i < level_; ++i) out += *style_.indent;
-  }
-
-  JsonStyle const& style_;
-  int level_ = 0;
-};
+}
 
 [[noreturn]] void refuse_format(std::string_view field) {
   field = field.substr(0, 20);
@@ -199,9 +179,9 @@ Text to_text(Object const& object) {
 }
 
 Text to_json(Object const& object, JsonStyle const& style) {
-  JsonWriter writer(style);
-  writer.write(object);
-  return writer.out;
+  Text out;
+  append_json(out, object, style, 0);
+  return out;
 }
 
 Object escaped(Object const& object) {

@@ -6,7 +6,6 @@
 #include <mutex>
 #include <utility>
 
-#include "base/file.hpp"
 #include "data/tokenizer/decoder.hpp"
 #include "data/tokenizer/framing.hpp"
 #include "data/tokenizer/pipeline.hpp"

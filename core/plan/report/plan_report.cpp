@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "base/units.hpp"
 #include "plan/describe.hpp"
 #include "plan/report/allowances.hpp"

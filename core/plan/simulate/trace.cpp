@@ -7,18 +7,11 @@
 
 namespace keel {
 
-bool CollectivePool::Order::operator()(Collective const& a, Collective const& b) const {
+bool CollectiveOrder::operator()(Collective const& a, Collective const& b) const {
   auto const key = [](Collective const& c) {
     return std::tie(c.kind, c.axis, c.dtype, c.label, c.members, c.counts, c.receive_counts);
   };
   return key(a) < key(b);
-}
-
-Collective const* CollectivePool::intern(Collective const& collective, int degree) {
-  auto bare = collective;
-  bare.from = bare.to = {};
-  if (!is_point_to_point(bare) && std::ssize(bare.members) == degree) bare.members.clear();
-  return &*collectives_.insert(std::move(bare)).first;
 }
 
 Trace trace_of(Plan const& plan, Mesh const& mesh, Pace const& pace, CollectivePool& pool) {
@@ -60,8 +53,13 @@ Trace trace_of(Plan const& plan, Mesh const& mesh, Pace const& pace, CollectiveP
     next.stream = stream == copy_stream ? axes : stream;
     next.ticket = started[next.stream]++;
     next.seconds = seconds;
-    if (auto const* collective = std::get_if<Collective>(&instruction.action))
-      next.collective = pool.intern(*collective, mesh.axes[stream].degree);
+    if (auto const* collective = std::get_if<Collective>(&instruction.action)) {
+      auto bare = *collective;
+      bare.from = bare.to = {};
+      if (!is_point_to_point(bare) && std::ssize(bare.members) == mesh.axes[stream].degree)
+        bare.members.clear();
+      next.collective = &*pool.insert(std::move(bare)).first;
+    }
     if (index >= loop.begin && index < loop.end) ++trace.starts_per_iteration[next.stream];
     event_of[index] = static_cast<int>(events.size());
     close();

@@ -7,17 +7,12 @@
 
 namespace keel {
 
-/// Keeps one of each collective, without its spans, since many ranks' plans have the same.
-class CollectivePool {
- public:
-  Collective const* intern(Collective const& collective, int degree);
-
- private:
-  struct Order {
-    bool operator()(Collective const& a, Collective const& b) const;
-  };
-  std::set<Collective, Order> collectives_;
+struct CollectiveOrder {
+  bool operator()(Collective const& a, Collective const& b) const;
 };
+
+/// Keeps one of each collective, without its spans, since many ranks' plans have the same.
+using CollectivePool = std::set<Collective, CollectiveOrder>;
 
 struct Event {
   enum class Kind { start, wait, mark };

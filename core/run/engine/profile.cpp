@@ -6,7 +6,6 @@
 #include <chrono>
 #include <keel/value.hpp>
 #include <map>
-#include <stdexcept>
 
 #include "base/file.hpp"
 #include "base/text_file.hpp"

@@ -3,9 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <map>
 #include <stdexcept>
-#include <tuple>
 #include <unordered_map>
 #include <utility>
 
