@@ -1,4 +1,4 @@
-# BERT: a post-norm encoder with learned positions and token types, and a choice of two heads.
+# BERT: a post-norm encoder with learned positions and token types, and a choice of heads.
 with:
   vocab: 30522
   hidden: 768
@@ -11,7 +11,7 @@ with:
   eps: 1e-12
   causal: false
   padding_row: 0      # this token's embedding gets no gradient from lookups; -1 for none
-  head: masked_lm     # or classifier
+  head: masked_lm     # or classifier, multi_label, regression, tokens
   tied: true          # the masked-LM head reuses the embedding
   classes: 2          # of the classifier
   dropout: 0
@@ -21,14 +21,16 @@ with:
 require:
   - heads > 0 and hidden % heads == 0
   - seq <= positions
-  - head in ['masked_lm', 'classifier']
-task: classification if head == 'classifier' else causal_lm if causal else masked_lm
+  - head in ['masked_lm', 'classifier', 'multi_label', 'regression', 'tokens']
+task:
+  (causal_lm if causal else masked_lm) if head == 'masked_lm' else classification if head == 'classifier' else
+  token_classification if head == 'tokens' else head
 init: {normal: init_std}
 inputs:
   input_ids: {dtype: int32, shape: [batch, seq]}
   token_type_ids: {dtype: int32, shape: [batch, seq]}
   attention_mask: {dtype: int32, shape: [batch, seq]}  # 0 marks padding
-  labels: {dtype: int32, shape: "[batch] if head == 'classifier' else [batch, seq]"}
+  labels: {dtype: int32, shape: "[batch, seq] if head in ['masked_lm', 'tokens'] else [batch]"}
 
 blocks:
   self_attention:
@@ -74,7 +76,7 @@ nodes:
   embeddings.drop: {op: dropout, in: embeddings.LayerNorm, rate: dropout}
   encoder.layer: {block: encoder, in: [embeddings.drop, attention_mask], repeat: layers}
 
-  # Both heads are written out. The one that `scores` does not pick is dropped, with its parameters.
+  # All heads are written out. Those that `scores` does not pick are dropped, with their parameters.
   cls.predictions.transform.dense: {op: linear, in: encoder.layer, features: hidden, bias: true}
   cls.predictions.transform.act: {op: activation, in: cls.predictions.transform.dense}
   cls.predictions.transform.LayerNorm: {op: layer_norm, in: cls.predictions.transform.act, eps: eps}
@@ -90,14 +92,16 @@ nodes:
   pooler.dense: {op: linear, in: pooler.first, features: hidden, bias: true}
   pooler.act: {op: tanh, in: pooler.dense}
   pooler.drop: {op: dropout, in: pooler.act, rate: classifier_dropout}
-  classifier: {op: linear, in: pooler.drop, features: classes, bias: true}
+  tokens.drop: {op: dropout, in: encoder.layer, rate: classifier_dropout}
+  classifier:
+    {op: linear, in: tokens.drop if head == 'tokens' else pooler.drop, features: 1 if head == 'regression' else classes, bias: true}
 
-  loss: {op: cross_entropy, in: [&scores classifier if head == 'classifier' else cls.predictions, labels]}
+  loss: {op: cross_entropy, in: [&scores cls.predictions if head == 'masked_lm' else classifier, labels]}
   correct: {op: correct, in: [*scores, labels]}
-loss: loss
+loss: classifier if head in ['multi_label', 'regression'] else loss  # those objectives make their own
 logits: *scores
 metrics:
-  accuracy: correct if head == 'classifier' else null
+  accuracy: correct if head in ['classifier', 'tokens'] else null
 
 huggingface:
   model_type: bert
@@ -123,21 +127,25 @@ huggingface:
                quick_gelu: quick_gelu, relu: relu, relu2: relu2, silu: silu, swish: silu, tanh: tanh, sigmoid: sigmoid}
   let:
     classifies: architectures and 'BertForSequenceClassification' in architectures
+    tags: architectures and 'BertForTokenClassification' in architectures
   refuse:
     is_causal: is_causal != null and (not is_causal) != (not is_decoder)
     position_embedding_type: position_embedding_type not in [null, 'absolute']
-    problem_type: problem_type not in [null, 'single_label_classification']
-    num_labels: classifies and num_labels == 1  # a regression
+    problem_type: classifies and problem_type == 'regression' and num_labels != 1
   read:
     padding_row: pad_token_id
-    head: "'classifier' if classifies else 'masked_lm'"
-    classes: num_labels if classifies else null
+    head: >-
+      'tokens' if tags else 'masked_lm' if not classifies else
+      'multi_label' if problem_type == 'multi_label_classification' else 'regression' if num_labels == 1 else 'classifier'
+    classes: num_labels if (classifies or tags) and (num_labels != 1 or problem_type == 'multi_label_classification') else null
   dormant:
     classes: num_labels if (num_labels or 0) > 1 else null
   write:
     architectures:
-      - "'BertForSequenceClassification' if head == 'classifier' else 'BertLMHeadModel' if causal else 'BertForMaskedLM'"
-    num_labels: classes if head == 'classifier' else null
+      - "'BertForTokenClassification' if head == 'tokens' else 'BertForSequenceClassification' if head != 'masked_lm' else
+        'BertLMHeadModel' if causal else 'BertForMaskedLM'"
+    num_labels: null if head == 'masked_lm' else 1 if head == 'regression' else classes
+    problem_type: "'multi_label_classification' if head == 'multi_label' else 'regression' if head == 'regression' else null"
     pad_token_id: padding_row if padding_row >= 0 else null
   names:
     cls.predictions.weight: cls.predictions.decoder.weight

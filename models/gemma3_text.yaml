@@ -37,7 +37,7 @@ nodes:
   norm: {plus_one: true}
   capped: {op: soft_cap, in: lm_head, cap: logit_cap, if: logit_cap}
   loss: {in: [capped, labels]}
-logits: capped
+logits: score if head == 'reward' else capped
 
 huggingface:
   model_type: gemma3_text
@@ -56,6 +56,7 @@ huggingface:
     hidden_act: null
     mlp_bias: null
   let:
+    scores: architectures and 'Gemma3TextForSequenceClassification' in architectures
     rope: rope_scaling or rope_parameters.full_attention
     local_rope: rope_parameters.sliding_attention
     windowed: true
@@ -69,6 +70,6 @@ huggingface:
     rope_theta: rope.rope_theta or rope_parameters.full_attention.rope_theta or rope_theta
     local_rope_theta: local_rope.rope_theta or rope_local_base_freq
   write:
-    architectures: ["'Gemma3ForCausalLM'"]
+    architectures: ["'Gemma3TextForSequenceClassification' if head == 'reward' else 'Gemma3ForCausalLM'"]
     rope_local_base_freq: local_rope_theta
     use_sliding_window: null

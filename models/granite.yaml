@@ -5,7 +5,9 @@ with:
   score_scale: 1 / sqrt(head_dim)
   branch_scale: 1
   logit_divisor: 1
-require: logit_divisor != 0
+require:
+  - logit_divisor != 0
+  - head == 'lm'  # Transformers has no other
 blocks:
   attention:
     nodes:

@@ -30,11 +30,13 @@ with:
   rope_long_factor: null
   rope_magnitude: null
   init_std: 0.02
+  head: lm                     # or reward: one score in place of the logits
 require:
   - heads > 0 and (head_dim != hidden / heads or hidden % heads == 0)
   - kv_heads > 0 and heads % kv_heads == 0
   - head_dim % 2 == 0
-task: causal_lm
+  - head in ['lm', 'reward']
+task: reward if head == 'reward' else causal_lm
 init: {normal: init_std}
 inputs:
   input_ids: {dtype: int32, shape: [batch, seq]}
@@ -107,8 +109,9 @@ nodes:
   norm: {op: rms_norm, in: layers, eps: eps}
   lm_head: {op: linear, in: norm, features: vocab, weight: embed_tokens.weight if tied else null, split: vocab}
   loss: {op: cross_entropy, in: [lm_head, labels]}
-loss: loss
-logits: lm_head
+  score: {op: linear, in: norm, features: 1}
+loss: score if head == 'reward' else loss  # the objective makes the loss of the scores
+logits: score if head == 'reward' else lm_head
 
 huggingface:
   model_type: llama
@@ -133,6 +136,7 @@ huggingface:
       values: {gelu: gelu, gelu_python: gelu, gelu_new: gelu_tanh, gelu_fast: gelu_tanh, gelu_pytorch_tanh: gelu_tanh,
                quick_gelu: quick_gelu, relu: relu, relu2: relu2, silu: silu, swish: silu, tanh: tanh, sigmoid: sigmoid}
   let:
+    scores: architectures and 'LlamaForSequenceClassification' in architectures
     rope: rope_scaling or rope_parameters  # as Transformers 4 and 5 write it
     rope_kind: rope.rope_type or rope.type or 'default'
     rope_unknown:
@@ -143,12 +147,14 @@ huggingface:
     rope_stretch:
       rope.factor or (max_position_embeddings / rope_length if rope_kind in ['yarn', 'longrope'] else 1)
   refuse:
+    num_labels: scores and num_labels != 1
     is_causal: is_causal != null and not is_causal  # which overrules the attention of every family
     rope_scaling: rope_scaling and rope_unknown
     rope_parameters: rope_unknown
     partial_rotary_factor: (partial_rotary_factor or 1) != 1  # which Transformers ignores here
     rope_interleaved: rope_interleaved
   read:
+    head: "'reward' if scores else 'lm'"
     padding_row: vocab_size + pad_token_id if (pad_token_id or 0) < 0 else null  # counted from the end
     rope_theta: rope.rope_theta or rope_theta
     rope_type: rope_kind if rope_kind != 'default' else null
@@ -168,7 +174,8 @@ huggingface:
   dormant:
     rope_original_length: original_max_position_embeddings or max_position_embeddings
   write:
-    architectures: ["'LlamaForCausalLM'"]
+    architectures: ["'LlamaForSequenceClassification' if head == 'reward' else 'LlamaForCausalLM'"]
+    num_labels: 1 if head == 'reward' else null
     max_position_embeddings:
       rope_original_length if rope_type == 'dynamic' else max(seq, config.max_position_embeddings or
       (0 if rope_factor == 1 or rope_type == 'linear' else ceil(rope_original_length * rope_factor)))
@@ -192,6 +199,7 @@ huggingface:
       attention_factor: rope_magnitude
   names:
     lm_head.*: lm_head.*
+    score.*: score.*
     "*": [model.*, "*"]
   copies: {embed_tokens.weight: lm_head.weight}
-  optional: ["*.rotary_emb.inv_freq"]
+  optional: [lm_head.*, score.*, "*.rotary_emb.inv_freq"]

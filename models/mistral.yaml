@@ -11,7 +11,9 @@ huggingface:
     sliding_window: {with: window, default: 4096, if_null: 0}
     attention_bias: null
     mlp_bias: null
+  let:
+    scores: architectures and 'MistralForSequenceClassification' in architectures
   refuse:
     layer_types: layer_types  # with which Transformers takes it for another family
   write:
-    architectures: ["'MistralForCausalLM'"]
+    architectures: ["'MistralForSequenceClassification' if head == 'reward' else 'MistralForCausalLM'"]

@@ -10,10 +10,12 @@ huggingface:
   keys:
     rms_norm_eps: {default: 1e-5}
     sliding_window: {default: 0}
+  let:
+    scores: architectures and 'MixtralForSequenceClassification' in architectures
   refuse:
     router_jitter_noise: router_jitter_noise
   write:
-    architectures: ["'MixtralForCausalLM'"]
+    architectures: ["'MixtralForSequenceClassification' if head == 'reward' else 'MixtralForCausalLM'"]
   names:
     "*.router.weight": model.*.block_sparse_moe.gate.weight
     "*.mlp.experts.gate_proj.weight": model.*.block_sparse_moe.experts.#.w1.weight

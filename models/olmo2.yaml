@@ -20,5 +20,7 @@ huggingface:
     pad_token_id: {default: 1}
     rms_norm_eps: {default: 1e-5}
     mlp_bias: null
+  let:
+    scores: architectures and 'Olmo2ForSequenceClassification' in architectures
   write:
-    architectures: ["'Olmo2ForCausalLM'"]
+    architectures: ["'Olmo2ForSequenceClassification' if head == 'reward' else 'Olmo2ForCausalLM'"]

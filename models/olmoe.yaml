@@ -5,6 +5,7 @@ with:
   eps: 1e-5
   normalise: false
   balance_weight: 0.01
+require: head == 'lm'  # Transformers has no other
 
 huggingface:
   model_type: olmoe

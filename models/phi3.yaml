@@ -22,6 +22,7 @@ huggingface:
     attention_bias: null
     mlp_bias: null
   let:
+    scores: architectures and 'Phi3ForSequenceClassification' in architectures
     rope_kind: "'longrope' if (rope.rope_type or rope.type) in ['su', 'yarn'] else rope.rope_type or rope.type or 'default'"
     rope_unknown: rope_kind not in ['default', 'longrope']
     rope_length: original_max_position_embeddings or 4096
@@ -30,7 +31,7 @@ huggingface:
   read:
     rope_share: rope.partial_rotary_factor or partial_rotary_factor
   write:
-    architectures: ["'Phi3ForCausalLM'"]
+    architectures: ["'Phi3ForSequenceClassification' if head == 'reward' else 'Phi3ForCausalLM'"]
     partial_rotary_factor: rope_share * 1.0
   stacked:
     "*.qkv_proj.weight": ["*.q_proj.weight", "*.k_proj.weight", "*.v_proj.weight"]

@@ -15,9 +15,10 @@ huggingface:
     attention_bias: null
     mlp_bias: null
   let:
+    scores: architectures and 'Qwen2ForSequenceClassification' in architectures
     slides: "windowed and [layer >= (28 if max_window_layers == null else max_window_layers) for layer in range(num_hidden_layers)]"
   dormant:
     sliding:
       "[layer >= max_window_layers for layer in range(num_hidden_layers)] if 0 < (max_window_layers or 0) < num_hidden_layers else null"
   write:
-    architectures: ["'Qwen2ForCausalLM'"]
+    architectures: ["'Qwen2ForSequenceClassification' if head == 'reward' else 'Qwen2ForCausalLM'"]

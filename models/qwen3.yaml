@@ -16,5 +16,7 @@ huggingface:
   keys:
     head_dim: {default: 128}
     attention_bias: {with: attention_bias, default: false}
+  let:
+    scores: architectures and 'Qwen3ForSequenceClassification' in architectures
   write:
-    architectures: ["'Qwen3ForCausalLM'"]
+    architectures: ["'Qwen3ForSequenceClassification' if head == 'reward' else 'Qwen3ForCausalLM'"]

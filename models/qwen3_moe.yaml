@@ -10,6 +10,8 @@ huggingface:
     head_dim: {default: hidden_size // num_attention_heads}
     moe_intermediate_size: expert_ffn
     norm_topk_prob: {with: normalise, default: false}
+  let:
+    scores: architectures and 'Qwen3MoeForSequenceClassification' in architectures
   refuse:
     layer_types: layer_types and ('full_attention' if windowed else 'sliding_attention') in layer_types
   read:
@@ -18,7 +20,7 @@ huggingface:
   dormant:
     sliding: null
   write:
-    architectures: ["'Qwen3MoeForCausalLM'"]
+    architectures: ["'Qwen3MoeForSequenceClassification' if head == 'reward' else 'Qwen3MoeForCausalLM'"]
     layer_types: null
     num_experts: experts
     decoder_sparse_step: 1

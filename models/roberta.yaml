@@ -25,14 +25,15 @@ nodes:
   pooler.dense: null
   pooler.act: null
   pooler.drop: {in: pooler.first}
-  classifier: null
+  classifier: {in: tokens.drop}
   classifier.dense: {op: linear, in: pooler.drop, features: hidden, bias: true}
   classifier.act: {op: tanh, in: classifier.dense}
   classifier.drop: {op: dropout, in: classifier.act, rate: classifier_dropout}
-  classifier.out_proj: {op: linear, in: classifier.drop, features: classes, bias: true}
+  classifier.out_proj: {op: linear, in: classifier.drop, features: 1 if head == 'regression' else classes, bias: true}
 
-  loss: {in: [&scores classifier.out_proj if head == 'classifier' else lm_head, labels]}
+  loss: {in: [&scores lm_head if head == 'masked_lm' else classifier if head == 'tokens' else classifier.out_proj, labels]}
   correct: {in: [*scores, labels]}
+loss: classifier.out_proj if head in ['multi_label', 'regression'] else loss
 logits: *scores
 
 huggingface:
@@ -40,9 +41,11 @@ huggingface:
   let:
     classifies:
       architectures and ('RobertaForSequenceClassification' in architectures or 'XLMRobertaForSequenceClassification' in architectures)
+    tags: architectures and ('RobertaForTokenClassification' in architectures or 'XLMRobertaForTokenClassification' in architectures)
   write:
     architectures:
-      - "'RobertaForSequenceClassification' if head == 'classifier' else 'RobertaForCausalLM' if causal else 'RobertaForMaskedLM'"
+      - "'RobertaForTokenClassification' if head == 'tokens' else 'RobertaForSequenceClassification' if head != 'masked_lm' else
+        'RobertaForCausalLM' if causal else 'RobertaForMaskedLM'"
   names:
     lm_head.weight: lm_head.decoder.weight
     lm_head.bias: [lm_head.decoder.bias, lm_head.bias]

@@ -7,4 +7,5 @@ huggingface:
   model_type: xlm-roberta
   write:
     architectures:
-      - "'XLMRobertaForSequenceClassification' if head == 'classifier' else 'XLMRobertaForCausalLM' if causal else 'XLMRobertaForMaskedLM'"
+      - "'XLMRobertaForTokenClassification' if head == 'tokens' else 'XLMRobertaForSequenceClassification' if head != 'masked_lm' else
+        'XLMRobertaForCausalLM' if causal else 'XLMRobertaForMaskedLM'"

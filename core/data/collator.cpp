@@ -5,6 +5,8 @@
 #include <keel/examples.hpp>
 #include <numeric>
 
+#include "data/reference_table.hpp"
+
 namespace keel {
 namespace {
 
@@ -12,9 +14,11 @@ using Use = ModelInput::Use;
 
 }  // namespace
 
-Collator::Collator(ModelInputs inputs, Tokenizer tokenizer)
+Collator::Collator(ModelInputs inputs, Tokenizer tokenizer,
+                   std::shared_ptr<ReferenceTable const> reference)
     : inputs_(std::move(inputs)),
       tokenizer_(std::move(tokenizer)),
+      reference_(std::move(reference)),
       ids_(inputs_.find(Use::ids)),
       attention_mask_(inputs_.find(Use::attention_mask)) {
   if (ids_ < 0) return;
@@ -87,6 +91,12 @@ void Collator::write_rows(Example const& example, std::int64_t length, Rows rows
 std::int64_t Collator::write(Example example, RandomStream const& random, Rows rows) const {
   auto const length = length_of(example);
   example = labelled(std::move(example), random);
+  if (int const index = inputs_.find(Use::reference); index >= 0 && reference_) {
+    example[index] = reference_->find(ReferenceTable::key_of(example));
+    if (!example[index] && reference_->is_complete)
+      throw std::runtime_error(
+          "the reference model has not scored an example that the run has reached");
+  }
   if (int const index = inputs_.derived_labels(); index >= 0 && inputs_.is_causal()) {
     if (auto& labels = example[index]) labels->erase(labels->begin());
   }

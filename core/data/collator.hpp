@@ -11,7 +11,8 @@ namespace keel {
 /// pads.
 class Collator {
  public:
-  Collator(ModelInputs inputs, Tokenizer tokenizer);
+  Collator(ModelInputs inputs, Tokenizer tokenizer,
+           std::shared_ptr<ReferenceTable const> reference = {});
 
   /// Returns the example's tokens. `random` decides what a masked model's example hides.
   std::int64_t write(Example example, RandomStream const& random, Rows rows) const;
@@ -26,6 +27,7 @@ class Collator {
 
   ModelInputs inputs_;
   Tokenizer tokenizer_;
+  std::shared_ptr<ReferenceTable const> reference_;
   int ids_;
   int attention_mask_;
   std::int64_t vocabulary_ = 1;

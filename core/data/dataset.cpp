@@ -3,10 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <sstream>
 
 #include "base/checksum.hpp"
 #include "base/values.hpp"
 #include "data/label_checks.hpp"
+#include "data/reference_table.hpp"
 #include "data/sources/cache_folder.hpp"
 #include "data/sources/mix.hpp"
 #include "data/sources/ordered_sets.hpp"
@@ -37,7 +39,8 @@ class Opener {
       : context_(context),
         data_(context.data),
         seed_(seed),
-        collator_(std::make_shared<Collator>(context.inputs, context.tokenizer)) {}
+        sets_{.reference = std::make_shared<ReferenceTable>()},
+        collator_(std::make_shared<Collator>(context.inputs, context.tokenizer, sets_.reference)) {}
 
   Datasets open() {
     auto const parts = find_parts(data_);
@@ -66,6 +69,8 @@ class Opener {
          remarks_on(source->facts, source->count(), context_.inputs.document_length())) {
       sets_.notes.push_back(prefix + remark);
     }
+    std::istringstream left_out(source->left_out);
+    for (std::string line; std::getline(left_out, line);) sets_.notes.push_back(prefix + line);
     sets_.has_documents |= source->has_documents;
     sets_.has_conversations |= source->facts.conversations > 0;
     return source;
@@ -102,9 +107,11 @@ class Opener {
     held.purpose = Selection::Purpose::held_out;
     std::vector<TrainingPart> trained;
     DatasetParts held_out;
+    DatasetParts in_order;
     for (auto const& part : parts) {
       auto const source = open_part(part, seed_);
       auto const examples = select(part, *source, kept);
+      in_order.push_back(validation_set(examples, collator_, seed_));
       if (held.fraction > 0) held_out.push_back(validate_on(select(part, *source, held), part));
       if (!trained.empty())
         sets_.fingerprint += fmt::format(" + {} x ", part.weight / parts.front().weight);
@@ -125,6 +132,7 @@ class Opener {
                 .left = examples->size(), .grain = examples->stride(), .order = part.number}}});
     }
     sets_.train = training_set(std::move(trained), collator_, seed_, data_.shuffle);
+    sets_.train_in_order = join_datasets(std::move(in_order));
     if (!held_out.empty()) sets_.valid = join_datasets(std::move(held_out));
   }
 
@@ -152,8 +160,8 @@ class Opener {
   SourceContext const& context_;
   DataSpec const& data_;
   std::uint64_t seed_;
-  std::shared_ptr<Collator const> collator_;
   Datasets sets_;
+  std::shared_ptr<Collator const> collator_;
   Checksum valid_digest_;
 };
 

@@ -2,11 +2,22 @@
 
 #include <fmt/core.h>
 
+#include "base/units.hpp"
 #include "data/rows/row_encoder.hpp"
 
 namespace keel {
 
 void RowTally::add(EncodedRow const& row) {
+  if (!row.left_out.empty()) {
+    constexpr int most_named = 5;
+    auto& [rows, places] = left_out_[row.left_out];
+    // The cache may serve the same file in another folder.
+    Position const place{std::filesystem::path(row.where.file).filename(), row.where.line};
+    if (rows <= most_named)
+      places += (rows > 0 ? ", " : "") + (rows < most_named ? to_string(place) : "...");
+    ++rows;
+    return;
+  }
   ++rows_;
   ++rows_by_length_[row.length];
   sums_.tokens += row.tokens;
@@ -30,6 +41,15 @@ RowFacts RowTally::facts() const {
     shorter += rows;
   }
   return facts;
+}
+
+std::string RowTally::left_out() const {
+  std::string lines;
+  for (auto const& [reason, some] : left_out_) {
+    lines += fmt::format("left out {}, since such rows {}: {}.\n", counted(some.rows, "row"),
+                         reason, some.first_places);
+  }
+  return lines;
 }
 
 std::string describe_lengths(RowFacts const& facts, std::int64_t rows) {

@@ -29,11 +29,18 @@ class RowTally {
  public:
   void add(EncodedRow const& row);
   RowFacts facts() const;
+  /// A line for each reason for which rows were left out.
+  std::string left_out() const;
 
  private:
   RowFacts sums_;
   std::map<std::int64_t, std::int64_t> rows_by_length_;
   std::int64_t rows_ = 0;
+  struct LeftOut {
+    std::int64_t rows = 0;
+    std::string first_places;
+  };
+  std::map<std::string, LeftOut> left_out_;
 };
 
 /// "9 rows of 120 tokens ...", for rows that have any.

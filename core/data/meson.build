@@ -9,6 +9,7 @@ io_sources += files(
   'origin_record.cpp',
   'preview.cpp',
   'shared_starts.cpp',
+  'reference_table.cpp',
   'unicode.cpp',
 )
 

@@ -42,6 +42,24 @@ struct SoftCap {
   float inverse;
 };
 
+struct LogSigmoid {
+  explicit LogSigmoid(Launch const& /*launch*/) {}
+  KEEL_INLINE static float value(float x) { return (x < 0 ? x : 0) - log1pf(expf(-fabsf(x))); }
+  KEEL_INLINE static float slope(float x) { return 1 / (1 + expf(x)); }
+};
+
+struct LogExpm1 {
+  explicit LogExpm1(Launch const& /*launch*/) {}
+  KEEL_INLINE static float rest(float x) { return math::nonzero(-expm1f(-x)); }
+  KEEL_INLINE static float value(float x) { return x + logf(rest(x)); }
+  KEEL_INLINE static float slope(float x) { return 1 / rest(x); }
+};
+
+struct IsPositive {
+  explicit IsPositive(Launch const& /*launch*/) {}
+  KEEL_INLINE static float value(float x) { return x > 0 ? 1.0F : 0.0F; }
+};
+
 struct Identity {
   explicit Identity(Launch const& /*launch*/) {}
   KEEL_INLINE static float value(float x) { return x; }
@@ -93,6 +111,9 @@ void add_arithmetic_kernels(Registry& registry) {
   Formula<Squared>::add(registry, "square");
   Formula<Reciprocal>::add(registry, "reciprocal");
   Formula<SoftCap>::add(registry, "soft_cap");
+  Formula<LogSigmoid>::add(registry, "log_sigmoid");
+  Formula<LogExpm1>::add(registry, "log_expm1");
+  Formula<IsPositive>::add_forward(registry, "is_positive");
   Formula<Identity>::add_forward(registry, "stop_gradient");
 }
 

@@ -26,6 +26,12 @@ OpDef stop_gradient() {
   return op;
 }
 
+OpDef is_positive() {
+  auto op = unary("is_positive", "1 where x is above 0, else 0.", Saved::nothing);
+  op.gradients = {};
+  return op;
+}
+
 OpDef subtract() {
   return {.name = "subtract",
           .summary = "The first input less the second, stretching dimensions of size 1.",
@@ -62,6 +68,9 @@ void add_arithmetic_ops(Registry& registry) {
   registry.add(unary("exp", "The exponential.", Saved::output));
   registry.add(unary("log", "The natural logarithm.", Saved::input));
   registry.add(unary("square", "x × x.", Saved::input));
+  registry.add(unary("log_sigmoid", "log(sigmoid(x)), finite for any x.", Saved::input));
+  registry.add(unary("log_expm1", "log(exp(x) - 1), finite for any x from 0 on.", Saved::input));
+  registry.add(is_positive());
   registry.add(unary("reciprocal", "", Saved::output));
   registry.add(soft_cap());
   registry.add(stop_gradient());

@@ -75,7 +75,7 @@ class Exporter {
   void write_model(fs::path const& folder) const {
     auto const weights = merged_weights(model_, graph_, catalog_);
     auto const tensors = outgoing(complete_, true);
-    write_json(folder / "config.json", config());
+    write_json(folder / "config.json", with_pad_token(config()));
     if (!is_shipped()) write_json(folder / own_model_file, own_model());
     write_weights(folder, tensors, *weights, settings_);
   }
@@ -189,7 +189,7 @@ class Exporter {
 
   /// PEFT takes a classifier's head from the adapter, trained or not, and as one module.
   bool is_in_classifier(std::string const& stored) const {
-    return graph_.task->has_classes && stored.starts_with("classifier.");
+    return !graph_.task->head.empty() && stored.starts_with("classifier.");
   }
 
   std::string saved_module(std::string const& stored) const {
@@ -234,6 +234,14 @@ class Exporter {
     return with_classes(mapping_.write_config(model_.with, model_.seq, original), model_.classes)
         .with("dtype", dtype)
         .with("torch_dtype", dtype);
+  }
+
+  Value with_pad_token(Value const& config) const {
+    if (!graph_.task->exports_pad_token || !model_.tokenizer) return config;
+    for (auto const* role : {"pad", "eos"}) {
+      if (auto const id = model_.tokenizer->special(role)) return config.with("pad_token_id", *id);
+    }
+    return config;
   }
 
   /// Whether a model file makes this very model of the export's config.json.

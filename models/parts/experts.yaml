@@ -54,7 +54,8 @@ nodes:
   mean_load: {<<: *mean, in: layers.load}
   mean_z: {<<: *mean, in: layers.z}
 loss:
-  lm: loss
+  lm: loss if head == 'lm' else null
+  reward: {node: score if head == 'reward' else null, count: attention_mask}
   balance: {node: mean_balance if balance else null, weight: balance_weight, count: attention_mask}
   router_z: {node: mean_z if router_z_weight else null, weight: router_z_weight, count: attention_mask}
   expert_load: {node: mean_load, weight: 0, count: attention_mask}  # only logged

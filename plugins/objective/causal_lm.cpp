@@ -51,6 +51,11 @@ Document document_in(ExampleBuilder& examples, Form form) {
 
 void read(ExampleBuilder& examples) {
   auto const form = form_of(examples.row(), ids_field(examples));
+  if (form == Form::none && examples.row().has("chosen")) {
+    throw InputError(
+        examples.row().where(),
+        "this row has a \"chosen\" answer. To learn preferences, set objective.name=dpo.");
+  }
   if (form == Form::none) {
     examples.refuse_form(or_tokenized(
         R"("text"; "prompt" and "completion"; "messages"; "conversations"; "instruction" and )"

@@ -9,11 +9,7 @@ namespace {
 
 void read(ExampleBuilder& examples) {
   auto const& row = examples.row();
-  if (prefers_text(row, ids_field(examples))) {
-    auto const& text = row.text("text");
-    auto const* const second = row.is_filled("text_pair") ? &row.text("text_pair") : nullptr;
-    return examples.add({examples.text(text, second)});
-  }
+  if (prefers_text(row, ids_field(examples))) return examples.add({text_in(examples)});
   if (!row.has(ids_field(examples)))
     examples.refuse_form(or_tokenized(R"("text" and "label",)", examples.inputs()));
   read_tokenized(examples);

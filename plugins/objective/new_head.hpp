@@ -2,6 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <cmath>
+#include <keel/examples.hpp>
 #include <keel/optimizer.hpp>
 #include <string>
 
@@ -14,6 +17,23 @@ inline double rate_with_new_head(DefaultRates const& rates, bool adapters) {
   return adapters ? times_the_adapters_rate * rates.adapters : rates.classifier;
 }
 constexpr double warmup_with_new_head = 0.1;
+
+/// A row's "text", with its "text_pair" if it has one.
+inline Document text_in(ExampleBuilder& examples) {
+  auto const& row = examples.row();
+  auto const& text = row.text("text");
+  return examples.text(text, row.is_filled("text_pair") ? &row.text("text_pair") : nullptr);
+}
+
+inline void require_finite(std::span<float const> scores) {
+  if (std::ranges::all_of(scores, [](float score) { return std::isfinite(score); })) return;
+  throw std::runtime_error("the model's scores are not finite");
+}
+
+/// From the means of the hits, the predicted and the true.
+inline double f1(std::vector<double> const& means) {
+  return means[0] > 0 ? 2 * means[0] / (means[1] + means[2]) : 0;
+}
 
 /// With only the digits that a float has.
 inline Value short_number(float number) {

@@ -6,6 +6,7 @@ test_sources += files(
   'experts_test.cpp',
   'layouts_test.cpp',
   'mixer_test.cpp',
+  'objectives_test.cpp',
   'packing_test.cpp',
   'pipeline_loop_test.cpp',
   'reducer_test.cpp',

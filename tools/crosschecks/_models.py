@@ -144,3 +144,16 @@ def masked_row(ids: list[int], mask: int) -> Row:
         "token_type_ids": [int(2 * at >= len(ids)) for at in range(len(ids))],
         "labels": [token if at in hidden else -100 for at, token in enumerate(ids)],
     }
+
+
+def expect_gradients(model: Any, stepped: Any) -> None:
+    """`model` has its gradients, and `stepped` is Keel's export after one LONG_STEP from there."""
+    after = stepped.state_dict()
+    weights = {key: weight for key, weight in model.named_parameters() if weight.grad is not None}
+    whole = torch.stack([weight.grad.norm() for weight in weights.values()]).norm()
+    # A key's bias has nothing but rounding for a gradient.
+    errors = [
+        ((weight.detach() - after[key]) / LONG_STEP - weight.grad).norm() / (weight.grad.norm() + 1e-3 * whole)
+        for key, weight in weights.items()
+    ]
+    expect("gradients", max(errors).item(), 1e-4)

@@ -13,6 +13,7 @@ from _harness import Row, expect, export, keel, run_cases, write_rows
 
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+PAIRS = 120
 USUAL_RATES = (2e-5, 5e-5)
 
 GOODS = ["lamp", "kettle", "bicycle", "jacket", "printer", "sofa", "camera", "tent", "violin"]
@@ -111,7 +112,43 @@ def check_classifier(model: Row, scratch: Path) -> None:
     expect("the share of wrong labels", 1 - by_default, 0.05)
 
 
+def check_preferences(scratch: Path) -> None:
+    """The chosen answer names the right desk, and the rejected one another."""
+    draw = random.Random(0)
+
+    def pair(row: Row) -> Row:
+        wrong = row | {"label": draw.choice([team for team in TROUBLES if team != row["label"]])}
+        return {"chosen": as_chat(row)["messages"], "rejected": as_chat(wrong)["messages"]}
+
+    data = {"train": write_rows(scratch / "pairs.jsonl", [pair(row) for row in tickets(PAIRS, 3)]), "valid": 0.2}
+    spec = {"model": {"from": CHAT_MODEL}, "data": data, "objective": "dpo", "train": {"batch": 8, "epochs": 1}}
+    after = fine_tune(scratch / "run", spec, *parser.parse_args().set)[1]
+    expect("the share of held-out pairs that are wrong", 1 - after["valid_rewards/accuracies"], 0.2)
+
+
+def as_encoder_row(objective: str, row: Row) -> Row:
+    if objective == "regression":
+        return {"text": row["text"], "label": list(TROUBLES).index(row["label"]) + ("happy" in row["text"]) / 2}
+    if objective == "multi_label":
+        return {"text": row["text"], "labels": [row["label"], *["unhappy"] * ("happy" in row["text"])]}
+    words = row["text"].replace(".", " .").replace("?", " ?").split()
+    tags = {row["item"]: "B-ITEM", row["town"]: "B-TOWN"}
+    return {"tokens": words, "tags": [tags.get(word, "O") for word in words]}
+
+
+def check_encoder_task(objective: str, figure: str, scratch: Path) -> None:
+    rows = write_rows(scratch / "rows.jsonl", [as_encoder_row(objective, row) for row in tickets(400, 2)])
+    data = {"train": rows, "valid": 0.2}
+    spec = {"model": {"from": ENCODER}, "data": data, "objective": objective, "train": {"batch": 8, "epochs": 2}}
+    after = fine_tune(scratch / "run", spec, *parser.parse_args().set)[1]
+    expect(f"{figure} below 1", 1 - after[figure], 0.1)
+
+
 CASES = {
+    "dpo": check_preferences,
+    "regression": partial(check_encoder_task, "regression", "valid_pearson"),
+    "multi-label": partial(check_encoder_task, "multi_label", "valid_f1"),
+    "tags": partial(check_encoder_task, "token_classification", "valid_f1"),
     "all-weights": partial(check_chats, {"from": CHAT_MODEL}),
     "lora": partial(check_chats, {"from": CHAT_MODEL, "lora": {}}),
     "classifier": partial(check_classifier, {"from": ENCODER}),

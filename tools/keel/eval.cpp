@@ -5,13 +5,18 @@
 #include "base/values.hpp"
 #include "command.hpp"
 #include "data/dataset.hpp"
+#include "data/files/data_files.hpp"
+#include "data/files/row_reader.hpp"
 #include "model_argument.hpp"
 #include "run/experiment/changes.hpp"
 #include "run/experiment/evaluation.hpp"
 #include "run/experiment/experiment_data.hpp"
 #include "run/experiment/model_source.hpp"
+#include "run/experiment/objective_graph.hpp"
 #include "run/experiment/preflight.hpp"
+#include "run/experiment/reference.hpp"
 #include "run/messages.hpp"
+#include "run/plugins/plugin_loader.hpp"
 #include "run/train/chosen_checkpoint.hpp"
 #include "spec/json.hpp"
 #include "store/checkpoint_folder.hpp"
@@ -23,17 +28,43 @@ namespace fs = std::filesystem;
 
 constexpr std::int64_t rows_in_a_batch = 16;
 
+/// A run's objective if the file has rows that only it can read, such as pairs; else null, for the
+/// model's own task.
+Value objective_for(std::string const& file, Value const& stored) {
+  auto const& objective = stored["objective"];
+  if (objective.is_null()) return {};
+  auto const catalog = load_catalog();
+  auto const found = catalog.objectives.find(objective["name"].text());
+  if (found == catalog.objectives.end()) return {};
+  auto const& def = found->second;
+  if (def.task.empty()) return objective;
+  auto const first = find_data_files(file).front();
+  auto raw = kind_of(first) == FileKind::rows ? open_rows(first)->next() : std::nullopt;
+  if (!raw) return {};
+  DataRow const row(std::move(*raw), stored["data"]["columns"]);
+  auto const is_its_own = [&](std::string const& field) {
+    return row.has(field) && std::ranges::count(catalog.objectives.at(def.task).fields, field) == 0;
+  };
+  if (std::ranges::none_of(def.fields, is_its_own)) return {};
+  bool const lacks_reference =
+      std::ranges::count(def.models, "reference") > 0 && objective["reference"].is_null();
+  return lacks_reference ? objective.with("reference", stored["model"]["from"]) : objective;
+}
+
 /// A spec that scores a model on a file, and reads that as the model's run read its own data.
 SpecDocument scoring_spec(ChosenModel const& model, std::string const& file,
                           std::vector<std::string> const& overrides) {
   Value const path(fs::absolute(file).string());
   auto data = Value::map({{"train", path}, {"valid", path}});
   auto train = Value::map({{"batch", rows_in_a_batch}, {"steps", 1}});
+  Value objective;
   if (model.checkpoint) {
     auto const stored = model.checkpoint->record(checkpoint_files::spec);
     for (auto const* key : {"chat_format", "chat_template_kwargs", "date", "columns", "ignore"}) {
       if (!stored["data"][key].is_null()) data = data.with(key, stored["data"][key]);
     }
+    objective = objective_for(file, stored);
+    if (objective.is_null() && !stored["objective"].is_null()) data = without(data, {"columns"});
     // A published model and its fine-tunes get the same windows, so that their figures compare.
     bool const is_published = !saved_model(*model.checkpoint).hub_files.empty();
     if (!is_published && !has_ragged_examples({.train = path}))
@@ -44,6 +75,7 @@ SpecDocument scoring_spec(ChosenModel const& model, std::string const& file,
   auto const from = fs::absolute(model.path).string();
   auto const settings = Value::map({{"model", Value::map({{"from", from}})},
                                     {"data", data},
+                                    {"objective", objective},
                                     {"train", train},
                                     {"output", Value::map({{"dir", no_run_folder}})}});
   return parse_spec(to_string(settings), "keel eval", overrides);
@@ -53,7 +85,7 @@ SpecDocument scoring_spec(ChosenModel const& model, std::string const& file,
 void require_trained(Experiment const& experiment, World const& world) {
   auto const& spec = experiment.spec();
   auto const* const stored = experiment.stored_weights(world);
-  auto const& graph = experiment.example_graph();
+  auto const graph = without_other_models(experiment.example_graph());
   for (auto const& parameter : graph.parameters) {
     auto const& name = graph.tensors[parameter.tensor].name;
     // A new adapter changes nothing.
@@ -175,6 +207,7 @@ class Eval : public ParallelCommand {
     require_separate_documents(experiment, *compiler);
     check_labels(experiment, false, world);
     if (checkpoint == nullptr) require_trained(experiment, world);
+    score_with_reference(experiment, 0, world);
     Engine engine(*compiler, std::move(program), world, spec.output.scratch);
     if (checkpoint != nullptr) {
       inform(world, "evaluating " + checkpoint->folder().string());

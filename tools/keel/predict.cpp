@@ -112,6 +112,12 @@ class Classifier {
     return engine_.graph().tensors[engine_.graph().logits].type.shape.back();
   }
 
+  /// Of one example's logits.
+  std::int64_t width() const {
+    auto const& shape = engine_.graph().tensors[engine_.graph().logits].type.shape;
+    return elements(shape) / shape[0];
+  }
+
   /// One example's after another's.
   std::vector<float> logits(std::vector<Example> const& examples) {
     if (examples.empty()) return {};
@@ -125,7 +131,7 @@ class Classifier {
     engine_.feed(std::ssize(examples), write,
                  [&](std::int64_t index) { return collator_.documents(examples[index]); });
     engine_.predict({.examples = std::ssize(examples)});
-    std::vector<float> all(examples.size() * classes());
+    std::vector<float> all(examples.size() * width());
     engine_.read(*stored, 0, all);
     return all;
   }
@@ -140,7 +146,8 @@ class Predict : public ParallelCommand {
  public:
   std::vector<Argument> arguments() override {
     return {
-        {"DIR", &folder_, "A classifier's run folder or Hugging Face folder", true},
+        {"DIR", &folder_, "A classifier's or a reward model's run folder or Hugging Face folder",
+         true},
         {"FILE", &file_, "Rows in any format that data.train takes; they need no label", true},
         {"-o,--output", &output_, "Write here, as .jsonl, .csv or .tsv", false, {}, "OUT"},
         step_option(step_),
@@ -174,6 +181,10 @@ class Predict : public ParallelCommand {
     std::set<std::string> labels = {"label"};
     for (auto const& input : inputs.all) {
       if (input.use == InputRole::labels) labels.insert(input.name);
+    }
+    if (auto const* const task = inputs.task) {
+      for (auto const* list : {&task->class_lists, &task->class_sets})
+        labels.insert(list->begin(), list->end());
     }
     auto columns = without(trained, labels);
     for (auto const& pair : columns_) {
@@ -233,10 +244,10 @@ class Predict : public ParallelCommand {
     auto const chosen = chosen_model(folder_, step_);
     Experiment const experiment(folder_spec(chosen.path, 1, 1, plugins_));
     auto const& graph = experiment.example_graph();
-    if (graph.logits < 0 || graph.tensors[graph.logits].type.shape.size() != 2) {
-      throw InputError(
-          {folder_},
-          "does not hold a classifier. A language model writes text with `keel sample`.");
+    if (graph.logits < 0 || has_tokens(graph.tensors[graph.logits].type)) {
+      throw InputError({folder_},
+                       "does not hold a classifier or a reward model. A language model writes text "
+                       "with `keel sample`.");
     }
     // A model file that leaves its data generic may still give scores of classes.
     auto const& task =
@@ -258,6 +269,8 @@ class Predict : public ParallelCommand {
     bool const masks_padding = inputs.find(InputRole::attention_mask) >= 0;
     auto const length = std::min(limit, std::max(longest + 1, masks_padding ? 0 : run_length));
     spec.data.seq_len = length;
+    // A row has one document, and the room for others is not to cost time.
+    if (task.documents > 1) spec.data.documents = true;
     spec.train.batch = std::clamp<std::int64_t>(tokens_in_batch / length, 1, rows.size());
 
     Classifier classifier(experiment, spec);
@@ -285,7 +298,7 @@ class Predict : public ParallelCommand {
       std::span<float const> rest = logits;
       std::string text;
       for (auto& [line, has_example] : std::exchange(waiting, {})) {
-        auto const own = rest.first(has_example ? classifier.classes() : 0);
+        auto const own = rest.first(has_example ? classifier.width() : 0);
         text += lines.finish(std::move(line), own);
         rest = rest.subspan(own.size());
       }
@@ -309,8 +322,8 @@ class Predict : public ParallelCommand {
   std::vector<std::string> plugins_;
 };
 
-Registration<Predict> const predict_command{"predict",
-                                            "Give each row of a file a classifier's label"};
+Registration<Predict> const predict_command{
+    "predict", "Give each row of a file a label, or a reward model's score"};
 
 }  // namespace
 }  // namespace keel

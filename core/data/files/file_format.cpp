@@ -19,9 +19,12 @@ bool is_packed_name(std::filesystem::path const& file) {
 
 FileFormat format_of(std::filesystem::path const& file) {
   static std::map<std::string, FileFormat> const formats = {
-      {".jsonl", FileFormat::json}, {".json", FileFormat::json},      {".ndjson", FileFormat::json},
-      {".csv", FileFormat::csv},    {".tsv", FileFormat::tsv},        {".npy", FileFormat::array},
-      {".bin", FileFormat::array},  {".parquet", FileFormat::parquet}};
+      {".jsonl", FileFormat::json},  {".json", FileFormat::json},
+      {".ndjson", FileFormat::json}, {".csv", FileFormat::csv},
+      {".tsv", FileFormat::tsv},     {".npy", FileFormat::array},
+      {".bin", FileFormat::array},   {".parquet", FileFormat::parquet},
+      {".conll", FileFormat::conll}, {".iob", FileFormat::conll},
+      {".bio", FileFormat::conll}};
   if (is_packed_name(file)) return format_of(file.stem());
   auto const found = formats.find(ending_of(file));
   return found == formats.end() ? FileFormat::text : found->second;

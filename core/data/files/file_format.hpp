@@ -5,7 +5,7 @@
 
 namespace keel {
 
-enum class FileFormat { text, json, csv, tsv, parquet, array };
+enum class FileFormat { text, json, csv, tsv, parquet, array, conll };
 
 /// The extension in lower case, with its dot.
 std::string ending_of(std::filesystem::path const& file);

@@ -2,6 +2,7 @@ io_sources += files(
   'array_file.cpp',
   'byte_reader.cpp',
   'cell_reader.cpp',
+  'conll_reader.cpp',
   'data_files.cpp',
   'data_row.cpp',
   'file_format.cpp',

@@ -4,6 +4,7 @@
 
 #include "base/stop_request.hpp"
 #include "base/units.hpp"
+#include "data/files/conll_reader.hpp"
 #include "data/files/file_format.hpp"
 #include "data/files/json_reader.hpp"
 #include "data/files/parquet_reader.hpp"
@@ -17,6 +18,7 @@ std::unique_ptr<RowReader> open_rows(std::filesystem::path const& path, BlankRow
     case FileFormat::csv:
     case FileFormat::tsv: return std::make_unique<TableReader>(path, blank);
     case FileFormat::parquet: return open_parquet(path);
+    case FileFormat::conll: return open_conll(path);
     default: return std::make_unique<JsonReader>(path);
   }
 }

@@ -1,11 +1,13 @@
 #include "data/rows/class_names.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <utf8proc.h>
 
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
+#include <keel/examples.hpp>
+#include <sstream>
 
 #include "base/number.hpp"
 #include "base/suggest.hpp"
@@ -61,6 +63,9 @@ bool may_mean_missing(std::string const& likeness) {
 /// The labels of some files, taken one by one.
 class LabelTally {
  public:
+  LabelTally(std::vector<std::string> lists, bool are_sets)
+      : lists_(std::move(lists)), are_sets_(are_sets) {}
+
   /// Reads no further than the first row if that has no class.
   void read(std::filesystem::path const& file, Value const& columns) {
     auto const reader = open_rows(file);
@@ -70,6 +75,10 @@ class LabelTally {
     for (auto rows = next_rows(*reader); !rows.empty(); rows = next_rows(*reader)) {
       for (auto& raw : rows) {
         DataRow const row(std::move(raw), columns);
+        if (!lists_.empty()) {
+          add_list(row);
+          continue;
+        }
         auto const* label =
             row.find(row.has("labels") && !row.is_mapped("label") ? "labels" : "label");
         bool const is_class = label != nullptr && label->shape.empty() &&
@@ -120,6 +129,15 @@ class LabelTally {
     has_names_ |= !label.numeric;
     if (is_number && !has_names_ && by_likeness_.size() > max_classes) return;
     ++enter(row, label, name, is_number).rows;
+  }
+
+  void add_list(DataRow const& row) {
+    auto const name = std::ranges::find_if(lists_, [&](auto const& each) { return row.has(each); });
+    if (name == lists_.end()) return;  // refused with the rest of its row
+    auto const& list = *row.find(*name);
+    if (are_sets_ && is_multi_hot(list))
+      return count_number(static_cast<double>(list.numbers.size()) - 1);
+    for (auto const& label : listed_labels(row, list)) add(row, label);
   }
 
   void count_number(double number) {
@@ -178,6 +196,8 @@ class LabelTally {
     }
   }
 
+  std::vector<std::string> lists_;
+  bool are_sets_;
   std::map<std::string, Class> by_likeness_;
   std::vector<std::string> declared_;
   std::shared_ptr<std::vector<std::string> const> last_declared_;
@@ -193,19 +213,26 @@ class LabelTally {
 
 }  // namespace
 
-ClassLabels class_labels_in(DataSpec const& data, std::vector<std::string> const& known) {
+ClassLabels class_labels_in(DataSpec const& data, std::vector<std::string> const& known,
+                            ObjectiveDef const* task) {
+  bool const are_sets = task != nullptr && !task->class_sets.empty();
+  auto const lists = task == nullptr ? std::vector<std::string>()
+                     : are_sets      ? task->class_sets
+                                     : task->class_lists;
   auto files = files_named_by(data.train);
   std::erase_if(files, [](auto const& file) { return kind_of(file) != FileKind::rows; });
   if (files.empty() || std::ranges::count(data.ignore, "label") > 0) return {};
   auto const gather = [&](Corpus& corpus) {
-    LabelTally tally;
+    LabelTally tally(lists, are_sets);
     for (auto const& file : files) tally.read(file, data.columns);
     auto const json = to_string(tally.result());
     corpus.words.append(json.data(), std::ssize(json));
   };
-  auto const corpus = obtain_corpus(
-      data.cache,
-      {.sources = files, .settings = "labels " + to_string(data.columns), .build = gather});
+  auto const corpus =
+      obtain_corpus(data.cache, {.sources = files,
+                                 .settings = fmt::format("labels {} {} {}", to_string(data.columns),
+                                                         are_sets, fmt::join(lists, " ")),
+                                 .build = gather});
   std::string json(corpus.words.size(), '\0');
   corpus.words.read(0, json.data(), std::ssize(json));
   auto const stored = json_value(json, {data.cache});
@@ -217,6 +244,48 @@ ClassLabels class_labels_in(DataSpec const& data, std::vector<std::string> const
     bool const keeps_spelling =
         alike == spellings.end() || std::ranges::count(known, name.text()) > 0;
     labels.names.push_back(keeps_spelling ? name.text() : alike->second);
+  }
+  return labels;
+}
+
+bool is_multi_hot(RowField const& list) {
+  auto const& numbers = list.numbers;
+  auto const is_bit = [](double number) { return number == 0 || number == 1; };
+  if (!list.numeric || list.classes || list.shape.size() != 1 || numbers.size() < 2 ||
+      !std::ranges::all_of(numbers, is_bit))
+    return false;
+  // No set has a class twice, and none numbers its classes with 1.0 or true.
+  bool const has_only_integers = list.layout.find_first_of("nb") == std::string::npos &&
+                                 list.text.find('.') == std::string::npos;
+  return numbers.size() > 2 || numbers[0] == numbers[1] || !has_only_integers;
+}
+
+std::vector<RowField> listed_labels(DataRow const& row, RowField const& list) {
+  auto const contents = row.contents(list);
+  auto items = items_of(contents);
+  if (contents.kind() == Value::Kind::text) {
+    if (contents.text().starts_with('[')) row.value(list.name);  // says why it is no JSON
+    items.clear();
+    std::istringstream names(contents.text());
+    for (std::string name; std::getline(names, name, ',');) {
+      name = trimmed(name);
+      if (!name.empty())
+        items.push_back(is_number(parse_number(name)) ? parse_number(name) : Value(name));
+    }
+  }
+  std::vector<RowField> labels;
+  for (auto const& item : items) {
+    auto& label = labels.emplace_back(RowField{list.column, item.kind()});
+    if (item.kind() == Value::Kind::text) label.text = item.text();
+    if (!is_number(item)) continue;
+    label.numeric = true;
+    label.numbers = {item.number()};
+    if (!list.classes || item.number() < 0 ||
+        item.number() >= static_cast<double>(list.classes->size()))
+      continue;
+    label.kind = Value::Kind::text;
+    label.text = (*list.classes)[static_cast<std::size_t>(item.number())];
+    label.classes = list.classes;
   }
   return labels;
 }

@@ -9,6 +9,7 @@ namespace keel {
 
 class DataRow;
 struct DataSpec;
+struct ObjectiveDef;
 struct RowField;
 
 struct ClassLabels {
@@ -20,7 +21,12 @@ struct ClassLabels {
 };
 
 /// Of data.train. A name that is one of `known` but for its letter case is spelt as that.
-ClassLabels class_labels_in(DataSpec const& data, std::vector<std::string> const& known = {});
+ClassLabels class_labels_in(DataSpec const& data, std::vector<std::string> const& known = {},
+                            ObjectiveDef const* task = nullptr);
+
+/// The items of a list of classes, each as if it were a row's one label. A text that is no list of
+/// JSON has its classes between commas.
+std::vector<RowField> listed_labels(DataRow const& row, RowField const& list);
 
 /// The number of a label that is a name; nothing if the label is a number itself. Throws an
 /// InputError if it is none of `classes`.

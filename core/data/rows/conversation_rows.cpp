@@ -14,10 +14,15 @@ namespace {
 
 using Kind = Value::Kind;
 
+bool is_message(Value const& value) {
+  return value.kind() == Kind::map && (has_key(value, "role") || has_key(value, "from"));
+}
+
 Value::List turns_in(DataRow const& row, std::string const& name) {
   auto const* const field = row.find(name);
   auto const turns = field != nullptr ? row.contents(*field) : Value();
   if (turns.kind() == Kind::list && field->is_filled()) return row.value(name).items();
+  if (is_message(turns)) return {row.value(name)};
   if (turns.kind() == Kind::text && turns.text().starts_with('[')) row.value(name);  // says why
   throw InputError(row.where(), fmt::format("\"{}\" is {}; it has to be a list of messages.", name,
                                             row.is_filled(name) ? describe(turns) : "empty"));
@@ -104,10 +109,10 @@ Value::List messages_in(DataRow const& row, std::string const& field) {
 bool holds_messages(DataRow const& row, std::string const& name) {
   auto const* const field = row.find(name);
   if (field == nullptr) return false;
-  if (!row.in_table()) return field->kind == Kind::list;
+  if (!row.in_table()) return field->kind == Kind::list || is_message(field->tree);
   auto const cell = row.contents(*field);
-  auto const first = cell.kind() == Kind::list && !cell.items().empty() ? cell.items()[0] : Value();
-  if (first.kind() == Kind::map) return has_key(first, "role") || has_key(first, "from");
+  bool const is_list = cell.kind() == Kind::list && !cell.items().empty();
+  if (is_message(is_list ? cell.items()[0] : cell)) return true;
   // As pandas writes a list, which is then refused for not being JSON.
   return field->text.starts_with("[{") && field->text.find("role") != std::string::npos &&
          field->text.find("content") != std::string::npos;

@@ -3,7 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 
+#include "data/rows/class_names.hpp"
 #include "data/rows/conversation_rows.hpp"
 #include "data/rows/number_rows.hpp"
 #include "data/rows/unused_fields.hpp"
@@ -37,12 +39,13 @@ void Document::cut(std::int64_t length) {
 
 class RowEncoder::Builder : public ExampleBuilder {
  public:
-  Builder(RowEncoder const& encoder, DataRow const& row)
+  Builder(RowEncoder const& encoder, DataRow const& row, RawRow const* next)
       : encoder_(encoder),
         inputs_(encoder.context_.inputs),
         tokenizer_(encoder.context_.tokenizer),
         options_(encoder.context_.options),
-        row_(row) {}
+        row_(row),
+        raw_next_(next) {}
 
   std::vector<EncodedRow> read() && {
     if (inputs_.takes_streams() && inputs_.reader->is_text(row_, ids_input().name)) {
@@ -63,6 +66,19 @@ class RowEncoder::Builder : public ExampleBuilder {
     return encoder_.ignored_.contains(field);
   }
 
+  ExampleBuilder& next() override {
+    if (raw_next_ == nullptr) return *this;
+    if (!next_) {
+      auto const& row = next_row_.emplace(*raw_next_, encoder_.context_.data.columns);
+      next_ = std::make_unique<Builder>(encoder_, row, nullptr);
+    }
+    return *next_;
+  }
+
+  std::optional<std::int32_t> special_token(std::string const& role) const override {
+    return tokenizer_.special(role);
+  }
+
   Document text(std::string const& first, std::string const* second) override {
     facts_.paired = second != nullptr;
     tokenized_ += first + "\n" + (facts_.paired ? *second + "\n" : "");
@@ -80,6 +96,45 @@ class RowEncoder::Builder : public ExampleBuilder {
     auto framed = tokenizer_.frame(ids, facts_.paired ? &more : nullptr);
     if (framed.ids.empty() && inputs_.labelled) fail("\"text\" has no tokens.");
     return {.ids = std::move(framed.ids), .types = std::move(framed.types), .cut_tokens = excess};
+  }
+
+  Document words(std::vector<std::string> const& words) override {
+    Document text;
+    for (std::int32_t number = 0; auto const& word : words) {
+      tokenized_ += word + " ";
+      // As with Transformers' add_prefix_space.
+      std::ranges::copy(encode(" " + word), std::back_inserter(text.ids));
+      if (text.groups.size() < text.ids.size()) text.groups.push_back(number);
+      text.groups.resize(text.ids.size(), ignored_label);
+      ++number;
+    }
+    constexpr Token placeholder = -1;
+    auto const around = tokenizer_.frame({placeholder}).ids;
+    text.cut(std::max<std::int64_t>(inputs_.document_length() - std::ssize(around) + 1, 0));
+    auto framed = tokenizer_.frame(text.ids);
+    text.groups.insert(text.groups.begin(), std::ranges::find(around, placeholder) - around.begin(),
+                       ignored_label);
+    text.groups.resize(framed.ids.size(), ignored_label);
+    return {std::move(framed.ids),
+            {},
+            std::move(framed.types),
+            std::move(text.groups),
+            text.cut_tokens};
+  }
+
+  Words classes(std::string const& field) override {
+    if (!row_.has(field)) row_.text(field);  // says that it is missing
+    row_.tick(field);
+    Words numbers;
+    for (auto const& label : listed_labels(row_, *row_.find(field))) {
+      auto const named = class_number(row_, label, options_.classes);
+      auto const number = named ? *named : label.numeric ? label.numbers.front() : NAN;
+      if (!(number >= ignored_label && number < 1 << 30) || number != std::floor(number))
+        fail(fmt::format("item {} of \"{}\" is no class's name or number.", numbers.size(),
+                         label.column));
+      numbers.push_back(static_cast<std::int32_t>(number));
+    }
+    return numbers;
   }
 
   /// As in TRL, the loss starts where the whole parts from the prompt's own tokens.
@@ -177,6 +232,10 @@ class RowEncoder::Builder : public ExampleBuilder {
 
   void add_inputs(Example example) override { complete({std::move(example)}); }
 
+  void leave_out(std::string const& reason) override {
+    examples_.push_back({.left_out = reason, .where = row_.where()});
+  }
+
   [[noreturn]] void refuse_form(std::string const& forms) const override {
     fail(
         fmt::format("this row has no form that the model can use: {}. It needs {}. For other "
@@ -254,6 +313,9 @@ class RowEncoder::Builder : public ExampleBuilder {
   Tokenizer const& tokenizer_;
   DataOptions const& options_;
   DataRow const& row_;
+  RawRow const* raw_next_;
+  std::optional<DataRow> next_row_;
+  std::unique_ptr<Builder> next_;
   std::string tokenized_;  // all the text that its tokens stand for
   bool has_ids_ = false;   // that can be decoded
   EncodedRow facts_;
@@ -265,8 +327,8 @@ RowEncoder::RowEncoder(SourceContext const& context)
       ignored_(context.data.ignore),
       end_of_text_(end_of_text(context.tokenizer)) {}
 
-std::vector<EncodedRow> RowEncoder::encode(DataRow const& row) const {
-  return Builder(*this, row).read();
+std::vector<EncodedRow> RowEncoder::encode(DataRow const& row, RawRow const* next) const {
+  return Builder(*this, row, next).read();
 }
 
 }  // namespace keel

@@ -17,7 +17,9 @@ struct EncodedRow {
   bool merged_prompt = false;  // alone, the prompt has other tokens than before its completion
   bool paired = false;         // it has a second text
   bool conversation = false;
-  bool packed = false;  // with several documents
+  bool packed = false;        // with several documents
+  std::string left_out = {};  // if set, it is no example, and this says why
+  Position where = {};        // of such a row
 };
 
 /// Has the objective turn rows into a model's inputs. Threads may share one.
@@ -27,10 +29,10 @@ class RowEncoder {
 
   /// Refuses a row of which something would be lost, unless the inputs are for predicting. For
   /// that, a text without tokens gives a length of 0.
-  std::vector<EncodedRow> encode(RawRow raw) const {
-    return encode(DataRow(std::move(raw), context_.data.columns));
+  std::vector<EncodedRow> encode(DataRow const& row, RawRow const* next = nullptr) const;
+  std::vector<EncodedRow> encode(RawRow raw, RawRow const& next) const {
+    return encode(DataRow(std::move(raw), context_.data.columns), &next);
   }
-  std::vector<EncodedRow> encode(DataRow const& row) const;
 
  private:
   class Builder;

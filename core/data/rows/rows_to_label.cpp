@@ -59,7 +59,9 @@ void RowsToLabel::survey(std::filesystem::path const& file, bool needs_pairs,
                          ModelInputs const& inputs) {
   int const ids = inputs.find(InputRole::ids);
   auto unseen = keys_of(columns_.entries());
-  if (ids >= 0 && !has_key(columns_, "text")) unseen.emplace_back("text");
+  if (ids >= 0 && inputs.reader != nullptr && inputs.reader->fields.front() == "text" &&
+      !has_key(columns_, "text"))
+    unseen.emplace_back("text");
   if (needs_pairs && !has_key(columns_, "text_pair")) unseen.emplace_back("text_pair");
   std::set<std::string> known(file_columns_.begin(), file_columns_.end());
   std::string first_row;

@@ -68,7 +68,7 @@ std::string_view advice_on(std::string const& name) {
       {"label",
        "A language model does not learn a label; for a classifier, set "
        "model.with.head=classifier. "},
-      {"rejected", "Keel learns one answer to a row, and no preference between two. "},
+      {"rejected", "To learn a preference between two answers, set objective.name=dpo. "},
       {"shift_labels", "Give \"labels\" that are aligned with the ids. "},
       {"loss_mask",
        "Give a 0 or 1 for each message or, if it is aligned with the ids, set "

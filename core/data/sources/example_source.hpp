@@ -60,6 +60,7 @@ class ExampleSource : public std::enable_shared_from_this<ExampleSource> {
 
   std::uint64_t digest = 0;  // of its contents alone
   RowFacts facts;
+  std::string left_out;        // as RowTally says it
   bool has_documents = false;  // some example may have more than one
   /// Of a stream that gives each document examples of its own: the length that cuts none.
   std::int64_t longest_document = 0;

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <array>
+#include <utility>
 
 #include "base/checksum.hpp"
 #include "data/files/row_reader.hpp"
@@ -12,7 +13,30 @@
 namespace keel {
 namespace {
 
+/// Each run ends with the first row of the next, and the last with the very first.
+void for_each_run_of_rows(Paths const& files,
+                          std::function<void(std::vector<RawRow>)> const& visit) {
+  std::optional<RawRow> first;
+  std::vector<RawRow> run;
+  for (auto const& file : files) {
+    if (kind_of(file) != FileKind::rows) {
+      throw InputError(
+          {file.string()},
+          "is a stream of tokens, and cannot be joined to rows that are one example each. To mix "
+          "them, write [{path: FILE, weight: 1}, ...].");
+    }
+    auto const reader = open_rows(file);
+    for (auto rows = next_rows(*reader); !rows.empty(); rows = next_rows(*reader)) {
+      if (!first) first = rows.front();
+      std::ranges::move(rows, std::back_inserter(run));
+      visit(std::exchange(run, {run.back()}));
+    }
+  }
+  if (first) visit({run.front(), *first});
+}
+
 /// Rows that are one example each. For each input the corpus has a length, or -1, and values.
+/// After the last example comes a text on the rows that were left out.
 class RowExamples : public WholeExamples {
  public:
   RowExamples(Paths const& files, SourceContext const& context)
@@ -20,6 +44,12 @@ class RowExamples : public WholeExamples {
     digest = corpus_.facts.digest;
     facts = corpus_.facts.rows;
     has_documents = facts.packed_rows > 0;
+    auto const end = corpus_.starts.at<std::int64_t>(corpus_.starts.count<std::int64_t>() - 1) * 4;
+    left_out.resize(corpus_.words.size() - end);
+    if (!left_out.empty()) corpus_.words.read(end, left_out.data(), std::ssize(left_out));
+    if (end > 0 || left_out.empty()) return;
+    throw InputError({files_.front()},
+                     "has no row that can be used: " + left_out.substr(0, left_out.size() - 1));
   }
 
   std::int64_t count() const override { return corpus_.starts.count<std::int64_t>() - 1; }
@@ -77,45 +107,42 @@ class RowExamples : public WholeExamples {
     Checksum contents;
     RowTally tally;
     std::int64_t longest = 0;
+    std::int64_t rows_read = 0;
     std::int64_t const first_start = 0;
     corpus.starts.append(&first_start, 8);
-    OrderedJobs<std::vector<EncodedRow>> jobs([&](std::vector<EncodedRow> const& rows) {
+    using Encoded = std::vector<std::vector<EncodedRow>>;  // for each row
+    OrderedJobs<Encoded> jobs([&](Encoded const& rows) {
       Words words;
       std::vector<std::int64_t> ends;
-      for (auto const& row : rows) {
-        for (auto const& input : row.example) {
-          words.push_back(input ? static_cast<std::int32_t>(input->size()) : -1);
-          if (input) words.insert(words.end(), input->begin(), input->end());
+      for (auto const& examples : rows) {
+        for (auto const& row : examples) {
+          tally.add(row);
+          if (!row.left_out.empty()) continue;
+          for (auto const& input : row.example) {
+            words.push_back(input ? static_cast<std::int32_t>(input->size()) : -1);
+            if (input) words.insert(words.end(), input->begin(), input->end());
+          }
+          if (row.length > longest) corpus.facts.longest_row = rows_read;
+          longest = std::max(longest, row.length);
+          ends.push_back(corpus.words.size() / 4 + std::ssize(words));
         }
-        if (row.length > longest) {
-          longest = row.length;
-          corpus.facts.longest_row = corpus.starts.count<std::int64_t>() - 1 + std::ssize(ends);
-        }
-        ends.push_back(corpus.words.size() / 4 + std::ssize(words));
-        tally.add(row);
+        ++rows_read;
       }
       contents.add(words.data(), words.size() * 4);
       corpus.words.append(words.data(), std::ssize(words) * 4);
       corpus.starts.append(ends.data(), std::ssize(ends) * 8);
     });
-    for (auto const& file : files) {
-      if (kind_of(file) != FileKind::rows) {
-        throw InputError(
-            {file.string()},
-            "is a stream of tokens, and cannot be joined to rows that are one example each. To mix "
-            "them, write [{path: FILE, weight: 1}, ...].");
-      }
-      auto const reader = open_rows(file);
-      for (auto rows = next_rows(*reader); !rows.empty(); rows = next_rows(*reader)) {
-        jobs.add([&encoder, rows] {
-          std::vector<EncodedRow> encoded;
-          for (auto const& row : rows)
-            std::ranges::move(encoder.encode(row), std::back_inserter(encoded));
-          return encoded;
-        });
-      }
-    }
+    for_each_run_of_rows(files, [&](std::vector<RawRow> rows) {
+      jobs.add([&encoder, rows = std::move(rows)] {
+        Encoded encoded;
+        for (std::size_t i = 0; i + 1 < rows.size(); ++i)
+          encoded.push_back(encoder.encode(rows[i], rows[i + 1]));
+        return encoded;
+      });
+    });
     jobs.finish();
+    auto const remarks = tally.left_out();
+    corpus.words.append(remarks.data(), std::ssize(remarks));
     corpus.facts.digest = contents.value();
     corpus.facts.rows = tally.facts();
   }

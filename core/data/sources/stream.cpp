@@ -19,7 +19,7 @@ void require_language_model(ModelInputs const& inputs, std::filesystem::path con
     throw InputError(
         {file.string()},
         "is a stream of tokens, which feeds only language models that learn plain text. Give rows "
-        "of JSON Lines, or {INPUT: FILE.npy, ...}.");
+        "of JSON Lines, or {INPUT: FILE.npy, ...}. A file of words and tags has to end in .conll.");
   }
   for (auto const& input : inputs.all) {
     if (input.use == ModelInput::Use::ids || !inputs.required(input)) continue;

@@ -29,9 +29,18 @@ class ExampleBuilder {
   virtual DataRow const& row() const = 0;
   virtual ModelInputs const& inputs() const = 0;
   virtual bool ignores(std::string const& field) const = 0;  // by data.ignore
+  /// For the row after this one, or the first. Whatever is added there is dropped.
+  virtual ExampleBuilder& next() = 0;
+  /// The tokenizer's "pad", "eos", "bos" or "mask".
+  virtual std::optional<std::int32_t> special_token(std::string const& role) const = 0;
 
   /// One text or a pair inside the tokenizer's template, and cut so that this fits.
   virtual Document text(std::string const& first, std::string const* second = nullptr) = 0;
+  /// Likewise a text that comes split into words. Each word's first token has the word's number as
+  /// its group, and the others have ignored_label.
+  virtual Document words(std::vector<std::string> const& words) = 0;
+  /// The numbers of the classes that a field lists by name or by number.
+  virtual Words classes(std::string const& field) = 0;
   /// The answer counts, and ends with the end-of-text token.
   virtual Document answer(std::string const& prompt, std::string answer) = 0;
   /// Through the chat template, with the row's system prompt, tools and marks. What counts is the
@@ -43,14 +52,20 @@ class ExampleBuilder {
   /// An input that these leave open, and that does not follow from the ids, is read from the row.
   virtual void add(std::vector<Document> documents, Numbers const& numbers = {}) = 0;
   virtual void add_inputs(Example example) = 0;
+  /// Has the row counted and named as left out. `reason` goes on from "such rows", as in "are
+  /// empty".
+  virtual void leave_out(std::string const& reason) = 0;
   /// `forms` lists those that the objective takes, as in `"text" and "label"`.
   [[noreturn]] virtual void refuse_form(std::string const& forms) const = 0;
 };
 
-/// Whether a field is a list of messages, as opposed to a text.
+/// Whether a field holds messages, as opposed to a text.
 bool holds_messages(DataRow const& row, std::string const& name);
-/// A field's list of messages, each with a "role" even if it is written as ShareGPT does.
+/// A field's messages, each with a "role" even if it is written as ShareGPT does.
 Value::List messages_in(DataRow const& row, std::string const& field);
+
+/// Whether a list has a 0 or a 1 for each class, and cannot be a list of classes' numbers.
+bool is_multi_hot(RowField const& list);
 
 /// An example as it is drawn. The labels start as the ids, but for those that may not count.
 struct Masking {

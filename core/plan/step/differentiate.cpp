@@ -26,8 +26,9 @@ class Differentiation {
         for (auto& gradient : gradients_of(*op->use->def, op->use->site, node->label)) {
           apply(*node, std::move(gradient));
         }
-      } else {
-        seed(step_.tensors[node->outputs[0]].index);
+      } else if (auto const index = step_.tensors[node->outputs[0]].index;
+                 index < std::ssize(loss_means(graph_))) {
+        seed(index);  // the other totals are of metrics
       }
     }
     for (int index = 0; index < std::ssize(graph_.inputs); ++index) {

@@ -6,11 +6,13 @@
 #include <set>
 
 #include "data/dataset.hpp"
+#include "data/reference_table.hpp"
 #include "graph/queries.hpp"
 #include "run/check/check.hpp"
 #include "run/check/shared_routing.hpp"
 #include "run/engine/engine.hpp"
 #include "run/experiment/preflight.hpp"
+#include "run/experiment/reference.hpp"
 #include "store/elements.hpp"
 
 namespace keel {
@@ -140,7 +142,8 @@ std::unique_ptr<Experiment> routed_by(SharedRouting& routing, Experiment const& 
 /// The spec's run on all ranks, and beside it on rank 0 the plain one. Every method is collective.
 class SideBySide {
  public:
-  SideBySide(Experiment const& experiment, World const& world, CheckLog const& log)
+  SideBySide(Experiment const& experiment, World const& world, std::int64_t steps,
+             CheckLog const& log)
       : routed_(routed_by(routing_, experiment)),
         experiment_(routed_ ? *routed_ : experiment),
         world_(world),
@@ -151,6 +154,9 @@ class SideBySide {
     compiler_ = std::move(compiler);
     require_separate_documents(experiment_, *compiler_);
     on_first_rank([&] { log_("plan: all ranks' communication matches"); });
+    bool const may_skip = experiment.spec().train.precision == DType::f16;
+    score_with_reference(experiment, steps + (may_skip ? max_skipped_steps : 0), world);
+    if (routed_) *routed_->data().reference = *experiment.data().reference;
     engine_.emplace(*compiler_, std::move(program), world, scratch_folder(experiment));
     world.together([&] { experiment_.set_first_weights(*engine_); });
     on_first_rank([&] {
@@ -431,7 +437,7 @@ Spec plain_spec(Experiment const& experiment) {
 std::string check_against_plain_rank(Experiment const& experiment, World const& world,
                                      std::int64_t steps, CheckLog const& log) {
   {
-    SideBySide runs(experiment, world, log);
+    SideBySide runs(experiment, world, steps, log);
     auto fault = runs.run(steps);
     bool const is_settled = world.all_gather(runs.allowed_for_rounding() ? 0 : 1).front() != 0;
     if (!fault.empty() || is_settled) return fault;
@@ -447,7 +453,7 @@ std::string check_against_plain_rank(Experiment const& experiment, World const& 
           SpecDocument{resolved.with("train", resolved["train"].with("precision", "fp32"))});
       in_fp32->data();
     });
-    runs.emplace(*in_fp32, world, log);
+    runs.emplace(*in_fp32, world, steps, log);
   } catch (InputError const& error) {
     return fmt::format(
         "16-bit rounding could hide a fault, and the comparison in fp32 cannot be run: {}",

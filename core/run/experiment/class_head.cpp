@@ -35,7 +35,7 @@ void take_head(ModelSource& model, Spec const& spec, Catalog const& catalog) {
   auto const suits = [&](Value const& parameters) {
     try {
       auto const* const task = task_with(model, parameters, catalog);
-      return wanted != nullptr ? task == wanted : task->has_classes;
+      return wanted != nullptr ? task == wanted : !task->head.empty();
     } catch (InputError const&) {
       return false;  // its `head` means something else
     }
@@ -81,7 +81,8 @@ HeadChange head_change(ModelSource const& model, Spec const& spec, Catalog const
 void start_head(ModelSource& model, Spec const& spec, Catalog const& catalog) {
   auto const change = head_change(model, spec, catalog);
   bool const asks_for_stored_head =
-      !spec.model.with["head"].is_null() && not_stored(model, change.by_class).empty();
+      !spec.model.with["head"].is_null() &&
+      not_stored(model, change.by_class.empty() ? change.others : change.by_class).empty();
   if (asks_for_stored_head) return;
   Value::List names(change.by_class.begin(), change.by_class.end());
   for (auto const& name : not_stored(model, change.others)) names.emplace_back(name);
@@ -150,7 +151,7 @@ void choose_head(ModelSource& model, Spec const& spec, Catalog const& catalog) {
     start_head(model, spec, catalog);
   if (!task->has_classes) return;
 
-  auto const labels = class_labels_in(spec.data, model.classes);
+  auto const labels = class_labels_in(spec.data, model.classes, task);
   take_names(model, spec, labels.names);
   bool const is_untrained =
       model.folder.empty() || !model.new_head.is_null() || !spec.model.fresh.is_null();

@@ -8,6 +8,7 @@
 #include "graph/queries.hpp"
 #include "run/experiment/model_source.hpp"
 #include "run/experiment/newest_readable.hpp"
+#include "run/experiment/objective_graph.hpp"
 
 namespace keel {
 namespace {
@@ -102,10 +103,10 @@ Defaults optimizer_defaults(Spec const& spec, Value const& stored, ModelSource c
 
   double rate = spec.optimizer.lr;
   if (given["lr"].is_null()) {
-    rate = carries_on
-               ? earlier["lr"].number()
-               : to_digits(
-                     for_size(recipe_for(rates, model, graph()).rate, parameter_count(graph())), 2);
+    rate = carries_on ? earlier["lr"].number()
+                      : to_digits(for_size(recipe_for(rates, model, graph()).rate,
+                                           parameter_count(without_other_models(graph()))),
+                                  2);
     defaults.push_back({"optimizer.lr", rate});
   }
   if (given["clip_norm"].is_null()) {

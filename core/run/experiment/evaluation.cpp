@@ -17,6 +17,8 @@ Figures term_figures(Graph const& graph, std::vector<double> const& terms) {
   for (std::size_t i = 0; i < graph.loss.size(); ++i) {
     if (!graph.loss[i].name.empty()) figures.emplace_back("loss_" + graph.loss[i].name, terms[i]);
   }
+  for (auto i = graph.loss.size(); i < terms.size(); ++i)
+    figures.emplace_back(graph.metrics[i - graph.loss.size()].name, terms[i]);
   return figures;
 }
 
@@ -67,8 +69,10 @@ Figures validation_figures(Graph const& graph, Measured const& measured,
                            std::string const& ending) {
   Figures figures = term_figures(graph, measured.terms);
   figures.emplace(figures.begin(), "loss", measured.loss);
-  for (std::size_t i = 0; i < graph.metrics.size(); ++i)
-    figures.emplace_back(graph.metrics[i].name, measured.metrics[i]);
+  for (std::size_t i = 0; i < graph.metrics.size(); ++i) {
+    if (!graph.metrics[i].name.empty())
+      figures.emplace_back(graph.metrics[i].name, measured.metrics[i]);
+  }
   for (auto& figure : figures) figure.first = fmt::format("valid_{}{}", figure.first, ending);
   return figures;
 }

@@ -1,7 +1,10 @@
 #include "run/experiment/experiment.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <cstring>
+#include <keel/loss.hpp>
 
 #include "base/values.hpp"
 #include "data/dataset.hpp"
@@ -14,6 +17,7 @@
 #include "run/experiment/model_source.hpp"
 #include "run/experiment/objective_graph.hpp"
 #include "run/experiment/recorded_base.hpp"
+#include "run/experiment/reference.hpp"
 #include "run/experiment/stored_encodings.hpp"
 #include "run/plugins/plugin_loader.hpp"
 #include "store/grown_weights.hpp"
@@ -35,6 +39,40 @@ bool takes_tokenizers_vocab(ModelSource const& model, DataSpec const& data,
   if (declared.kind() != Value::Kind::map || !has_key(declared, "vocab")) return false;
   return !data.tokenizer.is_null() ||
          model_task(model.definition, model.with.with("vocab", 256), catalog).read;
+}
+
+/// Another model's weights, under the names that they have in an objective's graph.
+class PrefixedWeights : public TensorSource {
+ public:
+  PrefixedWeights(std::unique_ptr<TensorSource> weights, std::string const& prefix)
+      : weights_(std::move(weights)), skipped_(prefix.size()) {}
+
+  std::optional<Shape> shape(std::string const& name) const override {
+    return weights_->shape(name.substr(skipped_));
+  }
+  void read(std::string const& name, std::int64_t first, std::span<float> to) const override {
+    weights_->read(name.substr(skipped_), first, to);
+  }
+
+ private:
+  std::unique_ptr<TensorSource> weights_;
+  std::size_t skipped_;
+};
+
+void load_other_model(Experiment const& experiment, std::string const& option, Engine& engine) {
+  auto const prefix = other_model_prefix + option + ".";
+  auto const is_its = [&](std::string const& name) { return name.starts_with(prefix); };
+  if (std::ranges::none_of(engine.graph().tensors, is_its, &Tensor::name)) return;
+  auto const& spec = experiment.spec();
+  ModelSource model;
+  Graph graph;
+  engine.world().together([&] {
+    model = other_model(spec, option, experiment.catalog());
+    require_same_tokenizer(experiment.tokenizer(), model, spec.objective.options[option]);
+    graph = build_model(model, 1, spec.data.seq_len, spec.train.precision, experiment.catalog());
+  });
+  PrefixedWeights const weights(open_weights(model, graph, {}, engine.world()), prefix);
+  engine.world().together([&] { engine.load(weights, is_its); });
 }
 
 }  // namespace
@@ -123,6 +161,8 @@ Job Experiment::job(Spec const& variant, int ranks, Target const& target, Purpos
       objective_graph(model(), variant, batching.all_ranks, variant.data.seq_len, catalog());
   if (!parts_->in_nf4) parts_->in_nf4 = stored_in_nf4(model(), graph);
   keep_in_nf4(graph, *parts_->in_nf4, variant);
+  if (auto const source = reference_source(graph); source >= 0 && purpose == Purpose::predict)
+    graph.logits = source;
   bool const pack = wants_packing(variant, graph);
   // Sampling and predicting have no use for the training data.
   bool const share_starts =
@@ -181,12 +221,13 @@ TensorSource const* Experiment::stored_weights(World const& world) const {
     base.new_head = model().new_head;
     auto const& fresh = spec().model.fresh;
     if (base.stored_vocab.is_null()) {
-      weights = open_weights(base, example_graph(), fresh, world);
+      weights = open_weights(base, without_other_models(example_graph()), fresh, world);
     } else {
       auto smaller = model();
       smaller.with = smaller.with.with("vocab", base.stored_vocab);
       auto const graph = objective_graph(smaller, spec(), 1, spec().data.seq_len, catalog());
-      weights = grow_weights(open_weights(base, graph, fresh, world), example_graph());
+      weights = grow_weights(open_weights(base, without_other_models(graph), fresh, world),
+                             without_other_models(example_graph()));
     }
   }
   return weights->get();
@@ -198,9 +239,13 @@ void Experiment::set_first_weights(Engine& engine) const {
     return stored != nullptr && stored->shape(name).has_value();
   };
   engine.world().together([&] {
-    engine.initialize(spec().train.seed, [&](std::string const& name) { return !is_stored(name); });
+    engine.initialize(spec().train.seed, [&](std::string const& name) {
+      return !is_stored(name) && !is_of_other_model(name);
+    });
     if (stored != nullptr) engine.load(*stored, is_stored);
   });
+  for (auto const& option : example_graph().objective->models)
+    load_other_model(*this, option, engine);
 }
 
 std::int64_t Experiment::feed(Engine& engine, std::int64_t step) const {
@@ -225,15 +270,42 @@ Value objective_identity(Experiment const& experiment) {
   return is_default ? Value() : options.with("name", def->name);
 }
 
-std::int64_t feed_dataset(Engine& engine, Dataset const& data, std::int64_t position,
-                          std::int64_t examples) {
+std::int64_t feed_examples(Engine& engine, Dataset const& data, std::int64_t position,
+                           std::int64_t examples, std::map<std::size_t, float> const& constants) {
   std::vector<void*> places(engine.graph().inputs.size());
   auto const write = [&](std::int64_t example, auto rows) {
     for (std::size_t i = 0; i < rows.size(); ++i) places[i] = rows[i].data();
-    return data.fill(position + example, places);
+    auto const tokens = data.fill(position + example, places);
+    for (auto const& [input, value] : constants) std::memcpy(places[input], &value, sizeof value);
+    return tokens;
   };
   return engine.feed(examples, write,
                      [&](std::int64_t example) { return data.documents(position + example); });
+}
+
+std::int64_t feed_dataset(Engine& engine, Dataset const& data, std::int64_t position,
+                          std::int64_t examples) {
+  auto const& inputs = engine.graph().inputs;
+  std::map<std::size_t, float> means;
+  std::vector<Total> totals;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].role != InputRole::batch_mean) continue;
+    double sum = 0;
+    if (auto const given = std::ranges::find(inputs, inputs[i].source, &Input::tensor);
+        given != inputs.end()) {
+      for (auto at = position; at < position + examples; ++at)
+        sum += std::bit_cast<float>(data.example(at)[given - inputs.begin()].value().at(0));
+    } else {
+      if (totals.empty()) {
+        feed_examples(engine, data, position, examples, means);
+        totals = engine.evaluate({.examples = examples});
+      }
+      auto const all = all_means(engine.graph());
+      sum = totals[std::ranges::find(all, inputs[i].source, &Mean::items) - all.begin()].sum;
+    }
+    means[i] = static_cast<float>(sum / static_cast<double>(examples));
+  }
+  return feed_examples(engine, data, position, examples, means);
 }
 
 SpecDocument folder_spec(std::filesystem::path const& folder, std::int64_t batch, std::int64_t seq,

@@ -102,8 +102,9 @@ bool wants_shared_starts(Experiment const& experiment, Spec const& spec, Graph c
     return stated.boolean();
   ModelInputs const inputs(graph);
   int const ids = inputs.find(InputRole::ids);
+  bool const may_share = graph.task->causal || graph.task->documents > 1;
   // Windows of text begin anywhere.
-  if (ids < 0 || !graph.task->causal || !spec.data.pack || !has_ragged_examples(spec.data) ||
+  if (ids < 0 || !may_share || !spec.data.pack || !has_ragged_examples(spec.data) ||
       joins_documents_unasked(spec.data, inputs))
     return false;
   try {

@@ -5,7 +5,7 @@
 
 #include "base/values.hpp"
 #include "run/engine/checkpointing.hpp"
-#include "run/experiment/model_source.hpp"
+#include "run/experiment/objective_graph.hpp"
 #include "store/fresh.hpp"
 #include "store/hub_mapping.hpp"
 
@@ -20,6 +20,7 @@ class ChosenWeights : public TensorSource {
       : checkpoint_(std::move(checkpoint)) {
     if (!model.definition["huggingface"].is_null()) mapping_.emplace(model.definition);
     auto unused = saved_parameters(checkpoint_->manifest());
+    std::erase_if(unused, is_of_other_model);
     check_fresh(fresh, graph, unused);
     auto const trained_with = saved_model(*checkpoint_).transforms.options;
     for (auto const& parameter : graph.parameters) {

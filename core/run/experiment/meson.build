@@ -18,4 +18,5 @@ core_sources += files(
   'preflight.cpp',
   'recorded_base.cpp',
   'stored_encodings.cpp',
+  'reference.cpp',
 )

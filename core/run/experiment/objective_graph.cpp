@@ -5,9 +5,41 @@
 #include <algorithm>
 #include <keel/loss.hpp>
 
+#include "base/values.hpp"
+#include "data/dataset.hpp"
 #include "graph/model_file.hpp"
 
 namespace keel {
+
+ModelSource other_model(Spec const& spec, std::string const& option, Catalog const& catalog) {
+  return open_model({.from = spec.objective.options[option], .with = Value::map({})}, catalog);
+}
+
+bool is_of_other_model(std::string const& parameter) {
+  return parameter.starts_with(other_model_prefix);
+}
+
+Graph without_other_models(Graph graph) {
+  std::erase_if(graph.parameters, [&](Parameter const& one) {
+    return is_of_other_model(graph.tensors[one.tensor].name);
+  });
+  return graph;
+}
+
+void require_same_tokenizer(Tokenizer const& own, ModelSource const& other, Value const& named) {
+  auto const refuse = [&](char const* fault) {
+    throw InputError(named.position(), fmt::format("objective: {} {}", describe(named), fault));
+  };
+  if (other.folder.empty()) refuse("has no weights. Name a run folder or a Hugging Face model.");
+  auto const theirs = choose_tokenizer({}, other.folder);
+  // It may have further tokens, which the text never has.
+  bool is_same = own.vocab_size() <= theirs.vocab_size();
+  for (Token id = 0; is_same && id < own.vocab_size(); ++id)
+    is_same = own.decode(Tokens{id}) == theirs.decode(Tokens{id});
+  own.release_tables();
+  if (!is_same)
+    refuse("has another tokenizer than the model that is trained. Choose one with the same.");
+}
 
 Graph objective_graph(ModelSource const& model, Spec const& spec, std::int64_t batch,
                       std::optional<std::int64_t> seq, Catalog const& catalog) {
@@ -28,7 +60,11 @@ Graph objective_graph(ModelSource const& model, Spec const& spec, std::int64_t b
                                                           : resolve(task.options, {}, "objective");
   if (!objective.loss) return graph;
   try {
-    LossBuilder loss(graph, catalog);
+    auto const load = [&](std::string const& option) {
+      return build_model(other_model(spec, option, catalog), batch, seq, spec.train.precision,
+                         catalog);
+    };
+    LossBuilder loss(graph, catalog, load, model.classes);
     objective.loss(loss);
   } catch (InputError const& error) {
     throw InputError(where, fmt::format("objective {}: {}", objective.name, error.what()));

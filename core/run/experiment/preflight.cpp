@@ -119,11 +119,13 @@ Compiled compile_for(Experiment const& experiment, Purpose purpose, World const&
 void require_separate_documents(Experiment const& experiment, Compiler const& compiler) {
   if (!experiment.data().has_documents || compiler.packing() != nullptr) return;
   auto const notes = compiler.notes();
+  bool const is_by_design = experiment.example_graph().objective->documents > 1;
   throw InputError(
       experiment.spec().data.train.position(),
-      fmt::format("some examples hold several documents, which only packing keeps "
-                  "apart, but {}. Give each document a row of its own.",
-                  compiler.job().pack && !notes.empty() ? notes.front() : "data.pack is false"));
+      fmt::format(
+          "some examples hold several documents, which only packing keeps apart, but {1}.{0}",
+          is_by_design ? " This objective needs packing." : " Give each document a row of its own.",
+          compiler.job().pack && !notes.empty() ? notes.front() : "data.pack is false"));
 }
 
 }  // namespace keel

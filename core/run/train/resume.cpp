@@ -12,6 +12,7 @@
 #include "run/experiment/changes.hpp"
 #include "run/experiment/identity.hpp"
 #include "run/experiment/model_source.hpp"
+#include "run/experiment/reference.hpp"
 #include "run/messages.hpp"
 #include "run/train/health.hpp"
 #include "run/train/metrics_log.hpp"
@@ -69,6 +70,8 @@ PackedFiles checkpoint_records(Experiment const& experiment, Job const& job, Ran
   add(job_file, Value::map({{"ranks", job.mesh.ranks()},
                             {"validation", ranking.validation},
                             {"best", ranking.highest_wins ? "highest" : "lowest"}}));
+  if (auto table = reference_record(experiment); !table.empty())
+    files[reference_file] = std::move(table);
   auto packed = pack_files(files);
   auto const& of_tokenizer = experiment.tokenizer().packed_files();
   packed.insert(of_tokenizer.begin(), of_tokenizer.end());

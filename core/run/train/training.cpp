@@ -12,6 +12,7 @@
 #include "run/engine/profile.hpp"
 #include "run/experiment/experiment_data.hpp"
 #include "run/experiment/preflight.hpp"
+#include "run/experiment/reference.hpp"
 #include "run/train/health.hpp"
 #include "run/train/rescue.hpp"
 #include "run/train/resume.hpp"
@@ -152,6 +153,7 @@ std::string run_training(Experiment const& experiment, TrainingOptions const& op
   experiment.steps();  // refuses too many
   if (!experiment.has_recorded_base()) experiment.stored_weights(world);
   ranking.validation = validation_identity(experiment);
+  score_with_reference(experiment, experiment.steps(), world);
   std::optional<Profiler> profiler;  // outlives the engine, which points to it
   Engine engine(compiler, std::move(compiled.program), world, spec.output.scratch);
   log.lock(dir, true);

@@ -42,7 +42,8 @@ std::vector<ClassList> classes_of(arrow::Schema const& schema, Position const& w
   auto const features =
       entry(entry(json_value(schema.metadata()->value(key), where), "info"), "features");
   for (std::size_t i = 0; i < classes.size(); ++i) {
-    auto const feature = entry(features, schema.field(i)->name());
+    auto feature = entry(features, schema.field(i)->name());
+    if (auto const item = entry(feature, "feature"); !item.is_null()) feature = item;  // of a list
     if (entry(feature, "_type") != "ClassLabel") continue;
     std::vector<std::string> names;
     for (auto const& name : items_of(feature["names"])) names.push_back(unquoted_text(name));
@@ -93,6 +94,7 @@ class RowWalker {
 
   void name_class(ClassList const& classes) {
     auto& field = builder_.field();
+    if (field.kind == Kind::list) field.classes = classes;
     if (field.kind != Kind::integer) return;
     auto const number = field.tree.integer();
     if (number < 0 || number >= std::ssize(*classes)) return;
