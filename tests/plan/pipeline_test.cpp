@@ -93,10 +93,8 @@ TEST_SUITE("plan.pipeline") {
         for (int const rank : {0, 1, 3}) {
           auto const some = plan_of(320, rank);
           auto const many = plan_of(3200, rank);
-          for (auto const plan : {&Program::train, &Program::evaluate}) {
-            CHECK((many.*plan).value_or(Plan{}).instructions.size() ==
-                  (some.*plan).value_or(Plan{}).instructions.size());
-          }
+          for (std::size_t plan = 0; plan < some.plans.size(); ++plan)
+            CHECK(many.plans.at(plan).instructions.size() == some.plans[plan].instructions.size());
           CHECK(many.arenas.device <= 1.03 * plan_of(16, rank).arenas.device);
         }
       }

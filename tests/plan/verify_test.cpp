@@ -20,7 +20,7 @@ struct Plans {
 
   void verify() const {
     verify_communication({0, 1}, compiler.job().mesh,
-                         [&](int rank) { return Program{plans[rank]}; });
+                         [&](int rank) { return Program{{plans[rank]}}; });
     for (auto const& plan : plans) verify_memory(plan);
   }
 
@@ -82,10 +82,10 @@ TEST_SUITE("plan.verify") {
     auto const verify = [&](std::vector<int> const& first_axis_of_rank) {
       verify_communication({0, 1, 2, 3}, mesh, [&](int rank) {
         auto const first = first_axis_of_rank[rank];
-        return Program{Plan{.instructions = {{Collective{.axis = first, .counts = {1}}},
-                                             {Collective{.axis = 1 - first, .counts = {1}}},
-                                             {Wait{0}},
-                                             {Wait{1}}}}};
+        return Program{{Plan{.instructions = {{Collective{.axis = first, .counts = {1}}},
+                                              {Collective{.axis = 1 - first, .counts = {1}}},
+                                              {Wait{0}},
+                                              {Wait{1}}}}}};
       });
     };
     CHECK_NOTHROW(verify({0, 0, 0, 0}));
