@@ -49,7 +49,7 @@ ModelInputs::ModelInputs(Graph const& graph) {
     auto const& [name, type] = graph.tensors[entry.tensor];
     ModelInput input{.name = name,
                      .integer = type.dtype == DType::i32,
-                     .sequence = type.leading > 1,
+                     .sequence = has_tokens(type),
                      .shape = Shape(type.shape.begin() + 1, type.shape.end())};
     auto const use = integer_use(graph, entry.tensor);
     input.limit = use.limit;

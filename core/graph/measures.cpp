@@ -104,8 +104,8 @@ class Decomposition {
     if (items.leading == 0 || producers_[mean.items] < 0) {
       refuse(mean.items, "is added to losses with different labels, but is no loss itself");
     }
-    auto const marks_padding = [&](TensorId labels) { return type(labels).leading > 1; };
-    if (must_be_labelled && mean.count.marks < 0 && items.leading > 1 &&
+    auto const marks_padding = [&](TensorId labels) { return has_tokens(type(labels)); };
+    if (must_be_labelled && mean.count.marks < 0 && has_tokens(items) &&
         std::any_of(labels_.begin(), labels_.end(), marks_padding)) {
       refuse(mean.items, "has no labels of its own, and some of its tokens may be padding");
     }

@@ -131,7 +131,7 @@ TensorId scores_of(Graph const& graph, Node const& loss) {
 }
 
 bool scores_tokens(Graph const& graph, Node const& node) {
-  if (node.op->labels_input < 0 || graph.tensors[node.outputs[0]].type.leading < 2) return false;
+  if (node.op->labels_input < 0 || !has_tokens(graph.tensors[node.outputs[0]].type)) return false;
   auto const scores = scores_of(graph, node);
   return scores >= 0 && (graph.logits < 0 || scores == graph.logits);
 }

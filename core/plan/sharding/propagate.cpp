@@ -38,7 +38,7 @@ class AxisPropagation {
     if (mesh_.axes[axis_].layout->splits_batch) sharding_.fed[axis_] = Placement::split(0);
     for (auto const& input : graph_.inputs) {
       bool const is_dealt =
-          mesh_.axes[axis_].layout->splits_tokens && graph_.tensors[input.tensor].type.leading >= 2;
+          mesh_.axes[axis_].layout->splits_tokens && has_tokens(graph_.tensors[input.tensor].type);
       if (pin(input.tensor)) continue;
       placement(input.tensor) = is_dealt ? Placement::split(1) : sharding_.fed[axis_];
     }

@@ -38,7 +38,7 @@ Breakdown breakdown_of(Forecast const& forecast) {
 /// An example of a model without sequences counts as one.
 double tokens_per_step(Job const& job) {
   auto const& type = job.graph.tensors[job.graph.inputs.at(0).tensor].type;
-  return static_cast<double>(job.batching.batch * (type.leading > 1 ? type.shape[1] : 1));
+  return static_cast<double>(job.batching.batch * (has_tokens(type) ? type.shape[1] : 1));
 }
 
 std::string verdict(Forecast const& forecast) {
