@@ -8,9 +8,10 @@ namespace keel::test {
 
 TEST_SUITE("mpi.layout_sweep") {
   TEST_CASE("preferences match one rank") {
-    sweep({.families = {"llama", "mixtral"},
-           .overrides = {"objective={name: dpo, loss: [sigmoid, ipo]}"}});
-    for (std::string const name : {"simpo", "orpo", "kto", "reward"}) {
+    // In 16 bits a router's choice can flip, and one pair then swamps the comparison.
+    sweep({.families = {"mixtral"},
+           .overrides = {"objective={name: dpo, loss: [sigmoid, ipo]}", "train.precision=fp32"}});
+    for (std::string const name : {"dpo", "simpo", "orpo", "kto", "reward"}) {
       CAPTURE(name);
       sweep({.families = {"qwen2"}, .overrides = {"objective=" + name}});
     }
