@@ -118,7 +118,7 @@ class Exporter {
       auto const& name = graph.tensors[parameter.tensor].name;
       if (!parameter.transform.empty()) continue;
       auto const loaded = mapping_.loaded_name(name);
-      if (parameter.frozen && !is_thawed(name) && !is_in_classifier(loaded)) continue;
+      if (parameter.frozen && !is_thawed(model_, name) && !is_in_classifier(loaded)) continue;
       if (parameter.experts > 0) {
         throw InputError(fmt::format(
             "{} was trained, and PEFT cannot hold whole experts. Export without --adapter.", name));
@@ -172,15 +172,6 @@ class Exporter {
   }
 
  private:
-  bool is_thawed(std::string const& parameter) const {
-    bool thawed = false;
-    for (auto const& group : items_of(model_.groups)) {
-      if (!group["frozen"].is_null() && matches_any(group["match"], parameter))
-        thawed = !group["frozen"].boolean();
-    }
-    return thawed;
-  }
-
   bool is_tied(Parameter const& parameter) const {
     return std::count_if(graph_.nodes.begin(), graph_.nodes.end(), [&](Node const& node) {
              return std::count(node.inputs.begin(), node.inputs.end(), parameter.tensor) > 0;
@@ -289,6 +280,15 @@ class Exporter {
 };
 
 }  // namespace
+
+bool is_thawed(TrainedModel const& model, std::string const& parameter) {
+  bool thawed = false;
+  for (auto const& group : items_of(model.groups)) {
+    if (!group["frozen"].is_null() && matches_any(group["match"], parameter))
+      thawed = !group["frozen"].boolean();
+  }
+  return thawed;
+}
 
 void write_tokenizer_files(fs::path const& folder, FileSet const& files) {
   for (auto const& [name, contents] : files) {

@@ -28,9 +28,13 @@ struct TrainedModel {
   std::optional<Tokenizer> tokenizer;
   TensorSource const* weights = nullptr;
   std::vector<std::string> classes = {};
-  Value groups = {};  // optimizer.groups, which may have thawed weights beside LoRA
-  Tokens ends = {};   // that it was taught to stop with
+  Value groups = {};              // optimizer.groups, which may have thawed weights beside LoRA
+  Tokens ends = {};               // that it was taught to stop with
+  Value template_variables = {};  // data.chat_template_kwargs
 };
+
+/// Whether optimizer.groups had a parameter trained that the model had frozen.
+bool is_thawed(TrainedModel const& model, std::string const& parameter);
 
 struct ExportSettings {
   DType dtype = DType::f32;

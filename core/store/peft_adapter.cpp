@@ -48,6 +48,39 @@ Graph lora_graph(TrainedModel const& model, Graph const& graph, Catalog const& c
   return transformed(graph, lora, model.definition, catalog);
 }
 
+JoinedLora joined_lora(Graph const& graph, std::vector<Parameter> const& parts,
+                       TensorSource const& weights, std::int64_t rank) {
+  auto const matrix = [&](Parameter const& part, char const* ending) {
+    return module_of(graph.tensors[part.tensor].name) + ending;
+  };
+  JoinedLora all{.experts = std::max<std::int64_t>(parts[0].experts, 1),
+                 .inputs = elements(graph.tensors[parts[0].tensor].type.shape) / parts[0].rows};
+  for (auto const& part : parts) {
+    all.outputs += part.rows / all.experts;
+    if (weights.shape(matrix(part, ".lora_A.weight"))) all.rank += rank;
+  }
+  all.a.resize(all.experts * all.rank * all.inputs);
+  all.b.resize(all.experts * all.outputs * all.rank);
+  std::int64_t first_row = 0;
+  std::int64_t first_rank = 0;
+  for (auto const& part : parts) {
+    auto const a = read_whole(weights, matrix(part, ".lora_A.weight"));
+    auto const b = read_whole(weights, matrix(part, ".lora_B.weight"));
+    auto const rows = part.rows / all.experts;
+    for (std::int64_t expert = 0; !a.empty() && expert < all.experts; ++expert) {
+      std::copy_n(&a[expert * rank * all.inputs], rank * all.inputs,
+                  &all.a[(expert * all.rank + first_rank) * all.inputs]);
+      for (std::int64_t row = 0; row < rows; ++row) {
+        std::copy_n(&b[(expert * rows + row) * rank], rank,
+                    &all.b[(expert * all.outputs + first_row + row) * all.rank + first_rank]);
+      }
+    }
+    first_row += rows;
+    if (!a.empty()) first_rank += rank;
+  }
+  return all;
+}
+
 PeftAdapter::PeftAdapter(HubMapping const& mapping, Graph const& graph, LoraSettings const& lora,
                          TensorSource const& weights)
     : graph_(graph), lora_(lora), weights_(weights) {
@@ -79,47 +112,19 @@ PeftAdapter::PeftAdapter(HubMapping const& mapping, Graph const& graph, LoraSett
 /// A is [experts × rank, inputs] and B is [outputs, rank × experts].
 void PeftAdapter::add(std::string const& module, std::string const& target,
                       std::vector<std::string> const& weights) {
-  struct Adapted {
-    std::int64_t rows;
-    std::vector<float> a, b;  // empty if it is not adapted
-  };
-  std::vector<Adapted> parts;
-  std::int64_t experts = 1;
-  std::int64_t inputs = 0;
-  std::int64_t outputs = 0;
-  std::int64_t rank = 0;
+  std::vector<Parameter> parts;
   for (auto const& name : weights) {
     auto const* weight = find_parameter(graph_, name);
     if (weight == nullptr)
       throw InputError(fmt::format("the model has no {} to put into {}.", name, target));
-    experts = std::max<std::int64_t>(weight->experts, 1);
-    inputs = elements(graph_.tensors[weight->tensor].type.shape) / weight->rows;
-    parts.push_back({weight->rows / experts,
-                     read_whole(weights_, module_of(name) + ".lora_A.weight"),
-                     read_whole(weights_, module_of(name) + ".lora_B.weight")});
-    outputs += parts.back().rows;
-    if (!parts.back().a.empty()) rank += lora_.rank;
+    parts.push_back(*weight);
   }
-
-  Matrix a{{experts * rank, inputs}, std::vector<float>(experts * rank * inputs)};
-  Matrix b{{outputs, rank * experts}, std::vector<float>(outputs * rank * experts)};
-  std::int64_t first_row = 0;
-  std::int64_t first_rank = 0;
-  for (auto const& part : parts) {
-    for (std::int64_t expert = 0; !part.a.empty() && expert < experts; ++expert) {
-      std::copy_n(part.a.begin() + expert * lora_.rank * inputs, lora_.rank * inputs,
-                  a.values.begin() + (expert * rank + first_rank) * inputs);
-      for (std::int64_t i = 0; i < part.rows * lora_.rank; ++i) {
-        auto const column = (first_rank + i % lora_.rank) * experts + expert;
-        b.values[(first_row + i / lora_.rank) * rank * experts + column] =
-            part.b[expert * part.rows * lora_.rank + i];
-      }
-    }
-    first_row += part.rows;
-    if (!part.a.empty()) first_rank += lora_.rank;
-  }
-  matrices_[module + ".lora_A.weight"] = std::move(a);
-  matrices_[module + ".lora_B.weight"] = std::move(b);
+  auto [experts, rank, inputs, outputs, a, b] = joined_lora(graph_, parts, weights_, lora_.rank);
+  std::vector<float> experts_last(b.size());
+  for (std::int64_t i = 0; i < std::ssize(b); ++i)
+    experts_last[i % (outputs * rank) * experts + i / (outputs * rank)] = b[i];
+  matrices_[module + ".lora_A.weight"] = {{experts * rank, inputs}, std::move(a)};
+  matrices_[module + ".lora_B.weight"] = {{outputs, rank * experts}, std::move(experts_last)};
   if (rank == lora_.rank) return;
   auto const adapters = rank / lora_.rank;
   ranks_.emplace_back(target, rank);

@@ -25,8 +25,21 @@ LoraSettings lora_of(TrainedModel const& model, Catalog const& catalog);
 /// The model's `graph` with LoRA. Refuses any other transform that an adapter would have to carry.
 Graph lora_graph(TrainedModel const& model, Graph const& graph, Catalog const& catalog);
 
-/// LoRA's matrices as PEFT holds them. Where Transformers has one weight for several of Keel's,
-/// their adapters become one of their summed rank, whose B is zero off the diagonal.
+/// One adapter for weights whose rows are joined. It has the summed rank of those that are adapted,
+/// and its B is zero off the diagonal.
+struct JoinedLora {
+  std::int64_t experts = 1;
+  std::int64_t rank = 0;
+  std::int64_t inputs = 0;
+  std::int64_t outputs = 0;
+  std::vector<float> a;  // [experts, rank, inputs]
+  std::vector<float> b;  // [experts, outputs, rank]
+};
+
+JoinedLora joined_lora(Graph const& graph, std::vector<Parameter> const& parts,
+                       TensorSource const& weights, std::int64_t rank);
+
+/// LoRA's matrices as PEFT holds them, joined where Transformers has one weight for several.
 class PeftAdapter : public TensorSource {
  public:
   /// Any other name is read from `weights`, which must outlive this.

@@ -1,13 +1,14 @@
 #include <iostream>
 
 #include "base/dtype_named.hpp"
+#include "base/suggest.hpp"
 #include "command.hpp"
 #include "data/chat.hpp"
 #include "model_argument.hpp"
 #include "run/experiment/model_source.hpp"
 #include "run/plugins/plugin_loader.hpp"
-#include "run/train/chosen_checkpoint.hpp"
 #include "store/checkpoint_folder.hpp"
+#include "store/gguf_export.hpp"
 #include "store/hub_cache.hpp"
 #include "store/peft_adapter.hpp"
 
@@ -75,18 +76,36 @@ AdapterBase own_base(Checkpoint const& checkpoint, ModelSource const& source,
                   from));
 }
 
+/// `spec` is null unless the model is a run's.
+TrainedModel trained_model(ModelSource const& source, Value const& spec) {
+  auto const& data = spec["data"];
+  TrainedModel model{.definition = source.definition,
+                     .with = source.with,
+                     .seq = data["seq_len"].is_null() ? 1 : data["seq_len"].integer(),
+                     .transforms = source.transforms,
+                     .hub_files = source.hub_files,
+                     .classes = source.classes,
+                     .groups = spec["optimizer"]["groups"],
+                     .template_variables = data["chat_template_kwargs"]};
+  if (!fs::exists(source.folder / "tokenizer.json")) return model;
+  auto const tokenizer = with_chat_format(Tokenizer::load(source.folder), data["chat_format"]);
+  if (knows_its_tokenizer(model, tokenizer, data)) model.tokenizer = tokenizer;
+  model.ends = ends_of(tokenizer, data);
+  return model;
+}
+
 class Export : public LocalCommand {
  public:
   std::vector<Argument> arguments() override {
     return {
-        {"RUN_DIR", &run_dir_, "A run folder, or one of its checkpoints", true},
-        {"OUT_DIR", &out_dir_, "The folder to write, which must be new or empty", true},
+        {"RUN_DIR", &run_dir_, "A run folder, one of its checkpoints, or another model", true},
+        {"OUT", &out_, "A folder that is new or empty; or FILE.gguf, for llama.cpp", true},
         {"--dtype",
          &dtype_,
          "Of the weights. Default: the base's; fp32 for an adapter or with no base",
          false,
-         {"fp32", "bf16", "fp16"}},
-        {"--adapter", &adapter_, "Write LoRA's matrices as a PEFT adapter instead of merging them"},
+         {"fp32", "bf16", "fp16", "q8_0"}},
+        {"--adapter", &adapter_, "Write LoRA's matrices as an adapter instead of merging them"},
         {"--base", &base_, "The adapter's base, if not where the run found it", false, {}, "MODEL"},
         step_option(step_),
         {"--plain", &plain_, "Keep Keel's own names, as for a model that Transformers lacks"},
@@ -94,49 +113,62 @@ class Export : public LocalCommand {
   }
 
   int run() override {
-    if (plain_ && adapter_) throw InputError("give only one of --plain and --adapter.");
-    if (base_ && !adapter_) throw InputError("--base needs --adapter.");
-    auto const checkpoint = chosen_checkpoint(run_dir_, step_);
-    if (!checkpoint)
-      throw InputError({run_dir_}, "has no checkpoint. Name the output.dir of a run.");
-    auto const& folder = checkpoint->folder();
-    auto const source = saved_model(*checkpoint);
-    auto const spec = checkpoint->record(checkpoint_files::spec);
-    auto const& seq = spec["data"]["seq_len"];
-    TrainedModel model{.definition = source.definition,
-                       .with = source.with,
-                       .seq = seq.is_null() ? 1 : seq.integer(),
-                       .transforms = source.transforms,
-                       .hub_files = source.hub_files,
-                       .weights = checkpoint.get(),
-                       .classes = source.classes,
-                       .groups = spec["optimizer"]["groups"]};
-    if (checkpoint->has_file("tokenizer.json")) {
-      auto const& data = spec["data"];
-      auto const tokenizer = with_chat_format(Tokenizer::load(folder), data["chat_format"]);
-      if (knows_its_tokenizer(model, tokenizer, data)) model.tokenizer = tokenizer;
-      model.ends = ends_of(tokenizer, data);
+    check_arguments();
+    auto const catalog = load_catalog(plugins_);
+    auto const chosen = chosen_model(run_dir_, step_);
+    auto const* const checkpoint = chosen.checkpoint.get();
+    auto const source = checkpoint ? saved_model(*checkpoint) : published(chosen.path, catalog);
+    auto const spec = checkpoint ? checkpoint->record(checkpoint_files::spec) : Value();
+    auto model = trained_model(source, spec);
+    std::unique_ptr<TensorSource> stored;
+    if (!checkpoint) {
+      auto const graph = build_model(source, 1, model.seq, DType::f32, catalog);
+      stored = open_weights(source, graph, {}, World::self());
     }
-    if (adapter_ && has_lora(model)) {
+    model.weights = checkpoint ? checkpoint : stored.get();
+    if (adapter_ && !has_lora(model))
+      throw InputError("--adapter exports LoRA's matrices, but this run had no model.lora.");
+    if (adapter_ && (base_ || checkpoint)) {
       model.base =
           base_ ? named_base(*base_) : own_base(*checkpoint, source, spec["model"]["from"].text());
     }
-    auto const dtype = dtype_ ? dtype_named(*dtype_) : adapter_ ? DType::f32 : source.base.dtype;
 
-    auto const write = plain_ ? export_plain : export_hub_folder;
+    auto const base_dtype = source.hub ? stored_dtype(*source.hub) : source.base.dtype;
+    auto const name = dtype_.value_or(to_string(adapter_ ? DType::f32 : base_dtype));
+    auto const dtype = name == "q8_0" ? DType::f32 : dtype_named(name);
     // A run in this very type computed with the nearest values, unless it had adapters.
-    bool const ran_in_it = dtype_named(spec["train"]["precision"].text()) == dtype;
-    bool const unbiased = ran_in_it ? !model.transforms.empty() : dtype == source.base.dtype;
-    write(model, load_catalog(plugins_),
-          {.dtype = dtype, .adapter = adapter_, .unbiased = unbiased}, out_dir_);
-    std::cout << "exported " << folder.string() << " to " << out_dir_ << ", in " << to_string(dtype)
-              << '\n';
+    bool const ran_in_it = spec["train"]["precision"] == to_string(dtype);
+    bool const unbiased = ran_in_it ? !model.transforms.empty() : dtype == base_dtype;
+    ExportSettings const settings{.dtype = dtype, .adapter = adapter_, .unbiased = unbiased};
+    if (is_gguf()) {
+      export_gguf(model, catalog, settings, name == "q8_0" ? GgufType::q8_0 : gguf_type(dtype),
+                  out_);
+    } else {
+      (plain_ ? export_plain : export_hub_folder)(model, catalog, settings, out_);
+    }
+    std::cout << "exported " << chosen.path.string() << " to " << out_ << ", in " << name << '\n';
     return 0;
   }
 
  private:
+  bool is_gguf() const { return spelled_as(fs::path(out_).extension(), {".gguf"}) == ".gguf"; }
+
+  void check_arguments() const {
+    if (plain_ && adapter_) throw InputError("give only one of --plain and --adapter.");
+    if (base_ && !adapter_) throw InputError("--base needs --adapter.");
+    if (plain_ && is_gguf()) throw InputError("--plain writes a folder, not a .gguf file.");
+    if (dtype_ == "q8_0" && !is_gguf())
+      throw InputError("--dtype q8_0 needs a FILE.gguf to write.");
+  }
+
+  ModelSource published(fs::path const& folder, Catalog const& catalog) const {
+    if (!is_hub_folder(folder))
+      throw InputError({run_dir_}, "has no checkpoint. Name the output.dir of a run.");
+    return open_model({.from = fs::absolute(folder).string()}, catalog);
+  }
+
   std::string run_dir_;
-  std::string out_dir_;
+  std::string out_;
   std::string step_;
   std::optional<std::string> dtype_;
   std::optional<std::string> base_;
@@ -145,7 +177,8 @@ class Export : public LocalCommand {
   std::vector<std::string> plugins_;
 };
 
-Registration<Export> const export_command{"export", "Write a run's model as a Hugging Face folder"};
+Registration<Export> const export_command{"export",
+                                          "Write a run's model as a Hugging Face folder or a GGUF"};
 
 }  // namespace
 }  // namespace keel

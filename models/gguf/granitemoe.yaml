@@ -1,0 +1,2 @@
+extends: [gguf/granite, gguf/parts/experts]
+architecture: granitemoe

@@ -1,0 +1,4 @@
+extends: [gguf/llama, gguf/parts/unpaired]
+architecture: qwen2
+refuse:
+  attention_bias: null
