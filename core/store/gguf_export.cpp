@@ -126,12 +126,14 @@ void write_gguf_adapter(TrainedModel const& model, GgufFamily const& family, Cat
   auto const lora = lora_of(model, catalog);
   auto const graph = lora_graph(
       model, build_graph(model.definition, {model.with, 1, model.seq}, catalog), catalog);
+  if (lora.dora) throw InputError("llama.cpp has no DoRA. Export without --adapter.");
   require_lora_alone(model, graph);
   require_base_prompts(model);
   check_adapter_base(model, graph, {}, catalog);
   keys.add("general.type", "adapter");
   keys.add("adapter.type", "lora");
-  keys.add("adapter.lora.alpha", lora.alpha);
+  keys.add("adapter.lora.alpha",
+           lora.alpha * (static_cast<double>(lora.rank) / lora.divisor(lora.rank)));
 
   std::vector<GgufTensor> tensors;
   for (auto const& place : family.places()) {

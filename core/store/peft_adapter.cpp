@@ -7,6 +7,7 @@
 #include "base/suggest.hpp"
 #include "base/values.hpp"
 #include "spec/keys.hpp"
+#include "store/elements.hpp"
 #include "store/stored_runs.hpp"
 #include "store/tensor_files.hpp"
 
@@ -22,7 +23,8 @@ Value list_of(std::set<std::string> const& names) {
 LoraSettings lora_of(TrainedModel const& model, Catalog const& catalog) {
   auto const lora =
       resolve_transform(catalog.transforms.at("lora"), model.transforms.options["lora"]);
-  return {lora["rank"].integer(), lora["alpha"].number(), lora["dropout"].number()};
+  return {lora["rank"].integer(), lora["alpha"].number(), lora["dropout"].number(),
+          lora["rslora"].boolean(), lora["dora"].boolean()};
 }
 
 Graph lora_graph(TrainedModel const& model, Graph const& graph, Catalog const& catalog) {
@@ -81,6 +83,24 @@ JoinedLora joined_lora(Graph const& graph, std::vector<Parameter> const& parts,
   return all;
 }
 
+std::vector<float> row_norms(TensorSource const& weights, std::string const& name,
+                             std::int64_t rows, Format format) {
+  auto const count = elements(weights.shape(name).value_or(Shape()));
+  auto const columns = count / rows;
+  std::vector<double> squares(rows);
+  std::vector<float> values;
+  for_each_transfer(count, [&](std::int64_t first, std::int64_t length) {
+    values.resize(length);
+    weights.read(name, first, values);
+    if (format.is_encoded()) round_to(format, values);
+    for (std::int64_t i = 0; i < length; ++i)
+      squares[(first + i) / columns] += static_cast<double>(values[i]) * values[i];
+  });
+  std::vector<float> norms;
+  for (double const square : squares) norms.push_back(static_cast<float>(std::sqrt(square)));
+  return norms;
+}
+
 PeftAdapter::PeftAdapter(HubMapping const& mapping, Graph const& graph, LoraSettings const& lora,
                          TensorSource const& weights)
     : graph_(graph), lora_(lora), weights_(weights) {
@@ -125,10 +145,23 @@ void PeftAdapter::add(std::string const& module, std::string const& target,
     experts_last[i % (outputs * rank) * experts + i / (outputs * rank)] = b[i];
   matrices_[module + ".lora_A.weight"] = {{experts * rank, inputs}, std::move(a)};
   matrices_[module + ".lora_B.weight"] = {{outputs, rank * experts}, std::move(experts_last)};
+  if (lora_.dora) matrices_[module + ".lora_magnitude_vector"] = {{outputs}, magnitudes(parts)};
   if (rank == lora_.rank) return;
-  auto const adapters = rank / lora_.rank;
   ranks_.emplace_back(target, rank);
-  alphas_.emplace_back(target, lora_.alpha * static_cast<double>(adapters));
+  alphas_.emplace_back(target, lora_.alpha * (lora_.divisor(rank) / lora_.divisor(lora_.rank)));
+}
+
+/// PEFT holds each row's length, and Keel how far that is from the base's.
+std::vector<float> PeftAdapter::magnitudes(std::vector<Parameter> const& parts) const {
+  std::vector<float> all;
+  for (auto const& part : parts) {
+    auto const& name = graph_.tensors[part.tensor].name;
+    auto lengths = read_whole(weights_, module_of(name) + ".lora_magnitude.weight");
+    lengths.resize(part.rows);
+    std::ranges::transform(row_norms(weights_, name, part.rows), lengths, std::back_inserter(all),
+                           std::plus());
+  }
+  return all;
 }
 
 std::vector<std::string> PeftAdapter::names() const { return keys_of(matrices_); }
@@ -136,6 +169,8 @@ std::vector<std::string> PeftAdapter::names() const { return keys_of(matrices_);
 Value PeftAdapter::described_in(Value const& config) const {
   auto result = config.with("r", lora_.rank)
                     .with("lora_alpha", lora_.alpha)
+                    .with("use_rslora", lora_.rslora)
+                    .with("use_dora", lora_.dora)
                     .with("fan_in_fan_out", transposed_)
                     .with("target_modules", list_of(modules_));
   if (!ranks_.empty()) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+#include <keel/format.hpp>
 #include <map>
 #include <set>
 #include <string>
@@ -15,6 +17,13 @@ struct LoraSettings {
   std::int64_t rank = 0;
   double alpha = 0;
   double dropout = 0;
+  bool rslora = false;
+  bool dora = false;
+
+  /// What alpha is divided by, for an adapter of some rank.
+  double divisor(std::int64_t width) const {
+    return rslora ? std::sqrt(static_cast<double>(width)) : static_cast<double>(width);
+  }
 };
 
 inline bool has_lora(TrainedModel const& model) {
@@ -39,6 +48,10 @@ struct JoinedLora {
 JoinedLora joined_lora(Graph const& graph, std::vector<Parameter> const& parts,
                        TensorSource const& weights, std::int64_t rank);
 
+/// The length of each of a weight's rows, once it is stored in `format`.
+std::vector<float> row_norms(TensorSource const& weights, std::string const& name,
+                             std::int64_t rows, Format format = {});
+
 /// LoRA's matrices as PEFT holds them, joined where Transformers has one weight for several.
 class PeftAdapter : public TensorSource {
  public:
@@ -62,6 +75,7 @@ class PeftAdapter : public TensorSource {
 
   void add(std::string const& module, std::string const& target,
            std::vector<std::string> const& weights);
+  std::vector<float> magnitudes(std::vector<Parameter> const& parts) const;
 
   Graph const& graph_;
   LoraSettings lora_;

@@ -6,6 +6,10 @@
 
 // Gives each target NAME.weight the parameters NAME.lora_A.weight [rank, inputs...] and
 // NAME.lora_B.weight [features..., rank]. It then acts as weight + scale × B A.
+//
+// DoRA scales each row of that sum to a trained length. NAME.lora_magnitude.weight [features...]
+// holds how far that is from the length of the weight's own row: it starts at 0, whatever the
+// weight, and 16 bits resolve its steps.
 
 namespace {
 
@@ -17,12 +21,16 @@ constexpr std::size_t most_sharing = 32;
 struct Settings {
   explicit Settings(Value const& options)
       : rank(options["rank"].integer()),
-        scale(options["alpha"].number() / static_cast<double>(rank)),
-        dropout(options["dropout"].number()) {}
+        dropout(options["dropout"].number()),
+        dora(options["dora"].boolean()) {
+    auto const width = static_cast<double>(rank);
+    scale = options["alpha"].number() / (options["rslora"].boolean() ? std::sqrt(width) : width);
+  }
 
   std::int64_t rank;
-  double scale;
+  double scale = 1;
   double dropout;
+  bool dora;
 };
 
 std::string part_name(std::string weight, char const* part) {
@@ -67,6 +75,12 @@ class Lora {
   /// `uses` are the one that is next in the graph, and all later ones.
   void adapt(std::span<Adapted const> uses) {
     auto const& use = uses.front();
+    if (settings_.dora && use.has_experts()) {
+      throw InputError(
+          fmt::format("model.lora.dora cannot adapt the experts of {}, as in PEFT. "
+                      "Name other linears in model.lora.targets.",
+                      use.node->name));
+    }
     if (!use.is_product) return adapt_weight(use);
     if (!projected_.contains(use.node)) project_down(sharing_a_pass(uses));
     project_up(use);
@@ -75,6 +89,7 @@ class Lora {
  private:
   struct Matrices {
     TensorId a, b;
+    TensorId magnitude = -1;
   };
 
   /// Whether one product can serve both adapters' first halves. Each has its own dropout mask, and
@@ -106,13 +121,15 @@ class Lora {
       inputs = rewriter_.emit(first, "/lora_dropout", "dropout", inputs,
                               Value::map({{"rate", settings_.dropout}}));
     }
+    dropped_ = inputs[0];
     for (auto const& member : group) inputs.push_back(matrices(member).a);
     auto const* op = group.size() == 1 ? "linear" : "stacked_linear";
     if (group.front().has_experts()) {
       inputs.push_back(first.inputs.at(2));  // the choices
       op = "grouped_linear";
     }
-    std::vector parts = {scaled(first, rewriter_.emit(first, "/lora_A", op, inputs)[0])};
+    std::vector parts = {
+        scaled(first, "/lora_scale", emit(first, "/lora_A", op, inputs), settings_.scale)};
     if (group.size() > 1) {
       parts = rewriter_.emit(first, "/lora_parts", "split", parts,
                              Value::map({{"axis", -1}, {"parts", std::ssize(group)}}));
@@ -127,12 +144,49 @@ class Lora {
     if (use.has_experts()) {
       // The second half takes the gates as well as the choices.
       inputs.insert(inputs.end(), node.inputs.begin() + 2, node.inputs.end());
-      auto const up = rewriter_.emit(node, "/lora_B", "grouped_linear", inputs)[0];
+      auto const up = emit(node, "/lora_B", "grouped_linear", inputs);
       rewriter_.replace(node, "/lora_add", "add", {base, up});
-    } else {
-      inputs.push_back(base);
-      rewriter_.replace(node, "/lora_B", "add_linear", inputs);
+      return;
     }
+    inputs.push_back(base);
+    if (!settings_.dora) return rewriter_.replace(node, "/lora_B", "add_linear", inputs);
+    auto const sum = emit(node, "/lora_B", "add_linear", inputs);
+    auto rescaled = sum;
+    if (settings_.dropout > 0) {
+      // As in PEFT, all that the adapter adds comes of its own input.
+      inputs.back() = emit(node, "/dora_base", "linear", {dropped_, use.weight->tensor});
+      rescaled = emit(node, "/dora_sum", "add_linear", inputs);
+    }
+    auto const more =
+        emit(node, "/dora_more", "multiply", {rescaled, growth(use, summed_weight(use))});
+    rewriter_.replace(node, "/dora_add", "add", {sum, more});
+  }
+
+  /// For each row of `summed`, its trained length over its own, less 1. As in the paper, no
+  /// gradient flows through the lengths.
+  TensorId growth(Adapted const& use, TensorId summed) {
+    auto const& node = *use.node;
+    auto const type = rewriter_.type(summed);
+    Value::List axes;
+    for (int dim = use.output_dims; dim < std::ssize(type.shape); ++dim) axes.emplace_back(dim);
+    auto const lengths = [&](std::string const& name, TensorId weight) {
+      auto x =
+          emit(node, name + "_square", "square", {cast(node, name + "_fp32", weight, DType::f32)});
+      x = emit(node, name + "_sum", "sum", {x},
+               Value::map({{"axes", Value::list(axes)}, {"keep_dims", false}}));
+      x = emit(node, name + "_fixed", "stop_gradient", {x});
+      x = scaled(node, name + "_half", emit(node, name + "_log", "log", {x}), 0.5);
+      return emit(node, name, "exp", {x});
+    };
+    auto const own = lengths("/dora_length", summed);
+    auto gap = scaled(node, "/dora_less", own, -1);
+    gap =
+        emit(node, "/dora_shrunk", "add", {lengths("/dora_base_length", use.weight->tensor), gap});
+    gap = emit(node, "/dora_gap", "add",
+               {gap, cast(node, "/dora_magnitude", matrices(use).magnitude, DType::f32)});
+    auto const inverse = emit(node, "/dora_inverse", "reciprocal", {own});
+    return cast(node, "/dora_growth", emit(node, "/dora_share", "multiply", {gap, inverse}),
+                type.dtype);
   }
 
   /// An op that does more than multiply gets the sum as its weight.
@@ -144,11 +198,19 @@ class Lora {
                       "its weight. Set it to 0, or leave that out of the targets.",
                       node.name));
     }
-    std::ranges::replace(node.inputs, use.weight->tensor, adapted_weight(use));
+    auto weight = summed_weight(use);
+    if (settings_.dora) {
+      auto shape = rewriter_.type(weight).shape;
+      std::fill(shape.begin() + use.output_dims, shape.end(), 1);
+      auto const by_row = reshaped(node, "/dora_rows", growth(use, weight), shape);
+      weight = emit(node, "/dora_add", "add",
+                    {weight, emit(node, "/dora_more", "multiply", {weight, by_row})});
+    }
+    std::ranges::replace(node.inputs, use.weight->tensor, weight);
     rewriter_.keep(std::move(node));
   }
 
-  TensorId adapted_weight(Adapted const& use) {
+  TensorId summed_weight(Adapted const& use) {
     auto const& node = *use.node;
     auto const& weight = *use.weight;
     auto const shape = rewriter_.type(weight.tensor).shape;
@@ -156,26 +218,36 @@ class Lora {
       return use.has_experts() ? Shape{weight.experts, rows, columns} : Shape{rows, columns};
     };
     auto const rows = weight.rows / std::max<std::int64_t>(weight.experts, 1);
-    auto const [a, b] = matrices(use);
-    auto const left = reshaped(node, "/lora_left", scaled(node, b), stacked(rows, settings_.rank));
-    auto const right =
-        reshaped(node, "/lora_right", a, stacked(settings_.rank, elements(shape) / weight.rows));
-    auto const product =
-        rewriter_.emit(node, "/lora_product", "matmul", {left, right},
-                       Value::map({{"transpose_a", false}, {"transpose_b", false}}))[0];
-    auto const change = reshaped(node, "/lora_change", product, shape);
-    return rewriter_.emit(node, "/lora_weight", "add", {weight.tensor, change})[0];
+    auto const made = matrices(use);
+    auto const left =
+        reshaped(node, "/lora_left", scaled(node, "/lora_scaled_B", made.b, settings_.scale),
+                 stacked(rows, settings_.rank));
+    auto const right = reshaped(node, "/lora_right", made.a,
+                                stacked(settings_.rank, elements(shape) / weight.rows));
+    auto const product = emit(node, "/lora_product", "matmul", {left, right},
+                              Value::map({{"transpose_a", false}, {"transpose_b", false}}));
+    return emit(node, "/lora_weight", "add",
+                {weight.tensor, reshaped(node, "/lora_change", product, shape)});
   }
 
-  TensorId scaled(Node const& node, TensorId tensor) {
-    return rewriter_.emit(node, "/lora_scale", "scale", {tensor},
-                          Value::map({{"factor", settings_.scale}}))[0];
+  TensorId emit(Node const& node, std::string const& suffix, char const* op,
+                std::vector<TensorId> inputs, Value attrs = Value::map({})) {
+    return rewriter_.emit(node, suffix, op, std::move(inputs), std::move(attrs))[0];
+  }
+
+  TensorId scaled(Node const& node, std::string const& suffix, TensorId tensor, double factor) {
+    return emit(node, suffix, "scale", {tensor}, Value::map({{"factor", factor}}));
+  }
+
+  TensorId cast(Node const& node, std::string const& suffix, TensorId tensor, DType dtype) {
+    if (rewriter_.type(tensor).dtype == dtype) return tensor;
+    return emit(node, suffix, "cast", {tensor}, Value::map({{"dtype", to_string(dtype)}}));
   }
 
   TensorId reshaped(Node const& node, char const* suffix, TensorId tensor, Shape const& shape) {
     if (rewriter_.type(tensor).shape == shape) return tensor;
-    return rewriter_.emit(node, suffix, "reshape", {tensor},
-                          Value::map({{"shape", Value::list({shape.begin(), shape.end()})}}))[0];
+    return emit(node, suffix, "reshape", {tensor},
+                Value::map({{"shape", Value::list({shape.begin(), shape.end()})}}));
   }
 
   /// Nodes that share a weight share its adapter.
@@ -212,15 +284,23 @@ class Lora {
       }
     }
     auto const name = rewriter_.name(weight.tensor);
-    return made_[weight.tensor] = {
-               rewriter_.add_parameter({part_name(name, "A"), {type.dtype, a_shape}}, a),
-               rewriter_.add_parameter({part_name(name, "B"), {type.dtype, b_shape}}, b)};
+    Matrices made{rewriter_.add_parameter({part_name(name, "A"), {type.dtype, a_shape}}, a),
+                  rewriter_.add_parameter({part_name(name, "B"), {type.dtype, b_shape}}, b)};
+    if (settings_.dora) {
+      b_shape.pop_back();
+      b.role = Role::norm;
+      b.rows = 1;
+      made.magnitude =
+          rewriter_.add_parameter({part_name(name, "magnitude"), {type.dtype, b_shape}}, b);
+    }
+    return made_[weight.tensor] = made;
   }
 
   GraphRewriter& rewriter_;
   Settings settings_;
   std::map<TensorId, Matrices> made_;
   std::map<Node const*, TensorId> projected_;
+  TensorId dropped_ = -1;  // the last adapter's input
 };
 
 void apply(GraphRewriter& rewriter, TransformSite const& site) {
@@ -261,17 +341,26 @@ RowMerge merge(MergeSite const& site) {
   auto a = site.trained(part_name(site.name, "A"));
   if (a.empty()) return {};
   auto const rows_for_each_a = site.rows * settings.rank * site.columns / std::ssize(a);
-  return [settings, rows_for_each_a, a = std::move(a), b = site.trained(part_name(site.name, "B"))](
-             std::int64_t row, std::span<float> values) {
+  return [settings, rows_for_each_a, a = std::move(a), b = site.trained(part_name(site.name, "B")),
+          magnitudes = site.trained(part_name(site.name, "magnitude"))](std::int64_t row,
+                                                                        std::span<float> values) {
     auto const columns = std::ssize(values);
     auto const* const own_a = &a[row / rows_for_each_a * settings.rank * columns];
-    std::vector<double> change(columns);
+    std::vector<double> sums(columns);
     for (std::int64_t k = 0; k < settings.rank; ++k) {
       double const factor = settings.scale * b[row * settings.rank + k];
-      for (std::int64_t i = 0; i < columns; ++i) change[i] += factor * own_a[k * columns + i];
+      for (std::int64_t i = 0; i < columns; ++i) sums[i] += factor * own_a[k * columns + i];
     }
-    for (std::int64_t i = 0; i < columns; ++i)
-      values[i] = static_cast<float>(values[i] + change[i]);
+    double before = 0;
+    double after = 0;
+    for (std::int64_t i = 0; i < columns; ++i) {
+      before += static_cast<double>(values[i]) * values[i];
+      sums[i] += values[i];
+      after += sums[i] * sums[i];
+    }
+    double const gain =
+        settings.dora ? (std::sqrt(before) + magnitudes[row]) / std::sqrt(after) : 1;
+    for (std::int64_t i = 0; i < columns; ++i) values[i] = static_cast<float>(gain * sums[i]);
   };
 }
 
@@ -301,7 +390,10 @@ KEEL_PLUGIN(registry) {
                    .max = 1},
                   {.name = "targets",
                    .type = OptionType::texts,
-                   .help = "Patterns of linears. Default: all inside the repeated blocks."}},
+                   .help = "Patterns of linears. Default: all inside the repeated blocks."},
+                  {"rslora", OptionType::boolean, false, "Scale by alpha / sqrt(rank) instead."},
+                  {"dora", OptionType::boolean, false,
+                   "Also train the length of each row of a weight."}},
       .apply = apply,
       .merge = merge,
       .order = -10,

@@ -1,5 +1,8 @@
 #include <doctest/doctest.h>
 
+#include <cmath>
+#include <numeric>
+
 #include "../support/trainer.hpp"
 
 using namespace keel;
@@ -82,6 +85,50 @@ TEST_SUITE("lora") {
     CHECK(counts["rms_norm.weight_gradient"] + counts["embedding.gradient"] == 0);
   }
 
+  TEST_CASE("rsLoRA divides alpha by the root of the rank") {
+    auto const loss = [](char const* lora) {
+      return train(tiny("llama").with({lora}), World::self()).losses[0];
+    };
+    CHECK(loss("model.lora={rank: 4, alpha: 3, rslora: true}") ==
+          loss("model.lora={rank: 4, alpha: 6}"));
+  }
+
+  TEST_CASE("DoRA starts as the base, and then gives each adapted row its trained length") {
+    auto dora = with_lora(tiny("llama")).with({"model.lora.dora=true"});
+    auto const adapted = train(dora, World::self());
+    auto const& weights = adapted.first_weights;
+    auto merged = tiny("llama");
+    merged.weights = weights;
+    std::erase_if(merged.weights,
+                  [](auto const& entry) { return keel::matches("*.lora_*", entry.first); });
+    for_each_term(weights, [&](std::string const& linear, auto w, auto a, auto b) {
+      merged.weights.at(linear + ".weight")[w] += adapter_scale *
+                                                  weights.at(linear + ".lora_B.weight")[b] *
+                                                  weights.at(linear + ".lora_A.weight")[a];
+    });
+    for (auto const& [name, changes] : weights) {
+      if (!name.ends_with(".lora_magnitude.weight")) continue;
+      auto const weight = name.substr(0, name.rfind(".lora_")) + ".weight";
+      auto& sum = merged.weights.at(weight);
+      auto const columns = sum.size() / changes.size();
+      for (std::size_t row = 0; row < changes.size(); ++row) {
+        auto const length = [&](std::vector<float> const& all) {
+          auto const* const first = &all[row * columns];
+          return std::sqrt(std::inner_product(first, first + columns, first, 0.0F));
+        };
+        float const gain = (length(weights.at(weight)) + changes[row]) / length(sum);
+        for (float& value : std::span(sum).subspan(row * columns, columns)) value *= gain;
+      }
+    }
+    auto const plain = doctest::Approx(train(merged, World::self()).losses[0]).epsilon(1e-5);
+    CHECK(adapted.losses[0] == plain);
+    CHECK(Trainer(dora.with({"model.lora.dropout=0.5"}), World::self()).evaluate()[0] == plain);
+
+    auto base = tiny("llama");
+    base.random_weights = dora.random_weights = false;
+    CHECK(train(dora, World::self()).losses[0] == train(base, World::self()).losses[0]);
+  }
+
   TEST_CASE("dropout reaches only the adapters' inputs, and only in training") {
     auto const plain = with_lora(tiny("llama"));
     auto const loss = [](TrainerSetup const& setup) {
@@ -98,10 +145,14 @@ TEST_SUITE("mpi.lora") {
   TEST_CASE("adapters' gradients match one rank's under every layout") {
     auto const world = World::all();
     auto const degree = std::to_string(world.size());
-    for (std::string const family : {"llama", "gpt2"}) {
+    for (auto const& one :
+         {std::pair{"llama", false}, {"gpt2", false}, {"llama", true}, {"gpt2", true}}) {
+      std::string const family = one.first;
+      CAPTURE(one.second);
       auto const setup =
           with_lora(tiny(family))
-              .with({family == "gpt2" ? "model.lora.dropout=0.2" : "model.lora.dropout=0"});
+              .with({family == "gpt2" ? "model.lora.dropout=0.2" : "model.lora.dropout=0",
+                     one.second ? "model.lora.dora=true" : "model.lora.dora=false"});
       auto const reference = train(setup, World::self());
       for (auto const& layout : std::vector<std::string>{
                "data={zero: 3}", "tensor={degree: " + degree + "}",

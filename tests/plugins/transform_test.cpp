@@ -71,6 +71,10 @@ TEST_SUITE("transforms") {
     }
     CHECK(!train(around("own_linear"), World::self())
                .gradients.contains("layers.0.up.lora_A.weight"));
+    auto const dora = [](char const* op) {
+      return train(around(op).with({"model.lora.dora=true"}), World::self()).gradients;
+    };
+    CHECK(matches(dora("own_op_with_weight"), dora("linear")));
     check_refused(
         [] {
           Trainer(around("own_op_with_weight").with({"model.lora.dropout=0.1"}), World::self());
