@@ -75,12 +75,9 @@ void Catalog::add(ObjectiveDef objective) {
 
 void Catalog::add(TransformDef transform) {
   // The name is a key of a spec's `model`, and of a checkpoint's model.json.
-  auto const taken = joined(model_keys(), {{"base"},
-                                           {"classes"},
-                                           {"definition"},
-                                           {"hub_files"},
-                                           {"trained_beside_lora"},
-                                           {"transforms"}});
+  auto const taken =
+      joined(model_keys(),
+             {{"classes"}, {"definition"}, {"hub_files"}, {"trained_beside_lora"}, {"transforms"}});
   if (declares(taken, transform.name))
     throw InputError(fmt::format("the transform name '{}' is Keel's own.", transform.name));
   if (transform.takes_plain_value && transform.options.size() != 1)

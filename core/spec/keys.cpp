@@ -91,6 +91,7 @@ SpecKeys model_keys() {
            Type::text,
            {},
            "A shipped model, a model file, a run folder, a Hugging Face folder or a Hub name."}),
+      per_job({"base", Type::text, {}, "The base of an adapter, if not the one that it names."}),
       {"with", Type::any, Value::map({}), "Values for the model file's parameters."},
       {"fresh", Type::texts, {}, "Patterns of parameters to initialise instead of loading."},
   };

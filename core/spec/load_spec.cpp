@@ -99,6 +99,7 @@ Value with_absolute_paths(Value settings, fs::path const& base) {
     settings = settings.with(section, fix(settings[section], key, is_name));
   };
   fix_in("model", "from", is_model_name);
+  fix_in("model", "base", is_model_name);
   fix_in("data", "train");
   fix_in("data", "valid");
   fix_in("data", "tokenizer", is_tokenizer_name);

@@ -15,6 +15,7 @@ Value read_model(Value const& given, Catalog const& catalog, ModelSpec& model) {
   for (auto const& entry : catalog.transforms) keys.push_back(transform_key(entry.second));
   auto resolved = resolve_section(keys, given, "model");
   model = {resolved["from"], resolved["with"], resolved["fresh"]};
+  model.base = resolved["base"];
   require_map(model.with, "model.with", "{layers: 8}");
   // No model file has more, and merging them with a folder's takes the square of their number.
   if (constexpr std::size_t most = 4096; model.with.entries().size() > most) {

@@ -61,7 +61,9 @@ std::optional<fs::path> find_in_hub_cache(std::string const& name) {
   auto revision = read_whole_file(model / "refs/main", 1024);
   revision.erase(revision.find_last_not_of(" \r\n") + 1);
   auto folder = model / "snapshots" / revision;
-  if (!fs::exists(folder / "config.json", ignored)) return std::nullopt;
+  if (!fs::exists(folder / "config.json", ignored) &&
+      !fs::exists(folder / "adapter_config.json", ignored))
+    return std::nullopt;
   return folder;
 }
 

@@ -10,6 +10,7 @@
 #include "base/values.hpp"
 #include "graph/inheritance.hpp"
 #include "spec/json.hpp"
+#include "store/adapter_config.hpp"
 #include "store/elements.hpp"
 #include "store/fresh.hpp"
 #include "store/hub_mapping.hpp"
@@ -355,9 +356,11 @@ HubFolder open_hub_folder(fs::path const& path) {
 }
 
 std::vector<std::string> missing_weight_files(fs::path const& folder) {
-  if (fs::exists(folder / "model.safetensors")) return {};
+  auto const* const single =
+      is_adapter_folder(folder) ? "adapter_model.safetensors" : "model.safetensors";
+  if (fs::exists(folder / single)) return {};
   auto const index = read_json_if_any(folder / "model.safetensors.index.json");
-  if (index.is_null()) return {"model.safetensors"};
+  if (index.is_null()) return {single};
   std::set<std::string> missing;
   for (auto const& entry : index["weight_map"].entries())
     missing.insert(file_of_entry(entry.second));

@@ -1,5 +1,9 @@
 io_sources += files(
   'adapter_base.cpp',
+  'adapter_config.cpp',
+  'adapter_file.cpp',
+  'adapter_import.cpp',
+  'adapter_weights.cpp',
   'base_model.cpp',
   'checkpoint.cpp',
   'checkpoint_folder.cpp',

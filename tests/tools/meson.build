@@ -1,4 +1,5 @@
 test_sources += files(
+  'adapter_test.cpp',
   'base_model_test.cpp',
   'class_head_test.cpp',
   'defaults_test.cpp',

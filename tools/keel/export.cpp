@@ -7,6 +7,7 @@
 #include "model_argument.hpp"
 #include "run/experiment/model_source.hpp"
 #include "run/plugins/plugin_loader.hpp"
+#include "store/adapter_config.hpp"
 #include "store/checkpoint_folder.hpp"
 #include "store/gguf_export.hpp"
 #include "store/hub_cache.hpp"
@@ -54,8 +55,12 @@ AdapterBase base_at(fs::path const& folder, bool is_at_hand) {
   return base;
 }
 
+fs::path base_folder(std::string const& name) {
+  return fs::exists(name) ? fs::canonical(name) : find_model(name);
+}
+
 AdapterBase named_base(std::string const& name) {
-  auto const folder = fs::exists(name) ? fs::canonical(name) : find_model(name);
+  auto const folder = base_folder(name);
   if (!is_hub_folder(folder))
     throw InputError({"--base"}, name + " is no Hugging Face folder. Give a run's export.");
   return base_at(folder, true);
@@ -117,6 +122,8 @@ class Export : public LocalCommand {
     auto const catalog = load_catalog(plugins_);
     auto const chosen = chosen_model(run_dir_, step_);
     auto const* const checkpoint = chosen.checkpoint.get();
+    if (base_ && !adapter_ && !is_adapter_folder(chosen.path))
+      throw InputError("--base needs --adapter.");
     auto const source = checkpoint ? saved_model(*checkpoint) : published(chosen.path, catalog);
     auto const spec = checkpoint ? checkpoint->record(checkpoint_files::spec) : Value();
     auto model = trained_model(source, spec);
@@ -128,7 +135,9 @@ class Export : public LocalCommand {
     model.weights = checkpoint ? checkpoint : stored.get();
     if (adapter_ && !has_lora(model))
       throw InputError("--adapter exports LoRA's matrices, but this run had no model.lora.");
-    if (adapter_ && (base_ || checkpoint)) {
+    if (adapter_ && source.hub) {
+      model.base = base_at(source.hub->path, true);
+    } else if (adapter_ && checkpoint) {
       model.base =
           base_ ? named_base(*base_) : own_base(*checkpoint, source, spec["model"]["from"].text());
     }
@@ -155,16 +164,16 @@ class Export : public LocalCommand {
 
   void check_arguments() const {
     if (plain_ && adapter_) throw InputError("give only one of --plain and --adapter.");
-    if (base_ && !adapter_) throw InputError("--base needs --adapter.");
     if (plain_ && is_gguf()) throw InputError("--plain writes a folder, not a .gguf file.");
     if (dtype_ == "q8_0" && !is_gguf())
       throw InputError("--dtype q8_0 needs a FILE.gguf to write.");
   }
 
   ModelSource published(fs::path const& folder, Catalog const& catalog) const {
-    if (!is_hub_folder(folder))
+    if (!is_hub_folder(folder) && !is_adapter_folder(folder))
       throw InputError({run_dir_}, "has no checkpoint. Name the output.dir of a run.");
-    return open_model({.from = fs::absolute(folder).string()}, catalog);
+    auto const base = base_ ? Value(base_folder(*base_).string()) : Value();
+    return open_model({.from = fs::absolute(folder).string(), .base = base}, catalog);
   }
 
   std::string run_dir_;

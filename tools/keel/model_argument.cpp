@@ -2,6 +2,7 @@
 
 #include "run/experiment/model_source.hpp"
 #include "run/train/chosen_checkpoint.hpp"
+#include "spec/json.hpp"
 
 namespace keel {
 
@@ -19,6 +20,10 @@ ChosenModel chosen_model(std::string const& named, std::string const& step, Worl
   });
   auto checkpoint = chosen_checkpoint(path, step, world);
   return {checkpoint ? checkpoint->folder() : path, std::move(checkpoint)};
+}
+
+Value config_file(ModelSource const& model, std::string const& name) {
+  return model.hub_files.contains(name) ? parse_json(model.hub_files.at(name), name) : Value();
 }
 
 }  // namespace keel

@@ -24,4 +24,9 @@ struct ChosenModel {
 ChosenModel chosen_model(std::string const& named, std::string const& step,
                          World const& world = World::self());
 
+struct ModelSource;
+
+/// One of a model's config files, which an adapter has from its base; null if there is none.
+Value config_file(ModelSource const& model, std::string const& name);
+
 }  // namespace keel

@@ -201,7 +201,7 @@ class Predict : public ParallelCommand {
     auto const& model = experiment.model();
     double length = 1 << 17;
     for (auto const& limit :
-         {read_json_if_any(model.folder / "config.json")["max_position_embeddings"],
+         {config_file(model, "config.json")["max_position_embeddings"],
           read_json_if_any(model.folder / "tokenizer_config.json")["model_max_length"]}) {
       if (is_number(limit) && limit.number() >= 1) length = std::min(length, limit.number());
     }

@@ -20,8 +20,6 @@
 namespace keel {
 namespace {
 
-namespace fs = std::filesystem;
-
 constexpr std::int64_t shortest_window = 32;
 /// Few texts get as long as a generous --max-tokens allows, so the cache starts with room for
 /// these.
@@ -32,7 +30,7 @@ std::int64_t own_context(Experiment const& experiment) {
   if (stretches_to_any_length(experiment.example_graph()))
     return std::numeric_limits<std::int32_t>::max();
   auto const& model = experiment.model();
-  auto const config = read_json_if_any(model.folder / "config.json");
+  auto const config = config_file(model, "config.json");
   std::int64_t longest = 0;
   for (auto const& length :
        {config["max_position_embeddings"], config["n_positions"], model.stored_length}) {
@@ -41,11 +39,10 @@ std::int64_t own_context(Experiment const& experiment) {
   return longest > 0 ? longest : 1024;
 }
 
-std::set<Token> end_tokens(fs::path const& folder, Tokenizer const& tokenizer) {
+std::set<Token> end_tokens(ModelSource const& model, Tokenizer const& tokenizer) {
   std::set<Token> ends;
   if (auto const eos = tokenizer.special("eos")) ends.insert(*eos);
-  for (auto const& id :
-       items_of(read_json_if_any(folder / "generation_config.json")["eos_token_id"])) {
+  for (auto const& id : items_of(config_file(model, "generation_config.json")["eos_token_id"])) {
     ends.insert(static_cast<Token>(id.integer()));
   }
   return ends;
@@ -140,7 +137,7 @@ class Sample : public ParallelCommand {
       throw InputError({"--prompt"}, objection);
     }
     auto const& tokenizer = experiment.tokenizer();
-    auto ends = end_tokens(folder, tokenizer);
+    auto ends = end_tokens(experiment.model(), tokenizer);
     Tokens ids;
     std::string end_of_turn;
     if (chat_) {

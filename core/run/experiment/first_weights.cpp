@@ -6,6 +6,7 @@
 #include "base/values.hpp"
 #include "run/engine/checkpointing.hpp"
 #include "run/experiment/objective_graph.hpp"
+#include "store/adapter_import.hpp"
 #include "store/fresh.hpp"
 #include "store/hub_mapping.hpp"
 
@@ -84,8 +85,13 @@ std::unique_ptr<TensorSource> open_weights(ModelSource const& model, Graph const
   for (auto const& name : items_of(model.new_head)) patterns.push_back(name);
   auto const unloaded = Value::list(patterns);
   std::unique_ptr<TensorSource> weights;
-  if (model.hub)
-    world.together([&] { weights = open_hub_weights(with_weights(model), graph, unloaded); });
+  if (model.hub) {
+    world.together([&] {
+      auto const& hub = with_weights(model);
+      weights = model.adapter.empty() ? open_hub_weights(hub, graph, unloaded)
+                                      : open_adapter_weights(model.adapter, hub, graph, unloaded);
+    });
+  }
   if (model.run.empty()) return weights;
   auto checkpoint = newest_sound_checkpoint(model.run, world);
   if (!checkpoint) throw InputError({model.run}, "its checkpoints have gone");

@@ -11,6 +11,8 @@
 #include "graph/inheritance.hpp"
 #include "graph/model_file.hpp"
 #include "spec/json.hpp"
+#include "store/adapter_config.hpp"
+#include "store/adapter_import.hpp"
 #include "store/checkpoint_folder.hpp"
 #include "store/hub_cache.hpp"
 #include "store/hub_download.hpp"
@@ -109,23 +111,22 @@ ModelSource open_run(fs::path const& folder) {
   }
 }
 
-ModelSource open_origin(Value const& from) {
+/// Of an adapter, it gives only the folder.
+ModelSource open_origin(Value const& from, std::string const& key = "model.from") {
   bool const is_path = from.text().starts_with('/');
   auto const path =
-      is_path ? fs::path(from.text()) : named_model(from.text(), from.position(), "model.from: ");
+      is_path ? fs::path(from.text()) : named_model(from.text(), from.position(), key + ": ");
   std::error_code error;
   if (!fs::exists(path, error)) {
-    throw InputError(from.position(), fmt::format("model.from: {} does not exist.", path.string()));
+    throw InputError(from.position(), fmt::format("{}: {} does not exist.", key, path.string()));
   }
-  if (path.extension() == ".safetensors" || path.filename() == "config.json") {
-    throw InputError(from.position(), fmt::format("model.from takes the whole folder: {}",
+  if (path.extension() == ".safetensors" || matches("*config.json", path.filename().string())) {
+    throw InputError(from.position(), fmt::format("{} takes the whole folder: {}", key,
                                                   path.parent_path().string()));
   }
-  if (fs::exists(path / "adapter_config.json", error) && !is_hub_folder(path)) {
-    throw InputError(
-        from.position(),
-        fmt::format("{} holds only an adapter. Use its run folder, or an export without --adapter.",
-                    path.string()));
+  if (is_adapter_folder(path)) {
+    if (!is_path) download_weights(from.text(), path);
+    return {.adapter = path};
   }
   if (!fs::is_directory(path)) return {.definition = read_model_file(path)};
   if (!checkpoints_in(path).empty()) return open_run(path);
@@ -144,6 +145,54 @@ ModelSource open_origin(Value const& from) {
           .classes = classes_in(hub.files),
           .base = {.folder = path, .is_direct = true},
           .hub_name = is_path ? "" : from.text()};
+}
+
+/// PEFT notes a folder as it was typed, perhaps on another machine.
+Value stated_base(fs::path const& adapter, AdapterConfig const& config) {
+  auto const& stated = config["base_model_name_or_path"];
+  auto const name = stated.is_null() ? "" : stated.text();
+  for (auto const& place : {fs::path(name), adapter.parent_path() / name}) {
+    if (!name.empty() && is_hub_folder(place))
+      return fs::absolute(place).lexically_normal().string();
+  }
+  if (is_hub_name(name)) return stated;
+  throw InputError(
+      {adapter / "adapter_config.json"},
+      fmt::format("{}. Give the base in model.base, or in \"base_model_name_or_path\".",
+                  name.empty() ? "names no base" : "its base " + name + " is not here"));
+}
+
+ModelSource open_adapter(fs::path const& adapter, Value const& given_base, Catalog const& catalog) {
+  AdapterConfig const config(adapter);
+  auto const base = given_base.is_null() ? stated_base(adapter, config) : given_base;
+  auto model = open_origin(base, given_base.is_null() ? "the adapter's base" : "model.base");
+  if (!model.hub) {
+    throw InputError(base.position(),
+                     fmt::format("an adapter's base is a model in Transformers' format, and {} is "
+                                 "none. Of a run, give its `keel export`.",
+                                 base.text()));
+  }
+  auto const& revision = config["revision"];
+  if (given_base.is_null() && !model.hub_name.empty() && !revision.is_null() &&
+      revision != "main" && !model.folder.filename().string().starts_with(revision.text())) {
+    throw InputError(revision.position(),
+                     fmt::format("this adapter is for revision {0} of {1}, which is not the one at "
+                                 "hand. Run `hf download {1} --revision {0}`, and give its folder "
+                                 "in model.base.",
+                                 revision.text(), model.hub_name));
+  }
+  auto const adapted = adapted_model(adapter, *model.hub, catalog);
+  model.adapter = adapter;
+  model.with = adapted.with;
+  model.transforms = adapted.transforms;
+  if (auto const classes = read_json_if_any(adapter / "classes.json"); !classes.is_null()) {
+    model.classes.clear();
+    for (auto const& name : classes.items()) model.classes.push_back(name.text());
+  }
+  if (fs::exists(adapter / "tokenizer.json")) model.folder = adapter;
+  if (auto const* name = "generation_config.json"; fs::exists(adapter / name))
+    model.hub_files[name] = pretty_json(read_json(adapter / name)) + "\n";
+  return model;
 }
 
 /// The config of its folder, or the one that the export of its run would have.
@@ -171,7 +220,8 @@ BaseModel base_with_dtype(ModelSource const& model) {
 fs::path find_model(std::string const& name) {
   auto path = named_model(name, {}, "");
   if (!fs::is_directory(path)) return path;
-  open_hub_folder(path);  // refuses a family that Keel lacks before its weights come
+  if (!is_adapter_folder(path))
+    open_hub_folder(path);  // refuses a family that Keel lacks before its weights come
   download_weights(name, path);
   return path;
 }
@@ -197,6 +247,12 @@ void set_parameters(ModelSource& model, Value const& with) {
 
 ModelSource open_model(ModelSpec const& spec, Catalog const& catalog) {
   auto model = open_origin(spec.from);
+  if (!model.adapter.empty()) {
+    model = open_adapter(model.adapter, spec.base, catalog);
+  } else if (!spec.base.is_null()) {
+    throw InputError(spec.base.position(),
+                     "model.base is the base of an adapter, but model.from is none. Remove it.");
+  }
   auto const& vocab = spec.with["vocab"];
   if (!model.folder.empty() && !vocab.is_null()) {
     auto const stored = model_parameters(model.definition, model.with)["vocab"];

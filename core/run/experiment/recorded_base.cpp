@@ -33,7 +33,7 @@ bool covers_same_settings(ModelSpec const& model, Value const& earlier) {
   auto const is_still_set = [&](auto const& entry) {
     return entry.second.is_null() || !model.with[entry.first].is_null();
   };
-  return model.fresh == earlier["fresh"] &&
+  return model.fresh == earlier["fresh"] && model.base == earlier["base"] &&
          std::ranges::all_of(earlier["with"].entries(), is_still_set);
 }
 
