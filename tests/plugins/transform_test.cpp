@@ -135,6 +135,7 @@ TEST_SUITE("command.transforms") {
 
     project.must_train("run", settings + Words{"train.stop_at=2"});
     project.must_train("run", settings);
+    CHECK(project.state("run").at("h.1.mlp.c_fc.weight.PLUGIN_NAME").at(0) != 1);
     auto const loss_of = [&](Words const& model) {
       auto const result = project.run(Words{"eval"} + model);
       REQUIRE_MESSAGE(result.status == 0, result.err);
