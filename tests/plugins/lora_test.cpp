@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "../support/trainer.hpp"
+#include "../layouts/sweep.hpp"
 
 using namespace keel;
 using namespace keel::test;
@@ -165,5 +165,14 @@ TEST_SUITE("mpi.lora") {
             reference.gradients));
       }
     }
+  }
+}
+
+TEST_SUITE("mpi.layout_sweep") {
+  TEST_CASE("DoRA and rsLoRA match one rank") {
+    // One linear of each split: `auto` searches long among the nodes of more.
+    sweep({.families = {"llama", "qwen2"},
+           .overrides = {"model.lora={rank: 3, alpha: 0.5, dora: true, rslora: true}",
+                         "model.lora.targets=[q_proj, down_proj]"}});
   }
 }
