@@ -15,6 +15,7 @@
 #include "../doubles/doubles.hpp"
 #include "comm/process.hpp"
 #include "plan/compile.hpp"
+#include "plan/packing/packing.hpp"
 #include "run/engine/machine.hpp"
 #include "run/engine/scheduler.hpp"
 #include "run/experiment/experiment.hpp"

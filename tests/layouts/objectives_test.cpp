@@ -8,12 +8,13 @@ namespace keel::test {
 
 TEST_SUITE("mpi.layout_sweep") {
   TEST_CASE("preferences match one rank") {
-    // In 16 bits a router's choice can flip, and one pair then swamps the comparison.
+    // A pair's gradient is the difference of two that are nearly equal. In 16 bits, so much of it
+    // is rounding that no fault could be told from it.
     sweep({.families = {"mixtral"},
            .overrides = {"objective={name: dpo, loss: [sigmoid, ipo]}", "train.precision=fp32"}});
     for (std::string const name : {"dpo", "simpo", "orpo", "kto", "reward"}) {
       CAPTURE(name);
-      sweep({.families = {"qwen2"}, .overrides = {"objective=" + name}});
+      sweep({.families = {"qwen2"}, .overrides = {"objective=" + name, "train.precision=fp32"}});
     }
   }
 

@@ -1,6 +1,7 @@
-"""Counts the test cases in Meson's testlog.json files, each once, and fails if none ran.
+"""Counts the test cases in Meson's testlog.json files, each once, and shows what failed.
 
 A case has passed if some run passed it and none failed it, and is skipped if no run did either.
+It is a failure too if none ran.
 """
 
 import json
@@ -23,6 +24,10 @@ def main() -> int:
             passed |= cases("PASSED", output)
             skipped |= cases("SKIPPED", output)
             failed |= cases("FAILED", output)
+            if run["result"] != "OK":
+                # Meson itself would show the last lines, which are the list of cases.
+                report = re.sub(r"(?m)^(PASSED|SKIPPED) .*\n", "", output) + run.get("stderr", "")
+                print(f"-- {run['name']}:\n{report[-20000:]}")
             has_ended = re.search(r"^\d+ passed, \d+ failed", output, re.MULTILINE)
             if not (has_ended and run["result"] == "OK") and not cases("FAILED", output):
                 failed.add(f"{log}: {run['name']} crashed or hung")
