@@ -30,8 +30,8 @@ void read(ExampleBuilder& examples) {
   Words tags(words.size(), ignored_label);
   if (examples.inputs().labelled) {
     auto const fields = tag_fields();
-    auto const field =
-        std::ranges::find_if(fields, [&](auto const& name) { return row.has(name); });
+    auto field = fields.begin();
+    while (field != fields.end() && !row.has(*field)) ++field;
     tags = examples.classes(field == fields.end() ? fields[0] : *field);
   }
   if (tags.size() != words.size())

@@ -170,9 +170,10 @@ TEST_SUITE("mpi.lora") {
 
 TEST_SUITE("mpi.layout_sweep") {
   TEST_CASE("DoRA and rsLoRA match one rank") {
-    // One linear of each split: `auto` searches long among the nodes of more.
+    // One linear of each split: `auto` searches long among the nodes of more. In bf16,
+    // rounding alone can be a quarter of these gradients, which leaves nothing to compare.
     sweep({.families = {"llama", "qwen2"},
            .overrides = {"model.lora={rank: 3, alpha: 0.5, dora: true, rslora: true}",
-                         "model.lora.targets=[q_proj, down_proj]"}});
+                         "model.lora.targets=[q_proj, down_proj]", "train.precision=fp32"}});
   }
 }

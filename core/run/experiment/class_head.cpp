@@ -35,7 +35,8 @@ void take_head(ModelSource& model, Spec const& spec, Catalog const& catalog) {
   auto const suits = [&](Value const& parameters) {
     try {
       auto const* const task = task_with(model, parameters, catalog);
-      return wanted != nullptr ? task == wanted : !task->head.empty();
+      // A tagger has a head too, but none that gives a whole example its label.
+      return wanted != nullptr ? task == wanted : !task->head.empty() && task->class_lists.empty();
     } catch (InputError const&) {
       return false;  // its `head` means something else
     }
@@ -67,9 +68,12 @@ HeadChange head_change(ModelSource const& model, Spec const& spec, Catalog const
   auto const wider = shapes(model.with, 3);
   HeadChange change;
   for (auto const& [name, shape] : after) {
-    if (before.contains(name)) continue;
-    (wider.contains(name) && wider.at(name) == shape ? change.others : change.by_class)
-        .push_back(name);
+    bool const is_reshaped = before.contains(name) && before.at(name) != shape;
+    if (is_reshaped || !wider.contains(name) || wider.at(name) != shape) {
+      change.by_class.push_back(name);
+    } else if (!before.contains(name)) {
+      change.others.push_back(name);
+    }
   }
   for (auto const& entry : before) {
     if (!after.contains(entry.first)) change.old.push_back(entry.first);
