@@ -94,9 +94,9 @@ inline Option reference_option() {
   return {"reference", OptionType::text, {}, "A model to stay near. Default: the starting one."};
 }
 
-/// With Adam, TRL's 1e-6 for all weights.
+/// With Adam, 5e-6 for all weights. At TRL's 1e-6, a few hundred pairs hardly move a model.
 inline double preference_rate(DefaultRates const& rates, bool adapters) {
-  return adapters ? rates.adapters / 10 : rates.pretrained / 20;
+  return adapters ? rates.adapters / 10 : rates.pretrained / 4;
 }
 
 }  // namespace keel::objectives
