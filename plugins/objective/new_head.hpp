@@ -1,8 +1,8 @@
 #pragma once
 
-#include <fmt/core.h>
-
 #include <algorithm>
+#include <array>
+#include <charconv>
 #include <cmath>
 #include <keel/examples.hpp>
 #include <keel/optimizer.hpp>
@@ -37,7 +37,9 @@ inline double f1(std::vector<double> const& means) {
 
 /// With only the digits that a float has.
 inline Value short_number(float number) {
-  return std::strtod(fmt::format("{}", number).c_str(), nullptr);
+  std::array<char, 32> digits{};  // fmt would do, but nvcc cannot compile its calls
+  std::to_chars(digits.data(), &digits.back(), number);
+  return std::strtod(digits.data(), nullptr);
 }
 
 }  // namespace keel::objectives

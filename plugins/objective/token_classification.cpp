@@ -35,8 +35,8 @@ void read(ExampleBuilder& examples) {
     tags = examples.classes(field == fields.end() ? fields[0] : *field);
   }
   if (tags.size() != words.size())
-    throw InputError(row.where(),
-                     fmt::format("this row has {} words and {} tags.", words.size(), tags.size()));
+    throw InputError(row.where(), "this row has " + std::to_string(words.size()) + " words and " +
+                                      std::to_string(tags.size()) + " tags.");
   auto const document = examples.words(words);
   std::vector<double> labels;
   std::vector<double> word_tags(words.size());
