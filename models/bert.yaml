@@ -91,10 +91,8 @@ nodes:
   pooler.first: {op: select, in: encoder.layer, axis: 1, index: 0}
   pooler.dense: {op: linear, in: pooler.first, features: hidden, bias: true}
   pooler.act: {op: tanh, in: pooler.dense}
-  pooler.drop: {op: dropout, in: pooler.act, rate: classifier_dropout}
-  tokens.drop: {op: dropout, in: encoder.layer, rate: classifier_dropout}
-  classifier:
-    {op: linear, in: tokens.drop if head == 'tokens' else pooler.drop, features: 1 if head == 'regression' else classes, bias: true}
+  pooler.drop: {op: dropout, in: encoder.layer if head == 'tokens' else pooler.act, rate: classifier_dropout}
+  classifier: {op: linear, in: pooler.drop, features: 1 if head == 'regression' else classes, bias: true}
 
   loss: {op: cross_entropy, in: [&scores cls.predictions if head == 'masked_lm' else classifier, labels]}
   correct: {op: correct, in: [*scores, labels]}

@@ -24,8 +24,7 @@ nodes:
 
   pooler.dense: null
   pooler.act: null
-  pooler.drop: {in: pooler.first}
-  classifier: {in: tokens.drop}
+  pooler.drop: {in: encoder.layer if head == 'tokens' else pooler.first}
   classifier.dense: {op: linear, in: pooler.drop, features: hidden, bias: true}
   classifier.act: {op: tanh, in: classifier.dense}
   classifier.drop: {op: dropout, in: classifier.act, rate: classifier_dropout}

@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include <keel/loss.hpp>
 #include <keel/plugin.hpp>
 
