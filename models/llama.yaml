@@ -108,8 +108,8 @@ nodes:
   layers: {block: decoder, in: embed_tokens, repeat: layers}
   norm: {op: rms_norm, in: layers, eps: eps}
   lm_head: {op: linear, in: norm, features: vocab, weight: embed_tokens.weight if tied else null, split: vocab}
-  loss: {op: cross_entropy, in: [score if head == 'reward' else lm_head, labels]}
-  score: {op: linear, in: norm, features: 1}
+  loss: {op: cross_entropy, in: [lm_head, labels]}
+  score: {op: linear, if: head == 'reward', in: norm if head == 'reward' else null, features: 1}
 loss: score if head == 'reward' else loss  # the objective makes the loss of the scores
 logits: score if head == 'reward' else lm_head
 

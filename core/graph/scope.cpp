@@ -214,7 +214,9 @@ void Scope::refuse_unused(std::vector<std::string> others) const {
     }
   }
   for (auto const& [name, definition] : nodes_.entries()) {
-    if (used.contains(name)) continue;
+    // A base may have nodes for settings that a file which extends it has no use for.
+    if (used.contains(name) || (definition.kind() == Kind::map && has_key(definition, "if")))
+      continue;
     throw InputError(definition.key_position(),
                      fmt::format("nothing uses the node '{}'. Connect it, or remove it.", name));
   }
