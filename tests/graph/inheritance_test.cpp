@@ -74,6 +74,22 @@ blocks:
     CHECK(model["with"] == parse_yaml("{width: 9, depth: 7}", "wanted"));
   }
 
+  TEST_CASE("a file that replaces a shipped model's head is not refused for its other heads") {
+    TempDir const dir;
+    auto const graph = built(read_model_file(dir.write("m.yaml", R"(
+extends: llama
+with: {vocab: 30, hidden: 8, heads: 2, ffn: 8, layers: 1}
+nodes:
+  norm: null
+  lm_head: null
+  out: {op: linear, in: layers, features: vocab}
+  loss: {op: cross_entropy, in: [out, labels]}
+loss: loss
+logits: out
+)")));
+    CHECK(graph.tensors[graph.logits].name == "out");
+  }
+
   TEST_CASE("a file's own stored names come before those that it inherits") {
     TempDir const dir;
     auto const model =
