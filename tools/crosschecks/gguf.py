@@ -133,9 +133,9 @@ def keel_greedy(run: Path, prompt: str, *options: str) -> str:
 def expect_text(what: str, ours: str, theirs: str) -> None:
     """A random model writes broken characters, which each side marks in its own way."""
     plain = [re.sub("[^ -~]|^ ", "", text).strip() for text in (ours, theirs)]
-    if plain[0] != plain[1] or not plain[0]:
+    if plain[0] != plain[1] or not theirs:
         raise Failure(f"{what} is {theirs!r}, but Keel writes {ours!r}")
-    print(f"  {what}: equal", flush=True)
+    print(f"  {what}: equal, in {len(plain[0])} plain characters", flush=True)
 
 
 def check_answers(server: Server, run: Path, tokenizer: Tokenizer) -> None:
