@@ -47,11 +47,25 @@ void for_each_block(Launch const& launch, char const* label, Index total, Body c
   run_on_host(host_space(launch), label, blocks, total, HostBlockTask<Body>{body});
 }
 
-/// Of a block of `length` elements, a worker has those at k × workers + its number, for k below
-/// this.
-template <int Workers>
-KEEL_INLINE int share_of_block(int length, Index worker) {
-  return (length - static_cast<int>(worker) + Workers - 1) / Workers;
+/// Of a block of `length` elements, a worker has those at k × workers + its number. Calls body(k)
+/// for each; if `Apart`, no call may depend on another.
+template <int Workers, bool Apart = true, class Body>
+KEEL_INLINE void for_own_elements(int length, Index worker, Body const& body) {
+  int const mine = (length - static_cast<int>(worker) + Workers - 1) / Workers;
+#ifdef __CUDA_ARCH__
+  // Only under constant indices do a block's values stay in registers.
+#pragma unroll
+  for (int k = 0; k < state_block / Workers; ++k) {
+    if (k < mine) body(k);
+  }
+#else
+  if constexpr (Apart) {
+    KEEL_SIMD
+    for (Index k = 0; k < mine; ++k) body(k);
+  } else {
+    for (Index k = 0; k < mine; ++k) body(k);
+  }
+#endif
 }
 
 /// One worker's elements of a slot's block, decoded for as long as they are updated.
@@ -66,9 +80,9 @@ struct OpenBlock {
     team.each(Workers, [&](Index worker) {
       float const scale = block->scale;
       std::uint8_t const* const codes = block->codes + worker;
-      int const mine = share_of_block<Workers>(length, worker);
-      KEEL_SIMD
-      for (Index k = 0; k < mine; ++k) values[k] = Block::value_of(codes[k * Workers]) * scale;
+      for_own_elements<Workers>(length, worker, [&](Index k) {
+        values[k] = Block::value_of(codes[k * Workers]) * scale;
+      });
     });
   }
 
@@ -78,17 +92,18 @@ struct OpenBlock {
   KEEL_INLINE void close(Team const& team) const {
     float const scale = team.max(Workers, [&](Index worker) {
       std::int32_t largest = 0;
-      for (int k = 0; k < share_of_block<Workers>(length, worker); ++k)
+      for_own_elements<Workers, false>(length, worker, [&](Index k) {
         largest = magnitude_bits(values[k]) > largest ? magnitude_bits(values[k]) : largest;
+      });
       return float_from_bits(largest);
     });
     team.once([&] { block->scale = scale; });
     team.each(Workers, [&](Index worker) {
       float const reciprocal = reciprocal_of(scale);
       std::uint8_t* const codes = block->codes + worker;
-      int const mine = share_of_block<Workers>(length, worker);
-      KEEL_SIMD
-      for (Index k = 0; k < mine; ++k) codes[k * Workers] = Block::code_for(values[k] * reciprocal);
+      for_own_elements<Workers>(length, worker, [&](Index k) {
+        codes[k * Workers] = Block::code_for(values[k] * reciprocal);
+      });
     });
   }
 

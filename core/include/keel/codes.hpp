@@ -10,10 +10,10 @@ namespace keel {
 
 /// Quantiles of a normal distribution, scaled to [-1, 1].
 KEEL_INLINE float nf4_value(int code) {
-  constexpr float values[16] = {-1.0F,        -0.69619280F, -0.52507305F,  -0.39491749F,
-                                -0.28444138F, -0.18477343F, -0.091050036F, 0.0F,
-                                0.079580300F, 0.16093020F,  0.24611230F,   0.33791524F,
-                                0.44070983F,  0.56261700F,  0.72295684F,   1.0F};
+  static constexpr float values[16] = {-1.0F,        -0.69619280F, -0.52507305F,  -0.39491749F,
+                                       -0.28444138F, -0.18477343F, -0.091050036F, 0.0F,
+                                       0.079580300F, 0.16093020F,  0.24611230F,   0.33791524F,
+                                       0.44070983F,  0.56261700F,  0.72295684F,   1.0F};
   return values[code];
 }
 

@@ -270,9 +270,8 @@ struct RuleKernels<Rule, std::index_sequence<I...>, SlotOf<Storage, Codes>...> {
       };
       team.each(Team::workers, [&](Index worker) {
         Index const first = team.index * state_block + worker;
-        int const mine = share_of_block<Team::workers>(length, worker);
-        KEEL_SIMD
-        for (Index k = 0; k < mine; ++k) element(k, first + k * Team::workers);
+        for_own_elements<Team::workers>(length, worker,
+                                        [&](Index k) { element(k, first + k * Team::workers); });
       });
       (open.close(team), ...);
     }
