@@ -5,6 +5,7 @@ import json
 import os
 import random
 import sys
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -144,7 +145,7 @@ def check_encoder_task(objective: str, figure: str, scratch: Path) -> None:
     expect(f"{figure} below 1", 1 - after[figure], 0.1)
 
 
-CASES = {
+CASES: dict[str, Callable[[Path], None]] = {
     "dpo": check_preferences,
     "regression": partial(check_encoder_task, "regression", "valid_pearson"),
     "multi-label": partial(check_encoder_task, "multi_label", "valid_f1"),
