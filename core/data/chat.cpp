@@ -229,7 +229,8 @@ LabelledTokens ChatFormat::encode(Conversation const& given, IgnoredFields const
   auto const can_count = [](Value const& message) {
     return message["role"] == "assistant" || mark_of(message) == TurnMark::asked_for;
   };
-  if (!given.prompt_messages && std::ranges::none_of(given.messages, can_count)) {
+  if (!given.prompt_messages && !given.awaits_answer &&
+      std::ranges::none_of(given.messages, can_count)) {
     throw InputError("\"messages\" has no turn of the assistant, and so nothing to learn.");
   }
   std::vector<Omission> omissions;  // the fewest of any wording
@@ -271,6 +272,8 @@ LabelledTokens ChatFormat::encode(Conversation const& given, IgnoredFields const
 LabelledTokens ChatFormat::Layout::label(Conversation const& conversation, Script const& played,
                                          Transcript const& whole,
                                          Tokenizer const& tokenizer) const {
+  if (conversation.awaits_answer)
+    return {tokenizer.encode(played.render(played.size(), true).text.view())};
   auto answers = parsed.has_generation_blocks() ? generation_blocks_in(whole, played)
                                                 : answers_in(whole, played, style, tokenizer);
   auto const spans = with_marked_turns(std::move(answers), whole, played, style);
@@ -316,6 +319,11 @@ Tokens ChatFormat::prompt(std::vector<Message> const& messages) const {
   conversation = with_variables(std::move(conversation));
   auto const& layout = conversation.variables["tools"].is_null() ? *usual_ : *with_tools_;
   return tokenizer_.encode(layout.script(conversation).render(messages.size(), true).text.view());
+}
+
+Tokens ChatFormat::prompt(Conversation conversation, IgnoredFields const& ignored) const {
+  conversation.awaits_answer = true;
+  return encode(conversation, ignored).ids;
 }
 
 std::string_view ChatFormat::source() const { return usual_->source; }

@@ -22,6 +22,7 @@ struct Conversation {
   Value variables = {};  // a map: "tools", "documents" and the row's "chat_template_kwargs"
   /// Set if the first so many messages are a prompt and the rest its completion.
   std::optional<std::size_t> prompt_messages = {};
+  bool awaits_answer = false;  // it is all a prompt, after which the assistant's header comes
 };
 
 /// From a row with "messages", or with lists as its "prompt" and "completion". Leaves out the marks
@@ -66,6 +67,8 @@ class ChatFormat {
   LabelledTokens encode(Conversation const& given, IgnoredFields const& ignored = {}) const;
   /// The conversation, and the header after which the assistant answers.
   Tokens prompt(std::vector<Message> const& messages) const;
+  /// The same for messages with all their fields, and tools. It refuses what `encode` does.
+  Tokens prompt(Conversation conversation, IgnoredFields const& ignored) const;
   /// Empty if the template puts nothing after an answer.
   std::string_view end_of_turn() const { return end_of_turn_; }
   /// The ids at which generation has to stop: after an answer, and after a tool call. Empty if no

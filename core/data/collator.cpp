@@ -63,7 +63,7 @@ Example Collator::labelled(Example example, RandomStream const& random) const {
 std::vector<std::int64_t> Collator::documents(Example const& example) const {
   std::vector<std::int64_t> lengths;
   if (example.size() > inputs_.all.size()) {
-    for (auto const start : example.back().value_or(Words())) lengths.push_back(start);
+    for (auto const start : example[inputs_.all.size()].value_or(Words())) lengths.push_back(start);
   }
   lengths.push_back(length_of(example));
   std::adjacent_difference(lengths.begin(), lengths.end(), lengths.begin());

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <keel/value.hpp>
 #include <string>
 #include <vector>
 
@@ -11,6 +13,9 @@ struct DataOptions {
   /// Set if text cannot be read, to say why: the model's folder came without its tokenizer.
   std::string text_objection = {};
   bool labelled = true;  // false for predicting, which passes over any labels
+  /// Throws for a prompt's row that could not be scored.
+  std::function<void(Value const& row)> check_row = {};
+  std::string checked_by = {};  // differs if that does, so that cached rows are checked again
 };
 
 }  // namespace keel

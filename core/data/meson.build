@@ -8,6 +8,7 @@ io_sources += files(
   'needed_length.cpp',
   'origin_record.cpp',
   'preview.cpp',
+  'prompts.cpp',
   'shared_starts.cpp',
   'reference_table.cpp',
   'unicode.cpp',

@@ -85,6 +85,10 @@ void Catalog::add(TransformDef transform) {
   add_definition(transforms, std::move(transform), "transform", {});
 }
 
+void Catalog::add(RewardDef reward) {
+  add_definition(rewards, std::move(reward), "reward", {{"name"}, {"weight"}, {"command"}});
+}
+
 void Catalog::add_kernel(std::string name, Kernel kernel) {
   insert(kernels, name, std::move(kernel), "kernel");
 }

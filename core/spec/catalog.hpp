@@ -6,6 +6,7 @@
 #include <keel/optimizer.hpp>
 #include <keel/recompute.hpp>
 #include <keel/registry.hpp>
+#include <keel/reward.hpp>
 #include <keel/transform.hpp>
 #include <map>
 #include <string>
@@ -22,6 +23,7 @@ class Catalog : public Registry {
   void add(LayoutDef layout) override;
   void add(ObjectiveDef objective) override;
   void add(TransformDef transform) override;
+  void add(RewardDef reward) override;
   void add_kernel(std::string name, Kernel kernel) override;
 
   std::map<std::string, OpDef> ops;
@@ -30,6 +32,7 @@ class Catalog : public Registry {
   std::map<std::string, LayoutDef> layouts;
   std::map<std::string, ObjectiveDef> objectives;
   std::map<std::string, TransformDef> transforms;
+  std::map<std::string, RewardDef> rewards;
   std::map<std::string, Kernel> kernels;
 };
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "data/prompts.hpp"
 #include "data/rows/class_names.hpp"
 #include "data/rows/conversation_rows.hpp"
 #include "data/rows/number_rows.hpp"
@@ -155,11 +156,7 @@ class RowEncoder::Builder : public ExampleBuilder {
   Document chat(Value::List messages, Value::List const& answer) override {
     auto const fields = conversation_fields(row_, std::move(messages), answer, encoder_.ignored_);
     auto tokens = on_text([&] {
-      auto const turns = conversation_in(fields, encoder_.ignored_);
-      auto const& data = encoder_.context_.data;
-      if (std::lock_guard const lock(encoder_.chat_mutex_); !encoder_.chat_)
-        encoder_.chat_.emplace(tokenizer_, data.chat_format, data.date, data.chat_template_kwargs);
-      return encoder_.chat_.value().encode(turns, encoder_.ignored_);
+      return chat_format().encode(conversation_in(fields, encoder_.ignored_), encoder_.ignored_);
     });
     facts_.conversation = true;
     tokenized_ += tokens.text;
@@ -230,6 +227,30 @@ class RowEncoder::Builder : public ExampleBuilder {
     complete(std::move(encoded));
   }
 
+  void add_prompt(Value const& prompt) override {
+    if (!inputs_.takes_prompts())
+      throw std::logic_error("only an objective that samples has prompts");
+    auto const ids = prompt_ids(prompt);
+    if (ids.empty()) fail("this row's prompt has no tokens.");
+    auto const columns = all_columns(row_);
+    on_text([&] {
+      check_vocabulary(ids, tokenizer_, ids_input().limit.value_or(tokenizer_.vocab_size()));
+      if (options_.check_row) options_.check_row(columns);
+    });
+    auto encoded = facts_;
+    auto const max_tokens = inputs_.reader->sample(inputs_.options).max_tokens;
+    encoded.length = encoded.tokens = std::ssize(ids) + max_tokens;
+    if (encoded.length > inputs_.document_length()) {
+      fail(fmt::format(
+          "this prompt's {} tokens and a completion of up to {} need a data.seq_len of {}, "
+          "but it is {}. Raise it or leave it out, or ask for shorter completions.",
+          ids.size(), max_tokens, encoded.length, inputs_.document_length()));
+    }
+    encoded.example = prompt_example({prompt, columns, ids}, inputs_);
+    encoded.packed = inputs_.reader->documents_with(inputs_.options) > 1;
+    examples_.push_back(std::move(encoded));
+  }
+
   void add_inputs(Example example) override { complete({std::move(example)}); }
 
   void leave_out(std::string const& reason) override {
@@ -257,6 +278,23 @@ class RowEncoder::Builder : public ExampleBuilder {
     } catch (InputError const& error) {
       fail(error.what());
     }
+  }
+
+  ChatFormat const& chat_format() const {
+    auto const& data = encoder_.context_.data;
+    std::lock_guard const lock(encoder_.chat_mutex_);
+    if (encoder_.chat_) return *encoder_.chat_;
+    return encoder_.chat_.emplace(tokenizer_, data.chat_format, data.date,
+                                  data.chat_template_kwargs);
+  }
+
+  Tokens prompt_ids(Value const& prompt) {
+    if (prompt.kind() == Value::Kind::text) return tokenizer_.frame(encode(prompt.text())).ids;
+    facts_.conversation = true;
+    auto const fields = conversation_fields(row_, prompt.items(), {}, encoder_.ignored_);
+    return on_text([&] {
+      return chat_format().prompt(conversation_in(fields, encoder_.ignored_), encoder_.ignored_);
+    });
   }
 
   Tokens encode(std::string_view text) const {

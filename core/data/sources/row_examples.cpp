@@ -86,8 +86,8 @@ class RowExamples : public WholeExamples {
     auto const& options = context.options;
     auto const settings_for = [&](ModelInputs const& inputs) {
       auto const classes = Value::list({options.classes.begin(), options.classes.end()});
-      return fmt::format("rows {} {} {} {}", inputs.signature(), settings_of(context),
-                         to_string(classes), options.text_objection.empty());
+      return fmt::format("rows {} {} {} {}{}", inputs.signature(), settings_of(context),
+                         to_string(classes), options.text_objection.empty(), options.checked_by);
     };
     // Finding the longest row has left them all, and they serve any length that cuts none.
     CorpusRecipe recipe{.sources = files,

@@ -51,6 +51,9 @@ class ExampleBuilder {
 
   /// An input that these leave open, and that does not follow from the ids, is read from the row.
   virtual void add(std::vector<Document> documents, Numbers const& numbers = {}) = 0;
+  /// For an objective that samples: a text, or a list of messages for the chat template. It is
+  /// never cut, and the whole row is kept for the rewards.
+  virtual void add_prompt(Value const& prompt) = 0;
   virtual void add_inputs(Example example) = 0;
   /// Has the row counted and named as left out. `reason` goes on from "such rows", as in "are
   /// empty".

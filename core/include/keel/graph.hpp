@@ -76,6 +76,8 @@ struct Mean {
   TensorId items = -1;
   Count count;
   double factor = 1;
+  /// For a metric of training alone: the largest item, or 0, instead of the mean.
+  bool is_largest = false;
 };
 
 /// A term of the loss, or a metric: the sum of some means.

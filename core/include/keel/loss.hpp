@@ -50,6 +50,7 @@ class LossBuilder : public GraphRewriter {
   };
   /// Runs the model that an option names on the same inputs, with frozen weights. Its layers
   /// are spread among the trained model's, and it must have the same task and tokenizer.
+  /// If the option is unset, it is the model as training starts, and shares its frozen weights.
   OtherModel add_model(std::string const& option);
 
   /// Its mean over the examples takes the place of the task's term.

@@ -55,7 +55,11 @@ struct ModelInputs {
   bool is_causal() const { return task != nullptr && task->causal; }
   bool takes_streams() const { return reader != nullptr && reader->is_text; }
   /// data.seq_len.
-  std::int64_t document_length() const { return seq / (reader != nullptr ? reader->documents : 1); }
+  std::int64_t document_length() const {
+    return seq / (reader != nullptr ? reader->documents_with(options) : 1);
+  }
+  /// Whether examples are prompts, for the model to complete.
+  bool takes_prompts() const { return reader != nullptr && reader->sample; }
   /// Why an example of this shape cannot feed an input; empty if it can, once cut or padded.
   std::string misfit(ModelInput const& input, Shape const& given) const;
   /// Differs if the same data would be prepared otherwise.
@@ -63,7 +67,8 @@ struct ModelInputs {
 };
 
 /// For each input its values, unpadded and with labels aligned; nothing where data gave none.
-/// A row of several documents has one more entry: where each but the first starts.
+/// A row of several documents has one more entry: where each but the first starts. A prompt
+/// has another after that, which holds its row.
 using Example = std::vector<std::optional<Words>>;
 
 }  // namespace keel

@@ -13,6 +13,14 @@ class ExampleBuilder;  // <keel/examples.hpp>, like the next
 struct Masking;
 class LossBuilder;  // <keel/loss.hpp>
 struct DefaultRates;
+struct RolloutGroup;  // <keel/rollouts.hpp>
+
+/// What the model writes for each prompt.
+struct RolloutSettings {
+  int samples = 1;
+  std::int64_t max_tokens = 1;
+  double temperature = 1;
+};
 
 /// What a run learns. It builds on a model file's `task`, or is a task itself.
 struct ObjectiveDef {
@@ -31,6 +39,12 @@ struct ObjectiveDef {
   /// Whether a row is plain text, which is cut into windows instead of being read. `ids` names the
   /// model's input of tokens. If set, the objective takes text files and token files too.
   std::function<bool(DataRow const&, std::string const& ids)> is_text = {};
+
+  /// If set, the objective learns from the model's own completions, and `read` adds prompts.
+  std::function<RolloutSettings(Value const& options)> sample = {};
+  std::string rewards = {};  // the option that lists what scores those
+  /// Makes a step's scored completions, those of all ranks, into what `loss` takes.
+  std::function<void(std::span<RolloutGroup> groups, Value const& options)> learn = {};
 
   /// Default: the model file's loss and metrics, as they are.
   std::function<void(LossBuilder&)> loss = {};
@@ -56,6 +70,10 @@ struct ObjectiveDef {
   bool exports_pad_token = false;
 
   std::string file = {};  // set by Keel, so that cached rows do not outlive the code that read them
+
+  int documents_with(Value const& chosen) const {
+    return sample ? sample(chosen).samples : documents;
+  }
 };
 
 }  // namespace keel

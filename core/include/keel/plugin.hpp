@@ -6,6 +6,7 @@
 #include <keel/optimizer.hpp>
 #include <keel/recompute.hpp>
 #include <keel/registry.hpp>
+#include <keel/reward.hpp>
 #include <keel/stamp.hpp>
 #include <keel/transform.hpp>
 

@@ -10,6 +10,7 @@ struct ObjectiveDef;
 struct OpDef;
 struct OptimizerDef;
 struct RecomputeDef;
+struct RewardDef;
 struct TransformDef;
 
 /// Where a plugin puts what it offers. A name that is taken is an InputError.
@@ -22,6 +23,7 @@ class Registry {
   virtual void add(LayoutDef layout) = 0;
   virtual void add(ObjectiveDef objective) = 0;
   virtual void add(TransformDef transform) = 0;
+  virtual void add(RewardDef reward) = 0;
   virtual void add_kernel(std::string name, Kernel kernel) = 0;
 };
 

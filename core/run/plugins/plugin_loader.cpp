@@ -37,12 +37,15 @@ char const* missing_field(RecomputeDef const& strategy) {
 char const* missing_field(LayoutDef const& layout) { return layout.arrange ? nullptr : "arrange"; }
 
 char const* missing_field(ObjectiveDef const& objective) {
+  if (objective.sample && !objective.read) return "read";
   return objective.read && objective.fields.empty() ? "fields" : nullptr;
 }
 
 char const* missing_field(TransformDef const& transform) {
   return transform.apply ? nullptr : "apply";
 }
+
+char const* missing_field(RewardDef const& reward) { return reward.score ? nullptr : "score"; }
 
 /// Refuses incomplete definitions, and remembers who added each name, so that a clash can name both
 /// files.
@@ -61,6 +64,10 @@ class CheckedRegistry : public Registry {
     forward("objective", std::move(objective));
   }
   void add(TransformDef transform) override { forward("transform", std::move(transform)); }
+  void add(RewardDef reward) override {
+    reward.file = source_;
+    forward("reward", std::move(reward));
+  }
   void add_kernel(std::string name, Kernel kernel) override {
     claim("kernel", name);
     registry_.add_kernel(std::move(name), std::move(kernel));
