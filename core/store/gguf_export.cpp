@@ -74,18 +74,18 @@ int gguf_file_type(GgufType type) {
 }
 
 void write_gguf_model(TrainedModel const& model, GgufFamily const& family, Catalog const& catalog,
-                      ExportSettings const& settings, GgufType type, GgufKeys keys,
+                      ExportSettings const& settings, GgufSettings const& gguf, GgufKeys keys,
                       std::filesystem::path const& out) {
   keys.add("general.type", "model");
   family.add_keys(keys);
-  add_tokenizer(keys, model, family.vocab());
+  add_tokenizer(keys, model, family.vocab(), gguf.text_is_nfc);
   auto const merged = merged_weights(
       model, build_graph(model.definition, {model.with, 1, model.seq}, catalog), catalog);
   UnbiasedRounding const rounded(*merged, settings.dtype);
   auto tensors = family.computed_tensors();
   for (auto const& place : family.places()) {
     auto const shape = shape_of_place(place, family.graph());
-    auto const stored = type_for(shape, place.exact, type);
+    auto const stored = type_for(shape, place.exact, gguf.type);
     bool const rounds = settings.unbiased && stored == gguf_type(settings.dtype);
     auto const* const weights = rounds ? &rounded : merged.get();
     tensors.push_back({place.name, shape, stored, [place, weights, &family](RowSink const& sink) {
@@ -160,14 +160,14 @@ void write_gguf_adapter(TrainedModel const& model, GgufFamily const& family, Cat
 }  // namespace
 
 void export_gguf(TrainedModel const& model, Catalog const& catalog, ExportSettings const& settings,
-                 GgufType type, std::filesystem::path const& out) {
+                 GgufSettings const& gguf, std::filesystem::path const& out) {
   GgufFamily const family(model, catalog);
   GgufKeys keys;
   keys.add("general.architecture", family.architecture());
-  keys.add("general.file_type", gguf_file_type(type));
+  keys.add("general.file_type", gguf_file_type(gguf.type));
   keys.add("general.quantization_version", 2);
-  if (settings.adapter) return write_gguf_adapter(model, family, catalog, type, keys, out);
-  write_gguf_model(model, family, catalog, settings, type, keys, out);
+  if (settings.adapter) return write_gguf_adapter(model, family, catalog, gguf.type, keys, out);
+  write_gguf_model(model, family, catalog, settings, gguf, keys, out);
 }
 
 }  // namespace keel

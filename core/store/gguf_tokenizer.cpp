@@ -116,13 +116,13 @@ void add_chat_templates(GgufKeys& keys, TrainedModel const& model, Tokenizer con
 
 }  // namespace
 
-void add_tokenizer(GgufKeys& keys, TrainedModel const& model, std::int64_t rows) {
+void add_tokenizer(GgufKeys& keys, TrainedModel const& model, std::int64_t rows, bool text_is_nfc) {
   if (!model.tokenizer) {
     throw InputError(
         "a GGUF carries its tokenizer, and this model has none. Train with data.tokenizer.");
   }
   auto const& tokenizer = *model.tokenizer;
-  add_vocabulary(keys, tokenizer, rows);
+  add_vocabulary(keys, tokenizer, rows, text_is_nfc);
   auto const stops = stop_tokens(model, tokenizer, rows);
   add_stops(keys, stops, tokenizer);
 

@@ -64,13 +64,15 @@ std::string pattern_of_step(Value const& step) {
   return to_string(step);
 }
 
-void add_byte_level(GgufKeys& keys, TokenizerDescription const& description) {
+void add_byte_level(GgufKeys& keys, TokenizerDescription const& description, bool text_is_nfc) {
   auto const& stages = description.settings;
   for (auto const& step : stage_steps(stages["normalizer"], "normalizers")) {
     if (type_of(step) != "NFC") refuse_stage(stages, "normalizer");
-    fmt::print(stderr,
-               "note: llama.cpp does not compose accents as this tokenizer does. Give it "
-               "text in Unicode's usual form, NFC.\n");
+    if (text_is_nfc) continue;
+    throw InputError(
+        "llama.cpp would not join a letter and a separate accent, as this tokenizer does. Add "
+        "--nfc if it will get only text in Unicode's usual form, NFC, which is what keyboards "
+        "write.");
   }
   std::vector<std::string> patterns;
   for (auto const& step : stage_steps(stages["pre_tokenizer"], "pretokenizers"))
@@ -258,7 +260,8 @@ void refuse_for_gguf(std::string const& why) {
       why));
 }
 
-void add_vocabulary(GgufKeys& keys, Tokenizer const& tokenizer, std::int64_t rows) {
+void add_vocabulary(GgufKeys& keys, Tokenizer const& tokenizer, std::int64_t rows,
+                    bool text_is_nfc) {
   auto description = parse_tokenizer_json(tokenizer.packed_files().at("tokenizer.json").unpacked(),
                                           "tokenizer.json");
   auto& stages = description.settings;
@@ -272,7 +275,7 @@ void add_vocabulary(GgufKeys& keys, Tokenizer const& tokenizer, std::int64_t row
   TokenTable table(description, rows);
   auto const steps = stage_steps(stages["pre_tokenizer"], "pretokenizers");
   if (!steps.empty() && type_of(steps.back()) == "ByteLevel") {
-    add_byte_level(keys, description);
+    add_byte_level(keys, description, text_is_nfc);
   } else {
     table.add_sentence_piece(keys);
   }

@@ -132,10 +132,10 @@ class SmallModel : public TensorSource {
     return *this;
   }
 
-  ParsedGguf exported(GgufType type = GgufType::f32, bool adapter = false) const {
+  ParsedGguf exported(GgufSettings const& gguf = {}, bool adapter = false) const {
     TempDir const dir;
     try {
-      export_gguf(model, *shared_catalog(), {.adapter = adapter}, type, dir / "model.gguf");
+      export_gguf(model, *shared_catalog(), {.adapter = adapter}, gguf, dir / "model.gguf");
     } catch (InputError const&) {
       CHECK(std::filesystem::is_empty(dir.path()));
       throw;
@@ -177,7 +177,7 @@ TEST_SUITE("store.gguf") {
 
   TEST_CASE("Q8_0 is within half a step, and leaves vectors and ragged rows wider") {
     SmallModel const model("llama");
-    auto file = model.exported(GgufType::q8_0);
+    auto file = model.exported({GgufType::q8_0});
     CHECK(file.entries["output_norm.weight"].type == 0);
     CHECK(file.entries["blk.0.ffn_down.weight"].type == 1);
     REQUIRE(file.entries["token_embd.weight"].type == 8);
@@ -243,9 +243,16 @@ TEST_SUITE("store.gguf") {
             R"({"chat_template": "{% for m in messages %}{{ m.content }}<end>{% endfor %}"})");
   }
 
+  TEST_CASE("a tokenizer that composes accents needs the word that its text will have them so") {
+    SmallModel model("qwen2");
+    model.with_tokenizer("{normalizer: {type: NFC}}");
+    check_refused([&] { model.exported(); }, "Add --nfc");
+    CHECK(model.exported({.text_is_nfc = true}).keys["tokenizer.ggml.model"] == "gpt2");
+  }
+
   TEST_CASE("an adapter has LoRA's matrices alone, at the scale of their rank") {
     SmallModel phi("phi3", "{}", "{lora: {rank: 2, alpha: 6, targets: [q_proj, v_proj]}}");
-    auto file = phi.exported(GgufType::f32, true);
+    auto file = phi.exported({}, true);
     CHECK(file.keys["adapter.lora.alpha"] == 6);
     CHECK(!file.keys.contains("tokenizer.ggml.tokens"));
     REQUIRE(file.entries.size() == 2);
@@ -253,9 +260,9 @@ TEST_SUITE("store.gguf") {
     CHECK(file.floats("blk.0.attn_qkv.weight.lora_b")[64L * 4 + 2] ==
           2 * read_whole(phi, "layers.0.self_attn.v_proj.lora_B.weight")[0]);
     phi.model.template_variables = Value::map({{"loud", true}});
-    check_refused([&] { phi.exported(GgufType::f32, true); }, "data.chat_template_kwargs");
+    check_refused([&] { phi.exported({}, true); }, "data.chat_template_kwargs");
     phi.model.transforms.fresh = "norm.*";
-    check_refused([&] { phi.exported(GgufType::f32, true); }, "norm.weight was trained in full");
+    check_refused([&] { phi.exported({}, true); }, "norm.weight was trained in full");
   }
 }
 

@@ -188,9 +188,10 @@ class Family:
 
     def check(self, scratch: Path) -> None:
         run, tokenizer = self.train_base(scratch)
-        keel("export", run, scratch / "base.gguf")
+        composes = self.tokenizer == "qwen2"
+        keel("export", run, scratch / "base.gguf", *["--nfc"] * composes)
         text = source_text()[-20_000:] + odd_text(3000) + "a<turn>b <done> c<tag> d"
-        if self.tokenizer == "qwen2":
+        if composes:
             text = unicodedata.normalize("NFC", text)
         with serve(scratch / "base.gguf") as server:
             check_ids(server, scratch / "tokenizer", text, scratch)
@@ -206,6 +207,16 @@ class Family:
         with serve(scratch / "merged.gguf") as server:
             check_answers(server, run, tokenizer)
         with serve(scratch / "base.gguf", "--lora", scratch / "adapter.gguf") as server:
+            check_answers(server, run, tokenizer)
+
+    def check_quantised(self, scratch: Path) -> None:
+        """The merged file has the weights as they were in 4 bits, with DoRA's magnitudes."""
+        base, tokenizer = self.train_base(scratch)
+        keel("export", base, scratch / "folder")
+        model = {"from": str(scratch / "folder"), "lora": LORA | {"dora": True}, "quantize": "nf4"}
+        run = self.train(scratch / "run", model, {})
+        keel("export", run, scratch / "merged.gguf")
+        with serve(scratch / "merged.gguf") as server:
             check_answers(server, run, tokenizer)
 
 
@@ -287,6 +298,7 @@ CASES: dict[str, Callable[[Path], None]] = {
         for family in FAMILIES
         if family.name in ("llama", "phi3", "granitemoe", "gpt2")
     },
+    "qlora": Family("llama", "smollm", {"ffn": 128}).check_quantised,
     "types": check_types,
     "smollm2": check_smollm2,
 }

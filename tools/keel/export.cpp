@@ -113,6 +113,8 @@ class Export : public LocalCommand {
         {"--adapter", &adapter_, "Write LoRA's matrices as an adapter instead of merging them"},
         {"--base", &base_, "The adapter's base, if not where the run found it", false, {}, "MODEL"},
         step_option(step_),
+        {"--nfc", &nfc_,
+         "llama.cpp will get only text in Unicode's NFC, as Qwen's tokenizers need"},
         {"--plain", &plain_, "Keep Keel's own names, as for a model that Transformers lacks"},
         {"--plugin", &plugins_, "A plugin that the model needs", false, {}, "FILE"}};
   }
@@ -150,8 +152,8 @@ class Export : public LocalCommand {
     bool const unbiased = ran_in_it ? !model.transforms.empty() : dtype == base_dtype;
     ExportSettings const settings{.dtype = dtype, .adapter = adapter_, .unbiased = unbiased};
     if (is_gguf()) {
-      export_gguf(model, catalog, settings, name == "q8_0" ? GgufType::q8_0 : gguf_type(dtype),
-                  out_);
+      export_gguf(model, catalog, settings,
+                  {name == "q8_0" ? GgufType::q8_0 : gguf_type(dtype), nfc_}, out_);
     } else {
       (plain_ ? export_plain : export_hub_folder)(model, catalog, settings, out_);
     }
@@ -165,6 +167,7 @@ class Export : public LocalCommand {
   void check_arguments() const {
     if (plain_ && adapter_) throw InputError("give only one of --plain and --adapter.");
     if (plain_ && is_gguf()) throw InputError("--plain writes a folder, not a .gguf file.");
+    if (nfc_ && !is_gguf()) throw InputError("--nfc needs a FILE.gguf to write.");
     if (dtype_ == "q8_0" && !is_gguf())
       throw InputError("--dtype q8_0 needs a FILE.gguf to write.");
   }
@@ -183,6 +186,7 @@ class Export : public LocalCommand {
   std::optional<std::string> base_;
   bool adapter_ = false;
   bool plain_ = false;
+  bool nfc_ = false;
   std::vector<std::string> plugins_;
 };
 
