@@ -65,11 +65,19 @@ void take_tokens_gradient(Launch const& launch) {
         if (repeats == nullptr || repeats[2 * row.index + 1] < 0)
           return row.each(taken.width, [&](Index j) { dx[to + j] = own[j]; });
         Index const first = row.index - row.index % taken.per_row;
-        row.each(taken.width, [&](Index j) {
-          float sum = 0;
-          for (Index at = row.index - first; at >= 0; at = repeats[2 * (first + at) + 1])
-            sum += dy[(first + at) * taken.width + j];
-          dx[to + j] = sum;
+        // Following the links costs more than adding, so each walk serves several features.
+        constexpr int together = 8;
+        row.each((taken.width + together - 1) / together, [&](Index group) {
+          Index const j = group * together;
+          Index const rest = taken.width - j;
+          float sums[together] = {};
+          for (Index at = row.index - first; at >= 0; at = repeats[2 * (first + at) + 1]) {
+            auto const* const from = dy + (first + at) * taken.width + j;
+            for (int i = 0; i < together; ++i) sums[i] += i < rest ? float{from[i]} : 0.0F;
+          }
+          for (int i = 0; i < together; ++i) {
+            if (i < rest) dx[to + j + i] = sums[i];
+          }
         });
       });
 }
