@@ -20,7 +20,7 @@ def measure_speed(folder: Path, options: argparse.Namespace) -> bool:
     chats = folder / "chats.jsonl"
     write_chats(chats)
     settings = [f"data.seq_len={LONGEST}", f"data.train={chats}", f"model.lora.rank={LORA_RANK}"]
-    settings += [f"train.batch={CHATS}", "train.micro_batch=1"]
+    settings += [f"train.batch={CHATS}", "train.micro_batch=null"]
     flags = [f"--lora-rank={LORA_RANK}", "--nf4"]
     with race() as running:
         qlora = running.keel(WORKLOAD, *settings, "model.quantize=nf4")
