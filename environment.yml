@@ -19,7 +19,6 @@ dependencies:
   - meson >=1.0
   - ninja
   - nlohmann_json
-  - onednn * omp*
   - pcre2
   - pkg-config
   - xxhash

@@ -2,7 +2,7 @@
 # CPU and CUDA builds share the other objects through ccache.
 core_sources = []
 io_sources = []       # optimised further, since they read whole corpora and checkpoints
-backend_sources = []  # may include oneDNN, or NVIDIA's libraries
+backend_sources = []  # may include NVIDIA's libraries
 kokkos_sources = []   # include Kokkos, and so go through nvcc in a CUDA build
 update_sources = []   # likewise, but compiled without fused multiply-adds
 

@@ -46,7 +46,7 @@ Runtime::Runtime(HostShare const& share) {
   if (running != nullptr) throw std::logic_error("a process has only one Runtime");
   Gpu const gpu = choose_gpu(share);
   start_kokkos(share.threads, gpu.index);
-  omp_set_num_threads(share.threads);  // for oneDNN
+  omp_set_num_threads(share.threads);  // for the host's loops outside Kokkos
   running = new Running;
   running->threads = share.threads;
   summary_ = counted(share.threads, "thread") + " a rank (" + share.reason + ")";

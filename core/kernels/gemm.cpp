@@ -43,17 +43,13 @@ void gemm_with_bias(Launch const& launch, Gemm product, void const* bias,
 #ifdef KOKKOS_ENABLE_CUDA
   if (product.b.encoding != Encoding::plain) return gemm_in_panels(launch, product, bias, scratch);
   if (bias != nullptr && cuda::gemm_with_bias(launch, product, bias, scratch)) return;
-#else
-  if (cpu::prefers_packed(product)) return cpu::packed_gemm(launch, product, bias, scratch);
-#endif
   if (bias != nullptr) {
     fill(launch, product, bias);
     product.accumulate = true;
   }
-#ifdef KOKKOS_ENABLE_CUDA
   cuda::gemm(launch, product, scratch);
 #else
-  cpu::onednn_gemm(product);
+  cpu::packed_gemm(launch, product, bias, scratch);
 #endif
 }
 

@@ -30,18 +30,12 @@ bool attention_backward(Launch const& launch, Attention const& problem);
 /// What a CPU build has in their place.
 namespace keel::cpu {
 
-/// Whether packed_gemm is the faster one on this processor, or the only one for these dtypes.
-bool prefers_packed(Gemm const& product);
-
 /// `bias`, if any, is a row in c's dtype that each row of the product starts from.
 void packed_gemm(Launch const& launch, Gemm const& product, void const* bias,
                  std::span<std::byte> scratch);
 
 /// How many of so many threads get a share of it.
 std::int64_t packed_gemm_threads(Gemm const& product, std::int64_t threads);
-
-/// For fp32 only.
-void onednn_gemm(Gemm const& product);
 
 std::string describe_products(DType dtype);
 

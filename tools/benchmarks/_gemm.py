@@ -15,7 +15,9 @@ SIZE = 2048
 def main() -> None:
     folder = Path(sys.argv[1])
     folder.mkdir()
-    library = ctypes.CDLL(ctypes.util.find_library("dnnl") or "libdnnl.so")
+    library = ctypes.CDLL(
+        ctypes.util.find_library("dnnl") or sys.exit("This needs oneDNN: Debian's libdnnl-dev.")
+    )
     row = array.array("f", (random.random() for _ in range(SIZE)))
     matrices = [row * SIZE for _ in range(3)]
     a, b, c = (ctypes.c_void_p(matrix.buffer_info()[0]) for matrix in matrices)

@@ -35,7 +35,6 @@ missing_dependencies() {
   have pkg-config || echo "pkg-config pkg-config"
   have mpicxx || echo "libopenmpi-dev MPI's compiler wrapper, mpicxx"
   have mpirun || have srun || echo "openmpi-bin MPI's launcher, mpirun"
-  have_library dnnl dnnl.h || echo "libdnnl-dev oneDNN"
   have_library fmt fmt/core.h || echo "libfmt-dev fmt"
   have_library yaml-cpp yaml-cpp/yaml.h || echo "libyaml-cpp-dev yaml-cpp"
   have_library nlohmann_json nlohmann/json.hpp || echo "nlohmann-json3-dev nlohmann-json"

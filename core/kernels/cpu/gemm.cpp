@@ -172,15 +172,6 @@ Index packed_gemm_threads(Gemm const& product, Index threads) {
   return std::min(threads, Blocked(product, nullptr, threads).work().units);
 }
 
-bool prefers_packed([[maybe_unused]] Gemm const& product) {
-#if defined(__AVX2__) && defined(__FMA__)
-  return true;
-#else
-  return product.a.dtype != DType::f32 || product.b.encoding != Encoding::plain ||
-         is_matrix_vector(product);
-#endif
-}
-
 void packed_gemm(Launch const& launch, Gemm const& product, void const* bias,
                  std::span<std::byte> scratch) {
   if (is_matrix_vector(product)) return matrix_vector(launch, product, bias);

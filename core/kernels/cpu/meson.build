@@ -6,7 +6,6 @@ backend_sources += files(
   'gemm.cpp',
   'instructions.cpp',
   'multiply.cpp',
-  'onednn.cpp',
   'pack.cpp',
   'pack_encoded.cpp',
   'pairs.cpp',
