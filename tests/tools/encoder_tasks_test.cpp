@@ -28,8 +28,9 @@ TEST_SUITE("command.encoder_tasks") {
                                    R"({"id": 1, "tokens": ["Al", "#"], "ner_tags": ["B-PER", "O"]}
 {"id": 2, "tokens": ["é"], "ner_tags": ["O"]})");
     CHECK(contains(rows.out, R"("labels": [0, -100, -100, 1, -100])"));
-    for (auto const* conll : {"-DOCSTART- -X- O O\n\nAl NNP B-PER\n# SYM O\n\n\né X O",
-                              "\xEF\xBB\xBF# id = 1\r\nAl\tB-PER\r\n#\tO\r\n \r\né\tO\r\n"})
+    for (auto const* conll :
+         {"-DOCSTART- -X- O O\n\nAl NNP B-PER\n# SYM O\n\n\né X O", "Al B-PER\r# O\r\ré O\r",
+          "\xEF\xBB\xBF# id = 1\r\nAl\tB-PER\r\n#\tO\r\n \r\né\tO\r\n"})
       CHECK(project.read("token_classification", "a.conll", conll).out == rows.out);
     CHECK(contains(project.read("token_classification", "a.conll", "a O\nb B-X\nc\n").err,
                    "a.conll:3: only some words"));

@@ -46,7 +46,7 @@ class ConllReader : public RowReader {
 
  private:
   std::optional<std::string> next_line() {
-    auto end = buffer_.find('\n', at_);
+    auto end = buffer_.find_first_of("\r\n", at_);
     while (end == std::string::npos) {
       buffer_.erase(0, std::exchange(at_, 0));
       check_row_size(buffer_.size(), where_);
@@ -55,13 +55,18 @@ class ConllReader : public RowReader {
         if (buffer_.empty()) return std::nullopt;
         buffer_ += '\n';
       }
-      end = buffer_.find('\n', searched);
+      end = buffer_.find_first_of("\r\n", searched);
+    }
+    bool const ends_last_line = after_return_ && end == at_ && buffer_[end] == '\n';
+    after_return_ = buffer_[end] == '\r';
+    if (ends_last_line) {
+      ++at_;
+      return next_line();
     }
     if (where_.line < 2'000'000'000) ++where_.line;
     Passage line{buffer_.substr(at_, end - at_), where_};
     at_ = end + 1;
     check_utf8(line);
-    if (line.text.ends_with('\r')) line.text.pop_back();
     return trimmed(line.text);
   }
 
@@ -69,6 +74,7 @@ class ConllReader : public RowReader {
   Position where_;
   std::string buffer_;
   std::size_t at_ = 0;
+  bool after_return_ = false;  // a line ends in CR, LF or both
 };
 
 }  // namespace
