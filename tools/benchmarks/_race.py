@@ -136,6 +136,12 @@ class Race:
         command = [str(program), "train", spec(workload), "train.steps=1000000", *settings]
         return self._start([*command, f"output.dir={self._next_folder()}"], ranks, threads)
 
+    def unconnected(self, workload: str, *settings: str) -> Contender:
+        """Two jobs of one thread side by side, timed by the first: what the machine allows ranks."""
+        command = [str(KEEL), "train", spec(workload), "train.steps=1000000", *settings]
+        both = '"$@" "output.dir=$0.other" & exec "$@" "output.dir=$0"'
+        return self._start(["sh", "-c", both, str(self._next_folder()), *command], 1, threads=1)
+
     def peer(
         self, workload: str, *flags: str, ranks: int = 1, threads: int | None = None
     ) -> Contender:

@@ -1,4 +1,4 @@
-"""Sets two one-thread ranks of llama-8m beside one, and beside PyTorch's DDP.
+"""Sets two one-thread ranks of llama-8m beside one, two unconnected, and PyTorch's DDP.
 
 All train on the same batch of two examples. Exits 1 if a target is missed.
 """
@@ -18,6 +18,7 @@ def main() -> int:
     options = parser.parse_args()
     with race() as running:
         one = running.keel(WORKLOAD, threads=1)
+        apart = running.unconnected(WORKLOAD, "train.batch=1")
         layouts = {
             "data": running.keel(WORKLOAD, "parallel.data.zero=1", ranks=2, threads=1),
             "tensor": running.keel(WORKLOAD, "parallel.tensor.degree=2", ranks=2, threads=1),
@@ -30,7 +31,7 @@ def main() -> int:
         print(f"{WORKLOAD:18}tokens/s")
         for name, contender in ({"one rank": one} | layouts | peers).items():
             print(f"  {name:16}{contender.tokens_per_second:8,.0f}")
-        met = []
+        met = [verdict("data over two unconnected", layouts["data"].speed_over(apart), least=0.95)]
         for name, least in (("data", 0.93), ("tensor", 0.8)):
             over_ddp = min(layouts[name].speed_over(peer) for peer in peers.values())
             met.append(

@@ -45,7 +45,7 @@ def measure(workload: str, options: argparse.Namespace) -> bool:
             return all(met)
         if workload in NEAR_GEMM_RATE:
             share = keel.speed_over(gemm) * flops / gemm.steps()[0]["flops"]
-            met.append(verdict("rate over oneDNN's GEMM", share, least=0.85))
+            met.append(verdict("rate over oneDNN's GEMM", share, least=0.9))
         if workload in MOST_MEMORY:
             memory = keel.peak_mib / min(peer.peak_mib for peer in peers.values())
             met.append(verdict("memory over PyTorch's", memory, most=MOST_MEMORY[workload]))
