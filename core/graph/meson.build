@@ -1,11 +1,11 @@
 core_sources += files(
   'bindings.cpp',
+  'decoding.cpp',
   'draft.cpp',
   'example_lengths.cpp',
   'expression.cpp',
   'heads.cpp',
   'inheritance.cpp',
-  'key_value_cache.cpp',
   'loss.cpp',
   'measures.cpp',
   'model_file.cpp',

@@ -65,33 +65,38 @@ Attention describe(Launch const& launch, std::span<TensorRef const> inputs,
           .padded_length = padded_length(attrs, 0)};
 }
 
-/// Copies the new tokens' keys, or values, to their positions in a cache.
+/// Copies the new tokens' keys, or values, to their rows in a cache.
 template <class T>
 void remember(Launch const& launch, Attention const& problem, HeadsRef fresh, HeadsRef cache) {
   auto const* places = problem.visibility.places;
   for_each_row(
       launch, "attention.cache", problem.queries, cache.token_stride,
       KOKKOS_LAMBDA(Row const& row) {
-        if (places[row.index].example < 0) return;
         auto const* from = static_cast<T const*>(fresh.data) + row.index * fresh.token_stride;
-        auto* to = static_cast<T*>(cache.data) + places[row.index].index * cache.token_stride;
+        Index const own = key_row(problem, 0, row.index, places[row.index].index);
+        auto* to = static_cast<T*>(cache.data) + own * cache.token_stride;
         row.each(cache.token_stride, [&](Index j) { to[j] = from[j]; });
       });
 }
 
 /// If the node has a cache, adds to it, and makes it the problem's keys and values.
 void use_cache(Launch const& launch, Attention& problem) {
+  auto const operand = [&](char const* name) {
+    auto const index = find_operand(launch.attrs, launch.inputs.size(), name);
+    return index ? &launch.inputs[*index] : nullptr;
+  };
+  auto const* const rows = operand("cache_rows");
+  if (rows == nullptr) return;
+  problem.cache_rows = data<std::int32_t>(*rows);
+  problem.keys = last_dim(*rows);
+  problem.visibility.cached = true;
   for (auto const& part : {std::pair{"key_cache", &problem.k}, {"value_cache", &problem.v}}) {
-    auto const index = find_operand(launch.attrs, launch.inputs.size(), part.first);
-    if (!index) return;
-    auto const& tensor = launch.inputs[*index];
-    HeadsRef const cache{tensor.data, problem.kv_heads * problem.head_dim};
+    auto const& tensor = *operand(part.first);
+    HeadsRef const cache{tensor.data, extent(tensor, 1, 3)};
     with_float_type(problem.dtype, [&](auto zero) {
       remember<decltype(zero)>(launch, problem, *part.second, cache);
     });
     *part.second = cache;
-    problem.keys = tensor.type.shape[0];
-    problem.visibility.cached = true;
   }
 }
 
@@ -99,9 +104,6 @@ void attention(Launch const& launch) {
   if (count(launch.outputs[0]) == 0) return;
   auto problem = attention_of(launch);
   use_cache(launch, problem);
-  // Tiles pay for packing their keys only if several queries read them.
-  if (problem.queries == 1 && problem.visibility.cached)
-    return portable::attention_forward(launch, problem);
 #ifdef KOKKOS_ENABLE_CUDA
   if (!cuda::attention_forward(launch, problem)) portable::attention_forward(launch, problem);
 #else

@@ -27,6 +27,8 @@ struct Attention {
   HeadsRef q, k, v, out;
   HeadsRef log_sum;  // fp32 [batch, queries, heads]; -inf where the mask leaves no keys
   std::int32_t const* mask = nullptr;  // [batch, keys], 0 where a key is hidden; or null
+  /// If set, [slots, keys]: the row of `k` and `v` that has each key of a query's slot.
+  std::int32_t const* cache_rows = nullptr;
 
   float dropout = 0;               // 0 outside training
   std::int64_t first_example = 0;  // global, for dropout
@@ -37,6 +39,13 @@ struct Attention {
 };
 
 inline Sight sight_of(Attention const& p) { return {p.visibility, p.queries, p.keys}; }
+
+/// Where `k` and `v` have a key, counting through all their rows.
+KEEL_INLINE std::int64_t key_row(Attention const& p, std::int64_t row, std::int64_t query,
+                                 std::int64_t key) {
+  if (p.cache_rows == nullptr) return row * p.keys + key;
+  return p.cache_rows[p.visibility.places[query].example * p.keys + key];
+}
 
 KEEL_INLINE float& log_sum_of(Attention const& p, std::int64_t row, std::int64_t head,
                               std::int64_t query) {

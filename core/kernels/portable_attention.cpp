@@ -83,7 +83,8 @@ struct Operands : Attention {
            of.head * head_dim;
   }
   KEEL_INLINE T* at(HeadsRef const& tensor, Query const& of, Index key) const {
-    return static_cast<T*>(tensor.data) + (of.example * keys + key) * tensor.token_stride +
+    return static_cast<T*>(tensor.data) +
+           key_row(*this, of.example, of.token, key) * tensor.token_stride +
            of.head / (heads / kv_heads) * head_dim;
   }
 

@@ -27,7 +27,7 @@ struct Visibility {
   Place const* places = nullptr;  // [batch, queries]; if null, each row is one document
   std::int64_t stripes = 1;
   std::int64_t first_query = 0;  // where this rank's queries begin in the stored row
-  bool cached = false;           // the keys are those of the query's padded row, not its neighbours
+  bool cached = false;           // the keys are those of the query's text so far, by position
 };
 
 /// A Visibility over rows of known lengths. `query` counts this rank's queries within a row.

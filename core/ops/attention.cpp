@@ -201,7 +201,8 @@ void add_attention_op(Registry& registry) {
       .mixer =
           Mixer{.looks_ahead = [](OpSite const& site) { return !site.attrs["causal"].boolean(); },
                 .state = keys_and_values,
-                .read_stripes = attend_across_stripes},
+                .read_stripes = attend_across_stripes,
+                .takes_slots = true},
       .shares_starts = [](OpSite const& site) { return site.attrs["dropout"].number() == 0; },
       .kernel = {.choose = choose_kernel(false)}});
 }

@@ -13,7 +13,4 @@ void take_tokens(GraphRewriter& graph, Node const& node, std::vector<TensorId> o
 TensorId taken_tokens(GraphRewriter& graph, Node beside, std::string name,
                       std::vector<TensorId> operands);
 
-/// The last token of a single row, as a row of one.
-TensorId last_token(GraphRewriter& graph, Node const& reader, TensorId row);
-
 }  // namespace keel::ops

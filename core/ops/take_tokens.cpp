@@ -1,5 +1,3 @@
-#include <fmt/core.h>
-
 #include "ops/inserted.hpp"
 #include "ops/rules.hpp"
 
@@ -50,20 +48,6 @@ TensorId taken_tokens(GraphRewriter& graph, Node beside, std::string name,
                       std::vector<TensorId> operands) {
   beside.name = std::move(name);
   return graph.emit(beside, "", "take_tokens", std::move(operands))[0];
-}
-
-TensorId last_token(GraphRewriter& graph, Node const& reader, TensorId row) {
-  auto const name = fmt::format("/last#{}/", row);
-  auto type = graph.type(row);
-  type.shape[1] = 1;
-  type.extent = Extent::fixed;
-  auto const token = graph.emit(reader, name + "select", "select", {row},
-                                Value::map({{"axis", 1}, {"index", -1}}));
-  auto const shape = Value::list({type.shape.begin(), type.shape.end()});
-  auto const last =
-      graph.emit(reader, name + "reshape", "reshape", token, Value::map({{"shape", shape}}))[0];
-  graph.graph().tensors[last].type = type;
-  return last;
 }
 
 void add_take_tokens_op(Registry& registry) {

@@ -6,7 +6,9 @@
 #include "graph/example_lengths.hpp"
 #include "graph/measures.hpp"
 #include "plan/bookkeeping.hpp"
+#include "plan/decoding.hpp"
 #include "plan/first_passes.hpp"
+#include "plan/rank/allocate.hpp"
 #include "plan/rank/lower.hpp"
 #include "plan/sharding/whole_blocks.hpp"
 #include "plan/step/passes.hpp"
@@ -20,6 +22,7 @@ std::vector<Purpose> Job::purposes() const {
   if (purpose.trains) all.push_back(Purpose::evaluate);
   if (purpose.trains && !has_one_count(graph)) all.push_back(Purpose::count);
   all.insert(all.end(), other_purposes.begin(), other_purposes.end());
+  if (decoding.slots > 0 && purpose != Purpose::decode) all.push_back(Purpose::decode);
   return all;
 }
 
@@ -53,8 +56,13 @@ struct Compiler::Shared {
         meter(std::move(on_plan)),
         sharded(shard_job(given, notes)),
         schedule(time_segments(sharded.mesh_layout.order, sharded.mesh_layout.chunks)) {
-    for (auto const& purpose : sharded.job.purposes())
-      steps.push_back({purpose, make_stages(sharded, purpose)});
+    for (auto const& purpose : sharded.job.purposes()) {
+      if (purpose == Purpose::decode) {
+        steps.push_back({purpose, {decoding.emplace(given, sharded).take_step()}});
+      } else {
+        steps.push_back({purpose, make_stages(sharded, purpose)});
+      }
+    }
     if (sharded.job.purpose.trains) choose_what_to_keep();
   }
 
@@ -74,7 +82,14 @@ struct Compiler::Shared {
     return plan;
   }
 
+  Plan decoding_plan(StepGraph const& stage, Storage const& storage, Program& into) const {
+    auto [made, memory] = decoding.value().lower(stage, sharded, storage);
+    into.decoding = std::make_shared<DecodingMemory const>(std::move(memory));
+    return metered(allocate(std::move(made)));
+  }
+
   Plan plan(StepGraph const& stage, Storage const& storage, Purpose const& purpose) const {
+    if (Program unused; purpose == Purpose::decode) return decoding_plan(stage, storage, unused);
     return metered(lower_and_allocate(stage, sharded, schedule, storage, purpose));
   }
 
@@ -89,9 +104,12 @@ struct Compiler::Shared {
     return keel::find_representatives(sharded.job.mesh, [&](int rank) {
       auto const storage = make_storage(sharded, coord_of(rank));
       Program program;
-      for (auto const& [purpose, stages] : steps)
-        program.plans.push_back(
-            metered(lower(stages[storage.stage], sharded, first, storage, purpose)));
+      for (auto const& [purpose, stages] : steps) {
+        auto const& stage = stages[storage.stage];
+        program.plans.push_back(purpose == Purpose::decode
+                                    ? decoding_plan(stage, storage, program)
+                                    : metered(lower(stage, sharded, first, storage, purpose)));
+      }
       return fingerprint(program);
     });
   }
@@ -168,6 +186,7 @@ struct Compiler::Shared {
   std::vector<std::string> notes;
   ShardedJob sharded;
   PipelineSchedule schedule;  // in ticks
+  std::optional<DecodingCompiler> decoding;
   std::vector<Step> steps;
   std::vector<int> representatives;  // found when first needed
 };
@@ -217,8 +236,10 @@ Program Compiler::program(int rank) const {
   auto const storage = make_storage(shared_->sharded, shared_->coord_of(rank));
   auto program = storage.program;
   for (auto const& [purpose, stages] : shared_->steps) {
-    auto const& plan =
-        program.plans.emplace_back(shared_->plan(stages[storage.stage], storage, purpose));
+    auto const& stage = stages[storage.stage];
+    auto const& plan = program.plans.emplace_back(
+        purpose == Purpose::decode ? shared_->decoding_plan(stage, storage, program)
+                                   : shared_->plan(stage, storage, purpose));
     verify_memory(plan);
     for (auto const space : {&ArenaSizes::device, &ArenaSizes::host, &ArenaSizes::disk})
       program.arenas.*space = std::max(program.arenas.*space, plan.arenas.*space);

@@ -3,6 +3,7 @@
 #include <keel/graph.hpp>
 #include <memory>
 
+#include "graph/decoding_sizes.hpp"
 #include "plan/mesh.hpp"
 #include "plan/program.hpp"
 #include "plan/purpose.hpp"
@@ -27,8 +28,10 @@ struct Job {
   bool pack = false;      // whether to lay examples end to end, if that cannot change the result
   bool share_starts = false;  // likewise, whether to compute once what packed documents begin with
   std::vector<Purpose> other_purposes = {};  // each gets a plan too
+  Decoding decoding = {};
 
-  /// Its own first. Training brings `evaluate`, and `count` if the loss needs it.
+  /// Its own first. Training brings `evaluate`, and `count` if the loss needs it. Slots for
+  /// decoding bring `decode`.
   std::vector<Purpose> purposes() const;
   bool fetches_logits() const;
 };

@@ -3,6 +3,7 @@ core_sources += files(
   'bookkeeping.cpp',
   'box.cpp',
   'compile.cpp',
+  'decoding.cpp',
   'describe.cpp',
   'mesh.cpp',
 )

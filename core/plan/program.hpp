@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <keel/format.hpp>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -50,6 +51,8 @@ struct HostRows {
   std::int64_t row_bytes = 0;
 };
 
+struct DecodingMemory;
+
 /// All that one rank needs in order to run.
 struct Program {
   /// One for each of the job's purposes, its own first. They work on the same state, and never run
@@ -83,6 +86,7 @@ struct Program {
   Span transfer_staging;                 // on the host
   /// Host memory for a copy of the state that this rank owns and trains, to save in the background.
   Span snapshot;
+  std::shared_ptr<DecodingMemory const> decoding;  // if it has a plan to decode
 
   /// The plan of the job's own purpose.
   Plan const& plan() const { return plans.at(0); }

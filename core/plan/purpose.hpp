@@ -18,12 +18,14 @@ struct Purpose {
 
   bool operator==(Purpose const& other) const { return name == other.name; }
 
-  static Purpose const train, evaluate, predict, count;
+  static Purpose const train, evaluate, predict, count, decode;
 };
 
 inline constexpr Purpose Purpose::train{"train", training_means, true};
 inline constexpr Purpose Purpose::evaluate{"evaluate", all_means};
 inline constexpr Purpose Purpose::predict{.name = "predict", .fetches_logits = true};
 inline constexpr Purpose Purpose::count{.name = "count", .means = loss_means, .only_counts = true};
+/// One pass over the new tokens of some texts, which draws their next; see plan/decoding.hpp.
+inline constexpr Purpose Purpose::decode{"decode"};
 
 }  // namespace keel

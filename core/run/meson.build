@@ -1,4 +1,4 @@
-core_sources += files('messages.cpp')
+core_sources += files('messages.cpp', 'status_line.cpp')
 
 subdir('check')
 subdir('engine')

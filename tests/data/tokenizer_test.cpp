@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "../support/refusal.hpp"
-#include "run/sample/sampling.hpp"
 #include "samples.hpp"
 
 namespace keel::test {
@@ -142,19 +141,6 @@ TEST_SUITE("data.tokenizer") {
     check_refused([] { changed_bpe("\"b c\"", "\"b z\""); }, "merge 0 needs 'z'");
     check_refused([] { changed_bpe("\"a\": 0", "\"a\": 99999999999"); }, "the id of 'a'");
     check_refused([] { changed_bpe("\"decoder\":", "decoder:"); }, "tokenizer.json:12:");
-  }
-}
-
-TEST_SUITE("data.sampling") {
-  TEST_CASE("tokens are drawn by their tempered probabilities, among the top k") {
-    std::vector<float> const logits = {0, std::log(9.0F), -1, std::log(4.0F)};
-    CHECK(draw_token(logits, {.temperature = 0}, 0) == 1);
-    std::vector<int> counts(4);
-    for (int i = 0; i < 6000; ++i)
-      ++counts[draw_token(logits, {.temperature = 2, .top_k = 3, .seed = 5}, i)];
-    CHECK(counts[2] == 0);
-    CHECK(std::abs(counts[0] - 1000) < 120);
-    CHECK(std::abs(counts[1] - 3000) < 160);
   }
 }
 

@@ -3,8 +3,7 @@
 #include <cmath>
 
 #include "../support/scenario.hpp"
-#include "graph/key_value_cache.hpp"
-#include "run/sample/predictor.hpp"
+#include "../support/texts.hpp"
 #include "same_answer.hpp"
 
 // What an op from outside gets by its traits, through the manual's example.
@@ -53,17 +52,25 @@ TEST_SUITE("mpi.mixer") {
 }
 
 TEST_SUITE("layouts.mixer") {
-  TEST_CASE("an outside mixer samples with its state, and starts again if the text goes back") {
-    Trainer const trainer(averaging_model().with({"train={batch: 1, micro_batch: 1}"}),
-                          World::self());
-    REQUIRE(obstacle_to_caching(trainer.experiment().example_graph()) == "");
-    Predictor whole(trainer.experiment(), length, 0);
-    for (std::int64_t const part : {1, 4}) {
-      Predictor cached(trainer.experiment(), length, part);
-      for (auto const& ids : {Tokens{5, 9, 2, 7, 7, 1}, Tokens{5, 9, 2, 7, 7, 1, 3},
-                              Tokens{5, 9, 2, 7, 7, 1, 3}, Tokens{5, 9, 4}, Tokens{5, 9, 4, 8}})
-        CHECK(matches({{"logits", cached.next(ids)}}, {{"logits", whole.next(ids)}}));
-    }
+  TEST_CASE("an outside mixer samples in slots, and starts again if a kept text goes back") {
+    auto const setup = averaging_model().with({"train={batch: 1, micro_batch: 1}"});
+    Trainer const whole(setup, World::self());
+    Trainer const trainer(writing(setup, {3, length, 4, 40}), World::self());
+    auto const check = [&](Generation const& asked) {
+      auto const written = generate(trainer.engine(), asked);
+      for (std::size_t i = 0; i < written.size(); ++i) {
+        auto const& prompt = asked.prompts[i / asked.samples].ids;
+        CHECK(matches({{"logprobs", written[i].logprobs}},
+                      {{"logprobs", logprobs_anew(whole, prompt, written[i].ids, length)}}));
+      }
+    };
+    check({.prompts = {{{5, 9, 2, 7, 7, 1}, 0}, {{4}, 1}, {{5, 9}, 2}},
+           .samples = 2,
+           .max_tokens = 4});
+    Tokens cached;
+    for (auto const& ids : {Tokens{5, 9, 2, 7, 7, 1}, Tokens{5, 9, 2, 7, 7, 1, 3},
+                            Tokens{5, 9, 2, 7, 7, 1, 3}, Tokens{5, 9, 4}, Tokens{5, 9, 4, 8}})
+      check({.prompts = {{ids}}, .cached = &cached});
   }
 
   TEST_CASE("another plan of a training job sees each step's weights, in the same arena") {

@@ -6,8 +6,7 @@
 #include <cmath>
 
 #include "../support/temp_dir.hpp"
-#include "../support/trainer.hpp"
-#include "run/sample/predictor.hpp"
+#include "../support/texts.hpp"
 
 namespace keel::test {
 namespace {
@@ -118,18 +117,21 @@ TEST_SUITE("mpi.example_lengths") {
 TEST_SUITE("run.example_lengths") {
   TEST_CASE("a text that grows past the original length is turned as a whole by its new length") {
     for (auto const& scaling : {dynamic(), longrope()}) {
-      Trainer const following(llama().with(scaling.following).with({"model.with.init_std=0.5"}),
+      INFO(scaling.following[0]);
+      Trainer const following(writing(llama().with(scaling.following), {2, 20, 4, 40}),
                               World::self());
-      for (std::int64_t const part : {0, 1, 4}) {
-        Predictor predictor(following.experiment(), 30, part);
-        for (int const length : {7, 8, 9, 10, 14, 8}) {
-          INFO(scaling.following[0], ", parts of ", part, ", ", length, " tokens");
-          Trainer const fixed(
-              llama().with(scaling.fixed_at(length)).with({"model.with.init_std=0.5"}),
-              World::self());
-          CHECK(matches({{"logits", predictor.next(text(length))}},
-                        {{"logits", Predictor(fixed.experiment(), length, 0).next(text(length))}}));
+      Generation const asked{.prompts = {{text(6)}, {text(11)}}, .samples = 2, .max_tokens = 5};
+      auto const written = generate(following.engine(), asked);
+      for (int const index : {0, 3}) {
+        auto ids = asked.prompts[index / 2].ids;
+        std::vector<float> expected;
+        for (Token const id : written[index].ids) {
+          Trainer const fixed(llama().with(scaling.fixed_at(static_cast<int>(ids.size()))),
+                              World::self());
+          ids.push_back(id);
+          expected.push_back(logprob_of_last(fixed, ids));
         }
+        CHECK(matches({{"logprobs", written[index].logprobs}}, {{"logprobs", expected}}));
       }
     }
   }

@@ -3,9 +3,9 @@ test_sources += files(
   'engine_test.cpp',
   'estimate_test.cpp',
   'example_lengths_test.cpp',
+  'generator_test.cpp',
   'pages_test.cpp',
   'plugin_loader_test.cpp',
-  'predictor_test.cpp',
   'training_parts_test.cpp',
   'tune_test.cpp',
 )

@@ -44,12 +44,12 @@ TEST_SUITE("command.adapter") {
     CHECK(project.loss("merged") == trained);
     CHECK(project.loss("base") != trained);
 
+    Words const greedy = {"--prompt", "1", "--max-tokens", "6", "--temperature", "0"};
+    CHECK(project.succeed(Words{"sample", "adapter", "--base", "base"} + greedy) ==
+          project.succeed(Words{"sample", "run"} + greedy));
     auto const config = read_json(project.dir / "adapter/adapter_config.json");
     project.dir.write("adapter/adapter_config.json",
                       pretty_json(config.with("base_model_name_or_path", "base")));
-    Words const greedy = {"--prompt", "1", "--max-tokens", "6", "--temperature", "0"};
-    CHECK(project.succeed(Words{"sample", "adapter"} + greedy) ==
-          project.succeed(Words{"sample", "run"} + greedy));
 
     Words const further = {"model={from: adapter}", "train.steps=2"};
     project.must_train("further", further + Words{"train.stop_at=1"});

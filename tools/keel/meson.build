@@ -1,5 +1,6 @@
 command_sources += files(
   'calibrate.cpp',
+  'chat.cpp',
   'check.cpp',
   'eval.cpp',
   'export.cpp',
@@ -13,9 +14,11 @@ command_sources += files(
   'predict.cpp',
   'preview.cpp',
   'report.cpp',
+  'row_arguments.cpp',
   'sample.cpp',
   'schema.cpp',
   'stop.cpp',
+  'text_model.cpp',
   'tokenize.cpp',
   'train.cpp',
   'tune.cpp',

@@ -14,6 +14,7 @@
 #include "data/rows/rows_to_label.hpp"
 #include "device/runtime.hpp"
 #include "model_argument.hpp"
+#include "row_arguments.hpp"
 #include "run/engine/engine.hpp"
 #include "run/experiment/experiment.hpp"
 #include "run/experiment/experiment_data.hpp"
@@ -23,8 +24,6 @@
 
 namespace keel {
 namespace {
-
-namespace fs = std::filesystem;
 
 constexpr std::int64_t tokens_in_batch = 2048;
 
@@ -163,19 +162,6 @@ class Predict : public ParallelCommand {
   }
 
  private:
-  void check_output(Paths const& files) const {
-    if (!output_) return;
-    for (auto const& file : files) {
-      if (fs::exists(*output_) && fs::equivalent(file, *output_)) {
-        throw InputError({file}, "is the input. Name another file to write.");
-      }
-    }
-    if (!fs::is_directory(fs::absolute(*output_).parent_path()) ||
-        (fs::exists(*output_) && !fs::is_regular_file(*output_))) {
-      throw InputError({*output_}, "has to be a regular file in a folder that exists.");
-    }
-  }
-
   /// The run's for its inputs, and the command line's on top.
   Value chosen_columns(Value const& trained, ModelInputs const& inputs) const {
     std::set<std::string> labels = {"label"};
@@ -186,14 +172,7 @@ class Predict : public ParallelCommand {
       for (auto const* list : {&task->class_lists, &task->class_sets})
         labels.insert(list->begin(), list->end());
     }
-    auto columns = without(trained, labels);
-    for (auto const& pair : columns_) {
-      auto const equals = pair.find('=');
-      if (equals == std::string::npos)
-        throw InputError("--column takes FIELD=NAME, as in text=sentence.");
-      columns = columns.with(pair.substr(0, equals), pair.substr(equals + 1));
-    }
-    return columns;
+    return with_columns(without(trained, labels), columns_);
   }
 
   /// Where rows are cut if the run's spec did not say: at the model's own limit.
@@ -239,7 +218,7 @@ class Predict : public ParallelCommand {
 
   void predict() const {
     auto const files = find_data_files(file_);
-    check_output(files);
+    if (output_) check_output_file(*output_, files);
     RowWriter const writer(output_.value_or(""));
     auto const chosen = chosen_model(folder_, step_);
     Experiment const experiment(folder_spec(chosen.path, 1, 1, plugins_));

@@ -1,100 +1,106 @@
 #include <algorithm>
+#include <cmath>
 #include <iostream>
-#include <limits>
+#include <map>
 #include <set>
 
-#include "base/values.hpp"
-#include "command.hpp"
-#include "data/chat.hpp"
-#include "data/unicode.hpp"
-#include "graph/example_lengths.hpp"
-#include "graph/key_value_cache.hpp"
-#include "model_argument.hpp"
-#include "run/experiment/experiment_data.hpp"
-#include "run/experiment/model_source.hpp"
+#include "base/clock.hpp"
+#include "base/suggest.hpp"
+#include "base/units.hpp"
+#include "data/files/row_writer.hpp"
+#include "device/runtime.hpp"
+#include "row_arguments.hpp"
 #include "run/messages.hpp"
-#include "run/sample/predictor.hpp"
-#include "run/sample/sampling.hpp"
-#include "spec/json.hpp"
+#include "run/status_line.hpp"
+#include "text_model.hpp"
 
 namespace keel {
 namespace {
 
-constexpr std::int64_t shortest_window = 32;
-/// Few texts get as long as a generous --max-tokens allows, so the cache starts with room for
-/// these.
-constexpr std::int64_t first_new_tokens = 1024;
-
-/// The length that a published model takes, or that a run was trained on if that is more.
-std::int64_t own_context(Experiment const& experiment) {
-  if (stretches_to_any_length(experiment.example_graph()))
-    return std::numeric_limits<std::int32_t>::max();
-  auto const& model = experiment.model();
-  auto const config = config_file(model, "config.json");
-  std::int64_t longest = 0;
-  for (auto const& length :
-       {config["max_position_embeddings"], config["n_positions"], model.stored_length}) {
-    if (!length.is_null()) longest = std::max(longest, length.integer());
-  }
-  return longest > 0 ? longest : 1024;
-}
-
-std::set<Token> end_tokens(ModelSource const& model, Tokenizer const& tokenizer) {
-  std::set<Token> ends;
-  if (auto const eos = tokenizer.special("eos")) ends.insert(*eos);
-  for (auto const& id : items_of(config_file(model, "generation_config.json")["eos_token_id"])) {
-    ends.insert(static_cast<Token>(id.integer()));
-  }
-  return ends;
-}
-
-/// Prints a growing text, a whole character at a time.
-class Printer {
+/// Writes each sample's line once all before it are there, and shows the progress.
+class SampleLines {
  public:
-  void update(std::string_view text) {
-    auto fresh = text.substr(printed_, std::max(whole_characters(text), printed_) - printed_);
-    printed_ += fresh.size();
-    // A model of bytes can write anything.
-    for (auto bad = find_invalid_utf8(fresh); bad != fresh.npos; bad = find_invalid_utf8(fresh)) {
-      std::cout << fresh.substr(0, bad) << "\uFFFD";
-      fresh.remove_prefix(bad + 1);
+  SampleLines(RowWriter writer, std::optional<std::string> const& output, std::int64_t prompts,
+              std::int64_t samples)
+      : writer_(std::move(writer)), samples_(samples), total_(prompts * samples) {
+    if (output) file_ = File::create(*output);
+    put(writer_.header({"row", "completion", "finished"}));
+  }
+
+  void see(std::size_t sample, std::optional<Answer> answer) {
+    ++tokens_;
+    if (answer) {
+      ++done_;
+      cut_ += answer->finished ? 0 : 1;
+      waiting_.emplace(sample, std::move(*answer));
     }
-    std::cout << fresh << std::flush;
+    while (auto const next = waiting_.extract(written_)) {
+      put(writer_.line(Value::map({{"row", written_++ / samples_ + 1},
+                                   {"completion", next.mapped().text},
+                                   {"finished", next.mapped().finished}})));
+    }
+    show_progress();
+  }
+
+  /// How many samples reached the limit.
+  std::int64_t close() {
+    if (file_) file_->sync();
+    return cut_;
   }
 
  private:
-  std::size_t printed_ = 0;
+  void put(std::string const& text) {
+    if (file_) return file_->append(text);
+    status_.clear();
+    std::cout << text << std::flush;
+  }
+
+  void show_progress() {
+    double const seconds = seconds_since(began_);
+    if (done_ < total_ && seconds - shown_at_ < status_.interval()) return;
+    shown_at_ = seconds;
+    auto const share = static_cast<double>(done_) / static_cast<double>(total_);
+    auto text = fmt::format("{}/{} samples  {} tokens/s", done_, total_,
+                            format_count(static_cast<double>(tokens_) / seconds));
+    if (done_ == total_) {
+      text += fmt::format("  {} in {}", counted(tokens_, "token"), format_duration(seconds));
+    } else if (done_ > 0) {
+      text += fmt::format("  {} left", format_duration(std::ceil(seconds / share - seconds)));
+    }
+    status_.show(share, text, done_ == total_);
+  }
+
+  RowWriter writer_;
+  std::optional<File> file_;
+  std::int64_t samples_;
+  std::int64_t total_;
+  std::map<std::int64_t, Answer> waiting_;
+  std::int64_t written_ = 0;
+  std::int64_t done_ = 0;
+  std::int64_t cut_ = 0;
+  std::int64_t tokens_ = 0;
+  StatusLine status_;
+  std::chrono::steady_clock::time_point began_ = std::chrono::steady_clock::now();
+  double shown_at_ = 0;
 };
 
 class Sample : public ParallelCommand {
  public:
   std::vector<Argument> arguments() override {
-    return {
-        {"DIR", &folder_, "A run folder, a Hugging Face folder or a Hub name", true},
-        {"--prompt", &prompt_, "The text to go on from", false, {}, "TEXT"},
-        {"--chat", &chat_, "Put the prompt as a user's message, and print the answer"},
-        {"--system", &system_, "With --chat: the system prompt", false, {}, "TEXT"},
-        {"--max-tokens", &max_tokens_, "Stop after this many tokens", false, {}, "N"},
-        {.name = "--temperature",
-         .variable = &sampling_.temperature,
-         .help = "0 always takes the likeliest token",
-         .value_name = "T"},
-        {.name = "--top-k",
-         .variable = &sampling_.top_k,
-         .help = "Draw among the K likeliest tokens; 0 for all",
-         .value_name = "K"},
-        {.name = "--top-p",
-         .variable = &sampling_.top_p,
-         .help = "Of those, keep the fewest likeliest whose chances add up to P",
-         .value_name = "P"},
-        {"--seed", &seed_, "The same seed gives the same text", false, {}, "N"},
-        {.name = "--context",
-         .variable = &context_,
-         .help = "Tokens that the model sees. Default: the model's own length",
-         .value_name = "N"},
-        step_option(step_),
-        {"--plugin", &plugins_, "A plugin that the model needs", false, {}, "FILE"},
-    };
+    return writing_.with(
+        {{"--prompt", &prompt_, "The text to go on from", false, {}, "TEXT"},
+         {.name = "--prompts",
+          .variable = &file_,
+          .help = "Many: rows with a prompt or messages, or lines of text; - is standard input",
+          .value_name = "FILE"},
+         {"--chat", &chat_, "Put each text as a user's message, and write the answer"},
+         {"--samples", &samples_, "How many to write for each prompt", false, {}, "N"},
+         {"-o,--output", &output_, "Write here, as .jsonl, .csv or .tsv", false, {}, "OUT"},
+         {"--column", &columns_, "As in data.columns", false, {}, "FIELD=NAME"},
+         {.name = "--batch",
+          .variable = &batch_,
+          .help = "The most samples under way at once. Default: 32, or 256 on a GPU",
+          .value_name = "N"}});
   }
 
   int run(World const& world) override {
@@ -106,104 +112,76 @@ class Sample : public ParallelCommand {
 
  private:
   void check_arguments() const {
-    if (!(sampling_.temperature >= 0)) throw InputError("--temperature has to be 0 or more.");
-    if (sampling_.top_k < 0) throw InputError("--top-k has to be 0 or more.");
-    if (!(sampling_.top_p > 0 && sampling_.top_p <= 1))
-      throw InputError("--top-p has to be above 0, and at most 1.");
-    if (max_tokens_ < 1) throw InputError("--max-tokens has to be 1 or more.");
-    if (context_ && *context_ < 1) throw InputError("--context has to be 1 or more.");
-    if (system_ && !chat_) throw InputError("--system needs --chat.");
+    writing_.check();
+    if (prompt_ && file_) throw InputError("give --prompt or --prompts, not both.");
+    if (!columns_.empty() && !file_) throw InputError("--column needs --prompts.");
+    checked_count(samples_.value_or(1), "--samples");
+    checked_count(batch_.value_or(1), "--batch");
   }
 
-  static Tokens plain_start(Tokenizer const& tokenizer, std::string const& prompt) {
-    auto ids = start_of_text(tokenizer, tokenizer.encode(prompt));
-    if (!ids.empty()) return ids;
-    if (auto const end = tokenizer.special("eos")) return {*end};
-    return tokenizer.encode("\n");
+  std::vector<PromptRow> read_rows() const {
+    PromptSettings const settings{with_columns(Value::map({}), columns_), chat_, writing_.system};
+    std::vector<std::string> const fields = {"prompt", "messages", "system"};
+    for (auto const& [field, column] : settings.columns.entries()) {
+      if (std::ranges::count(fields, field) == 0)
+        throw InputError(
+            fmt::format("--column has no field '{}'.{}", field, suggest(field, fields)));
+    }
+    if (!file_) return {text_prompt({"--prompt"}, prompt_.value_or(""), settings)};
+    return read_prompts(*file_, settings);
   }
 
-  void sample() {
+  void sample() const {
     check_arguments();
-    sampling_.seed = seed_;
-    auto const chosen = chosen_model(folder_, step_);
-    Experiment const experiment(folder_spec(chosen.path, 1, 1, plugins_));
-    auto const& graph = experiment.example_graph();
-    if (!ModelInputs(graph).is_causal() || graph.logits < 0) {
-      throw InputError({folder_},
-                       "does not hold a causal language model, so it cannot write text.");
+    RowWriter writer(output_.value_or(""));
+    auto const rows = read_rows();
+    std::set<std::string> files;
+    for (auto const& row : rows) files.insert(row.where.file);
+    if (output_) check_output_file(*output_, {files.begin(), files.end()});
+    TextModel model(writing_);
+    std::vector<EncodedPrompt> prompts;
+    prompts.reserve(rows.size());
+    for (auto const& row : rows) prompts.push_back(model.encode(row));
+    if (!file_ && !samples_ && !output_) {
+      model.print(prompts.front());
+      return;
     }
-    auto const& folder = experiment.model().folder;
-    if (auto const objection = text_objection(experiment); !objection.empty()) {
-      throw InputError({"--prompt"}, objection);
+
+    auto const note = [&](std::int64_t count, std::string const& what) {
+      if (count > 0) inform(World::self(), fmt::format("{} of {} {}", count, rows.size(), what));
+    };
+    note(std::ranges::count(rows, true, &PromptRow::had_answer),
+         "conversations end with an answer, which is written anew.");
+    if (!model.tokenizer().chat_template().empty()) {
+      note(std::ranges::count(prompts, false, &EncodedPrompt::is_chat),
+           "prompts are continued as plain text; --chat would put them as messages.");
     }
-    auto const& tokenizer = experiment.tokenizer();
-    auto ends = end_tokens(experiment.model(), tokenizer);
-    Tokens ids;
-    std::string end_of_turn;
-    if (chat_) {
-      auto const data = read_json_if_any(folder / checkpoint_files::spec)["data"];
-      ChatFormat const format(tokenizer, data["chat_format"], data["date"],
-                              data["chat_template_kwargs"]);
-      std::vector<Message> messages = {{"user", prompt_}};
-      if (system_) messages.insert(messages.begin(), {"system", *system_});
-      ids = format.prompt(messages);
-      end_of_turn = format.end_of_turn();
-      for (Token const id : format.turn_ends()) ends.insert(id);
-    } else {
-      ids = plain_start(tokenizer, prompt_);
+    note(std::ranges::count_if(
+             prompts, [&](auto const& prompt) { return std::ssize(prompt.ids) > model.context(); }),
+         fmt::format("prompts have more than {} tokens; the model sees their ends.",
+                     model.context()));
+
+    auto const samples = samples_.value_or(1);
+    model.prepare(prompts, samples,
+                  batch_.value_or(this_target().kind == Target::Kind::cpu ? 32 : 256));
+    SampleLines lines(std::move(writer), output_, std::ssize(prompts), samples);
+    model.write(prompts, samples, [&](std::size_t index, std::optional<Answer> answer) {
+      lines.see(index, std::move(answer));
+    });
+    if (auto const cut = lines.close(); cut > 0) {
+      inform(World::self(), fmt::format("{} reached --max-tokens {}.", counted(cut, "sample"),
+                                        writing_.max_tokens));
     }
-    if (ids.empty()) throw InputError("the prompt has no tokens.");
-    generate(experiment, std::move(ids), ends, end_of_turn);
   }
 
-  void generate(Experiment const& experiment, Tokens ids, std::set<Token> const& ends,
-                std::string const& end_of_turn) const {
-    auto const& tokenizer = experiment.tokenizer();
-    auto const context = context_.value_or(own_context(experiment));
-    auto const hidden = ids.size() - (chat_ ? 0 : tokenizer.encode(prompt_).size());
-    auto const obstacle =
-        obstacle_to_caching(build_model(experiment.model(), 1, std::min(context, shortest_window),
-                                        DType::f32, experiment.catalog()));
-    if (!obstacle.empty())
-      warn(World::self(), "each token runs the whole text again, since " + obstacle + ".");
-    std::optional<Predictor> predictor;
-    Printer printer;
-    std::string text;
-    for (std::int64_t index = 0; index < max_tokens_; ++index) {
-      auto const seen = std::span(ids).last(std::min(std::ssize(ids), context));
-      if (!predictor || predictor->length() < std::ssize(seen)) {
-        auto const length = std::ssize(seen);
-        // Without a cache the whole length is computed, so it grows only as the text does.
-        auto const wanted = obstacle.empty() ? length + std::min(max_tokens_ - index,
-                                                                 std::max(first_new_tokens, length))
-                                             : std::max(shortest_window, length * 3 / 2);
-        predictor.emplace(experiment, std::min(context, wanted));
-      }
-      auto logits = predictor->next(seen);
-      logits.resize(std::min(std::ssize(logits), tokenizer.vocab_size()));
-      Token const token = draw_token(logits, sampling_, index);
-      bool const ended = ends.contains(token);
-      if (!ended) ids.push_back(token);
-      text = tokenizer.decode(std::span(ids).subspan(hidden));
-      if (ended || (!end_of_turn.empty() && text.ends_with(end_of_turn))) break;
-      // A tokenizer may spell the end of a turn in several tokens; hold back what could be them.
-      printer.update(std::string_view(text).substr(
-          0, text.size() - std::min(text.size(), end_of_turn.size())));
-    }
-    if (text.ends_with(end_of_turn)) text.resize(text.size() - end_of_turn.size());
-    printer.update(text + "\n");
-  }
-
-  std::string folder_;
-  std::string step_;
-  std::string prompt_;
+  WritingArguments writing_;
+  std::optional<std::string> prompt_;
+  std::optional<std::string> file_;
   bool chat_ = false;
-  std::optional<std::string> system_;
-  std::int64_t max_tokens_ = 200;
-  Sampling sampling_{.temperature = 0.8, .top_k = 40};
-  std::int64_t seed_ = 0;
-  std::optional<std::int64_t> context_;
-  std::vector<std::string> plugins_;
+  std::optional<std::int64_t> samples_;
+  std::optional<std::string> output_;
+  std::vector<std::string> columns_;
+  std::optional<std::int64_t> batch_;
 };
 
 Registration<Sample> const sample_command{"sample", "Write text with a trained or published model"};

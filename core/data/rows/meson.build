@@ -4,6 +4,7 @@ io_sources += files(
   'conversation_rows.cpp',
   'field_names.cpp',
   'number_rows.cpp',
+  'prompt_file.cpp',
   'row_encoder.cpp',
   'row_text.cpp',
   'rows_to_label.cpp',

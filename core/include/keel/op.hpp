@@ -122,6 +122,11 @@ struct Mixer {
   /// order for the node. If set, the kernels read stripes as they are, and this readies the node;
   /// the graph then ends with the nodes before it.
   std::function<void(GraphRewriter&, Node&, int stripes)> read_stripes = {};
+  /// In sampling, its kernel takes many texts at once, and not one in each call. A Place's
+  /// `example` is then its text's slot, and each state gains a first dimension of slots. But states
+  /// by position are pools: the operand `cache_rows`, int32 [slots, length], says where a token's
+  /// is.
+  bool takes_slots = false;
 };
 
 /// Of an op that makes one result for each example from its tokens. It takes places.

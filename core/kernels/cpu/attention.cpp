@@ -90,15 +90,53 @@ Workers workers_for(Launch const& launch, Attention const& p, std::span<std::byt
           p.batch * p.heads * p.queries};
 }
 
+/// Takes the heads of one new token that share a key head as so many queries of one head, so that
+/// its keys are packed once.
+void attend_with_group(Launch const& launch, Attention const& all, Passage passage, Index kv_head,
+                       float* scratch) {
+  Index const token = passage.queries.first;
+  Index const group = all.heads / all.kv_heads;
+  Index const head = kv_head * group;
+  Place places[scratch::row_unit];
+  std::fill_n(places, group, all.visibility.places[token]);
+  auto p = all;
+  p.queries = group;
+  p.heads = p.kv_heads = 1;
+  p.visibility.places = places;
+  p.q = {stored(all, all.q, token, head).data, all.head_dim};
+  p.k.data = stored(all, all.k, 0, kv_head).data;
+  p.v.data = stored(all, all.v, 0, kv_head).data;
+  p.out = {stored(all, all.out, token, head).data, all.head_dim};
+  p.log_sum = {&log_sum_of(all, 0, head, token), 1};
+  passage.queries = {0, group};
+  head_forward(launch, p, {passage, passage.queries, passage.document}, 0, scratch);
+}
+
+/// Does the passages of one new token, and leaves the others.
+void attend_with_groups(Launch const& launch, Attention const& p, std::vector<Passage>& passages,
+                        Workers const& workers) {
+  if (p.cache_rows == nullptr || p.heads / p.kv_heads > scratch::row_unit) return;
+  auto const singles = std::stable_partition(
+      passages.begin(), passages.end(), [](Passage const& one) { return one.queries.size() > 1; });
+  if (singles == passages.end()) return;
+  workers.run("attention.new_tokens", {(passages.end() - singles) * p.kv_heads},
+              [&](Index unit, Index /*last*/, Worker& worker) {
+                attend_with_group(launch, p, singles[unit / p.kv_heads], unit % p.kv_heads,
+                                  worker.scratch);
+              });
+  passages.erase(singles, passages.end());
+}
+
 }  // namespace
 
 void attention_forward(Launch const& launch, Attention const& p) {
-  auto const passages = passages_of(p);
+  auto passages = passages_of(p);
   for (auto const tokens : filler_of(p, passages)) {
     clear(p.out, p.dtype, p.heads * p.head_dim, tokens);
     clear(p.log_sum, DType::f32, p.heads, tokens);
   }
   auto const workers = workers_for(launch, p, launch.scratch);
+  attend_with_groups(launch, p, passages, workers);
   share_out(workers, "attention", attention_tasks(p, passages, false, workers.size()), p.heads,
             [&](AttentionTask const& task, Index head, float* scratch) {
               head_forward(launch, p, task, head, scratch);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <utility>
 
 #include "kernels/cpu/attention_operands.hpp"
@@ -78,6 +79,7 @@ class Head {
         drop_(launch, p.dropout),
         q_(take_rows()),
         keys_(take_keys()),
+        gathered_(p.cache_rows == nullptr ? nullptr : take(most_keys * width)),
         scores_(take_scores()),
         begun_(take(ceil_div(queries, task.passage.strip))) {}
 
@@ -97,13 +99,30 @@ class Head {
     return stored(p, tensor, row * p.keys + key, head / (p.heads / p.kv_heads));
   }
 
+  /// Some keys or values side by side, which in a cache they need not be.
+  Stored in_order(HeadsRef const& tensor, TokenRange keys, Index features) const {
+    if (p.cache_rows == nullptr) return of_keys(tensor, keys.first);
+    constexpr Index ahead = 8;
+    Index const bytes = features * size_of(p.dtype);
+    Index const apart = tensor.token_stride * size_of(p.dtype);
+    auto const* const from = static_cast<char const*>(of_keys(tensor, 0).data);
+    auto* to = reinterpret_cast<char*>(gathered_);
+    for (Index key = keys.first; key < keys.end; ++key, to += bytes) {
+      auto const* const later =
+          from + key_row(p, 0, first, std::min(key + ahead, keys.end - 1)) * apart;
+      for (Index line = 0; line < bytes; line += 64) __builtin_prefetch(later + line);
+      std::memcpy(to, from + key_row(p, 0, first, key) * apart, bytes);
+    }
+    return {gathered_, p.dtype, features};
+  }
+
   float& log_sum(Index query) const { return log_sum_of(p, row, head, query); }
 
   /// A block's keys or values, with the keys along the columns or along the depth.
   Right pack(HeadsRef const& tensor, Block const& block, bool across, float* packed) const {
     Index const count = block.keys.size();
-    return (paired ? pack_right_pairs : pack_right)(of_keys(tensor, block.keys.first), across,
-                                                    across ? p.head_dim : count,
+    return (paired ? pack_right_pairs : pack_right)(in_order(tensor, block.keys, p.head_dim),
+                                                    across, across ? p.head_dim : count,
                                                     across ? count : p.head_dim, packed);
   }
 
@@ -193,6 +212,7 @@ class Head {
   DropoutMask drop_;
   QueryRows q_;
   float* keys_;
+  float* gathered_;
   float* scores_;
   float* begun_;  // for each strip, whether it has had a tile. Each has one, as a query sees itself
 };

@@ -82,7 +82,8 @@ std::vector<Passage> passages_of(Attention const& problem) {
       Index end = sight.has_places() ? first + 1 : problem.queries;
       auto const goes_on = [&] {
         if (document.size() == 0) return sight.is_filler(row, end);
-        return sight.document(row, end).first == document.first && !sight.is_filler(row, end);
+        return sight.document(row, end).first == document.first &&
+               sight.place(row, end).example == sight.place(row, first).example;
       };
       while (end < problem.queries && goes_on()) ++end;
       bool const fits = document.first >= 0 && document.end <= problem.keys &&

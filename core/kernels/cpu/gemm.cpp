@@ -2,9 +2,9 @@
 #include <cmath>
 
 #include "kernels/cpu/amx.hpp"
+#include "kernels/cpu/few_rows.hpp"
 #include "kernels/cpu/instructions.hpp"
 #include "kernels/cpu/matrix_element.hpp"
-#include "kernels/cpu/matrix_vector.hpp"
 #include "kernels/cpu/pack_encoded.hpp"
 #include "kernels/cpu/pairs.hpp"
 #include "kernels/cpu/threads.hpp"
@@ -36,6 +36,14 @@ Index block_size(Index total, Index count, Index unit) {
   return round_up(ceil_div(total, count), unit);
 }
 
+/// It depends on k and the dtype alone, so a row's bits do not depend on how many rows there are.
+Index slab_depth(Gemm const& product) {
+  auto const instructions = instructions_for(product.a.dtype);
+  Index const per_word = instructions == Instructions::floats ? 1 : 2;
+  return block_size(product.k, ceil_div(product.k, per_word * GemmBlocks::most_depth),
+                    instructions == Instructions::amx ? 32 : 16);
+}
+
 /// Cuts c into blocks of columns, and those into units of rows. A thread packs a block's columns of
 /// b once, and keeps them while it takes units of that block. Each element is summed over the same
 /// slabs of k whoever computes it, so the bits do not depend on the threads.
@@ -46,8 +54,7 @@ class Blocked {
         bias_(bias),
         room_(product.m, product.n, product.k),
         instructions_(instructions_for(product.a.dtype)),
-        deep_(block_size(product.k, ceil_div(product.k, per_word() * GemmBlocks::most_depth),
-                         on_amx() ? 32 : 16)),
+        deep_(slab_depth(product)),
         unit_rows_(on_amx() ? amx_rows : 2 * tile_rows) {
     // Wide blocks save passes over a, but neighbouring threads both pack the one that they share.
     double const pass_cost = reads_a_in_place() ? 0.25 : 1;
@@ -174,7 +181,8 @@ Index packed_gemm_threads(Gemm const& product, Index threads) {
 
 void packed_gemm(Launch const& launch, Gemm const& product, void const* bias,
                  std::span<std::byte> scratch) {
-  if (is_matrix_vector(product)) return matrix_vector(launch, product, bias);
+  if (has_few_rows(product))
+    return few_rows_gemm(launch, product, bias, scratch, slab_depth(product));
   Workers const workers(launch, scratch, GemmBlocks(product.m, product.n, product.k).floats(),
                         threads_worth(product));
   Blocked const blocked(product, bias, workers.size());

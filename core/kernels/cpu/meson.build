@@ -3,6 +3,7 @@ backend_sources += files(
   'attention.cpp',
   'attention_head.cpp',
   'attention_work.cpp',
+  'few_rows.cpp',
   'gemm.cpp',
   'instructions.cpp',
   'multiply.cpp',
@@ -11,4 +12,4 @@ backend_sources += files(
   'pairs.cpp',
 )
 
-kokkos_sources += files('matrix_vector.cpp', 'threads.cpp')
+kokkos_sources += files('threads.cpp')

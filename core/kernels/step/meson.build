@@ -1,1 +1,2 @@
 update_sources += files('step.cpp')
+kokkos_sources += files('draw.cpp')

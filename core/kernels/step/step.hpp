@@ -6,5 +6,7 @@ namespace keel {
 
 /// Adds the kernels that plan/step_kernels.hpp describes.
 void add_step_kernels(Registry& registry);
+/// That of plan/draw.hpp, which is among them.
+void add_draw_kernel(Registry& registry);
 
 }  // namespace keel

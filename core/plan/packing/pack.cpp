@@ -4,7 +4,6 @@
 #include <map>
 #include <numeric>
 
-#include "graph/key_value_cache.hpp"
 #include "graph/measures.hpp"
 #include "graph/tokens.hpp"
 #include "ops/inserted.hpp"
@@ -198,16 +197,6 @@ class Packer {
   std::map<std::pair<TensorId, Table>, TensorId> taken_;
 };
 
-/// A graph with a key-value cache has its extents and its places already.
-Packing packing_of_new_tokens(Graph const& graph, std::int64_t most) {
-  Packing packing{.padded_length = most, .capacity = most};
-  for (int index = 0; index < std::ssize(graph.inputs); ++index) {
-    packing.input_extents.push_back(graph.tensors[graph.inputs[index].tensor].type.extent);
-    if (graph.inputs[index].role == InputRole::ids) packing.marks.push_back({index, no_token});
-  }
-  return packing;
-}
-
 }  // namespace
 
 MeshAxis const* token_axis(Mesh const& mesh) {
@@ -226,7 +215,6 @@ std::optional<Packing> pack(Job& job, std::vector<ParameterPolicy> const& polici
   bool has_sequences = false;
   for (auto const& input : graph.inputs) {
     auto const& type = graph.tensors[input.tensor].type;
-    if (type.extent != Extent::fixed) return packing_of_new_tokens(graph, type.shape[1]);
     has_sequences = has_sequences || (has_tokens(type) && type.shape[1] > 1);
   }
   // Whoever reads the logits of tokens finds them by their coordinates.

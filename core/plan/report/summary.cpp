@@ -109,7 +109,10 @@ std::string part_label(std::size_t part) {
 RankSummary summarize(Program const& program, Mesh const& mesh) {
   RankSummary summary{.arenas = program.arenas};
   summary.arenas.host += program.bookkeeping;
-  find_peak(program.plan(), summary);
+  auto const& last = program.plans.back();
+  bool const peaks_in_decoding =
+      program.decoding && last.arenas.device > program.plan().arenas.device;
+  find_peak(peaks_in_decoding ? last : program.plan(), summary);
   summary.traffic = traffic_of(program.plan(), mesh);
   return summary;
 }

@@ -35,8 +35,14 @@ Engine::Parts::Parts(Job const& planned, Program mine, World ranks, std::string 
   for (auto const& input : graph.inputs) {
     padding.push_back(integer_use(graph, input.tensor).labels ? ignored_label : 0);
   }
-  for (auto const& plan : program.plans)
-    schedulers.try_emplace(plan.name, plan, *job.catalog, machine.device(), machine.communicator());
+  for (auto const& plan : program.plans) {
+    if (plan.name == Purpose::decode.name) {
+      decoder.emplace(job, plan, *program.decoding, machine);
+    } else {
+      schedulers.try_emplace(plan.name, plan, *job.catalog, machine.device(),
+                             machine.communicator());
+    }
+  }
 }
 
 Scheduler& Engine::Parts::scheduler(Purpose const& purpose) {
@@ -182,6 +188,12 @@ StepState Engine::update(StepInfo const& step) {
 std::vector<Total> Engine::evaluate(StepInfo const& step) {
   run(Purpose::evaluate, step);
   return parts_->read_totals(all_means(graph()).size());
+}
+
+Decoder& Engine::decoder() {
+  auto& made = parts_->decoder;
+  if (!made) throw std::logic_error("the program has no plan to decode");
+  return *made;
 }
 
 std::vector<double> Engine::loss_terms() const {

@@ -11,6 +11,7 @@
 
 namespace keel {
 
+class Decoder;
 class Profiler;
 class TensorSource;
 class World;
@@ -88,6 +89,9 @@ class Engine {
   std::vector<Total> evaluate(StepInfo const& step);
   /// Runs the model on the examples fed, and leaves the result in Program::logits.
   void predict(StepInfo const& step) { run(Purpose::predict, step); }
+
+  /// Runs the plan to decode, which the job has to have.
+  Decoder& decoder();
 
   /// Each of Graph::loss in the last training step, before its weight; then the metrics that
   /// training totals too.

@@ -3,6 +3,7 @@
 #include <map>
 #include <optional>
 
+#include "run/engine/decoder.hpp"
 #include "run/engine/engine.hpp"
 #include "run/engine/machine.hpp"
 #include "run/engine/packed_feed.hpp"
@@ -23,6 +24,7 @@ struct Engine::Parts {
   std::vector<std::int32_t> padding;  // what fills a padding example, for each of Graph::inputs
   Packing const* packing = nullptr;
   std::optional<PackedFeed> packed;
+  std::optional<Decoder> decoder;
 
   Scheduler& scheduler(Purpose const& purpose);
   Job const& fed_job() const { return with_lengths ? *with_lengths : job; }

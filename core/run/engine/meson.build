@@ -1,6 +1,7 @@
 core_sources += files(
   'checkpoint_writer.cpp',
   'checkpointing.cpp',
+  'decoder.cpp',
   'engine.cpp',
   'engine_state.cpp',
   'machine.cpp',

@@ -1,4 +1,4 @@
 core_sources += files(
-  'predictor.cpp',
-  'sampling.cpp',
+  'generator.cpp',
+  'text_ends.cpp',
 )

@@ -2,27 +2,23 @@
 
 #include <string>
 
+#include "run/status_line.hpp"
 #include "run/train/step_record.hpp"
 
 namespace keel {
 
-/// Shows a run's progress on standard error: as a bar on a terminal, otherwise as a plain line now
-/// and then.
+/// Shows a run's progress on standard error.
 class ProgressBar {
  public:
-  explicit ProgressBar(std::int64_t steps);
-  ~ProgressBar() { clear(); }
-  ProgressBar(ProgressBar const&) = delete;
-  ProgressBar& operator=(ProgressBar const&) = delete;
+  explicit ProgressBar(std::int64_t steps) : steps_(steps) {}
 
   void show(StepRecord const& record, std::int64_t last_step);
   /// Makes room for another message.
-  void clear();
+  void clear() { line_.clear(); }
 
  private:
   std::int64_t steps_;
-  bool on_terminal_;
-  bool drawn_ = false;
+  StatusLine line_;
   std::int64_t steps_seen_ = 0;
   double seconds_seen_ = 0;
   double shown_at_ = 0;

@@ -1,1 +1,1 @@
-test_sources += files('step_test.cpp')
+test_sources += files('draw_test.cpp', 'step_test.cpp')
