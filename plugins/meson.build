@@ -6,6 +6,7 @@ subdir('layout')
 subdir('objective')
 subdir('optimizer')
 subdir('recompute')
+subdir('reward')
 subdir('transform')
 
 plugins = []

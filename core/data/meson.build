@@ -3,6 +3,7 @@ io_sources += files(
   'collator.cpp',
   'dataset.cpp',
   'label_checks.cpp',
+  'last_match.cpp',
   'lengths.cpp',
   'model_inputs.cpp',
   'needed_length.cpp',

@@ -71,6 +71,11 @@ LossBuilder::OtherModel LossBuilder::add_model(std::string const& option) {
   auto nodes = nodes_for_logits(other);
 
   auto const prefix = other_model_prefix + option + ".";
+  std::map<std::string, TensorId> frozen;  // that the two have in common
+  for (auto const& parameter : graph().parameters) {
+    if (parameter.frozen && options()[option].is_null())
+      frozen[name(parameter.tensor)] = parameter.tensor;
+  }
   std::vector<TensorId> ids(other.tensors.size(), -1);
   auto const own_id = [&](TensorId id) {
     if (ids[id] >= 0) return ids[id];
@@ -84,6 +89,8 @@ LossBuilder::OtherModel LossBuilder::add_model(std::string const& option) {
     }
     if (auto const found = std::ranges::find(other.parameters, id, &Parameter::tensor);
         found != other.parameters.end()) {
+      if (auto const shared = frozen.find(other.tensors[id].name); shared != frozen.end())
+        return ids[id] = shared->second;
       auto parameter = *found;
       parameter.frozen = true;
       parameter.transform = {};

@@ -11,6 +11,7 @@ void add_builtin_kernels(Registry& registry) {
   kernels::add_broadcast_kernels(registry);
   kernels::add_elementwise_kernels(registry);
   kernels::add_embedding_kernels(registry);
+  kernels::add_entropy_kernel(registry);
   kernels::add_grouped_linear_kernels(registry);
   kernels::add_linear_kernels(registry);
   kernels::add_loss_kernels(registry);

@@ -10,6 +10,7 @@ void add_attention_kernels(Registry& registry);
 void add_broadcast_kernels(Registry& registry);
 void add_elementwise_kernels(Registry& registry);
 void add_embedding_kernels(Registry& registry);
+void add_entropy_kernel(Registry& registry);
 void add_grouped_linear_kernels(Registry& registry);
 void add_linear_kernels(Registry& registry);
 void add_loss_kernels(Registry& registry);

@@ -9,6 +9,7 @@ kokkos_sources += files(
   'dropout.cpp',
   'elementwise.cpp',
   'embedding.cpp',
+  'entropy.cpp',
   'expert_order.cpp',
   'gemm.cpp',
   'grouped_linear.cpp',

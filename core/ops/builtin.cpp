@@ -11,6 +11,7 @@ void add_builtin_ops(Registry& registry) {
   ops::add_broadcast_ops(registry);
   ops::add_elementwise_ops(registry);
   ops::add_embedding_ops(registry);
+  ops::add_entropy_op(registry);
   ops::add_grouped_linear_op(registry);
   ops::add_linear_ops(registry);
   ops::add_loss_ops(registry);

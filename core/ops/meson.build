@@ -7,6 +7,7 @@ core_sources += files(
   'builtin.cpp',
   'elementwise.cpp',
   'embedding.cpp',
+  'entropy.cpp',
   'formulas.cpp',
   'fused_attention.cpp',
   'grouped_linear.cpp',

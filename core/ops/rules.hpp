@@ -102,6 +102,7 @@ void add_attention_op(Registry& registry);
 void add_broadcast_ops(Registry& registry);
 void add_elementwise_ops(Registry& registry);
 void add_embedding_ops(Registry& registry);
+void add_entropy_op(Registry& registry);
 void add_grouped_linear_op(Registry& registry);
 void add_linear_ops(Registry& registry);
 void add_loss_ops(Registry& registry);

@@ -21,6 +21,9 @@ constexpr char const* log_sum = "step.log_sum";
 /// examples whose mark, if there are marks, is not attrs.uncounted (by default ignored_label). The
 /// marks are int32, and their shape begins the items'.
 constexpr char const* total = "step.total";
+/// {fp32 items, marks?} -> {fp64 [2]}: raises the first to the largest counted item, or to infinity
+/// for a NaN, and sets the second to 1.
+constexpr char const* largest = "step.largest";
 /// {marks} -> {fp64 [2]}: adds only the number, given attrs.items_per_mark.
 constexpr char const* count = "step.count";
 /// {marks?, fp64 [2]?} -> {gradient of the items}: StepState::loss_scale × attrs.factor / n where

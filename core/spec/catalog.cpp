@@ -86,7 +86,7 @@ void Catalog::add(TransformDef transform) {
 }
 
 void Catalog::add(RewardDef reward) {
-  add_definition(rewards, std::move(reward), "reward", {{"name"}, {"weight"}, {"command"}});
+  add_definition(rewards, std::move(reward), "reward", joined(reward_keys(), {{"command"}}));
 }
 
 void Catalog::add_kernel(std::string name, Kernel kernel) {

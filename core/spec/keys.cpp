@@ -182,6 +182,18 @@ Options objective_keys() {
       {"name", Type::text, {}, "An objective plugin. Its options stand beside this key."})};
 }
 
+Options reward_keys() {
+  return {required({"name", Type::text, {}, "A reward plugin. Its options stand beside this key."}),
+          {"weight", Type::number, 1.0, "Its factor in the sum of the rewards."}};
+}
+
+Options reward_command_keys() {
+  return {required({"command", Type::texts, {}, "A program and its arguments."}),
+          reward_keys().back(),
+          {"timeout", Type::duration, "10m", "The longest that it may take for one step."},
+          {"dir", Type::text, {}, "Where it runs. Default: the spec's folder."}};
+}
+
 SpecKeys train_keys() {
   return {
       per_job(count("steps", {}, "How many updates to make. Give this or epochs.", most_steps)),

@@ -47,6 +47,8 @@ Options random_data_keys();
 Options mixed_data_keys();  // of one part of a weighted mix
 Options valid_part_keys();  // the same in data.valid
 Options objective_keys();
+Options reward_keys();
+Options reward_command_keys();
 SpecKeys train_keys();
 SpecKeys optimizer_keys();
 Options schedule_keys();

@@ -233,13 +233,15 @@ SpecDocument make_document(Value const& written, fs::path const& file,
   return document;
 }
 
+fs::path folder_of(Value const& setting) {
+  fs::path const file = setting.position().file;
+  return fs::current_path() / (is_there(file) ? file.parent_path() : "");
+}
+
 }  // namespace
 
-Value located_model(Value const& name) {
-  fs::path const file = name.position().file;
-  auto const folder = fs::current_path() / (is_there(file) ? file.parent_path() : "");
-  return absolute(name, folder, is_model_name);
-}
+Value located_model(Value const& name) { return absolute(name, folder_of(name), is_model_name); }
+Value located_path(Value const& path) { return absolute(path, folder_of(path), never); }
 
 SpecDocument load_spec(fs::path const& file, std::vector<std::string> const& overrides) {
   if (std::error_code ignored; fs::is_directory(file, ignored)) {

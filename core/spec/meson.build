@@ -7,6 +7,7 @@ core_sources += files(
   'misplaced.cpp',
   'optimizer_section.cpp',
   'read_spec.cpp',
+  'rewards_section.cpp',
   'schema.cpp',
   'yaml.cpp',
 )

@@ -46,6 +46,8 @@ Value read_objective(Value given, History const& history, Catalog const& catalog
   for (auto const& key : chosen.def->models) {
     if (!resolved[key].is_null()) resolved = resolved.with(key, located_model(resolved[key]));
   }
+  if (auto const& key = chosen.def->rewards; !resolved[key].is_null())
+    resolved = resolved.with(key, read_rewards(resolved[key], "objective." + key, catalog));
   objective = {chosen.def, only(chosen.def->options, resolved)};
   return resolved;
 }

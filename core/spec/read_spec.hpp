@@ -38,5 +38,7 @@ Spec read_spec(SpecDocument const& document, Catalog const& catalog);
 
 /// A value that names a model, made absolute as model.from is.
 Value located_model(Value const& name);
+/// Likewise any other path.
+Value located_path(Value const& path);
 
 }  // namespace keel

@@ -144,6 +144,9 @@ std::pair<Chosen<Def>, Value> resolve_named(Value given, History const& history,
   return {{&def, only(def.options, resolved)}, resolved};
 }
 
+/// The option `where` of an objective, as a list with its defaults.
+Value read_rewards(Value const& given, std::string const& where, Catalog const& catalog);
+
 // Each fills in its part of a Spec and returns its part of Spec::resolved.
 Value read_data(Value const& given, DataSpec& data);
 Value read_optimizer(Value const& given, History const& history, Catalog const& catalog,

@@ -38,6 +38,20 @@ Formula loss_of(std::string const& type, Answers const& answers, LossBuilder& lo
   return per_token(-log_probability, loss.batch_mean(loss.input("chosen_tokens")));  // sft
 }
 
+/// The entropy is that of both answers' tokens, and the accuracy that of the chosen one's.
+void report_tokens(LossBuilder& loss, Count const& answers) {
+  auto const& graph = loss.graph();
+  auto const groups = std::ranges::find(graph.inputs, InputRole::groups, &Input::role)->tensor;
+  loss.report({"entropy", {{loss.apply("entropy", {graph.logits}), answers}}});
+  auto const hits = loss.apply("correct", {graph.logits, answers.marks});
+  auto const chosen_hits =
+      loss.entries(loss.apply("sum_tokens", {hits, groups}, {{"groups", 2}}))[0];
+  loss.report({.name = "mean_token_accuracy",
+               .means = {{chosen_hits.tensor}, {(1 * loss.input("chosen_tokens")).tensor}},
+               .better = Better::higher,
+               .combine = [](std::vector<double> const& means) { return means[0] / means[1]; }});
+}
+
 void add_loss(LossBuilder& loss) {
   auto const& options = loss.options();
   auto const& types = options["loss"].items();
@@ -49,6 +63,7 @@ void add_loss(LossBuilder& loss) {
     throw InputError(
         "only the loss `robust` takes a label_smoothing. Choose it, or leave that out.");
 
+  auto const counted = loss.term().count;
   auto const sums = log_probabilities(loss, 2);
   auto const policy = loss.entries(sums);
   auto const reference = loss.entries(loss.reference(sums));
@@ -59,6 +74,7 @@ void add_loss(LossBuilder& loss) {
   loss.minimize(total);
   auto const beta = options["beta"].number();
   report_pair(loss, beta * answers.chosen, beta * answers.rejected, policy[0], policy[1]);
+  if (loss.graph().logits >= 0) report_tokens(loss, counted);
 }
 
 }  // namespace

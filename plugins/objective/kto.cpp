@@ -110,6 +110,7 @@ KEEL_PLUGIN(registry) {
       .fields = with_chat_fields(
           {"completion", "prompt", "label", "kto_tag", "output", "chosen", "rejected"}),
       .documents = 2,
+      .trained_documents = 1,
       .loss = add_loss,
       .rate = preference_rate});
 }

@@ -4,6 +4,7 @@ plain_plugins += [
   'objective/distill.cpp',
   'objective/dpo.cpp',
   'objective/generic.cpp',
+  'objective/grpo.cpp',
   'objective/kto.cpp',
   'objective/masked_lm.cpp',
   'objective/multi_label.cpp',

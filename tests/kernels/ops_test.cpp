@@ -95,6 +95,7 @@ std::vector<OpCase> small_cases() {
       {"cross_entropy", "{}", {x, labels}},
       {"cross_entropy", "{}", {floats({4, 2}, 1), ints({4}, {1, 0, -100})}},
       {"correct", "{}", {floats({2, 15, 3}, 2), ints({2, 15}, {0, 1, 2, -100})}},
+      {"entropy", "{}", {x}},
       {"exp", "{}", {x}},
       {"log", "{}", {x}, true},
       {"square", "{}", {x}},

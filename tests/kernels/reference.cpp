@@ -316,6 +316,16 @@ void cross_entropy(Value const& /*attrs*/, Arrays const& in, Arrays& out) {
   }
 }
 
+void entropy(Value const& /*attrs*/, Arrays const& in, Arrays& out) {
+  for (Index i = 0; i < out[0].size(); ++i) {
+    auto const logits = std::span(in[0].values).subspan(i * in[0].dim(-1), in[0].dim(-1));
+    double total = 0;
+    for (double const logit : logits) total += std::exp(logit);
+    out[0].values[i] = std::log(total);
+    for (double const logit : logits) out[0].values[i] -= logit * std::exp(logit) / total;
+  }
+}
+
 void correct(Value const& /*attrs*/, Arrays const& in, Arrays& out) {
   for (Index i = 0; i < out[0].size(); ++i) {
     auto const first = in[0].values.begin() + i * in[0].dim(-1);
@@ -343,6 +353,7 @@ std::map<std::string, Reference> const& references() {
       {"add_bias", binary([](double a, double b) { return a + b; })},
       {"multiply", binary([](double a, double b) { return a * b; })},
       {"swiglu", binary([](double gate, double up) { return gate * sigmoid(gate) * up; })},
+      {"entropy", entropy},
       {"mse", binary([](double a, double b) { return (a - b) * (a - b); })},
       {"exp", unary([](double x) { return std::exp(x); })},
       {"log", unary([](double x) { return std::log(x); })},

@@ -4,6 +4,7 @@ test_sources += files(
   'context_test.cpp',
   'encoded_state_test.cpp',
   'experts_test.cpp',
+  'grpo_test.cpp',
   'layouts_test.cpp',
   'mixer_test.cpp',
   'objectives_test.cpp',

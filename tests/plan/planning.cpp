@@ -27,8 +27,10 @@ Job job_of(TrainerSetup const& setup, int ranks) {
     setup.extend(*copy);
     catalog = extended.emplace_back(std::move(copy));
   }
-  return Experiment(parse_spec(setup.spec, source_dir() / "test.yaml", overrides), catalog)
-      .job(ranks, {});
+  auto job = Experiment(parse_spec(setup.spec, source_dir() / "test.yaml", overrides), catalog)
+                 .job(ranks, {});
+  if (setup.adjust) setup.adjust(job);
+  return job;
 }
 
 Traffic total_traffic(RankSummary const& rank, std::string const& kind, std::string const& prefix) {

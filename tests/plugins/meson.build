@@ -4,5 +4,6 @@ test_sources += files(
   'lora_test.cpp',
   'optimizer_test.cpp',
   'refined_test.cpp',
+  'reward_test.cpp',
   'transform_test.cpp',
 )

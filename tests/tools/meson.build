@@ -8,6 +8,7 @@ test_sources += files(
   'evaluation_test.cpp',
   'failure_test.cpp',
   'file_system_test.cpp',
+  'grpo_test.cpp',
   'hub_name_test.cpp',
   'kernel_choices_test.cpp',
   'new_plugin_test.cpp',

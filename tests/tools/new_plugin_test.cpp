@@ -9,7 +9,8 @@ namespace {
 
 TEST_SUITE("command.new_plugin") {
   TEST_CASE("each kind gets a project in its own name") {
-    for (char const* kind : {"objective", "transform", "optimizer", "recompute", "layout", "op"}) {
+    for (char const* kind :
+         {"objective", "reward", "transform", "optimizer", "recompute", "layout", "op"}) {
       CAPTURE(kind);
       TempDir const dir;
       REQUIRE(run_keel({"new-plugin", kind, "mine"}, {.working_dir = dir.path()}).status == 0);

@@ -58,6 +58,9 @@ TEST_SUITE("command.objective") {
       CHECK(result.status == 2);
       CHECK((contains(result.err, "another experiment") && contains(result.err, "objective")));
     }
+    auto const forced = project.command(
+        "train", {"output.dir=run", "train.steps=2", "objective=null", "--resume-changed"});
+    CHECK((forced.status == 2 && contains(forced.err, "model.from=")));
     project.first_loss("plain", {"objective=null"});
     CHECK(project.command("train", {"output.dir=plain", "train.steps=2", "objective=causal_lm"})
               .status == 0);

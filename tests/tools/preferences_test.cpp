@@ -108,6 +108,13 @@ TEST_SUITE("command.preferences") {
     CHECK(contains(project.command("train", {"objective=null"}).err, "objective.name=dpo"));
   }
 
+  TEST_CASE("KTO trains on a row's own answer, and not on the mismatched one") {
+    Preferences const project;
+    project.dir.write("pairs.jsonl", R"({"prompt": "ab", "completion": "cde", "label": true})");
+    project.must("train", {"objective=kto", "train.steps=1"});
+    CHECK(project.metrics("run")[0]["tokens"] == 3 * 5);
+  }
+
   TEST_CASE("DPO starts at its reference, whatever the dropout, and learns") {
     Preferences const project;
     for (auto const* model : {"model.with.attention_dropout=0.5", "model.lora={rank: 2}"}) {

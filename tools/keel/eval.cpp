@@ -45,9 +45,18 @@ Value objective_for(std::string const& file, Value const& stored) {
   auto const is_its_own = [&](std::string const& field) {
     return row.has(field) && std::ranges::count(catalog.objectives.at(def.task).fields, field) == 0;
   };
-  if (std::ranges::none_of(def.fields, is_its_own)) return {};
-  bool const lacks_reference =
-      std::ranges::count(def.models, "reference") > 0 && objective["reference"].is_null();
+  if (def.sample ? !row.has("prompt") || row.has("completion")
+                 : std::ranges::none_of(def.fields, is_its_own))
+    return {};
+  for (auto const& reward : items_of(objective[def.rewards])) {
+    if (!reward["name"].is_null()) continue;
+    throw InputError({file},
+                     "these prompts need the run's reward command, and Keel starts none that a "
+                     "model's folder names. Pass the run's spec instead, with " +
+                         text_override("data.valid", file));
+  }
+  bool const lacks_reference = std::ranges::count(def.models, "reference") > 0 &&
+                               objective["reference"].is_null() && objective["beta"] != 0;
   return lacks_reference ? objective.with("reference", stored["model"]["from"]) : objective;
 }
 

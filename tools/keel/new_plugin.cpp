@@ -32,16 +32,17 @@ std::string shell_word(std::string const& text) {
 class NewPlugin : public LocalCommand {
  public:
   std::vector<Argument> arguments() override {
-    return {{.name = "KIND",
-             .variable = &kind_,
-             .help = "What the plugin adds",
-             .required = true,
-             .choices = {"objective", "transform", "optimizer", "recompute", "layout", "op"}},
-            {"NAME", &name_, "Its name in specs and model files, as in my_rule", true},
-            {.name = "-o,--output",
-             .variable = &output_,
-             .help = "The project's folder; default: ./NAME",
-             .value_name = "DIR"}};
+    return {
+        {.name = "KIND",
+         .variable = &kind_,
+         .help = "What the plugin adds",
+         .required = true,
+         .choices = {"objective", "reward", "transform", "optimizer", "recompute", "layout", "op"}},
+        {"NAME", &name_, "Its name in specs and model files, as in my_rule", true},
+        {.name = "-o,--output",
+         .variable = &output_,
+         .help = "The project's folder; default: ./NAME",
+         .value_name = "DIR"}};
   }
 
   int run() override {
@@ -76,6 +77,7 @@ class NewPlugin : public LocalCommand {
         (kind_ == "recompute" && catalog.strategies.contains(name_)) ||
         (kind_ == "layout" && catalog.layouts.contains(name_)) ||
         (kind_ == "objective" && catalog.objectives.contains(name_)) ||
+        (kind_ == "reward" && catalog.rewards.contains(name_)) ||
         (kind_ == "transform" && catalog.transforms.contains(name_)) ||
         (kind_ == "op" && (catalog.ops.contains(name_) || catalog.kernels.contains(name_)))) {
       throw InputError(fmt::format("the {} name '{}' is taken. Choose another.", kind_, name_));

@@ -68,6 +68,7 @@ void print_kind(char const* title, std::map<std::string, Def> const& defs,
 
 void print_catalog(Catalog const& catalog, Catalog const& except) {
   print_kind("Objectives, for objective.name", catalog.objectives, except.objectives);
+  print_kind("Rewards, for the items of objective.rewards", catalog.rewards, except.rewards);
   print_kind("Transforms, as keys of model", catalog.transforms, except.transforms);
   print_kind("Optimizers, for optimizer.name", catalog.optimizers, except.optimizers);
   print_kind("Recompute strategies, for recompute.name", catalog.strategies, except.strategies);

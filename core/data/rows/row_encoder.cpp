@@ -187,7 +187,8 @@ class RowEncoder::Builder : public ExampleBuilder {
   }
 
   void add(std::vector<Document> documents, Numbers const& numbers) override {
-    if (documents.empty() || std::ssize(documents) > inputs_.reader->documents)
+    if (documents.empty() || std::ssize(documents) > inputs_.reader->documents ||
+        inputs_.takes_prompts())
       throw std::logic_error("an example has more documents than its objective says, or none");
     auto encoded = facts_;
     Document all;

@@ -19,7 +19,7 @@ struct RolloutGroup;  // <keel/rollouts.hpp>
 struct RolloutSettings {
   int samples = 1;
   std::int64_t max_tokens = 1;
-  double temperature = 1;
+  double temperature = 1;  // Keel divides Graph::logits by it, for sampling and for `loss`
 };
 
 /// What a run learns. It builds on a model file's `task`, or is a task itself.
@@ -36,6 +36,7 @@ struct ObjectiveDef {
   std::function<void(ExampleBuilder&)> read = {};
   std::vector<std::string> fields = {};  // that `read` knows, for data.columns
   int documents = 1;                     // in one example, each of up to data.seq_len tokens
+  int trained_documents = 0;  // if set, those after so many serve only LossBuilder::batch_mean
   /// Whether a row is plain text, which is cut into windows instead of being read. `ids` names the
   /// model's input of tokens. If set, the objective takes text files and token files too.
   std::function<bool(DataRow const&, std::string const& ids)> is_text = {};

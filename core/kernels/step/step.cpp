@@ -231,6 +231,23 @@ void total(Launch const& launch) {
   });
 }
 
+void largest(Launch const& launch) {
+  auto const counted = counted_items(launch, launch.inputs[0], 1);
+  auto const* const items = data<float>(launch.inputs[0]);
+  auto* const result = data<double>(launch.outputs[0]);
+  for_each_row(
+      launch, step_kernels::largest, 1, counted.real, KOKKOS_LAMBDA(Row const& row) {
+        double const most = row.max(counted.real, [&](Index i) {
+          if (!counted(i)) return 0.0F;
+          return items[i] <= INFINITY ? items[i] : INFINITY;
+        });
+        row.once([&] {
+          result[0] = most > result[0] ? most : fabs(result[0]);
+          result[1] = 1;
+        });
+      });
+}
+
 template <class T>
 void seed_as(Launch const& launch) {
   auto const counted = counted_items(launch, launch.outputs[0], 0);
@@ -351,6 +368,7 @@ void keel::add_step_kernels(Registry& registry) {
   registry.add_kernel(step_kernels::copy_box, step::copy_box);
   registry.add_kernel(step_kernels::log_sum, step::log_sum);
   registry.add_kernel(step_kernels::total, step::total);
+  registry.add_kernel(step_kernels::largest, step::largest);
   registry.add_kernel(step_kernels::count, step::count_items);
   registry.add_kernel(step_kernels::seed, step::seed);
   registry.add_kernel(step_kernels::squares, step::squares);

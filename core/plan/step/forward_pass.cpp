@@ -88,10 +88,11 @@ class ForwardPass {
     // Where all items count, the number of examples tells how many they are.
     if (only_counts && marks < 0) return;
     auto const name = (index == 0 ? "loss" : graph_.tensors[mean.items].name) + ":total";
+    auto const* const kernel = mean.is_largest ? step_kernels::largest : step_kernels::total;
     StepNode node{
         .work = work::Tally{},
         .label = name,
-        .kernel = only_counts ? step_kernels::count : step_kernels::total,
+        .kernel = only_counts ? step_kernels::count : kernel,
         .attrs = counting_attrs(graph_, mean),
         .outputs = {step_.add_tensor({name, {DType::f64, {2}}, StepTensor::Kind::total, index})}};
     if (!only_counts) node.inputs.push_back(mean.items);

@@ -9,6 +9,8 @@
 #include "base/values.hpp"
 #include "comm/world.hpp"
 #include "data/dataset.hpp"
+#include "run/experiment/prompt_data.hpp"
+#include "run/rollouts/rollout_tally.hpp"
 
 namespace keel {
 
@@ -66,11 +68,12 @@ void add_totals(std::vector<Total>& sums, std::vector<Total> const& more) {
 }
 
 Figures validation_figures(Graph const& graph, Measured const& measured,
-                           std::string const& ending) {
+                           RolloutTally const& rollouts, std::string const& ending) {
   Figures figures = term_figures(graph, measured.terms);
   figures.emplace(figures.begin(), "loss", measured.loss);
+  for (auto& figure : rollouts.means()) figures.push_back(std::move(figure));
   for (std::size_t i = 0; i < graph.metrics.size(); ++i) {
-    if (!graph.metrics[i].name.empty())
+    if (!graph.metrics[i].name.empty() && !takes_largest(graph.metrics[i]))
       figures.emplace_back(graph.metrics[i].name, measured.metrics[i]);
   }
   for (auto& figure : figures) figure.first = fmt::format("valid_{}{}", figure.first, ending);
@@ -82,21 +85,34 @@ std::optional<Evaluation> run_batches(Experiment const& experiment, Engine& engi
   auto const& spec = experiment.spec();
   auto const& graph = engine.graph();
   std::vector<Total> of_all(all_means(graph).size());
+  RolloutTally all_rollouts;
 
   Evaluation result;
   for (auto const& pass : passes_of(experiment.data())) {
     std::vector<Total> totals(of_all.size());
+    RolloutTally own_rollouts;
     auto const end = examples_of(pass, spec);
     for (std::int64_t first = 0; first < end; first += spec.train.batch) {
       auto const examples = std::min(spec.train.batch, end - first);
       if (!goes_on()) return std::nullopt;
-      engine.world().together([&] { feed_dataset(engine, *pass.data, first, examples); });
+      std::unique_ptr<Dataset> written;
+      if (samples_rollouts(spec)) {
+        // Every evaluation has the same draws, so only the weights move its figures.
+        auto const rollouts = roll_out(experiment, engine, {*pass.data, first, examples}, 0);
+        own_rollouts.add(rollouts);
+        if (pass.counts_for_all) all_rollouts.add(rollouts);
+        written = examples_of_groups(experiment, rollouts.groups);
+      }
+      engine.world().together([&] {
+        feed_dataset(engine, written ? *written : *pass.data, written ? 0 : first, examples);
+      });
       add_totals(totals,
                  engine.evaluate(
                      {.seed = spec.train.seed, .tf32 = spec.train.tf32, .examples = examples}));
     }
     if (!pass.name.empty()) {
-      auto const own = validation_figures(graph, measure(graph, totals), "/" + pass.name);
+      auto const own =
+          validation_figures(graph, measure(graph, totals), own_rollouts, "/" + pass.name);
       result.means.insert(result.means.end(), own.begin(), own.end());
     }
     if (!pass.counts_for_all) continue;
@@ -104,7 +120,7 @@ std::optional<Evaluation> run_batches(Experiment const& experiment, Engine& engi
     result.examples += end;
   }
   auto const measured = measure(graph, of_all);
-  auto const overall = validation_figures(graph, measured, "");
+  auto const overall = validation_figures(graph, measured, all_rollouts, "");
   result.means.insert(result.means.begin(), overall.begin(), overall.end());
   if (auto const term = language_model_term(graph); term >= 0) {
     result.perplexity =

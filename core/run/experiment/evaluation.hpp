@@ -17,6 +17,11 @@ using Figures = std::vector<std::pair<std::string, double>>;
 /// loss_<term> for each term that has a name, and the logged metrics that follow the terms.
 Figures term_figures(Graph const& graph, std::vector<double> const& terms);
 
+/// Whether a metric is a training step's largest item, which no evaluation reports.
+inline bool takes_largest(Measure const& metric) {
+  return !metric.means.empty() && metric.means[0].is_largest;
+}
+
 /// The names of the parts of data.valid that have one.
 std::vector<std::string> validation_names(DataSpec const& data);
 

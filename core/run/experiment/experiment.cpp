@@ -1,11 +1,15 @@
 #include "run/experiment/experiment.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstring>
 #include <keel/loss.hpp>
+#include <numeric>
 
+#include "base/arithmetic.hpp"
 #include "base/values.hpp"
 #include "data/dataset.hpp"
 #include "device/runtime.hpp"
@@ -16,6 +20,7 @@
 #include "run/experiment/learning_rate.hpp"
 #include "run/experiment/model_source.hpp"
 #include "run/experiment/objective_graph.hpp"
+#include "run/experiment/prompt_data.hpp"
 #include "run/experiment/recorded_base.hpp"
 #include "run/experiment/reference.hpp"
 #include "run/experiment/stored_encodings.hpp"
@@ -59,11 +64,91 @@ class PrefixedWeights : public TensorSource {
   std::size_t skipped_;
 };
 
+/// Gives the parameters that have this prefix the first values of those without it.
+void copy_first_weights(Experiment const& experiment, std::string const& prefix, Engine& engine) {
+  auto const* const stored = experiment.stored_weights(engine.world());
+  auto const& graph = engine.graph();
+  std::map<std::string, int> numbers;
+  for (int copy = 0; copy < std::ssize(graph.parameters); ++copy) {
+    auto const& name = graph.tensors[graph.parameters[copy].tensor].name;
+    numbers[name] = copy;
+    if (!name.starts_with(prefix)) continue;
+    auto const own = name.substr(prefix.size());
+    bool const is_stored = stored != nullptr && stored->shape(own);
+    auto const fresh = is_stored ? std::vector<float>() : engine.gather(numbers.at(own));
+    auto const source = [&](std::int64_t first, std::span<float> to) {
+      if (is_stored) return stored->read(own, first, to);
+      std::copy_n(fresh.begin() + first, to.size(), to.begin());
+    };
+    engine.world().together([&] {
+      for (auto const& shard : engine.program().state) {
+        if (shard.parameter == copy) engine.fill(shard, source);
+      }
+    });
+  }
+}
+
+/// Sets aside what may change from one job of a run to the next.
+Value lasting_options(ObjectiveDef const& objective, Value const& options) {
+  auto rewards = items_of(options[objective.rewards]);
+  for (auto& reward : rewards) {
+    if (reward["name"].is_null()) reward = without(reward, {"timeout", "dir"});
+  }
+  return rewards.empty() ? options : options.with(objective.rewards, Value::list(rewards));
+}
+
+/// Each rank completes its share of the prompts.
+Decoding rollout_decoding(Spec const& spec, int ranks) {
+  auto const settings = spec.objective.def->sample(spec.objective.options);
+  auto const longest_prompt = spec.data.seq_len.value_or(0) - settings.max_tokens;
+  if (longest_prompt < 1) {
+    throw InputError(
+        spec.resolved["data"]["seq_len"].position(),
+        fmt::format("data.seq_len has to hold a prompt and a completion of up to {} tokens. "
+                    "Raise it or leave it out, or ask for shorter completions.",
+                    settings.max_tokens));
+  }
+  return decoding_for(ceil_div(spec.train.batch, ranks), settings.samples, longest_prompt,
+                      settings.max_tokens);
+}
+
+/// Another dataset, in whose examples only the first documents count. Packing then drops the rest.
+class FirstDocuments : public Dataset {
+ public:
+  FirstDocuments(Dataset const& data, Graph const& graph) : data_(data), graph_(graph) {}
+
+  std::int64_t size() const override { return data_.size(); }
+  Example example(std::int64_t position) const override { return data_.example(position); }
+  std::vector<std::int64_t> documents(std::int64_t position) const override {
+    return data_.documents(position);
+  }
+
+  std::int64_t fill(std::int64_t position, Rows rows) const override {
+    auto const tokens = data_.fill(position, rows);
+    auto const lengths = documents(position);
+    auto const trained = graph_.objective->trained_documents;
+    if (std::ssize(lengths) <= trained) return tokens;
+    auto const kept = std::accumulate(lengths.begin(), lengths.begin() + trained, std::int64_t{0});
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+      auto const role = graph_.inputs[i].role;
+      if (rows[i] == nullptr || (role != InputRole::groups && role != InputRole::labels)) continue;
+      std::fill_n(static_cast<std::int32_t*>(rows[i]) + kept, tokens - kept, ignored_label);
+    }
+    return kept;
+  }
+
+ private:
+  Dataset const& data_;
+  Graph const& graph_;
+};
+
 void load_other_model(Experiment const& experiment, std::string const& option, Engine& engine) {
   auto const prefix = other_model_prefix + option + ".";
   auto const is_its = [&](std::string const& name) { return name.starts_with(prefix); };
   if (std::ranges::none_of(engine.graph().tensors, is_its, &Tensor::name)) return;
   auto const& spec = experiment.spec();
+  if (spec.objective.options[option].is_null())
+    return copy_first_weights(experiment, prefix, engine);
   ModelSource model;
   Graph graph;
   engine.world().together([&] {
@@ -167,7 +252,7 @@ Job Experiment::job(Spec const& variant, int ranks, Target const& target, Purpos
   // Sampling and predicting have no use for the training data.
   bool const share_starts =
       (purpose.trains || parts_->data) && wants_shared_starts(*this, variant, graph);
-  return {.catalog = &catalog(),
+  Job job{.catalog = &catalog(),
           .graph = std::move(graph),
           .mesh = std::move(mesh),
           .batching = batching,
@@ -180,6 +265,8 @@ Job Experiment::job(Spec const& variant, int ranks, Target const& target, Purpos
           .snapshot = purpose.trains && variant.output.background_save,
           .pack = pack,
           .share_starts = share_starts};
+  if (samples_rollouts(variant)) job.decoding = rollout_decoding(variant, ranks);
+  return job;
 }
 
 Tokenizer const& Experiment::tokenizer() const {
@@ -250,6 +337,8 @@ void Experiment::set_first_weights(Engine& engine) const {
 
 std::int64_t Experiment::feed(Engine& engine, std::int64_t step) const {
   auto const batch = spec().train.batch;
+  if (samples_rollouts(spec()))
+    return feed_dataset(engine, *stand_in_examples(*this, (step - 1) * batch, batch), 0, batch);
   return feed_dataset(engine, *data().train, (step - 1) * batch, batch);
 }
 
@@ -267,7 +356,7 @@ Value objective_identity(Experiment const& experiment) {
   auto const& [def, options] = experiment.spec().objective;
   bool const is_default =
       def == nullptr || (def->task.empty() && options == resolve(def->options, {}, "objective"));
-  return is_default ? Value() : options.with("name", def->name);
+  return is_default ? Value() : lasting_options(*def, options).with("name", def->name);
 }
 
 std::int64_t feed_examples(Engine& engine, Dataset const& data, std::int64_t position,
@@ -305,7 +394,10 @@ std::int64_t feed_dataset(Engine& engine, Dataset const& data, std::int64_t posi
     }
     means[i] = static_cast<float>(sum / static_cast<double>(examples));
   }
-  return feed_examples(engine, data, position, examples, means);
+  auto const* const objective = engine.graph().objective;
+  FirstDocuments const trained(data, engine.graph());
+  bool const drops_some = objective != nullptr && objective->trained_documents > 0;
+  return feed_examples(engine, drops_some ? trained : data, position, examples, means);
 }
 
 SpecDocument folder_spec(std::filesystem::path const& folder, std::int64_t batch, std::int64_t seq,

@@ -63,7 +63,8 @@ class Experiment {
   /// Collective. The weights that training starts from: the stored ones, and the rest fresh.
   void set_first_weights(Engine& engine) const;
 
-  /// Feeds the examples of a training step, counted from 1. Returns what Engine::feed does.
+  /// Feeds the examples of a training step, counted from 1. Returns what Engine::feed does. An
+  /// objective that samples gets stand-ins for its completions.
   std::int64_t feed(Engine& engine, std::int64_t step) const;
   /// That step's seed, learning rate and number of examples.
   StepInfo step_info(std::int64_t step) const { return step_info(step, steps()); }

@@ -16,6 +16,7 @@
 #include "plan/packing/packing.hpp"
 #include "run/experiment/experiment.hpp"
 #include "run/experiment/model_source.hpp"
+#include "run/experiment/prompt_data.hpp"
 #include "run/messages.hpp"
 
 namespace keel {
@@ -100,6 +101,7 @@ bool wants_packing(Spec const& spec, Graph const& graph) {
 bool wants_shared_starts(Experiment const& experiment, Spec const& spec, Graph const& graph) {
   if (auto const& stated = spec.resolved["data"]["share_starts"]; !stated.is_null())
     return stated.boolean();
+  if (samples_rollouts(spec)) return true;
   ModelInputs const inputs(graph);
   int const ids = inputs.find(InputRole::ids);
   bool const may_share = graph.task->causal || graph.task->documents > 1;
@@ -117,12 +119,16 @@ bool wants_shared_starts(Experiment const& experiment, Spec const& spec, Graph c
 Datasets open_experiment_data(Experiment const& experiment) {
   auto data = experiment.spec().data;
   auto const& graph = experiment.example_graph();
+  if (samples_rollouts(experiment.spec()) && !has_ragged_examples(data))
+    throw InputError(data.train.position(),
+                     "this objective needs a file of rows, each with a prompt.");
   auto const obstacle =
       joins_documents_unasked(data, ModelInputs(graph)) ? obstacle_to_packing(experiment) : "";
   if (!obstacle.empty()) data.join_rows = false;
-  auto sets = open_datasets(
-      data, experiment.tokenizer(), graph, experiment.spec().train.seed,
-      {.classes = experiment.model().classes, .text_objection = text_objection(experiment)});
+  auto sets = open_datasets(data, experiment.tokenizer(), graph, experiment.spec().train.seed,
+                            with_reward_checks({.classes = experiment.model().classes,
+                                                .text_objection = text_objection(experiment)},
+                                               experiment.spec(), experiment.catalog()));
   if (!obstacle.empty()) {
     sets.notes.push_back(
         "each row of text is an example of its own, and shares no window: " + obstacle + ".");
@@ -173,7 +179,7 @@ void check_labels(Experiment const& experiment, bool training, World const& worl
   for (auto const& warning : data.warnings) warn(world, warning);
   ModelInputs const inputs(experiment.example_graph());
   world.together([&] {
-    if (world.rank() != 0) return;
+    if (world.rank() != 0 || inputs.takes_prompts()) return;
     if (training) {
       require_labels(*data.train, examples_in(experiment.steps(), spec.train.batch), inputs,
                      "data.train", spec.data.train);

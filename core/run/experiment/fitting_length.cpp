@@ -7,6 +7,7 @@
 #include "data/needed_length.hpp"
 #include "run/experiment/experiment_data.hpp"
 #include "run/experiment/objective_graph.hpp"
+#include "run/experiment/prompt_data.hpp"
 #include "spec/json.hpp"
 
 namespace keel {
@@ -92,7 +93,9 @@ std::int64_t fitting_seq_len(Spec const& spec, ModelSource const& model, Tokeniz
 
   auto const needed = needed_length(
       data, tokenizer, inputs, spec.train.seed,
-      {.classes = model.classes, .text_objection = text_objection(data, model, inputs)});
+      with_reward_checks(
+          {.classes = model.classes, .text_objection = text_objection(data, model, inputs)}, spec,
+          catalog));
   // Text goes on in the next example, so it loses nothing to a shorter length.
   auto const for_text = within_context(std::max(std::min(needed.document, longest_chosen_document),
                                                 std::min(needed.window, usual_window)),

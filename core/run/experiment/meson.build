@@ -16,6 +16,7 @@ core_sources += files(
   'memory_check.cpp',
   'objective_graph.cpp',
   'preflight.cpp',
+  'prompt_data.cpp',
   'recorded_base.cpp',
   'stored_encodings.cpp',
   'reference.cpp',

@@ -10,6 +10,15 @@
 #include "graph/model_file.hpp"
 
 namespace keel {
+namespace {
+
+void temper_logits(LossBuilder& loss, double temperature) {
+  auto& logits = loss.graph().logits;
+  if (logits < 0) throw InputError("the model file names no `logits` to sample from.");
+  if (temperature != 1) logits = loss.apply("scale", {logits}, {{"factor", 1 / temperature}});
+}
+
+}  // namespace
 
 ModelSource other_model(Spec const& spec, std::string const& option, Catalog const& catalog) {
   return open_model({.from = spec.objective.options[option], .with = Value::map({})}, catalog);
@@ -53,19 +62,32 @@ Graph objective_graph(ModelSource const& model, Spec const& spec, std::int64_t b
                                  "one's is {}. Choose another model or objective.",
                                  objective.name, needed, task.name));
   }
-  if (seq) *seq *= (objective.read ? objective : task).documents;
-  auto graph = build_model(model, batch, seq, spec.train.precision, catalog);
+  auto const options = spec.objective.def != nullptr ? spec.objective.options
+                                                     : resolve(task.options, {}, "objective");
+  auto const documents = (objective.read ? objective : task).documents_with(options);
+  if (seq) *seq *= documents;
+  Graph graph;
+  try {
+    graph = build_model(model, batch, seq, spec.train.precision, catalog);
+  } catch (InputError const& error) {
+    if (!seq || documents == 1) throw;
+    build_model(model, batch, *seq / documents, spec.train.precision, catalog);
+    throw InputError(
+        fmt::format("{}\nThe objective {} lays {} texts of up to data.seq_len tokens end "
+                    "to end, so the model has to take {}.",
+                    error.what(), objective.name, documents, *seq));
+  }
   graph.objective = &objective;
-  graph.objective_options = spec.objective.def != nullptr ? spec.objective.options
-                                                          : resolve(task.options, {}, "objective");
-  if (!objective.loss) return graph;
+  graph.objective_options = options;
+  if (!objective.loss && !objective.sample) return graph;
   try {
     auto const load = [&](std::string const& option) {
-      return build_model(other_model(spec, option, catalog), batch, seq, spec.train.precision,
-                         catalog);
+      return build_model(options[option].is_null() ? model : other_model(spec, option, catalog),
+                         batch, seq, spec.train.precision, catalog);
     };
     LossBuilder loss(graph, catalog, load, model.classes);
-    objective.loss(loss);
+    if (objective.sample) temper_logits(loss, objective.sample(options).temperature);
+    if (objective.loss) objective.loss(loss);
   } catch (InputError const& error) {
     throw InputError(where, fmt::format("objective {}: {}", objective.name, error.what()));
   }

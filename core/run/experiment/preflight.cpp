@@ -119,7 +119,8 @@ Compiled compile_for(Experiment const& experiment, Purpose purpose, World const&
 void require_separate_documents(Experiment const& experiment, Compiler const& compiler) {
   if (!experiment.data().has_documents || compiler.packing() != nullptr) return;
   auto const notes = compiler.notes();
-  bool const is_by_design = experiment.example_graph().objective->documents > 1;
+  auto const& graph = experiment.example_graph();
+  bool const is_by_design = graph.objective->documents_with(graph.objective_options) > 1;
   throw InputError(
       experiment.spec().data.train.position(),
       fmt::format(

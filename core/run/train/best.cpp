@@ -92,11 +92,13 @@ bool is_best_when_highest(Spec const& spec, Graph const& graph) {
     return std::ranges::count(names, wanted) > 0;
   };
   if (is_wanted("loss")) return false;
+  if (spec.objective.def != nullptr && !spec.objective.def->rewards.empty() && is_wanted("reward"))
+    return true;
   for (auto const& term : graph.loss) {
     if (!term.name.empty() && is_wanted("loss_" + term.name)) return term.weight < 0;
   }
   for (auto const& metric : graph.metrics) {
-    if (!is_wanted(metric.name)) continue;
+    if (takes_largest(metric) || !is_wanted(metric.name)) continue;
     if (auto const better = direction_of(metric, graph); better != Better::unknown)
       return better == Better::higher;
     throw InputError(

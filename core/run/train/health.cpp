@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "graph/measures.hpp"
 #include "graph/queries.hpp"
@@ -148,6 +149,15 @@ void LossWatch::require_no_collapse(Progress const& progress) const {
       fmt::format("the model has collapsed: its loss had been down to {:.4g}, but by step {} it "
                   "only guesses, or has no gradient left.",
                   progress.lowest_mean_loss, progress.step));
+}
+
+bool RolloutWatch::has_just_stalled(StepRecord const& record, Progress& progress) {
+  constexpr std::int64_t idle_steps_in_a_stall = 10;
+  auto const& state = record.state;
+  bool const is_sound = std::isfinite(state.loss) && (state.skip == 0 || record.loss_scale);
+  if (is_sound || state.counted == 0) progress.healthy_step = record.step - 1;
+  idle_steps_ = state.gradient_norm == 0 ? idle_steps_ + 1 : 0;
+  return idle_steps_ == idle_steps_in_a_stall && !std::exchange(has_stalled_, true);
 }
 
 std::int64_t final_healthy_step(Progress const& progress) {

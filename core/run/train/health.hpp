@@ -43,6 +43,22 @@ class LossWatch {
   std::deque<bool> lately_wrecked_;
 };
 
+/// In its place where the model makes its own examples, so that the loss says nothing of its
+/// health.
+class RolloutWatch {
+ public:
+  /// True once, after some steps in a row without a gradient. Moves Progress::healthy_step on.
+  bool has_just_stalled(StepRecord const& record, Progress& progress);
+
+  static constexpr char const* warning =
+      "warning: the last steps had no gradient, as when each prompt's completions all get the same "
+      "reward. Unless the task is learnt, see rollouts.jsonl, and reward what is partly right too.";
+
+ private:
+  std::int64_t idle_steps_ = 0;
+  bool has_stalled_ = false;
+};
+
 /// For a job that ends here. No later step will judge its last weights, so they count as healthy if
 /// those before them were.
 std::int64_t final_healthy_step(Progress const& progress);

@@ -8,6 +8,7 @@ core_sources += files(
   'progress_bar.cpp',
   'rescue.cpp',
   'resume.cpp',
+  'rollout_log.cpp',
   'run_folder.cpp',
   'run_log.cpp',
   'step_record.cpp',

@@ -36,7 +36,10 @@ std::string describe_figures(Figures const& figures) {
 }
 
 std::string describe_losses(StepRecord const& record) {
-  return fmt::format("loss {:.4f}{}", record.state.loss, describe_figures(record.validation));
+  auto shown = record.details;
+  std::erase_if(shown, [](auto const& figure) { return figure.first != "reward"; });
+  return fmt::format("loss {:.4f}{}{}", record.state.loss, describe_figures(shown),
+                     describe_figures(record.validation));
 }
 
 }  // namespace keel

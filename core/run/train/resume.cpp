@@ -33,6 +33,20 @@ SourceComparison compare_sources(Checkpoint const& checkpoint, Experiment const&
           experiment.spec().output.dir};
 }
 
+/// The optimizer's state would be that of another loss, and a reference the model before the run.
+void require_same_objective(Checkpoint const& checkpoint, Experiment const& experiment) {
+  auto const& graph = experiment.example_graph();
+  auto const stored = saved_identity(checkpoint)["objective"]["name"];
+  auto const earlier = stored.is_null() ? graph.task->name : stored.text();
+  if (earlier == graph.objective->name) return;
+  auto const& run_dir = experiment.spec().output.dir;
+  throw InputError(
+      {run_dir},
+      fmt::format("this folder holds another experiment, whose objective is {}. To go on "
+                  "to {} from its weights, set another output.dir and add {}",
+                  earlier, graph.objective->name, text_override("model.from", run_dir.string())));
+}
+
 /// The checkpoint's step, if it was saved before an evaluation that the log lacks.
 std::optional<StepRecord> unevaluated_step(Checkpoint const& checkpoint,
                                            std::filesystem::path const& run_dir,
@@ -123,6 +137,7 @@ void resume(RunState& run, Checkpoint const& checkpoint) {
             "--resume-changed cannot carry it on. Set another output.dir{}",
             changes.empty() ? "." : ":", listed, mismatch, from_weights));
   }
+  require_same_objective(checkpoint, experiment);
   if (!changes.empty() && !run.options.resume_changed) {
     throw InputError({run_dir},
                      fmt::format("this folder holds another experiment:{}\nSet another output.dir "

@@ -4,6 +4,7 @@
 
 #include "base/clock.hpp"
 #include "base/text_file.hpp"
+#include "run/experiment/prompt_data.hpp"
 #include "run/messages.hpp"
 
 namespace keel {
@@ -40,8 +41,18 @@ void RunLog::open(RunState const& run) {
     }
     metrics_.emplace(folder_->path(), last_kept);
   });
+  attempt("keep the rollouts", [&] {
+    auto const file = cut_rollout_log(folder_->path(), run.progress.step);
+    if (samples_rollouts(run.experiment.spec())) rollouts_.emplace(file);
+  });
   set_status(run, "running");
   if (folder_) bar_.emplace(run.steps);
+}
+
+void RunLog::write_rollouts(StepRecord const& record) {
+  if (!rollouts_) return;
+  rollouts_->add(record.rollouts);
+  attempt("write the rollouts", [&] { rollouts_->flush(); });
 }
 
 void RunLog::write(RunState& run) {
@@ -55,6 +66,7 @@ void RunLog::write(RunState& run) {
 void RunLog::sync() {
   try {
     if (metrics_) metrics_->sync();
+    if (rollouts_) rollouts_->sync();
   } catch (std::system_error const&) {
     // A checkpoint is worth having even if its log is not safe.
   }

@@ -4,6 +4,7 @@
 
 #include "run/train/metrics_log.hpp"
 #include "run/train/progress_bar.hpp"
+#include "run/train/rollout_log.hpp"
 #include "run/train/run_folder.hpp"
 #include "run/train/train_step.hpp"
 
@@ -24,6 +25,8 @@ class RunLog {
 
   /// Drops the lines of the steps that will be logged again.
   void open(RunState const& run);
+  /// Before that step can be saved.
+  void write_rollouts(StepRecord const& record);
   /// Takes `run.unlogged`, if there is one.
   void write(RunState& run);
   StepRecord const& last() const { return last_; }
@@ -38,6 +41,7 @@ class RunLog {
   World world_;
   std::unique_ptr<RunFolder> folder_;
   std::optional<MetricsLog> metrics_;
+  std::optional<LogFile> rollouts_;
   std::optional<ProgressBar> bar_;
   std::set<std::string> failing_;
   StepRecord last_;

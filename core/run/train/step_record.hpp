@@ -15,7 +15,8 @@ struct StepRecord {
   double seconds = 0;
   std::optional<float> loss_scale;  // the one that the step ran with, in fp16
   Figures validation;
-  Figures details;  // of the step itself, such as the loss's terms
+  Figures details;            // of the step itself, such as the loss's terms
+  std::string rollouts = {};  // on rank 0, its lines of rollouts.jsonl
 };
 
 /// All that is drawn as a curve.

@@ -12,6 +12,7 @@
 #include "run/engine/profile.hpp"
 #include "run/experiment/experiment_data.hpp"
 #include "run/experiment/preflight.hpp"
+#include "run/experiment/prompt_data.hpp"
 #include "run/experiment/reference.hpp"
 #include "run/train/health.hpp"
 #include "run/train/rescue.hpp"
@@ -39,6 +40,8 @@ void conclude_step(RunState& run, RunLog& log, CheckpointKeeper& keeper,
 
 void train(RunState& run, RunLog& log, CheckpointKeeper& keeper, Profiler* profiler) {
   LossWatch loss_watch(guessing_loss(run.engine.graph()));
+  RolloutWatch rollout_watch;
+  bool const samples = samples_rollouts(run.experiment.spec());
   auto& progress = run.progress;
   // The first step is slow, since it is the first to touch its memory.
   auto const first_profiled = std::min(progress.step + 2, run.last_step);
@@ -47,7 +50,9 @@ void train(RunState& run, RunLog& log, CheckpointKeeper& keeper, Profiler* profi
   while (!run.finished() && run.stop.empty()) {
     if (progress.step + 1 == first_profiled) run.engine.profile_with(profiler);
     auto const& record = run.unlogged.emplace(train_step(run));
-    loss_watch.watch(record, progress);
+    log.write_rollouts(record);
+    if (!samples) loss_watch.watch(record, progress);
+    if (samples && rollout_watch.has_just_stalled(record, progress)) log.say(RolloutWatch::warning);
     auto const warning =
         watch_skips(record, run.experiment.spec().train.precision, run.finished(), progress);
     if (!warning.empty()) log.say("warning: " + warning);

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "data/shared_starts.hpp"
-#include "run/experiment/experiment.hpp"
+#include "run/experiment/prompt_data.hpp"
 
 namespace keel {
 namespace {
@@ -32,10 +32,13 @@ ExampleSizes example_sizes(Experiment const& experiment) {
   auto const& spec = experiment.spec();
   if (!spec.data.pack || !has_ragged_examples(spec.data)) return {};
   try {
+    bool const samples = samples_rollouts(spec);
+    auto const count = samples ? spec.train.batch : round_up(least_examples, spec.train.batch);
+    auto const stand_ins = samples ? stand_in_examples(experiment, 0, count) : nullptr;
+    Dataset const& data = samples ? *stand_ins : *experiment.data().train;
     ExampleSizes sizes;
-    for (std::int64_t position = 0; position < round_up(least_examples, spec.train.batch);
-         ++position)
-      sizes.push_back(size_at(position, *experiment.data().train, experiment.example_graph()));
+    for (std::int64_t position = 0; position < count; ++position)
+      sizes.push_back(size_at(position, data, experiment.example_graph()));
     return sizes;
   } catch (InputError const&) {
     return {};  // as when planning for another machine; the forecast says that its rows are full

@@ -7,12 +7,8 @@ keel=$1 spec=$2 plugin=$3
 run=$(mktemp -d)
 trap 'rm -rf "$run"' EXIT
 
-# Open MPI needs these in a container, and on one core.
-export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
-export OMPI_MCA_rmaps_base_oversubscribe=1
-
 for command in check train; do
-  mpirun -n 2 "$keel" "$command" "$spec" "plugins=['$plugin']" "output.dir='$run'"
+  "$keel" "$command" "$spec" --ranks 2 "plugins=['$plugin']" "output.dir='$run'"
 done
 
 sed -E 's/.*"loss": ?([^,}]*).*/\1/' "$run/metrics.jsonl" |

@@ -1,0 +1,6 @@
+core_sources += files(
+  'reward_command.cpp',
+  'rewards.cpp',
+  'rollout_tally.cpp',
+  'rollouts.cpp',
+)

@@ -1,0 +1,119 @@
+#include "run/rollouts/rollouts.hpp"
+
+#include <fmt/format.h>
+
+#include <cstring>
+
+#include "data/chat.hpp"
+#include "data/prompts.hpp"
+#include "run/engine/engine.hpp"
+#include "run/sample/generator.hpp"
+#include "run/sample/text_ends.hpp"
+#include "spec/json.hpp"
+#include "store/checkpoint_manifest.hpp"
+
+namespace keel {
+namespace {
+
+Tokens stop_tokens_of(Experiment const& experiment) {
+  auto tokens = end_tokens(experiment.model(), experiment.tokenizer());
+  if (!experiment.data().has_conversations) return tokens;
+  auto const& data = experiment.spec().data;
+  ChatFormat const format(experiment.tokenizer(), data.chat_format, data.date,
+                          data.chat_template_kwargs);
+  for (auto const token : format.turn_ends()) tokens.push_back(token);
+  return tokens;
+}
+
+template <class T>
+void append_items(std::string& bytes, std::vector<T> const& items) {
+  bytes.append(reinterpret_cast<char const*>(items.data()), items.size() * sizeof(T));
+}
+
+template <class T>
+std::vector<T> take_items(std::string_view& bytes, std::size_t count) {
+  std::vector<T> items(count);
+  std::memcpy(items.data(), bytes.data(), count * sizeof(T));
+  bytes.remove_prefix(count * sizeof(T));
+  return items;
+}
+
+std::string packed_completions(std::vector<Completion> const& completions) {
+  std::string bytes;
+  for (auto const& completion : completions) {
+    append_items(bytes,
+                 Words{static_cast<std::int32_t>(completion.ids.size()), completion.finished});
+    append_items(bytes, completion.ids);
+    append_items(bytes, completion.logprobs);
+  }
+  return bytes;
+}
+
+Rollout take_rollout(std::string_view& bytes, Tokenizer const& tokenizer) {
+  auto const head = take_items<std::int32_t>(bytes, 2);
+  Rollout rollout{.ids = take_items<std::int32_t>(bytes, head[0]),
+                  .log_probabilities = take_items<float>(bytes, head[0]),
+                  .finished = head[1] != 0};
+  auto shown = rollout.ids;
+  if (rollout.finished) shown.pop_back();
+  std::erase_if(shown, [&](Token id) { return tokenizer.is_special(id); });
+  rollout.text = as_utf8(tokenizer.decode(shown));
+  return rollout;
+}
+
+}  // namespace
+
+Rollouts roll_out(Experiment const& experiment, Engine& engine, PromptRange const& prompts,
+                  std::int64_t step) {
+  auto const& spec = experiment.spec();
+  auto const& [objective, options] = spec.objective;
+  auto const& world = engine.world();
+  auto const settings = objective->sample(options);
+  Rollouts rollouts;
+  auto& groups = rollouts.groups;
+  Generation generation{.samples = settings.samples,
+                        .max_tokens = settings.max_tokens,
+                        .vocabulary = experiment.tokenizer().vocab_size(),
+                        .seed = spec.train.seed,
+                        .step = step,
+                        .tf32 = spec.train.tf32};
+  world.together([&] {
+    ModelInputs const inputs(experiment.example_graph());
+    generation.stop_tokens = stop_tokens_of(experiment);
+    for (auto at = prompts.position; at < prompts.position + prompts.count; ++at) {
+      bool const is_mine = std::ssize(groups) % world.size() == world.rank();
+      groups.push_back(group_in(prompts.data.example(at), inputs));
+      if (is_mine) generation.prompts.push_back({groups.back().prompt_ids, at});
+    }
+  });
+
+  auto const gathered = world.all_gather(packed_completions(generate(engine, generation)));
+  std::vector<std::string_view> unread(gathered.begin(), gathered.end());
+  for (std::size_t i = 0; i < groups.size(); ++i) {
+    for (int sample = 0; sample < settings.samples; ++sample)
+      groups[i].rollouts.push_back(take_rollout(unread[i % unread.size()], experiment.tokenizer()));
+  }
+  rollouts.rewards = score_rollouts(groups, spec, experiment.catalog(), world);
+  if (objective->learn) objective->learn(groups, options);
+  return rollouts;
+}
+
+std::string rollout_lines(Rollouts const& rollouts, std::int64_t step) {
+  std::string lines;
+  for (auto const& group : rollouts.groups) {
+    for (auto const& rollout : group.rollouts) {
+      std::vector<std::string> logprobs;
+      for (double const value : rollout.log_probabilities) logprobs.push_back(json_number(value));
+      lines += fmt::format(
+          R"({{"step": {}, "prompt_ids": [{}], "completion_ids": [{}], "completion": {}, )"
+          R"("logprobs": [{}], "reward": {}, "advantage": {}}})"
+          "\n",
+          step, fmt::join(group.prompt_ids, ", "), fmt::join(rollout.ids, ", "),
+          to_string(Value(rollout.text)), fmt::join(logprobs, ", "),
+          rollout.reward ? json_number(*rollout.reward) : "null", json_number(rollout.advantage));
+    }
+  }
+  return lines;
+}
+
+}  // namespace keel
