@@ -92,7 +92,10 @@ class Builder : public NodeBuilder {
         context_(context),
         op_(find_op(node, context)),
         attrs_(read_attrs(op_, node, context)),
-        split_(evaluate_word(node.definition["split"], context.names)) {}
+        split_(evaluate_word(node.definition["split"], context.names)),
+        precision_(is_true(evaluate(node.definition["in_fp32"], context.names))
+                       ? DType::f32
+                       : context.precision) {}
 
   std::vector<TensorId> build() {
     std::vector<TensorId> outputs;
@@ -114,7 +117,7 @@ class Builder : public NodeBuilder {
   std::vector<TensorId> const& inputs() const override { return node_.inputs; }
   Value const& attrs() const override { return attrs_; }
   TensorType type(TensorId tensor) const override { return draft_.graph.tensors.at(tensor).type; }
-  DType precision() const override { return context_.precision; }
+  DType precision() const override { return precision_; }
 
   TensorId parameter(ParameterSpec const& spec) override {
     auto const& named = attrs_[spec.name];
@@ -270,6 +273,7 @@ class Builder : public NodeBuilder {
   OpDef const& op_;
   Value attrs_;
   Value split_;
+  DType precision_;
   std::vector<std::size_t> emitted_;
   std::vector<std::string> parameters_;
   std::set<std::string> splits_;  // the values of `split` that its parameters know

@@ -48,6 +48,12 @@ struct LogSigmoid {
   KEEL_INLINE static float slope(float x) { return 1 / (1 + expf(x)); }
 };
 
+struct Softplus {
+  explicit Softplus(Launch const& /*launch*/) {}
+  KEEL_INLINE static float value(float x) { return -LogSigmoid::value(-x); }
+  KEEL_INLINE static float slope(float x) { return LogSigmoid::slope(-x); }
+};
+
 struct LogExpm1 {
   explicit LogExpm1(Launch const& /*launch*/) {}
   KEEL_INLINE static float rest(float x) { return math::nonzero(-expm1f(-x)); }
@@ -112,6 +118,7 @@ void add_arithmetic_kernels(Registry& registry) {
   Formula<Reciprocal>::add(registry, "reciprocal");
   Formula<SoftCap>::add(registry, "soft_cap");
   Formula<LogSigmoid>::add(registry, "log_sigmoid");
+  Formula<Softplus>::add(registry, "softplus");
   Formula<LogExpm1>::add(registry, "log_expm1");
   Formula<IsPositive>::add_forward(registry, "is_positive");
   Formula<Identity>::add_forward(registry, "stop_gradient");

@@ -39,6 +39,7 @@ Attention describe(Launch const& launch, std::span<TensorRef const> inputs,
   };
   if (count(outputs[1]) < shape[0] * shape[1] * shape[2])
     throw std::logic_error("attention's two outputs have to be split on the same dimension");
+  Index const head_dim = last_dim(qkv[0]);
   bool const scaled = !launch.attrs["scale"].is_null();
   return {.dtype = out.type.dtype,
           .batch = shape[0],
@@ -46,8 +47,9 @@ Attention describe(Launch const& launch, std::span<TensorRef const> inputs,
           .keys = kv_shape[1],
           .heads = shape[2],
           .kv_heads = kv_shape[2],
-          .head_dim = shape[3],
-          .scale = scaled ? number(launch, "scale") : 1 / std::sqrt(static_cast<float>(shape[3])),
+          .head_dim = head_dim,
+          .value_dim = shape[3],
+          .scale = scaled ? number(launch, "scale") : 1 / std::sqrt(static_cast<float>(head_dim)),
           .visibility = {.causal = attrs["causal"].boolean(),
                          .window = integer("window", 0),
                          .places = static_cast<Place const*>(optional("places")),
@@ -124,7 +126,11 @@ void attention_gradient(Launch const& launch) {
 }  // namespace
 
 void add_attention_kernels(Registry& registry) {
-  registry.add_kernel("attention", attention);
+  registry.add_kernel("attention", [](Launch const& launch) {
+    attention(launch);
+    add_sinks(launch);
+  });
+  registry.add_kernel("attention.sink_gradient", sink_gradient);
   registry.add_kernel("attention.gradient", attention_gradient);
 }
 

@@ -22,6 +22,7 @@ struct Attention {
   std::int64_t heads = 0;
   std::int64_t kv_heads = 0;
   std::int64_t head_dim = 0;
+  std::int64_t value_dim = 0;  // of v, out and their gradients; at most head_dim
   float scale = 1;
   Visibility visibility;
   HeadsRef q, k, v, out;
@@ -70,6 +71,11 @@ KEEL_INLINE DropoutLine dropout_line(Attention const& p, Sight const& sight, std
 /// What a launch of `attention`, or of its gradient, asks for.
 Attention attention_of(Launch const& launch);
 Attention attention_gradient_of(Launch const& launch);
+
+/// If the node has sinks, turns the results of attention without them into those with them. The
+/// backward kernels need know no more than those results.
+void add_sinks(Launch const& launch);
+void sink_gradient(Launch const& launch);
 
 /// Kokkos alone, for any back end. Backward needs batch × heads × queries floats of scratch.
 namespace portable {

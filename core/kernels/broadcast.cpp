@@ -171,17 +171,26 @@ struct Reduction {
 };
 
 template <class T>
-void spread(Launch const& launch, Reduction const& reduction) {
+void spread(Launch const& launch, Shape const& kept, float factor) {
   auto const& out = launch.outputs[0];
-  Stretched<T> const dy(launch.inputs[0].data, reduction.kept, out.type.shape);
+  Stretched<T> const dy(launch.inputs[0].data, kept, out.type.shape);
   auto* dx = data<T>(out);
   Index const width = last_dim(out);
-  float const factor = reduction.factor;
   for_each_row(
       launch, "sum.gradient", line_count(out), width, KOKKOS_LAMBDA(Row const& row) {
         auto const* line = dy.data + dy.start(row.index);
         row.each(width, [&](Index j) { dx[row.index * width + j] = line[j * dy.step] * factor; });
       });
+}
+
+template <class T>
+void stretch(Launch const& launch) {
+  spread<T>(launch, launch.inputs[0].type.shape, 1);
+}
+
+template <class T>
+void stretch_gradient(Launch const& launch) {
+  sum_into<T>(launch, launch.outputs[0].type.shape, 1);
 }
 
 void add_reduction(Registry& registry, std::string const& name, bool is_mean) {
@@ -193,8 +202,9 @@ void add_reduction(Registry& registry, std::string const& name, bool is_mean) {
   });
   registry.add_kernel(name + ".gradient", [is_mean](Launch const& launch) {
     Reduction const reduction(launch, launch.outputs[0], is_mean);
-    with_float_type(launch.inputs[0].type.dtype,
-                    [&](auto zero) { spread<decltype(zero)>(launch, reduction); });
+    with_float_type(launch.inputs[0].type.dtype, [&](auto zero) {
+      spread<decltype(zero)>(launch, reduction.kept, reduction.factor);
+    });
   });
 }
 
@@ -207,6 +217,8 @@ void add_broadcast_kernels(Registry& registry) {
   registry.add_kernel("add_bias.gradient", add_bias_gradient);
   registry.add_kernel("multiply", KEEL_TYPED(multiply, inputs[0]));
   registry.add_kernel("multiply.gradient", KEEL_TYPED(multiply_gradient, inputs[0]));
+  registry.add_kernel("stretch", KEEL_TYPED(stretch, inputs[0]));
+  registry.add_kernel("stretch.gradient", KEEL_TYPED(stretch_gradient, inputs[0]));
   add_reduction(registry, "sum", false);
   add_reduction(registry, "mean", true);
 }

@@ -113,6 +113,50 @@ void swiglu_gradient(Launch const& launch) {
       data<T const>(launch.inputs[2]), data<T>(launch.outputs[0]), data<T>(launch.outputs[1]));
 }
 
+/// A gate and its `up` within the limit, or NaN where they were.
+struct ClampedPair {
+  KEEL_INLINE ClampedPair(float any_gate, float any_up, float limit, float alpha)
+      : gate(any_gate > limit ? limit : any_gate),
+        up(any_up < -limit ? -limit : any_up),
+        opening(math::sigmoid(alpha * gate)) {
+    up = up > limit ? limit : up;
+  }
+
+  float gate, up, opening;
+};
+
+template <class T>
+void clamped_swiglu(Launch const& launch) {
+  auto const* x = data<T const>(launch.inputs[0]);
+  float const limit = number(launch, "limit");
+  float const alpha = number(launch, "alpha");
+  auto* y = data<T>(launch.outputs[0]);
+  for_each(
+      launch, "clamped_swiglu", count(launch.outputs[0]), KOKKOS_LAMBDA(Index i) {
+        ClampedPair const pair(x[2 * i], x[2 * i + 1], limit, alpha);
+        y[i] = pair.gate * pair.opening * (pair.up + 1);
+      });
+}
+
+template <class T>
+void clamped_swiglu_gradient(Launch const& launch) {
+  auto const* x = data<T const>(launch.inputs[1]);
+  auto* dx = data<T>(launch.outputs[0]);
+  float const limit = number(launch, "limit");
+  float const alpha = number(launch, "alpha");
+  auto const* incoming = data<T const>(launch.inputs[0]);
+  for_each(
+      launch, "clamped_swiglu.gradient", count(launch.inputs[0]), KOKKOS_LAMBDA(Index i) {
+        float const dy = incoming[i];
+        float const gate = x[2 * i];
+        float const up = x[2 * i + 1];
+        ClampedPair const pair(gate, up, limit, alpha);
+        float const slope = pair.opening * (1 + alpha * pair.gate * (1 - pair.opening));
+        dx[2 * i] = gate > limit ? 0.0F : dy * slope * (pair.up + 1);
+        dx[2 * i + 1] = fabsf(up) > limit ? 0.0F : dy * pair.gate * pair.opening;
+      });
+}
+
 template <class From, class To>
 void scale_into(Launch const& launch, float factor) {
   for_each_element(
@@ -141,6 +185,8 @@ void add_elementwise_kernels(Registry& registry) {
   Activation<Sigmoid>::add(registry, "sigmoid");
   registry.add_kernel("swiglu", KEEL_TYPED(swiglu, inputs[0]));
   registry.add_kernel("swiglu.gradient", KEEL_TYPED(swiglu_gradient, inputs[0]));
+  registry.add_kernel("clamped_swiglu", KEEL_TYPED(clamped_swiglu, inputs[0]));
+  registry.add_kernel("clamped_swiglu.gradient", KEEL_TYPED(clamped_swiglu_gradient, inputs[0]));
 
   // These are their own gradients.
   for (std::string const suffix : {"", ".gradient"}) {

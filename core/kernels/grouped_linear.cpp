@@ -19,7 +19,8 @@ struct SlotRows {
   SlotRows() = default;
   SlotRows(TensorRef const& tensor, TensorRef const& choices)
       : values(data<T>(tensor)),
-        width(last_dim(tensor)),
+        width(extent(tensor, std::min(choices.type.shape.size(), tensor.type.shape.size() - 1),
+                     tensor.type.shape.size())),
         by_token(tensor.type.shape.size() == choices.type.shape.size()),
         slots_in_a_row(by_token ? last_dim(choices) : 1) {}
 

@@ -4,6 +4,7 @@ kokkos_sources += files(
   'adapter.cpp',
   'arithmetic.cpp',
   'attention.cpp',
+  'attention_sinks.cpp',
   'broadcast.cpp',
   'decode.cpp',
   'dropout.cpp',

@@ -78,21 +78,26 @@ struct Operands : Attention {
     }
   }
 
-  KEEL_INLINE T* at(HeadsRef const& tensor, Query const& of) const {
+  /// A query's vector in a tensor whose heads are so wide, or a key's.
+  KEEL_INLINE T* at(HeadsRef const& tensor, Index width, Query const& of) const {
     return static_cast<T*>(tensor.data) + (of.example * queries + of.token) * tensor.token_stride +
-           of.head * head_dim;
+           of.head * width;
   }
-  KEEL_INLINE T* at(HeadsRef const& tensor, Query const& of, Index key) const {
+  KEEL_INLINE T* at(HeadsRef const& tensor, Index width, Query const& of, Index key) const {
     return static_cast<T*>(tensor.data) +
            key_row(*this, of.example, of.token, key) * tensor.token_stride +
-           of.head / (heads / kv_heads) * head_dim;
+           of.head / (heads / kv_heads) * width;
   }
 
-  KEEL_INLINE float dot(Row const& row, T const* a, T const* b) const {
-    return row.sum(head_dim, [&](Index j) { return a[j] * b[j]; });
+  KEEL_INLINE static float dot(Row const& row, Index width, T const* a, T const* b) {
+    return row.sum(width, [&](Index j) { return a[j] * b[j]; });
   }
   KEEL_INLINE float score(Row const& row, Query const& of, Index key) const {
-    return scale * dot(row, at(q, of), at(k, of, key));
+    return scale * dot(row, head_dim, at(q, head_dim, of), at(k, head_dim, of, key));
+  }
+  /// The dot product of the output's gradient and some values.
+  KEEL_INLINE float pull(Row const& row, Query const& of, T const* values) const {
+    return dot(row, value_dim, at(d_out, value_dim, of), values);
   }
   KEEL_INLINE float kept(Query const& of, Index key) const {
     if (dropout == 0) return 1;
@@ -108,7 +113,7 @@ struct Operands : Attention {
   KEEL_INLINE Weights backward(Row const& row, Query const& of, Index key, float shift) const {
     float const chance = math::exp(score(row, of, key) - log_total(of));
     float const factor = kept(of, key);
-    return {chance * factor, chance * (factor * dot(row, at(d_out, of), at(v, of, key)) - shift)};
+    return {chance * factor, chance * (factor * pull(row, of, at(v, value_dim, of, key)) - shift)};
   }
 
   Sight sight;
@@ -130,12 +135,12 @@ struct Attended {
 
   template <class T>
   KEEL_INLINE void add_key(Row const& row, Operands<T> const& p, Query const& query, Index key) {
-    add(row, p.score(row, query, key), p.at(p.v, query, key), p.kept(query, key));
+    add(row, p.score(row, query, key), p.at(p.v, p.value_dim, query, key), p.kept(query, key));
   }
 
   template <class T>
   KEEL_INLINE void finish(Row const& row, Operands<T> const& p, Query const& query) {
-    out.store(row, p.at(p.out, query), total == 0 ? 0 : 1 / total);
+    out.store(row, p.at(p.out, p.value_dim, query), total == 0 ? 0 : 1 / total);
     bool const is_filler = p.sight.is_filler(query.example, query.token);
     row.once([&] { p.log_total(query) = is_filler ? 0 : most + logf(total); });
   }
@@ -150,7 +155,7 @@ template <class T>
 void forward_in_parts(Launch const& launch, Attention const& problem, Index parts) {
   Operands<T> const p(launch, problem);
   Index const rows = p.batch * p.heads * p.queries;
-  Index const size = p.head_dim + 2;
+  Index const size = p.value_dim + 2;
   auto* const results = scratch_of<float>(launch, rows * parts * size * 4);
   for_each_row(
       launch, "attention.parts", rows * parts, p.keys / parts * p.head_dim,
@@ -160,8 +165,8 @@ void forward_in_parts(Launch const& launch, Attention const& problem, Index part
         Index const part = row.index % parts;
         Index const end = seen.first + seen.size() * (part + 1) / parts;
         float* const result = results + row.index * size;
-        for (Index first = 0; first < p.head_dim; first += Sums::features) {
-          Attended own{Sums(first, p.head_dim)};
+        for (Index first = 0; first < p.value_dim; first += Sums::features) {
+          Attended own{Sums(first, p.value_dim)};
           for (Index key = seen.first + seen.size() * part / parts; key < end; ++key) {
             if (!p.hidden(query.example, key)) own.add_key(row, p, query, key);
           }
@@ -174,8 +179,8 @@ void forward_in_parts(Launch const& launch, Attention const& problem, Index part
       });
   for_each_row(
       launch, "attention.join_parts", rows, parts * p.head_dim, KOKKOS_LAMBDA(Row const& row) {
-        for (Index first = 0; first < p.head_dim; first += Sums::features) {
-          Attended all{Sums(first, p.head_dim)};
+        for (Index first = 0; first < p.value_dim; first += Sums::features) {
+          Attended all{Sums(first, p.value_dim)};
           for (Index part = 0; part < parts; ++part) {
             float const* const result = results + (row.index * parts + part) * size;
             if (result[1] != 0) all.add(row, result[0], result + 2, 1, result[1]);
@@ -196,8 +201,8 @@ void forward(Launch const& launch, Attention const& problem) {
   for_each_row(
       launch, "attention", rows, p.keys * p.head_dim, KOKKOS_LAMBDA(Row const& row) {
         auto const query = p.query(row.index);
-        for (Index first = 0; first < p.head_dim; first += Sums::features) {
-          Attended all{Sums(first, p.head_dim)};
+        for (Index first = 0; first < p.value_dim; first += Sums::features) {
+          Attended all{Sums(first, p.value_dim)};
           p.each_key(query, [&](Index key) { all.add_key(row, p, query, key); });
           all.finish(row, p, query);
         }
@@ -212,14 +217,15 @@ void backward(Launch const& launch, Attention const& problem) {
   for_each_row(
       launch, "attention.query_gradient", rows, p.keys * p.head_dim, KOKKOS_LAMBDA(Row const& row) {
         auto const query = p.query(row.index);
-        float const shift = p.dot(row, p.at(p.out, query), p.at(p.d_out, query));
+        float const shift = p.pull(row, query, p.at(p.out, p.value_dim, query));
         row.once([&] { shifts[row.index] = shift; });
         for (Index first = 0; first < p.head_dim; first += Sums::features) {
           Sums d_q(first, p.head_dim);
           p.each_key(query, [&](Index key) {
-            d_q.add(row, p.backward(row, query, key, shift).score, p.at(p.k, query, key));
+            d_q.add(row, p.backward(row, query, key, shift).score,
+                    p.at(p.k, p.head_dim, query, key));
           });
-          d_q.store(row, p.at(p.d_q, query), p.scale);
+          d_q.store(row, p.at(p.d_q, p.head_dim, query), p.scale);
         }
       });
 
@@ -235,16 +241,16 @@ void backward(Launch const& launch, Attention const& problem) {
         Index const reading_heads = p.hidden(example, key) ? 0 : group;
         for (Index first = 0; first < p.head_dim; first += Sums::features) {
           Sums d_k(first, p.head_dim);
-          Sums d_v(first, p.head_dim);
+          Sums d_v(first, p.value_dim);
           for (auto query = lead; query.head < lead.head + reading_heads; ++query.head) {
             for (query.token = lead.token; query.token < readers.end; ++query.token) {
               auto const weights = p.backward(row, query, key, shifts[p.index(query)]);
-              d_k.add(row, weights.score, p.at(p.q, query));
-              d_v.add(row, weights.value, p.at(p.d_out, query));
+              d_k.add(row, weights.score, p.at(p.q, p.head_dim, query));
+              d_v.add(row, weights.value, p.at(p.d_out, p.value_dim, query));
             }
           }
-          d_k.store(row, p.at(p.d_k, lead, key), p.scale);
-          d_v.store(row, p.at(p.d_v, lead, key), 1);
+          d_k.store(row, p.at(p.d_k, p.head_dim, lead, key), p.scale);
+          d_v.store(row, p.at(p.d_v, p.value_dim, lead, key), 1);
         }
       });
 }

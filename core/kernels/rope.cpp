@@ -139,6 +139,8 @@ void rotate(Launch const& launch, float direction) {
 
   auto const* input = data<T>(in);
   auto* output = data<T>(launch.outputs[0]);
+  Index const skipped = rotation.skipped;
+  bool const interleaved = rotation.interleaved;
   for_each_row(
       launch, "rope", extent(in, 0, 2), heads * width, KOKKOS_LAMBDA(Row const& row) {
         float const* const cosines = table + positions.entry(row.index) * 2 * pairs;
@@ -146,13 +148,20 @@ void rotate(Launch const& launch, float direction) {
         for (Index head = 0; head < heads; ++head) {
           auto const* x = input + (row.index * heads + head) * width;
           auto* y = output + (row.index * heads + head) * width;
-          row.each(pairs, [&](Index i) {
-            float const first = x[i];
-            float const second = x[pairs + i];
-            y[i] = first * cosines[i] - second * sines[i];
-            y[pairs + i] = second * cosines[i] + first * sines[i];
-          });
-          row.each(width - 2 * pairs, [&](Index i) { y[2 * pairs + i] = float{x[2 * pairs + i]}; });
+          auto const turn = [&](Index i, Index one, Index other) {
+            float const first = x[skipped + one];
+            float const second = x[skipped + other];
+            y[skipped + one] = first * cosines[i] - second * sines[i];
+            y[skipped + other] = second * cosines[i] + first * sines[i];
+          };
+          if (interleaved) {
+            row.each(pairs, [&](Index i) { turn(i, 2 * i, 2 * i + 1); });
+          } else {
+            row.each(pairs, [&](Index i) { turn(i, i, pairs + i); });
+          }
+          Index const end = skipped + 2 * pairs;
+          row.each(skipped, [&](Index i) { y[i] = float{x[i]}; });
+          row.each(width - end, [&](Index i) { y[end + i] = float{x[end + i]}; });
         }
       });
 }

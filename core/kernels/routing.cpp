@@ -48,7 +48,8 @@ KEEL_INLINE void choose_best(float const* logits, Index experts, std::int32_t* c
 }
 
 void write_gates(Launch const& launch) {
-  auto const* logits = data<float>(launch.inputs[0]);
+  auto const* logits =
+      data<float>(launch.inputs[required_operands(launch.attrs, launch.inputs.size()) - 1]);
   auto const* choices = data<std::int32_t>(launch.outputs[0]);
   auto* gates = data<float>(launch.outputs[1]);
   Index const tokens = line_count(launch.inputs[0]);
@@ -115,6 +116,38 @@ void route_gradient(Launch const& launch) {
           gradient[row.index * experts + e] =
               (own - (is_in_total ? pull_on_total * score(e) : 0)) * score.slope(e);
         });
+      });
+}
+
+void group_merits(Launch const& launch) {
+  auto const* merits = data<float>(launch.inputs[0]);
+  auto* sums = data<float>(launch.outputs[0]);
+  Index const size = launch.attrs["size"].integer();
+  for_each(
+      launch, "route.group_merits", count(launch.outputs[0]), KOKKOS_LAMBDA(Index group) {
+        float best = -INFINITY;
+        float second = -INFINITY;
+        for (Index e = group * size; e < (group + 1) * size; ++e) {
+          second = fmaxf(second, fminf(best, merits[e]));
+          best = fmaxf(best, merits[e]);
+        }
+        sums[group] = best + second;
+      });
+}
+
+void keep_groups(Launch const& launch) {
+  auto const* merits = data<float>(launch.inputs[0]);
+  auto const* groups = data<std::int32_t>(launch.inputs[1]);
+  auto* kept = data<float>(launch.outputs[0]);
+  Index const experts = last_dim(launch.inputs[0]);
+  Index const active = last_dim(launch.inputs[1]);
+  Index const size = launch.attrs["size"].integer();
+  for_each(
+      launch, "route.keep_groups", count(launch.outputs[0]), KOKKOS_LAMBDA(Index i) {
+        bool is_kept = false;
+        for (Index j = 0; j < active; ++j)
+          is_kept = is_kept || groups[i / experts * active + j] == i % experts / size;
+        kept[i] = is_kept ? merits[i] : -INFINITY;
       });
 }
 
@@ -279,6 +312,8 @@ void add_routing_kernels(Registry& registry) {
   registry.add_kernel("route", route);
   registry.add_kernel("route.gates", write_gates);
   registry.add_kernel("route.gradient", route_gradient);
+  registry.add_kernel("group_merits", group_merits);
+  registry.add_kernel("keep_groups", keep_groups);
   registry.add_kernel("dispatch", KEEL_TYPED(dispatch, inputs[0]));
   registry.add_kernel("dispatch.gradient", KEEL_TYPED(dispatch_gradient, inputs[0]));
   registry.add_kernel("combine", KEEL_TYPED(combine, inputs[0]));

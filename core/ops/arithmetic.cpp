@@ -70,6 +70,7 @@ void add_arithmetic_ops(Registry& registry) {
   registry.add(unary("square", "x × x.", Saved::input));
   registry.add(unary("log_sigmoid", "log(sigmoid(x)), finite for any x.", Saved::input));
   registry.add(unary("log_expm1", "log(exp(x) - 1), finite for any x from 0 on.", Saved::input));
+  registry.add(unary("softplus", "log(1 + exp(x)), finite for any x.", Saved::input));
   registry.add(is_positive());
   registry.add(unary("reciprocal", "", Saved::output));
   registry.add(soft_cap());

@@ -19,6 +19,14 @@ std::optional<std::size_t> mask_of(OpSite const& site) {
   return find_operand(site.attrs, site.inputs.size(), "mask");
 }
 
+std::optional<std::size_t> sinks_of(OpSite const& site) {
+  return find_operand(site.attrs, site.inputs.size(), "sinks");
+}
+
+std::int64_t value_dim_of(OpSite const& site) {
+  return site.inputs[is_packed(site) ? 0 : 2].shape.back();
+}
+
 std::int64_t window_of(OpSite const& site) {
   return site.attrs["window"].is_null() ? 0 : site.attrs["window"].integer();
 }
@@ -28,7 +36,7 @@ scratch::AttentionSizes sizes_of(OpSite const& site) {
   auto const longest = padded_length(site.attrs, 0);
   if (find_operand(site.attrs, site.inputs.size(), "key_cache")) {
     auto const& out = site.outputs[0].shape;
-    return {q[0], q[1], longest, out[2], out[2], out[3], longest, true};
+    return {q[0], q[1], longest, out[2], out[2], q.back(), longest, true};
   }
   if (is_packed(site)) return {q[0], q[1], q[1], q[3], q[3], q[4], longest};
   auto const& k = site.inputs[1].shape;
@@ -66,12 +74,29 @@ void check_operands(OpSite const& site) {
   Shape const kv = {sizes.batch, is_self_attention ? sizes.queries : sizes.keys, sizes.kv_heads,
                     sizes.head_dim};
   require_shape(site.inputs[1], kv, "k");
-  require_shape(site.inputs[2], kv, "v");
+  auto const value_dim = std::min(value_dim_of(site), sizes.head_dim);
+  require_shape(site.inputs[2], joined(slice(kv, 0, 3), {value_dim}), "v");
   if (sizes.heads % sizes.kv_heads != 0) {
     throw InputError(fmt::format(
         "{0} query heads cannot share {1} key and value heads ({0} / {1} is not whole).",
         sizes.heads, sizes.kv_heads));
   }
+}
+
+/// The sinks are named here, since no dtype tells them from the values.
+Ids build_attention(NodeBuilder& node) {
+  auto inputs = in_one_dtype(node);
+  auto attrs = node.attrs();
+  auto const q = node.type(inputs[0]);
+  if (wanted(attrs, "sinks") && rank(q) > 1) {
+    if (inputs.size() > 1 && node.type(inputs.back()).dtype == DType::i32)
+      attrs = with_operand(attrs, "mask");
+    auto const sinks =
+        weight(node, {"sinks", {q.shape[rank(q) - 2]}, Role::bias, {Init::Kind::constant, 0}});
+    inputs.push_back(cast_to(node, sinks, q.dtype));
+    attrs = with_operand(attrs, "sinks");
+  }
+  return {node.emit("attention", inputs, attrs)[0]};
 }
 
 /// The second output is the log of each query's softmax denominator, for the backward pass.
@@ -80,16 +105,19 @@ Types infer_attention(OpSite const& site) {
   auto const sizes = sizes_of(site);
   if (auto const mask = mask_of(site))
     require_shape(site.inputs[*mask], {sizes.batch, sizes.keys}, "the mask");
-  return {{site.inputs[0].dtype, {sizes.batch, sizes.queries, sizes.heads, sizes.head_dim}, 2},
+  return {{site.inputs[0].dtype, {sizes.batch, sizes.queries, sizes.heads, value_dim_of(site)}, 2},
           {DType::f32, {sizes.batch, sizes.queries, sizes.heads}, 2}};
 }
 
 std::vector<Split> split_attention(OpSite const& site, int degree) {
   std::vector splits = {split_all(site, 0)};
+  auto const sinks = sinks_of(site);
+  if (sinks) splits[0].inputs[*sinks] = Placement::replicated();
   if (sizes_of(site).kv_heads % degree == 0) {
     auto& split = splits.emplace_back(split_all(site, 2));
     if (is_packed(site)) split.inputs[0] = Placement::split(3);
     if (auto const mask = mask_of(site)) split.inputs[*mask] = Placement::replicated();
+    if (sinks) split.inputs[*sinks] = Placement::split(0);
   }
   // Each rank's own queries, against all keys.
   if (!site.attrs["stripes"].is_null() && !is_packed(site)) {
@@ -106,8 +134,9 @@ double attention_flops(OpSite const& site) {
   auto const window = static_cast<double>(window_of(site));
   double const one_side =
       window > 0 && window < length ? window - window * window / (2 * length) : length / 2;
-  return (site.attrs["causal"].boolean() ? 4 : 8) * one_side *
-         static_cast<double>(elements(site.outputs[0].shape));
+  auto const widths = site.inputs[0].shape.back() + value_dim_of(site);
+  return (site.attrs["causal"].boolean() ? 2 : 4) * one_side *
+         static_cast<double>(elements(site.outputs[1].shape) * widths);
 }
 
 fused::Problem problem_of(OpSite const& site, Target const& target, bool backward) {
@@ -129,7 +158,8 @@ fused::Problem problem_of(OpSite const& site, Target const& target, bool backwar
           .cached = sizes.cached,
           .dropout = site.attrs["dropout"].number(),
           .backward = backward,
-          .repeatable = !target.fast_attention};
+          .repeatable = !target.fast_attention,
+          .values_narrower_by = sizes.head_dim - value_dim_of(site)};
 }
 
 ChoiceRule choose_kernel(bool backward) {
@@ -142,6 +172,7 @@ ChoiceRule choose_kernel(bool backward) {
     } else {
       choice.launches = problem.cached ? 4 : backward ? 2 : 1;
     }
+    if (sinks_of(site) && !backward) choice.launches += 2;
     return choice;
   };
 }
@@ -156,20 +187,43 @@ ScratchRule attention_scratch(bool backward) {
   };
 }
 
+/// A term for each query, after the room for their sums.
+std::int64_t sink_scratch(OpSite const& site, Target const& /*target*/) {
+  auto const& log_sum = site.outputs[1];
+  return round_up(scratch::row_sum_bytes(elements(leading_of(log_sum)), log_sum.shape[2]), 256) +
+         bytes(log_sum);
+}
+
 std::vector<Gradient> attention_gradients(OpSite const& site) {
-  return {{.kernel = "attention.gradient",
-           .of = operands_from(0, float_inputs(site)),
-           .saved_inputs = operands_from(0, site.inputs.size()),
-           .saved_outputs = {0, 1},
-           .flops = [](OpSite const& local) { return 2 * attention_flops(local); },
-           .scratch = attention_scratch(true),
-           .choose = choose_kernel(true)}};
+  std::vector<Gradient> gradients = {
+      {.kernel = "attention.gradient",
+       .of = operands_from(0, float_inputs(site)),
+       .saved_inputs = operands_from(0, site.inputs.size()),
+       .saved_outputs = {0, 1},
+       .flops = [](OpSite const& local) { return 2 * attention_flops(local); },
+       .scratch = attention_scratch(true),
+       .choose = choose_kernel(true)}};
+  if (auto const sinks = sinks_of(site)) {
+    std::vector const own = {static_cast<int>(*sinks)};
+    gradients.push_back({.kernel = "attention.sink_gradient",
+                         .of = own,
+                         .saved_inputs = own,
+                         .saved_outputs = {0, 1},
+                         .fp32 = true,
+                         .accumulates = true,
+                         .flops = flops_per_element(2),
+                         .scratch = sink_scratch});
+  }
+  return gradients;
 }
 
 std::vector<MixerState> keys_and_values(OpSite const& site, std::int64_t length) {
   auto const sizes = sizes_of(site);
-  TensorType const type{site.inputs[0].dtype, {length, sizes.kv_heads, sizes.head_dim}};
-  return {{"key_cache", type, true}, {"value_cache", type, true}};
+  auto const of_width = [&](std::int64_t width) {
+    return TensorType{site.inputs[0].dtype, {length, sizes.kv_heads, width}};
+  };
+  return {{"key_cache", of_width(sizes.head_dim), true},
+          {"value_cache", of_width(value_dim_of(site)), true}};
 }
 
 }  // namespace
@@ -189,9 +243,13 @@ void add_attention_op(Registry& registry) {
                                         "In training, the chance that a probability is zeroed.")),
                   integer_option(
                       "window", 0, 0,
-                      "A token sees only those fewer than this many places away; 0 for all.")},
+                      "A token sees only those fewer than this many places away; 0 for all."),
+                  {"sinks",
+                   OptionType::any,
+                   {},
+                   "true, or a tensor: each head has a score more, whose value is zero."}},
       .max_inputs = 4,
-      .build = build_in_one_dtype("attention"),
+      .build = build_attention,
       .infer = infer_attention,
       .splits = split_attention,
       .gradients = attention_gradients,

@@ -1,3 +1,4 @@
+#include <fmt/core.h>
 
 #include "base/dtype_named.hpp"
 #include "ops/rules.hpp"
@@ -91,6 +92,34 @@ OpDef swiglu() {
           .position_free = true};
 }
 
+Types infer_clamped_swiglu(OpSite const& site) {
+  auto type = site.inputs[0];
+  require_float(type, "the input");
+  if (rank(type) == type.leading || type.shape.back() != 2) {
+    throw InputError(fmt::format(
+        "the input must end in pairs, but is {}. Give its linear 'features: [width, 2]'.",
+        to_string(type.shape)));
+  }
+  type.shape.pop_back();
+  return {type};
+}
+
+OpDef clamped_swiglu() {
+  return {
+      .name = "clamped_swiglu",
+      .summary = "Of pairs (gate, up): gate × sigmoid(alpha × gate) × (up + 1), within a limit.",
+      .options = {number_option("limit", 7.0, 0, "Caps the gate, and `up` on both sides."),
+                  number_option("alpha", 1.702, 0, "The steepness of the sigmoid.")},
+      .infer = infer_clamped_swiglu,
+      .splits = [](OpSite const& site,
+                   int /*degree*/) { return split_first(site, rank(site.outputs[0])); },
+      .gradients = fixed_gradients({{.kernel = "clamped_swiglu.gradient",
+                                     .of = {0},
+                                     .saved_inputs = {0},
+                                     .in_place = {{0, 1}}}}),
+      .position_free = true};
+}
+
 }  // namespace
 
 void add_elementwise_ops(Registry& registry) {
@@ -106,6 +135,7 @@ void add_elementwise_ops(Registry& registry) {
   registry.add(dropout());
   registry.add(cast());
   registry.add(swiglu());
+  registry.add(clamped_swiglu());
 }
 
 }  // namespace keel::ops

@@ -77,7 +77,8 @@ Tiling tiling_of(Problem const& p, Budget const& budget) {
   bool const needs_bands = scores > budget.score_bytes;
   bool const has_awkward_keys =
       (takes_mask(p) && p.keys % 8 != 0) || (!p.causal && p.keys % token_unit == token_unit / 2);
-  tile.staged = has_places || p.masked || needs_bands || has_awkward_keys;
+  tile.staged =
+      has_places || p.masked || needs_bands || has_awkward_keys || p.values_narrower_by > 0;
   if (tile.staged) {
     tile.queries = round_up(tile.queries, token_unit);
     tile.keys = round_up(tile.keys, token_unit);
@@ -156,6 +157,10 @@ KernelChoice choose(Problem const& p, Target const& target) {
   if (p.head_dim % 8 != 0 || p.head_dim > 256) {
     return slow(fmt::format("its heads are {} wide", p.head_dim),
                 "Use a multiple of 8, up to 256 on Hopper and 128 elsewhere.");
+  }
+  if (p.values_narrower_by % 8 != 0) {
+    return slow(fmt::format("its values are {} wide", p.head_dim - p.values_narrower_by),
+                "Use a multiple of 8.");
   }
   bool const stripes_stand_alone =
       p.queries * p.stripes == p.keys && !p.masked && p.dropout == 0 && (p.causal || !p.windowed);

@@ -29,6 +29,7 @@ struct Problem {
   double dropout = 0;  // in training
   bool backward = false;
   bool repeatable = true;
+  std::int64_t values_narrower_by = 0;  // staging fills them up with zeros
 };
 
 KernelChoice choose(Problem const& problem, Target const& target);

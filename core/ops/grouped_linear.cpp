@@ -13,20 +13,47 @@ namespace {
 
 bool has_gates(OpSite const& site) { return site.inputs.size() == 4; }
 
+/// The rows of one expert's matrix.
+std::int64_t outputs_of(TensorType const& w) { return elements(slice(w.shape, 1, rank(w) - 1)); }
+
+/// Each choice's row of a table, added up by the gates if there are any.
+TensorId chosen_biases(NodeBuilder& node, Ids const& inputs, ParameterSpec spec) {
+  spec.name = "bias";
+  spec.shape.pop_back();
+  spec.role = Role::bias;
+  spec.init = {Init::Kind::constant, 0};
+  spec.split_hints.erase("row");
+  auto const reshaped = [&](TensorId tensor, Shape const& shape) {
+    if (node.type(tensor).shape == shape) return tensor;
+    return node.emit("reshape", {tensor},
+                     Value::map({{"shape", Value::list({shape.begin(), shape.end()})}}))[0];
+  };
+  auto const features = slice(spec.shape, 1, static_cast<int>(spec.shape.size()));
+  auto const table = reshaped(weight(node, spec), {spec.experts, elements(features)});
+  auto const rows = node.emit("embedding", {inputs[2], table}, Value::map({}))[0];
+  if (inputs.size() == 4) return node.emit("combine", {rows, inputs[3]}, Value::map({}))[0];
+  return reshaped(rows, joined(node.type(inputs[2]).shape, features));
+}
+
 Ids build(NodeBuilder& node) {
   auto const& attrs = node.attrs();
   auto inputs = node.inputs();
   inputs[0] = cast_to(node, inputs[0], node.precision());
   if (inputs.size() == 3) inputs[2] = cast_to(node, inputs[2], DType::f32);
   auto const experts = attrs["experts"].integer();
-  auto const matrices = weight(
-      node, {.name = "weight",
-             .shape = {experts, attrs["features"].integer(), node.type(inputs[0]).shape.back()},
-             .split_hints = {{"column", 1}, {"row", 2}},
-             .experts = experts,
-             .active_experts = node.type(inputs[1]).shape.back()});
-  inputs.insert(inputs.begin() + 1, matrices);
-  return node.emit("grouped_linear", inputs, Value::map({}));
+  auto const features = integers(attrs["features"]);
+  if (features.empty() || (features.size() > 1 && inputs.size() == 3))
+    throw InputError("'features' must be one size, or without gates a list of them.");
+  ParameterSpec const spec{
+      .name = "weight",
+      .shape = joined(joined({experts}, features), {node.type(inputs[0]).shape.back()}),
+      .split_hints = {{"column", 1}, {"row", static_cast<int>(features.size()) + 1}},
+      .experts = experts,
+      .active_experts = node.type(inputs[1]).shape.back()};
+  inputs.insert(inputs.begin() + 1, weight(node, spec));
+  auto const y = node.emit("grouped_linear", inputs, Value::map({}))[0];
+  if (!wanted(attrs, "bias")) return {y};
+  return node.emit("add", {y, chosen_biases(node, inputs, spec)}, Value::map({}));
 }
 
 Types infer_grouped(OpSite const& site) {
@@ -42,7 +69,9 @@ Types infer_grouped(OpSite const& site) {
         "the input is {}, but must have a row of features for each token or each choice of {}.",
         to_string(x.shape), to_string(choices.shape)));
   }
-  return {{x.dtype, joined(has_gates(site) ? leading_of(choices) : choices.shape, {w.shape[1]}),
+  return {{x.dtype,
+           joined(has_gates(site) ? leading_of(choices) : choices.shape,
+                  slice(w.shape, 1, rank(w) - 1)),
            x.leading}};
 }
 
@@ -52,16 +81,18 @@ std::vector<Split> split_grouped(OpSite const& site, int /*degree*/) {
   std::vector<Split> all;
   for (int dim = 0; dim < site.inputs[0].leading; ++dim)
     all.push_back({{on(dim), whole, on(dim), on(dim)}, {on(dim)}});
-  all.push_back({{whole, on(1), whole, whole}, {on(rank(site.outputs[0]) - 1)}});
-  all.push_back({{on(rank(site.inputs[0]) - 1), on(2), whole, whole}, {Placement::partial()}});
+  int const columns = rank(site.inputs[1]) - 1;
+  all.push_back({{whole, on(1), whole, whole}, {on(rank(site.outputs[0]) - columns + 1)}});
+  all.push_back(
+      {{on(rank(site.inputs[0]) - 1), on(columns), whole, whole}, {Placement::partial()}});
   for (auto& split : all) split.inputs.resize(site.inputs.size());
   return all;
 }
 
 double grouped_flops(OpSite const& site) {
-  auto const& w = site.inputs[1].shape;
+  auto const& w = site.inputs[1];
   return 2.0 * static_cast<double>(elements(site.inputs[2].shape)) *
-         static_cast<double>(w[1] * w[2]);
+         static_cast<double>(outputs_of(w) * w.shape.back());
 }
 
 enum class Product { forward, input_gradient, weight_gradient };
@@ -69,16 +100,16 @@ enum class Product { forward, input_gradient, weight_gradient };
 using scratch::ExpertScratch;
 
 ExpertScratch::Sizes expert_sizes(OpSite const& site, Product product, Target const& target) {
-  auto const& w = site.inputs[1].shape;
+  auto const& w = site.inputs[1];
   auto const& choices = site.inputs[2];
   bool const forward = product == Product::forward;
   bool const of_weights = product == Product::weight_gradient;
   auto const& result = forward ? site.outputs[0] : site.inputs[0];
   return {.tokens = elements(leading_of(choices)),
           .active = choices.shape.back(),
-          .experts = w[0],
-          .read = w[forward ? 2 : 1],
-          .written = w[forward ? 1 : 2],
+          .experts = w.shape[0],
+          .read = forward ? w.shape.back() : outputs_of(w),
+          .written = forward ? outputs_of(w) : w.shape.back(),
           .dtype = result.dtype,
           .by_token = !of_weights && rank(result) == rank(choices),
           .of_weights = of_weights,
@@ -144,7 +175,10 @@ void add_grouped_linear_op(Registry& registry) {
       .name = "grouped_linear",
       .summary = "A linear with the weight of each choice's expert. Given gates too, it combines.",
       .options = {required(integer_option("experts", {}, 1, "How many there are.")),
-                  required(integer_option("features", {}, 1, "The width of an expert's output."))},
+                  required(integers_option(
+                      "features", 1,
+                      "An expert's output. Ranks split the first of several sizes.")),
+                  {"bias", OptionType::any, {}, "true, or a tensor with a bias for each expert."}},
       .min_inputs = 2,
       .max_inputs = 3,
       .build = build,

@@ -30,7 +30,13 @@ Ids build_norm(NodeBuilder& node, std::string const& name, bool has_bias) {
   Ids inputs = {cast_to(node, node.inputs()[0], node.precision())};
   auto const width = last_dims(node.type(inputs[0]), node.attrs()["dims"].integer());
   double const neutral = node.attrs()["plus_one"] == true ? 0 : 1;
-  inputs.push_back(weight(node, {"weight", width, Role::norm, {Init::Kind::constant, neutral}}));
+  if (node.attrs()["gain"] != false) {
+    inputs.push_back(weight(node, {"weight", width, Role::norm, {Init::Kind::constant, neutral}}));
+  } else if (node.attrs()["weight"].is_null()) {
+    inputs.push_back(cast_to(node, filled(node, width, neutral), node.precision()));
+  } else {
+    throw InputError("it has a 'weight', but 'gain' is false. Remove one.");
+  }
   if (has_bias)
     inputs.push_back(weight(node, {"bias", width, Role::bias, {Init::Kind::constant, 0}}));
   return {node.emit(name, inputs, node.attrs())[0]};
@@ -103,7 +109,8 @@ Options norm_options(double eps) {
   return {
       number_option("eps", eps, 0, "Added to the variance."),
       integer_option("dims", 1, 1, "How many last dimensions it spans: 2 for all heads together."),
-      {"weight", OptionType::text, {}, "A tensor to use instead of a new gain."}};
+      {"weight", OptionType::text, {}, "A tensor to use instead of a new gain."},
+      {"gain", OptionType::boolean, {}, "false leaves the gain out."}};
 }
 
 }  // namespace

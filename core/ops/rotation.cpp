@@ -106,11 +106,13 @@ Options rotation_options() {
       number_option("theta", 10000.0, 1, "The base of the wavelengths."),
       at_most(1, number_option("share", 1.0, 0,
                                "Only this share of the features turn, the first ones.")),
+      integer_option("skip", {}, 0, "So many first features are left out, also of `share`."),
+      {"interleaved", OptionType::boolean, {}, "Neighbouring features turn together instead."},
       {.name = "scaling",
        .type = OptionType::text,
        .fallback = "llama3",
        .help = "How rotations are slowed, as in Transformers. `none` switches off all below.",
-       .choices = {"llama3", "linear", "dynamic", "yarn", "longrope", "none"}},
+       .choices = {"llama3", "linear", "dynamic", "yarn", "longrope", "proportional", "none"}},
       number_option("scaling_factor", 1.0, 1, "How much longer the context has become."),
       number_option("original_length", 8192.0, 1, "The context length before scaling."),
       number_option("low_freq_factor", 1.0, 0,
@@ -128,12 +130,19 @@ Options rotation_options() {
 Rotation rotation_of(Value const& attrs, std::int64_t head_dim, std::int64_t length) {
   check_options(attrs);
   double const share = number_or(attrs["share"], 1);
-  auto const turning = static_cast<std::int64_t>(static_cast<double>(head_dim) * share);
+  auto const scaling = scaling_of(attrs);
+  auto const skipped = attrs["skip"].is_null() ? 0 : attrs["skip"].integer();
+  if (skipped >= head_dim)
+    throw InputError(
+        fmt::format("skip is {}, but a head has only {} features.", skipped, head_dim));
+  head_dim -= skipped;
+  auto const shared = static_cast<std::int64_t>(static_cast<double>(head_dim) * share);
+  // Proportional pairs and frequencies are the whole head's, and the slower pairs stand still.
+  auto const turning = scaling == "proportional" ? head_dim : shared;
   if (turning == 0 || turning % 2 != 0) {
     throw InputError(fmt::format("features turn in pairs, but a share of {} of {} is {}.", share,
                                  head_dim, turning));
   }
-  auto const scaling = scaling_of(attrs);
   double const factor = attrs["scaling_factor"].number();
   double const stretch = static_cast<double>(length) / attrs["original_length"].number();
   double theta = attrs["theta"].number();
@@ -141,11 +150,12 @@ Rotation rotation_of(Value const& attrs, std::int64_t head_dim, std::int64_t len
     theta *= std::pow(factor * stretch - factor + 1,
                       static_cast<double>(turning) / static_cast<double>(turning - 2));
   }
-  Rotation rotation{plain(theta, turning / 2)};
+  Rotation rotation{plain(theta, turning / 2), 1, skipped, attrs["interleaved"] == true};
+  std::fill(rotation.frequencies.begin() + shared / 2, rotation.frequencies.end(), 0);
   if (scaling == "llama3") apply_llama3(rotation, attrs);
   if (scaling == "yarn") apply_yarn(rotation, attrs);
   if (scaling == "longrope") apply_longrope(rotation, attrs, stretch > 1);
-  if (scaling == "linear") {
+  if (scaling == "linear" || scaling == "proportional") {
     for (double& frequency : rotation.frequencies) frequency /= factor;
   }
   return rotation;

@@ -7,10 +7,12 @@
 
 namespace keel::ops {
 
-/// How `rope` turns a head: feature i with feature i + frequencies.size(), and the rest not at all.
+/// How `rope` turns a head: one pair of features for each frequency, and the rest not at all.
 struct Rotation {
   std::vector<double> frequencies;  // in turns for each position
   double magnitude = 1;             // of the features that turn
+  std::int64_t skipped = 0;         // features before those
+  bool interleaved = false;         // a pair is 2i and 2i + 1, and not i and i + frequencies.size()
 };
 
 /// How that changes for an example of more than `beyond` tokens.

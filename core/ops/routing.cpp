@@ -35,7 +35,7 @@ Option score_option() {
           .choices = {"softmax", "sigmoid"}};
 }
 
-Ids build_route(NodeBuilder& node) {
+TensorId router_logits(NodeBuilder& node) {
   auto logits = node.inputs()[0];
   require_row_for_each_token(node.type(logits), "the input");
   if (auto const& experts = node.attrs()["experts"]; !experts.is_null()) {
@@ -46,10 +46,60 @@ Ids build_route(NodeBuilder& node) {
     logits = node.emit("matmul", {x, router},
                        Value::map({{"transpose_a", false}, {"transpose_b", true}}))[0];
   }
-  logits = cast_to(node, logits, DType::f32);
-  auto outputs = node.emit("route", {logits}, node.attrs());
+  return cast_to(node, logits, DType::f32);
+}
+
+/// With the bias that an option of that name asks for, if any.
+TensorId with_expert_bias(NodeBuilder& node, TensorId values, char const* option) {
+  if (!wanted(node.attrs(), option)) return values;
+  auto const bias = weight(
+      node, {option, {node.type(values).shape.back()}, Role::bias, {Init::Kind::constant, 0}});
+  return node.emit("add_bias", {values, cast_to(node, bias, DType::f32)}, Value::map({}))[0];
+}
+
+/// Groups are chosen by a `route` of their own, so that `keel check` can follow that choice too.
+TensorId within_best_groups(NodeBuilder& node, TensorId merits, std::int64_t groups) {
+  auto const& attrs = node.attrs();
+  auto const experts = node.type(merits).shape.back();
+  auto const kept = attrs["active_groups"].is_null() ? 1 : attrs["active_groups"].integer();
+  if (experts % groups != 0 || experts / groups < 2 || kept > groups ||
+      kept * (experts / groups) < attrs["active"].integer()) {
+    throw InputError(fmt::format(
+        "a token cannot take {} of {} experts from {} of {} equal groups of two or more.",
+        attrs["active"].integer(), experts, kept, groups));
+  }
+  if (kept == groups) return merits;
+  auto const size = Value::map({{"size", experts / groups}});
+  auto const best = node.emit(
+      "route", node.emit("group_merits", {merits}, size),
+      Value::map({{"active", kept}, {"score", "sigmoid"}, {"normalise", false}, {"scale", 1.0}}));
+  return node.emit("keep_groups", {merits, best[0]}, size)[0];
+}
+
+/// The primitive chooses by its first input, and makes gates of its last.
+Ids build_route(NodeBuilder& node) {
+  auto const& attrs = node.attrs();
+  auto const logits = with_expert_bias(node, router_logits(node), "bias");
+  auto const groups = attrs["groups"].is_null() ? 1 : attrs["groups"].integer();
+  Ids inputs = {logits};
+  if (wanted(attrs, "choice_bias") || groups > 1) {
+    auto const scores = node.emit(attrs["score"].text(), {logits}, Value::map({{"axis", -1}}))[0];
+    auto const merits = with_expert_bias(node, scores, "choice_bias");
+    inputs = {groups > 1 ? within_best_groups(node, merits, groups) : merits, logits};
+  }
+  auto outputs = node.emit("route", inputs, attrs);
   outputs.push_back(logits);
   return outputs;
+}
+
+std::vector<Gradient> route_gradients(OpSite const& site) {
+  std::vector const logits = {static_cast<int>(required_operands(site.attrs, site.inputs.size())) -
+                              1};
+  return {{.kernel = "route.gradient",
+           .of = logits,
+           .from = {1},
+           .saved_inputs = logits,
+           .saved_outputs = {0, 1}}};
 }
 
 Types infer_route(OpSite const& site) {
@@ -67,27 +117,52 @@ OpDef route() {
   return {
       .name = "route",
       .summary = "Chooses each token's best experts. Its outputs are choices, gates and logits.",
-      .options = {integer_option(
-                      "experts", {}, 1,
-                      "How many a new weight scores. Without it, the input is the logits."),
-                  required(
-                      integer_option("active", {}, 1,
-                                     "How many a token uses. Of equal ones, it takes the first.")),
-                  score_option(),
-                  {"normalise", OptionType::boolean, true, "A token's gates add up to 1."},
-                  {"scale", OptionType::number, 1.0, "Then multiplies the gates."}},
+      .options =
+          {integer_option("experts", {}, 1,
+                          "How many a new weight scores. Without it, the input is the logits."),
+           required(integer_option("active", {}, 1,
+                                   "How many a token uses. Of equal ones, it takes the first.")),
+           score_option(),
+           {"normalise", OptionType::boolean, true, "A token's gates add up to 1."},
+           {"scale", OptionType::number, 1.0, "Then multiplies the gates."},
+           {"bias", OptionType::any, {}, "true, or a tensor to add to the logits."},
+           {"choice_bias",
+            OptionType::any,
+            {},
+            "Likewise for the scores, but only in choosing, so it is not trained."},
+           integer_option("groups", {}, 1, "Of experts. A group is as good as its best two."),
+           integer_option("active_groups", {}, 1, "From how many a token chooses; by default 1.")},
       .build = build_route,
       .infer = infer_route,
       .splits = split_tokens,
-      .gradients = fixed_gradients({{.kernel = "route.gradient",
-                                     .of = {0},
-                                     .from = {1},
-                                     .saved_inputs = {0},
-                                     .saved_outputs = {0, 1}}}),
+      .gradients = route_gradients,
       .flops = flops_per_element(4),
       .takes_places = true,
       .shares_starts = always,
       .choice = DiscreteChoice{"route.gates"}};
+}
+
+/// The sum of the best two in each group of `size`.
+OpDef group_merits() {
+  return {.name = "group_merits",
+          .infer =
+              [](OpSite const& site) {
+                auto type = site.inputs[0];
+                type.shape.back() /= site.attrs["size"].integer();
+                return Types{type};
+              },
+          .splits = split_tokens,
+          .position_free = true};
+}
+
+/// The first input, with -inf outside the groups that the second names.
+OpDef keep_groups() {
+  return {.name = "keep_groups",
+          .min_inputs = 2,
+          .max_inputs = 2,
+          .infer = [](OpSite const& site) { return Types{site.inputs[0]}; },
+          .splits = split_tokens,
+          .position_free = true};
 }
 
 OpDef dispatch() {
@@ -195,6 +270,8 @@ void require_choices(TensorType const& choices) {
 
 void add_routing_ops(Registry& registry) {
   registry.add(route());
+  registry.add(group_merits());
+  registry.add(keep_groups());
   registry.add(dispatch());
   registry.add(combine());
   registry.add(imbalance());

@@ -108,8 +108,15 @@ std::function<Ids(NodeBuilder&)> build_in_one_dtype(std::string op) {
   };
 }
 
+TensorId filled(NodeBuilder& node, Shape const& shape, double value) {
+  return node.emit("constant", {},
+                   Value::map({{"value", Value::list({value})},
+                               {"shape", Value::list({shape.begin(), shape.end()})}}))[0];
+}
+
 bool wanted(Value const& attrs, std::string const& option) {
   auto const& value = attrs[option];
+  if (value.is_null()) return false;
   if (value.kind() == Value::Kind::boolean) return value.boolean();
   if (value.kind() == Value::Kind::text) return true;
   throw InputError(fmt::format("'{}' must be true, false or the name of a tensor, but is {}.",

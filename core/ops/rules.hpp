@@ -50,6 +50,9 @@ Ids in_one_dtype(NodeBuilder& node);
 /// A `build` that emits `op` on those.
 std::function<Ids(NodeBuilder&)> build_in_one_dtype(std::string op);
 
+/// An fp32 constant.
+TensorId filled(NodeBuilder& node, Shape const& shape, double value);
+
 /// Whether an option such as `bias`, which is true, false or a tensor's name, asks for a tensor.
 bool wanted(Value const& attrs, std::string const& option);
 /// A parameter, or the tensor named in its stead, in the precision and with its shape checked.

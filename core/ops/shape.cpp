@@ -78,6 +78,38 @@ Types infer_split(OpSite const& site) {
   return parts;
 }
 
+/// The second input's shape, but on the axis.
+Types infer_stretch(OpSite const& site) {
+  auto out = site.inputs[0];
+  for (int dim = out.leading; dim < rank(out); ++dim) {
+    if (dim != axis_of(site) && out.shape[dim] == 1) out.shape[dim] = site.inputs[1].shape[dim];
+  }
+  return {out};
+}
+
+/// The second input is never read. It is there so that the result is split as it is.
+std::vector<Split> split_stretch(OpSite const& site, int degree) {
+  auto splits = split_off_axis(site, degree);
+  for (auto& split : splits) {
+    int const dim = split.outputs[0].dim;
+    if (site.inputs[0].shape[dim] != site.outputs[0].shape[dim])
+      split.inputs[0] = Placement::replicated();
+  }
+  return splits;
+}
+
+Ids build_concat(NodeBuilder& node) {
+  auto inputs = in_one_dtype(node);
+  auto const first = node.type(inputs[0]);
+  for (auto& input : inputs) {
+    auto const type = node.type(input);
+    if (type.dtype == DType::i32 || rank(type) != rank(first)) continue;
+    if (infer_stretch({{type, first}, {}, node.attrs()})[0].shape != type.shape)
+      input = node.emit("stretch", {input, inputs[0]}, node.attrs())[0];
+  }
+  return node.emit("concat", inputs, node.attrs());
+}
+
 Types infer_concat(OpSite const& site) {
   int const dim = axis_of(site);
   auto out = site.inputs[0];
@@ -156,22 +188,32 @@ void add_shape_ops(Registry& registry) {
             .only_moves = true,
             .position_free = true});
 
-  registry.add(OpDef{.name = "concat",
-                     .summary = "Joins tensors along one dimension.",
-                     .options = {axis_option()},
-                     .max_inputs = most_inputs,
-                     .build = build_in_one_dtype("concat"),
-                     .infer = infer_concat,
-                     .splits = split_off_axis,
-                     .gradients =
-                         [](OpSite const& site) {
-                           return std::vector<Gradient>{{.kernel = "concat.gradient",
-                                                         .of = operands_from(0, site.inputs.size()),
-                                                         .flops = no_flops}};
-                         },
+  registry.add(OpDef{.name = "stretch",
+                     .min_inputs = 2,
+                     .max_inputs = 2,
+                     .infer = infer_stretch,
+                     .splits = split_stretch,
+                     .gradients = fixed_gradients({{.kernel = "stretch.gradient", .of = {0}}}),
                      .flops = no_flops,
-                     .only_moves = true,
                      .position_free = true});
+
+  registry.add(OpDef{
+      .name = "concat",
+      .summary = "Joins tensors along one dimension. Features of size 1 stretch to the first's.",
+      .options = {axis_option()},
+      .max_inputs = most_inputs,
+      .build = build_concat,
+      .infer = infer_concat,
+      .splits = split_off_axis,
+      .gradients =
+          [](OpSite const& site) {
+            return std::vector<Gradient>{{.kernel = "concat.gradient",
+                                          .of = operands_from(0, site.inputs.size()),
+                                          .flops = no_flops}};
+          },
+      .flops = no_flops,
+      .only_moves = true,
+      .position_free = true});
 
   registry.add(OpDef{
       .name = "select",

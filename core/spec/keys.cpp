@@ -321,6 +321,7 @@ Options op_node_keys() {
       {"tag", Type::any, {}, "Names by which recompute strategies find it."},
       {"init", Type::any, {}, "How its parameters are filled."},
       {"split", Type::any, {}, "How tensor parallelism should split its parameters."},
+      {"in_fp32", Type::any, {}, "If true, it and its parameters ignore the run's precision."},
   };
 }
 

@@ -159,6 +159,15 @@ TEST_SUITE("cuda.attention") {
     Trial({"attention", "{scale: 0.2}", crossed}).compare();
   }
 
+  TEST_CASE("values that are narrower than keys are filled up") {
+    Trial trial({"attention",
+                 "{causal: true}",
+                 {floats({1, 40, 4, 16}, 2), floats({1, 40, 2, 16}, 2), floats({1, 40, 2, 8}, 2)}});
+    CHECK(trial.compare() > 0);
+    trial.pack({17, 20, -3}, 24);
+    CHECK(trial.compare() > 0);
+  }
+
   TEST_CASE("it agrees with the fp64 reference on heads as wide as real models'") {
     for (Index const width : {64, 128}) {
       auto const kv = floats({1, 136, 1, width}, 2);

@@ -21,6 +21,9 @@ TEST_SUITE("kernels.attention") {
         {"attention", "{causal: true, window: 70}", {floats({1, 397, 3, 33}, 2), long_kv, long_kv}},
         {"attention", "{window: 101, dropout: 0.1}", {long_kv, long_kv, long_kv}},
         {"attention", "{dropout: 0.1}", {floats({1, 50, 2, 33}, 2), long_kv, long_kv}},
+        {"attention",
+         "{causal: true}",
+         {floats({1, 397, 2, 33}, 2), long_kv, floats({1, 397, 1, 9}, 2)}},
         {"attention", "{causal: true, scale: -0.3}", {q, kv, kv}},
         {"attention", "{causal: true, scale: 0}", {q, kv, kv}},
         {"attention", "{}", {floats({1, 7, 3, 2, 130}, 2)}}};

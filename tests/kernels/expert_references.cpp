@@ -25,10 +25,11 @@ double total(std::vector<double> const& values) {
 void route(Value const& attrs, Arrays const& in, Arrays& out) {
   Index const active = out[0].dim(-1);
   for (Index token = 0; token < out[0].size() / active; ++token) {
-    auto const score = scores(attrs, in[0], token);
+    auto const merit = scores(attrs, in[0], token);
+    auto const score = scores(attrs, in.back(), token);
     std::vector<int> order(score.size());
     std::iota(order.begin(), order.end(), 0);
-    std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return score[a] > score[b]; });
+    std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return merit[a] > merit[b]; });
     double divisor = attrs["score"] == "sigmoid" ? 1 : total(score);
     if (attrs["normalise"].boolean()) {
       divisor = 0;
@@ -38,6 +39,25 @@ void route(Value const& attrs, Arrays const& in, Arrays& out) {
       out[0].values[token * active + j] = order[j];
       out[1].values[token * active + j] = attrs["scale"].number() * score[order[j]] / divisor;
     }
+  }
+}
+
+void group_merits(Value const& attrs, Arrays const& in, Arrays& out) {
+  auto merits = in[0].values;
+  for (Index group = 0; group < out[0].size(); ++group) {
+    auto const first = merits.begin() + group * attrs["size"].integer();
+    std::sort(first, first + attrs["size"].integer(), std::greater());
+    out[0].values[group] = first[0] + first[1];
+  }
+}
+
+void keep_groups(Value const& attrs, Arrays const& in, Arrays& out) {
+  Index const size = attrs["size"].integer();
+  std::ranges::fill(out[0].values, -INFINITY);
+  for (Index slot = 0; slot < in[1].size(); ++slot) {
+    Index const first =
+        slot / in[1].dim(-1) * in[0].dim(-1) + static_cast<Index>(in[1].values[slot]) * size;
+    std::copy_n(&in[0].values[first], size, &out[0].values[first]);
   }
 }
 
@@ -57,8 +77,8 @@ void combine(Value const& /*attrs*/, Arrays const& in, Arrays& out) {
 
 void grouped_linear(Value const& /*attrs*/, Arrays const& in, Arrays& out) {
   auto const& choices = in[2];
-  Index const inputs = in[1].dim(2);
-  Index const outputs = in[1].dim(1);
+  Index const inputs = in[1].dim(-1);
+  Index const outputs = in[1].size() / in[1].dim(0) / inputs;
   bool const gated = in.size() > 3;
   for (Index slot = 0; slot < choices.size(); ++slot) {
     Index const token = slot / choices.dim(-1);

@@ -47,6 +47,8 @@ class Recorder : public NodeBuilder {
     node.site.outputs = node.op->infer(node.site);
     std::vector<TensorId> outputs;
     for (auto const& output : node.site.outputs) outputs.push_back(add_random(output));
+    // Later nodes may take them as indices.
+    if (node.op->choice) tensors_[outputs[0]] = reference(op, node.site, node.inputs)[0];
     nodes.push_back(node);
     return outputs;
   }

@@ -145,6 +145,7 @@ std::vector<OpCase> attention_cases() {
   zero_where(mask, [](Index token) { return token % length >= lengths[token / length]; });
   return {{"attention", "{causal: true, dropout: 0.2}", {q, kv, kv}},
           {"attention", "{causal: true, window: 40}", {q, q, q}},
+          {"attention", "{causal: true}", {q, kv, floats({4, length, 1, 3}, 2)}},
           {"attention", "{dropout: 0.1, window: 90}", {q, kv, kv, mask}}};
 }
 

@@ -139,6 +139,12 @@ void concat(Value const& attrs, Arrays const& in, Arrays& out) {
   }
 }
 
+void stretch(Value const& /*attrs*/, Arrays const& in, Arrays& out) {
+  for (Index i = 0; i < out[0].size(); ++i)
+    out[0].values[i] =
+        in[0].values[flat_index(coordinates(i, out[0].type.shape), in[0].type.shape)];
+}
+
 void select(Value const& attrs, Arrays const& in, Arrays& out) {
   auto const axis = axis_of(attrs, in[0]);
   for (Index i = 0; i < out[0].size(); ++i) {
@@ -190,10 +196,13 @@ void position_ids(Value const& attrs, Arrays const& in, Arrays& out) {
   }
 }
 
-/// Knows Llama 3's scaling only. tests/ops/rotation_test.cpp has the others.
+/// Slows rotations only as Llama 3 does. tests/ops/rotation_test.cpp has the others.
 void rope(Value const& attrs, Arrays const& in, Arrays& out) {
-  auto const half =
-      static_cast<Index>(static_cast<double>(in[0].dim(-1)) * attrs["share"].number() / 2);
+  Index const skip = attrs["skip"].is_null() ? 0 : attrs["skip"].integer();
+  auto const turning =
+      static_cast<Index>(static_cast<double>(in[0].dim(-1) - skip) * attrs["share"].number() / 2);
+  Index const half = attrs["scaling"] == "proportional" ? (in[0].dim(-1) - skip) / 2 : turning;
+  Index const distance = attrs["interleaved"] == true ? 1 : half;
   double const length = attrs["original_length"].number();
   double const low = attrs["low_freq_factor"].number();
   double const high = attrs["high_freq_factor"].number();
@@ -201,9 +210,11 @@ void rope(Value const& attrs, Arrays const& in, Arrays& out) {
   for (Index i = 0; i < in[0].size(); ++i) {
     auto const at = coordinates(i, in[0].type.shape);
     out[0].values[i] = in[0].values[i];
-    if (at.back() >= 2 * half) continue;
-    double frequency = std::pow(attrs["theta"].number(),
-                                -static_cast<double>(at.back() % half) / static_cast<double>(half));
+    Index const feature = at.back() - skip;
+    Index const pair = distance == 1 ? feature / 2 : feature % half;
+    if (feature < 0 || feature >= 2 * half || pair >= turning) continue;
+    double frequency =
+        std::pow(attrs["theta"].number(), -static_cast<double>(pair) / static_cast<double>(half));
     double const wavelength = 2 * std::numbers::pi / frequency;
     if (wavelength > length / low) {
       frequency /= factor;
@@ -212,17 +223,21 @@ void rope(Value const& attrs, Arrays const& in, Arrays& out) {
       frequency *= smooth + (1 - smooth) / factor;
     }
     double const angle = static_cast<double>(at[1]) * frequency;
-    double const partner = at.back() < half ? -in[0].values[i + half] : in[0].values[i - half];
+    double const partner =
+        feature / distance % 2 == 0 ? -in[0].values[i + distance] : in[0].values[i - distance];
     out[0].values[i] = in[0].values[i] * std::cos(angle) + partner * std::sin(angle);
   }
 }
 
 void attention(Value const& attrs, Arrays const& in, Arrays& out) {
-  bool const packed = in.size() < 3;
+  bool const packed = required_operands(attrs, in.size()) == 1;
+  auto const masked = find_operand(attrs, in.size(), "mask");
+  auto const sinks = find_operand(attrs, in.size(), "sinks");
   bool const causal = attrs["causal"].boolean();
   double const rate = attrs["dropout"].number();
   Index const window = attrs["window"].integer();
-  Index const queries = out[0].dim(1), heads = out[0].dim(2), width = out[0].dim(3);
+  Index const queries = out[0].dim(1), heads = out[0].dim(2), width = in[0].dim(-1);
+  Index const value_width = out[0].dim(3);
   Index const keys = in[packed ? 0 : 1].dim(1);
   Index const sharing = heads / in[packed ? 0 : 1].dim(-2);
   double const factor = attrs["scale"].is_null() ? 1 / std::sqrt(width) : attrs["scale"].number();
@@ -238,10 +253,9 @@ void attention(Value const& attrs, Arrays const& in, Arrays& out) {
     double const* q = first(0, example, head) + query * q_stride;
     double const* k = first(1, example, head / sharing);
     double const* v = first(2, example, head / sharing);
-    double const* mask =
-        in.back().type.dtype == DType::i32 ? &in.back().values[example * keys] : nullptr;
-    double* y = &out[0].values[((example * queries + query) * heads + head) * width];
-    double total = 0;
+    double const* mask = masked ? &in[*masked].values[example * keys] : nullptr;
+    double* y = &out[0].values[((example * queries + query) * heads + head) * value_width];
+    double total = sinks ? std::exp(in[*sinks].values[head]) : 0;
     for (Index key = 0; key < (causal ? query + 1 : keys); ++key) {
       if (mask != nullptr && mask[key] == 0) continue;
       if (window > 0 && std::abs(query - key) >= window) continue;
@@ -253,10 +267,20 @@ void attention(Value const& attrs, Arrays const& in, Arrays& out) {
         weight *= dropout_factor(rate, test_step.first_example + example,
                                  (head * queries + query) * keys + key);
       }
-      for (Index j = 0; j < width; ++j) y[j] += weight * v[key * kv_stride + j];
+      for (Index j = 0; j < value_width; ++j)
+        y[j] += weight * v[key * kv_stride / width * value_width + j];
     }
-    for (Index j = 0; total > 0 && j < width; ++j) y[j] /= total;
+    for (Index j = 0; total > 0 && j < value_width; ++j) y[j] /= total;
     out[1].values[row] = std::log(total);
+  }
+}
+
+void clamped_swiglu(Value const& attrs, Arrays const& in, Arrays& out) {
+  double const limit = attrs["limit"].number();
+  for (Index i = 0; i < out[0].size(); ++i) {
+    double const gate = std::min(in[0].values[2 * i], limit);
+    out[0].values[i] = gate * sigmoid(attrs["alpha"].number() * gate) *
+                       (std::clamp(in[0].values[2 * i + 1], -limit, limit) + 1);
   }
 }
 
@@ -359,6 +383,9 @@ std::map<std::string, Reference> const& references() {
       {"log", unary([](double x) { return std::log(x); })},
       {"square", unary([](double x) { return x * x; })},
       {"log_sigmoid", unary([](double x) { return -std::log1p(std::exp(-x)); })},
+      {"softplus", unary([](double x) { return std::log1p(std::exp(x)); })},
+      {"clamped_swiglu", clamped_swiglu},
+      {"stretch", stretch},
       {"log_expm1", unary([](double x) { return std::log(std::expm1(x)); })},
       {"is_positive", unary([](double x) { return x > 0 ? 1.0 : 0.0; })},
       {"reciprocal", unary([](double x) { return 1 / x; })},
@@ -387,6 +414,8 @@ std::map<std::string, Reference> const& references() {
       {"position_ids", position_ids},
       {"rope", rope},
       {"route", experts::route},
+      {"group_merits", experts::group_merits},
+      {"keep_groups", experts::keep_groups},
       {"dispatch", experts::dispatch},
       {"combine", experts::combine},
       {"grouped_linear", experts::grouped_linear},

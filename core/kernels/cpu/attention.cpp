@@ -20,7 +20,7 @@ scratch::AttentionSizes sizes_of(Attention const& p) {
 /// Adds up, in order, the gradients of the heads that share a key and value head.
 void join_heads(Attention const& p, float* apart, Index row, Index kv_head, TokenRange keys) {
   Index const sharing = p.heads / p.kv_heads;
-  Index const stride = 2 * p.head_dim;
+  Index const stride = p.head_dim + p.value_dim;
   Index const floats = keys.size() * stride;
   float* const sum = apart + ((row * p.heads + kv_head * sharing) * p.keys + keys.first) * stride;
   for (Index other = 1; other < sharing; ++other) {
@@ -29,8 +29,9 @@ void join_heads(Attention const& p, float* apart, Index row, Index kv_head, Toke
     for (Index j = 0; j < floats; ++j) sum[j] += more[j];
   }
   Index const token = row * p.keys + keys.first;
-  store(sum, stride, keys.size(), p.head_dim, stored(p, p.d_k, token, kv_head));
-  store(sum + p.head_dim, stride, keys.size(), p.head_dim, stored(p, p.d_v, token, kv_head));
+  store(sum, stride, keys.size(), p.head_dim, stored(p, p.d_k, p.head_dim, token, kv_head));
+  store(sum + p.head_dim, stride, keys.size(), p.value_dim,
+        stored(p, p.d_v, p.value_dim, token, kv_head));
 }
 
 void join_all_heads(Attention const& p, std::vector<Passage> const& passages, float* apart,
@@ -103,10 +104,10 @@ void attend_with_group(Launch const& launch, Attention const& all, Passage passa
   p.queries = group;
   p.heads = p.kv_heads = 1;
   p.visibility.places = places;
-  p.q = {stored(all, all.q, token, head).data, all.head_dim};
-  p.k.data = stored(all, all.k, 0, kv_head).data;
-  p.v.data = stored(all, all.v, 0, kv_head).data;
-  p.out = {stored(all, all.out, token, head).data, all.head_dim};
+  p.q = {stored(all, all.q, all.head_dim, token, head).data, all.head_dim};
+  p.k.data = stored(all, all.k, all.head_dim, 0, kv_head).data;
+  p.v.data = stored(all, all.v, all.value_dim, 0, kv_head).data;
+  p.out = {stored(all, all.out, all.value_dim, token, head).data, all.value_dim};
   p.log_sum = {&log_sum_of(all, 0, head, token), 1};
   passage.queries = {0, group};
   head_forward(launch, p, {passage, passage.queries, passage.document}, 0, scratch);
@@ -132,7 +133,7 @@ void attend_with_groups(Launch const& launch, Attention const& p, std::vector<Pa
 void attention_forward(Launch const& launch, Attention const& p) {
   auto passages = passages_of(p);
   for (auto const tokens : filler_of(p, passages)) {
-    clear(p.out, p.dtype, p.heads * p.head_dim, tokens);
+    clear(p.out, p.dtype, p.heads * p.value_dim, tokens);
     clear(p.log_sum, DType::f32, p.heads, tokens);
   }
   auto const workers = workers_for(launch, p, launch.scratch);
@@ -151,7 +152,7 @@ void attention_backward(Launch const& launch, Attention const& p) {
   if (p.visibility.places != nullptr && p.queries != p.keys) unread = {{0, p.batch * p.keys}};
   for (auto const tokens : unread) {
     clear(p.d_k, p.dtype, p.kv_heads * p.head_dim, tokens);
-    clear(p.d_v, p.dtype, p.kv_heads * p.head_dim, tokens);
+    clear(p.d_v, p.dtype, p.kv_heads * p.value_dim, tokens);
   }
 
   Index const apart_floats =

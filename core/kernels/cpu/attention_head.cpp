@@ -69,6 +69,7 @@ class Head {
         first(task.queries.first),
         queries(task.queries.size()),
         width(round_up(p.head_dim, tile_columns)),
+        value_width(round_up(p.value_dim, tile_columns)),
         most_keys(std::min(key_tile, round_up(task.passage.document.size(), scratch::row_unit))),
         stride(most_keys + group),
         instructions(instructions_for(p.dtype)),
@@ -77,7 +78,7 @@ class Head {
         late_scale(unapplied_scale > 0 ? unapplied_scale : 1),
         free_(scratch),
         drop_(launch, p.dropout),
-        q_(take_rows()),
+        q_(take_rows(width)),
         keys_(take_keys()),
         gathered_(p.cache_rows == nullptr ? nullptr : take(most_keys * width)),
         scores_(take_scores()),
@@ -87,25 +88,25 @@ class Head {
 
   float* take_keys() { return take(most_keys * width / (paired ? 2 : 1)); }
   float* take_scores() { return take(std::min(task.passage.strip, queries) * stride); }
-  QueryRows take_rows() {
-    return {take(round_up(queries, 2) * width), queries, width, instructions};
+  QueryRows take_rows(Index padded) {
+    return {take(round_up(queries, 2) * padded), queries, padded, instructions};
   }
 
-  Stored of_queries(HeadsRef const& tensor) const {
-    return stored(p, tensor, row * p.queries + first, head);
+  Stored of_queries(HeadsRef const& tensor, Index dim) const {
+    return stored(p, tensor, dim, row * p.queries + first, head);
   }
 
-  Stored of_keys(HeadsRef const& tensor, Index key) const {
-    return stored(p, tensor, row * p.keys + key, head / (p.heads / p.kv_heads));
+  Stored of_keys(HeadsRef const& tensor, Index dim, Index key) const {
+    return stored(p, tensor, dim, row * p.keys + key, head / (p.heads / p.kv_heads));
   }
 
   /// Some keys or values side by side, which in a cache they need not be.
   Stored in_order(HeadsRef const& tensor, TokenRange keys, Index features) const {
-    if (p.cache_rows == nullptr) return of_keys(tensor, keys.first);
+    if (p.cache_rows == nullptr) return of_keys(tensor, features, keys.first);
     constexpr Index ahead = 8;
     Index const bytes = features * size_of(p.dtype);
     Index const apart = tensor.token_stride * size_of(p.dtype);
-    auto const* const from = static_cast<char const*>(of_keys(tensor, 0).data);
+    auto const* const from = static_cast<char const*>(of_keys(tensor, features, 0).data);
     auto* to = reinterpret_cast<char*>(gathered_);
     for (Index key = keys.first; key < keys.end; ++key, to += bytes) {
       auto const* const later =
@@ -119,24 +120,21 @@ class Head {
   float& log_sum(Index query) const { return log_sum_of(p, row, head, query); }
 
   /// A block's keys or values, with the keys along the columns or along the depth.
-  Right pack(HeadsRef const& tensor, Block const& block, bool across, float* packed) const {
+  Right pack(HeadsRef const& tensor, Index dim, Block const& block, bool across,
+             float* packed) const {
     Index const count = block.keys.size();
-    return (paired ? pack_right_pairs : pack_right)(in_order(tensor, block.keys, p.head_dim),
-                                                    across, across ? p.head_dim : count,
-                                                    across ? count : p.head_dim, packed);
+    return (paired ? pack_right_pairs : pack_right)(in_order(tensor, block.keys, dim), across,
+                                                    across ? dim : count, across ? count : dim,
+                                                    packed);
   }
 
   void load_queries(bool as_right) const {
     if (paired) {
-      q_.pair(of_queries(p.q), p.head_dim, as_right);
+      q_.pair(of_queries(p.q, p.head_dim), p.head_dim, as_right);
     } else {
-      q_.widen(of_queries(p.q), p.head_dim, p.scale);
+      q_.widen(of_queries(p.q, p.head_dim), p.head_dim, p.scale);
     }
     std::fill_n(begun_, ceil_div(queries, task.passage.strip), 0.0F);
-  }
-  /// A tile's first row in a buffer that has one for each query.
-  float* rows_of(float* buffer, Tile const& tile) const {
-    return buffer + (tile.query - first) * width;
   }
   Right queries_as_right(Tile const& tile) const { return q_.as_right(tile.query - first); }
 
@@ -148,7 +146,7 @@ class Head {
   /// Scores that are hidden, or padding, are -inf.
   template <class Visit>
   void each_tile(Block const& block, TokenRange readers, Visit const& visit) const {
-    auto const keys = pack(p.k, block, true, keys_);
+    auto const keys = pack(p.k, p.head_dim, block, true, keys_);
     Index const strip = task.passage.strip;
     for (Index number = (readers.first - first) / strip; first + number * strip < readers.end;
          ++number) {
@@ -188,6 +186,7 @@ class Head {
   Index const row, head;
   Index const first, queries;
   Index const width;  // of a head, padded
+  Index const value_width;
   Index const most_keys;
   Index const stride;  // of a tile of scores
   Instructions const instructions;
@@ -222,7 +221,7 @@ class Forward : Head {
   Forward(Launch const& launch, Attention const& problem, AttentionTask const& of, Index number,
           float* scratch)
       : Head(launch, problem, of, number, scratch),
-        out_(take(queries * width)),
+        out_(take(queries * value_width)),
         values_(take_keys()),
         most_(take(queries)),
         total_(take(queries)) {}
@@ -237,21 +236,21 @@ class Forward : Head {
       scale_output(i, total_[i] == 0 ? 0 : 1 / total_[i]);
       log_sum(first + i) = most_[i] + std::log(total_[i]);
     }
-    store(out_, width, queries, p.head_dim, of_queries(p.out));
+    store(out_, value_width, queries, p.value_dim, of_queries(p.out, p.value_dim));
   }
 
  private:
   void add_block(Block const& block) const {
     auto const seeing = readers(block);
     if (seeing.size() == 0) return;
-    auto const values = pack(p.v, block, false, values_);
+    auto const values = pack(p.v, p.value_dim, block, false, values_);
     ScoreOperand operand(stride, instructions);
     each_tile(block, seeing, [&](Tile const& tile, float* scores) {
       weigh(tile, scores);
-      float* const out = rows_of(out_, tile);
-      multiply(tile.rows, width, tile.columns, operand.plain(scores, tile.rows, tile.padded()),
-               tile.along(values, paired),
-               tile.first ? Result{out, width} : Result::added_to(out, width));
+      float* const out = out_ + (tile.query - first) * value_width;
+      multiply(tile.rows, value_width, tile.columns,
+               operand.plain(scores, tile.rows, tile.padded()), tile.along(values, paired),
+               tile.first ? Result{out, value_width} : Result::added_to(out, value_width));
     });
   }
 
@@ -288,7 +287,8 @@ class Forward : Head {
   }
 
   void scale_output(Index query, float factor) const {
-    for (float* out = out_ + query * width; out < out_ + (query + 1) * width; out += group) {
+    for (float* out = out_ + query * value_width; out < out_ + (query + 1) * value_width;
+         out += group) {
 #pragma omp simd
       for (Index j = 0; j < group; ++j) out[j] *= factor;
     }
@@ -305,32 +305,33 @@ class Backward : Head {
   Backward(Launch const& launch, Attention const& problem, AttentionTask const& of, Index number,
            float* scratch)
       : Head(launch, problem, of, number, scratch),
-        d_out_(take_rows()),
+        d_out_(take_rows(value_width)),
         d_q_(take(queries * width)),
         values_(take_keys()),
         key_rows_(take_keys()),
         d_k_(take(most_keys * width)),
-        d_v_(take(most_keys * width)),
+        d_v_(take(most_keys * value_width)),
         shifts_(take(queries)),
         log_totals_(take(queries)),
         d_scores_(take_scores()) {}
 
   void run(float* apart) const {
     load_queries(task.for_keys);
-    QueryRows const out(d_q_, queries, width, Instructions::floats);
-    out.widen(of_queries(p.out), p.head_dim);
-    d_out_.widen(of_queries(p.d_out), p.head_dim);
+    QueryRows const out(d_q_, queries, value_width, Instructions::floats);
+    out.widen(of_queries(p.out, p.value_dim), p.value_dim);
+    d_out_.widen(of_queries(p.d_out, p.value_dim), p.value_dim);
     for (Index i = 0; i < queries; ++i) {
       shifts_[i] = reduce(
-          width, 0, [&](Index j) { return d_out_.row(i)[j] * out.row(i)[j]; }, std::plus<>());
+          value_width, 0, [&](Index j) { return d_out_.row(i)[j] * out.row(i)[j]; }, std::plus<>());
       log_totals_[i] = log_sum(first + i) == -INFINITY ? 0 : log_sum(first + i);
     }
-    if (paired) d_out_.pair(of_queries(p.d_out), p.head_dim, task.for_keys);
+    if (paired) d_out_.pair(of_queries(p.d_out, p.value_dim), p.value_dim, task.for_keys);
     each_block(sight, task.tokens, [&](Block const& block) {
       add_block(block);
       if (task.for_keys) store_block(block.keys, apart);
     });
-    if (task.for_queries) store(d_q_, width, queries, p.head_dim, of_queries(p.d_q), p.scale);
+    if (task.for_queries)
+      store(d_q_, width, queries, p.head_dim, of_queries(p.d_q, p.head_dim), p.scale);
   }
 
  private:
@@ -338,29 +339,30 @@ class Backward : Head {
     Index const columns = block.keys.size();
     if (task.for_keys) {
       std::fill_n(d_k_, columns * width, 0.0F);
-      std::fill_n(d_v_, columns * width, 0.0F);
+      std::fill_n(d_v_, columns * value_width, 0.0F);
     }
     auto const seeing = readers(block);
     if (seeing.size() == 0) return;
-    auto const values = pack(p.v, block, true, values_);
-    auto const key_rows = task.for_queries ? pack(p.k, block, false, key_rows_) : Right{};
+    auto const values = pack(p.v, p.value_dim, block, true, values_);
+    auto const key_rows =
+        task.for_queries ? pack(p.k, p.head_dim, block, false, key_rows_) : Right{};
     ScoreOperand operand(stride, instructions);
     each_tile(block, seeing, [&](Tile const& tile, float* scores) {
-      multiply(tile.rows, tile.padded(), p.head_dim, d_out_.as_left(tile.query - first),
+      multiply(tile.rows, tile.padded(), p.value_dim, d_out_.as_left(tile.query - first),
                tile.across(values), {d_scores_, stride});
       for (Index i = 0; i < tile.rows; ++i)
         weigh(tile, i, scores + i * stride, d_scores_ + i * stride);
       if (task.for_keys) {
-        multiply(tile.columns, width, tile.rows,
+        multiply(tile.columns, value_width, tile.rows,
                  operand.transposed(scores, tile.rows, tile.padded()),
                  d_out_.as_right(tile.query - first),
-                 Result::added_to(d_v_ + tile.skipped * width, width));
+                 Result::added_to(d_v_ + tile.skipped * value_width, value_width));
         multiply(tile.columns, width, tile.rows,
                  operand.transposed(d_scores_, tile.rows, tile.padded()), queries_as_right(tile),
                  Result::added_to(d_k_ + tile.skipped * width, width));
       }
       if (!task.for_queries) return;
-      float* const d_q = rows_of(d_q_, tile);
+      float* const d_q = d_q_ + (tile.query - first) * width;
       multiply(tile.rows, width, tile.columns, operand.plain(d_scores_, tile.rows, tile.padded()),
                tile.along(key_rows, paired),
                tile.first ? Result{d_q, width} : Result::added_to(d_q, width));
@@ -369,13 +371,13 @@ class Backward : Head {
 
   void store_block(TokenRange keys, float* apart) const {
     auto const own = [&](Index column) {
-      return Stored{apart, DType::f32, 2 * p.head_dim}.at(
+      return Stored{apart, DType::f32, p.head_dim + p.value_dim}.at(
           (row * p.heads + head) * p.keys + keys.first, column);
     };
     store(d_k_, width, keys.size(), p.head_dim,
-          apart != nullptr ? own(0) : of_keys(p.d_k, keys.first), unapplied_scale);
-    store(d_v_, width, keys.size(), p.head_dim,
-          apart != nullptr ? own(p.head_dim) : of_keys(p.d_v, keys.first));
+          apart != nullptr ? own(0) : of_keys(p.d_k, p.head_dim, keys.first), unapplied_scale);
+    store(d_v_, value_width, keys.size(), p.value_dim,
+          apart != nullptr ? own(p.head_dim) : of_keys(p.d_v, p.value_dim, keys.first));
   }
 
   /// Turns scores into probabilities, and the probabilities' gradients into the scores'.

@@ -15,8 +15,10 @@ struct Block {
   Index stripe;
 };
 
-inline Stored stored(Attention const& p, HeadsRef const& tensor, Index token, Index head) {
-  return Stored{tensor.data, p.dtype, tensor.token_stride}.at(token, head * p.head_dim);
+/// One head of a tensor whose heads have `dim` features.
+inline Stored stored(Attention const& p, HeadsRef const& tensor, Index dim, Index token,
+                     Index head) {
+  return Stored{tensor.data, p.dtype, tensor.token_stride}.at(token, head * dim);
 }
 
 /// Calls visit(block) for these tokens' keys.
@@ -33,7 +35,7 @@ void head_forward(Launch const& launch, Attention const& p, AttentionTask const&
                   float* scratch);
 
 /// If heads share keys, `apart` takes each one's gradients of them, as
-/// [batch, heads, keys, 2, head_dim].
+/// [batch, heads, keys, head_dim + value_dim].
 void head_backward(Launch const& launch, Attention const& p, AttentionTask const& task, Index head,
                    float* scratch, float* apart);
 

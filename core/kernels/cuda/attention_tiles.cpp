@@ -63,24 +63,44 @@ KEEL_INLINE Word* token_in(HeadsRef const& tensor, Index token) {
   return static_cast<Word*>(tensor.data) + token * tensor.token_stride;
 }
 
-/// One token's heads in one operand of a tile.
+/// One token's heads in one operand of a tile. Staged, values are as wide as keys.
 struct StagedToken {
   KEEL_INLINE StagedToken(AttentionTile const& tile, int name, Index index, Sequence const& of,
                           Index token) {
     bool const is_key = Name::has_keys(name);
     Index const room = is_key ? tile.tiling.keys : tile.tiling.queries;
     Index const length = is_key ? of.keys : of.queries;
-    width = (is_key ? tile.tiling.kv_heads : tile.tiling.heads) * tile.problem.head_dim;
+    bool const has_values =
+        name == Name::v || name == Name::out || name == Name::d_out || name == Name::d_v;
+    heads = is_key ? tile.tiling.kv_heads : tile.tiling.heads;
+    staged_dim = tile.problem.head_dim;
+    stored_dim = has_values ? tile.problem.value_dim : staged_dim;
+    width = heads * staged_dim;
     staged = tile.staged[name] + (index * room + token) * width;
     is_read = token < read_up_to(length, room);
     if (token >= length) return;
     stored = token_in(tile.stored[name],
                       is_key ? tile.token_of_key(of, token) : of.first_query + token) +
-             (is_key ? tile.first_kv_head : tile.first_head()) * tile.problem.head_dim;
+             (is_key ? tile.first_kv_head : tile.first_head()) * stored_dim;
+  }
+
+  KEEL_INLINE void stage(Row const& row) const {
+    if (stored_dim == staged_dim) return copy_words(row, stored, staged, width);
+    for (Index head = 0; head < heads; ++head) {
+      copy_words(row, stored + head * stored_dim, staged + head * staged_dim, stored_dim);
+      clear_words(row, staged + head * staged_dim + stored_dim, staged_dim - stored_dim);
+    }
+  }
+
+  KEEL_INLINE void unstage(Row const& row) const {
+    if (stored_dim == staged_dim) return copy_words(row, staged, stored, width);
+    for (Index head = 0; head < heads; ++head)
+      copy_words(row, staged + head * staged_dim, stored + head * stored_dim, stored_dim);
   }
 
   Word* stored = nullptr;  // null for padding
   Word* staged;
+  Index heads, stored_dim, staged_dim;
   Index width;
   bool is_read;
 };
@@ -248,13 +268,13 @@ void find_sequences(Launch const& launch, AttentionTile const& tile, Index seque
         bool const is_hidden = mask != nullptr && mask[row.index] == 0;
         if (is_filler) {
           clear_words(row, token_in(tile.backward ? p.d_q : p.out, row.index),
-                      p.heads * p.head_dim);
+                      p.heads * (tile.backward ? p.head_dim : p.value_dim));
           if (!tile.backward)
             row.each(p.heads, [&](Index head) { log_sum_of(p, 0, head, row.index) = 0; });
         }
         if (tile.backward && (is_filler || is_hidden || stripes > 1)) {
           clear_words(row, token_in(p.d_k, row.index), p.kv_heads * p.head_dim);
-          clear_words(row, token_in(p.d_v, row.index), p.kv_heads * p.head_dim);
+          clear_words(row, token_in(p.d_v, row.index), p.kv_heads * p.value_dim);
         }
       });
 }
@@ -268,7 +288,7 @@ void stage_inputs(Launch const& launch, AttentionTile const& tile) {
         for (int name = Name::q; name <= last; ++name) {
           StagedToken const token(tile, name, row.index / tokens, of, row.index % tokens);
           if (token.stored != nullptr) {
-            copy_words(row, token.stored, token.staged, token.width);
+            token.stage(row);
           } else if (token.is_read) {
             clear_words(row, token.staged, token.width);
           }
@@ -331,7 +351,7 @@ void unstage_results(Launch const& launch, AttentionTile const& tile) {
         auto const of = tile.sequence(index);
         for (int name = first; name <= last; ++name) {
           StagedToken const token(tile, name, index, of, query);
-          if (token.stored != nullptr) copy_words(row, token.staged, token.stored, token.width);
+          if (token.stored != nullptr) token.unstage(row);
         }
         if (tile.backward || query >= of.queries) return;
         auto const* const sums =

@@ -101,6 +101,7 @@ Attention trial_problem(FusedShape const& kind) {
               .heads = kind.heads,
               .kv_heads = kind.kv_heads,
               .head_dim = kind.head_dim,
+              .value_dim = kind.head_dim,
               .scale = kind.scale,
               .visibility = {.causal = kind.causal, .window = kind.window},
               .log_sum = {nullptr, kind.heads},
@@ -158,7 +159,8 @@ fused::Problem planned_problem(Launch const& launch, Attention const& p, bool ba
           .cached = sees.cached,
           .dropout = rate.is_null() ? p.dropout : rate.number(),
           .backward = backward,
-          .repeatable = launch.variant != fused::fast};
+          .repeatable = launch.variant != fused::fast,
+          .values_narrower_by = p.head_dim - p.value_dim};
 }
 
 std::vector<Attention> by_stripe(Attention const& problem) {

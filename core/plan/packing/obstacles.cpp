@@ -115,7 +115,10 @@ std::vector<Packing::Marks> marks_of(Graph const& graph) {
     add(mean.count.marks, mean.count.kind == Count::Kind::labels ? ignored_label : 0, mean.items);
   for (auto const& node : graph.nodes) {
     if (looks_ahead(graph, node)) add(mask_of(node), 0, node.inputs[0]);
-    if (node.op->reducer) add(marks_of_reducer(node), ignored_label, node.inputs[0]);
+    auto const marks = token_input(graph, marks_of_reducer(node));
+    if (marks < 0) continue;
+    bool const is_mask = graph.inputs[marks].role == InputRole::attention_mask;
+    add(marks_of_reducer(node), is_mask ? 0 : ignored_label, node.inputs[0]);
   }
   return all;
 }

@@ -118,7 +118,7 @@ void SharedRouting::judge(Token const& token, Choices const& choices,
     } else {
       best_left = std::max(best_left, logits[expert]);
     }
-    largest = std::max(largest, std::abs(logits[expert]));
+    if (std::isfinite(logits[expert])) largest = std::max(largest, std::abs(logits[expert]));
   }
   if (best_left - worst_chosen <= tolerance_ * largest) {
     ++near_ties_;
