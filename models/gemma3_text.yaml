@@ -7,6 +7,7 @@ with:
   sliding: "[(layer + 1) % 6 != 0 for layer in range(layers)]"
   rope_theta: 1000000
   local_rope_theta: 10000
+  plus_one: true
   score_divisor: head_dim  # scores are divided by its root
   logit_cap: 0             # 0 for none
 require: window > 0
@@ -16,14 +17,14 @@ blocks:
       rope_theta: local_rope_theta if sliding[index] else rope_theta
       rope_type: "'none' if sliding[index] else rope_type"
     nodes:
-      q_norm: &norm {op: rms_norm, in: q_proj, eps: eps, plus_one: true}
+      q_norm: &norm {op: rms_norm, in: q_proj, eps: eps, plus_one: plus_one}
       k_norm: {<<: *norm, in: k_proj}
       q: {in: q_norm}
       k: {in: k_norm}
       attend: {scale: 1 / sqrt(score_divisor)}
   decoder:
     nodes:
-      input_layernorm: {plus_one: true}
+      input_layernorm: {plus_one: plus_one}
       post_attention_layernorm: {<<: *norm, in: self_attn}
       mixed: {in: [x, post_attention_layernorm]}
       pre_feedforward_layernorm: {<<: *norm, in: mixed}
@@ -34,7 +35,7 @@ nodes:
   root: {op: constant, value: sqrt(hidden)}  # rounded to the run's precision, as Gemma was trained
   scaled: {op: multiply, in: [embed_tokens, root]}
   layers: {in: scaled}
-  norm: {plus_one: true}
+  norm: {plus_one: plus_one}
   capped: {op: soft_cap, in: lm_head, cap: logit_cap, if: logit_cap}
   loss: {in: [capped, labels]}
 logits: score if head == 'reward' else capped

@@ -86,7 +86,7 @@ std::vector<AdaptedRows> AdapterFile::adapters_of(Graph const& graph,
     auto const wrapper = wrapper_of(graph, *fused);
     if (wrapper.empty()) return {};
     for (auto const& run : fused_runs(mapping_, graph, weight)) {
-      auto const total = run.shape[1];
+      auto const total = run.shape[run.transposed ? 2 : 1];
       found.push_back({wrapper, fused->name, run.first_stored / columns % total,
                        run.count / columns, total, std::ssize(found), weight.experts});
     }

@@ -197,8 +197,7 @@ class Exporter {
         if (!with_repeats || !mapping_.is_repeated(name)) run.names.resize(1);
         for (auto const& stored : run.names) {
           auto const [place, is_new] = places.emplace(stored, tensors.size());
-          bool const transposed = run.shape.size() == 2 && mapping_.is_transposed(name);
-          if (is_new) tensors.push_back({stored, run.shape, {}, transposed});
+          if (is_new) tensors.push_back({stored, run.shape, {}, run.transposed});
           Source const source{trained_.contains(name) ? name : "", run.first, run.count};
           if (tensors[place->second].sources.emplace(run.first_stored, source).second) continue;
           throw InputError(fmt::format(

@@ -154,14 +154,16 @@ class HubWeights : public TensorSource {
 
   void read(std::string const& name, std::int64_t first, std::span<float> to) const override {
     auto const& entry = entries_.at(name);
-    if (entry.transposed) {
-      auto const& run = entry.runs[0];
-      return transposer_.read(files_, run.names[0], run.shape[0], run.shape[1], first, to);
-    }
     while (!to.empty()) {
       auto const& run = entry.runs.at(first / entry.runs[0].count);
       auto const count = std::min(std::ssize(to), run.first + run.count - first);
-      files_.read(run.names[0], run.first_stored + first - run.first, to.first(count));
+      auto const at = run.first_stored + first - run.first;
+      if (run.transposed) {
+        transposer_.read(files_, run.names[0], run.shape.end()[-2], run.shape.back(), at,
+                         to.first(count));
+      } else {
+        files_.read(run.names[0], at, to.first(count));
+      }
       first += count;
       to = to.subspan(count);
     }
@@ -171,7 +173,6 @@ class HubWeights : public TensorSource {
   struct Entry {
     Shape shape;
     std::vector<StoredRun> runs;  // each with the one name that it was found under
-    bool transposed = false;
   };
 
   /// In the layout that the folder has, or else in the family's usual one.
@@ -213,18 +214,19 @@ class HubWeights : public TensorSource {
   }
 
   void add(Tensor const& tensor, std::vector<StoredRun> runs) {
-    bool transposed = runs[0].shape.size() == 2 && mapping_.is_transposed(tensor.name);
-    for (auto const& name : runs[0].names) {
-      auto const* const quantised = files_.quantised(name);
-      if (quantised != nullptr && quantised->has_rows_of_outputs &&
-          std::exchange(transposed, false))
-        std::swap(runs[0].shape[0], runs[0].shape[1]);
+    for (auto& run : runs) {
+      for (auto const& name : run.names) {
+        auto const* const quantised = files_.quantised(name);
+        if (quantised != nullptr && quantised->has_rows_of_outputs &&
+            std::exchange(run.transposed, false))
+          std::swap(run.shape.end()[-2], run.shape.back());
+      }
+      run.names = {find(tensor, run)};
     }
-    for (auto& run : runs) run.names = {find(tensor, run, transposed)};
-    entries_[tensor.name] = {tensor.type.shape, std::move(runs), transposed};
+    entries_[tensor.name] = {tensor.type.shape, std::move(runs)};
   }
 
-  std::string find(Tensor const& tensor, StoredRun const& run, bool transposed) const {
+  std::string find(Tensor const& tensor, StoredRun const& run) const {
     auto names = run.names;
     for (auto const& copy : mapping_.copies(tensor.name)) {
       if (tied_) names.push_back(copy);
@@ -242,7 +244,7 @@ class HubWeights : public TensorSource {
     }
     auto const found = files_.shape(*stored).value_or(Shape());
     bool const is_as_in_keel =
-        !transposed && found == tensor.type.shape && elements(found) == elements(run.shape);
+        !run.transposed && found == tensor.type.shape && elements(found) == elements(run.shape);
     if (found != run.shape && !is_as_in_keel) {
       throw InputError(
           {files_.home(*stored).file().path()},

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <charconv>
 #include <map>
 #include <set>
 
@@ -21,6 +22,7 @@ using Kind = Value::Kind;
 
 Options const section_keys = {{.name = "model_type", .type = OptionType::text, .required = true},
                               {.name = "keys", .required = true},
+                              {"per_layer", OptionType::texts},
                               {"let"},
                               {"read"},
                               {"dormant"},
@@ -31,6 +33,7 @@ Options const section_keys = {{.name = "model_type", .type = OptionType::text, .
                               {"loaded_names"},
                               {"stacked"},
                               {"fused_experts"},
+                              {"kept_in_fp32", OptionType::texts},
                               {"old_names"},
                               {"copies"},
                               {"repeated", OptionType::texts},
@@ -44,7 +47,7 @@ Options const key_options = {{.name = "with", .type = OptionType::text, .require
 
 /// These change the maths of every family, or send Transformers to other files.
 constexpr char const* never_implemented[] = {"pruned_heads", "add_cross_attention",
-                                             "per_layer_config", "configuration_files"};
+                                             "configuration_files"};
 
 /// `key: parameter` is short for `key: {with: parameter}`.
 Value key_rule(Value const& entry) {
@@ -71,6 +74,33 @@ Value on_config(Value const& expression, Value const& config) {
                    fmt::format("\"{}\" is {:.300}, which changes the model's maths in a way that "
                                "Keel does not implement.{}",
                                key, to_string(value), advice));
+}
+
+/// For each of `keys`, a list of what `per_layer_config` says for each layer. Refuses other keys.
+Value by_layer(Value const& config, Value const& keys) {
+  constexpr std::int64_t most_layers = 1000;
+  auto const* const name = "per_layer_config";
+  if (keys.is_null() && is_true(config[name])) refuse_key(config, name, "");
+  if (keys.is_null() || !has_key(config, name)) return {};
+  auto const layers =
+      std::clamp<std::int64_t>(config["num_hidden_layers"].integer(), 0, most_layers);
+  std::map<std::string, Value::List> lists;
+  for (auto const& key : items_of(keys)) lists[key.text()].resize(layers);
+  if (config[name].kind() != Kind::map && !config[name].is_null()) refuse_key(config, name, "");
+  for (auto const& [number, changes] : config[name].entries()) {
+    std::int64_t layer = -1;
+    auto const* const end = number.data() + number.size();
+    bool const is_number = std::from_chars(number.data(), end, layer).ptr == end;
+    if (!is_number || layer < 0 || layer >= layers || changes.kind() != Kind::map)
+      refuse_key(config, name, "");
+    for (auto const& [key, value] : changes.entries()) {
+      if (!lists.contains(key)) refuse_key(config, name, "");
+      lists[key][layer] = value;
+    }
+  }
+  Value::Map entries;
+  for (auto const& [key, list] : lists) entries.emplace_back(key, Value::list(list));
+  return Value::map(std::move(entries));
 }
 
 Value read_key(Value const& config, std::string const& key, Value const& rule) {
@@ -172,7 +202,7 @@ HubMapping::HubMapping(Value model) : model_(std::move(model)) {
 }
 
 Value HubMapping::with_lets(Value const& given) const {
-  auto config = given;
+  auto config = given.with("per_layer", by_layer(given, section_["per_layer"]));
   // Transformers saves only the labels' names, and counts them.
   if (!config["id2label"].is_null()) {
     config = config.with("num_labels", std::int64_t{std::ssize(config["id2label"].entries())});
@@ -311,6 +341,10 @@ std::vector<std::string> HubMapping::with_other_prefixes(std::vector<std::string
     }
   }
   return names;
+}
+
+bool HubMapping::is_kept_in_fp32(std::string const& parameter) const {
+  return matches_any(section_["kept_in_fp32"], parameter);
 }
 
 bool HubMapping::is_repeated(std::string const& parameter) const {

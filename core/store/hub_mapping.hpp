@@ -48,6 +48,8 @@ class HubMapping {
   std::vector<std::string> with_other_prefixes(std::vector<std::string> names) const;
   /// Whether an export writes it under all of them, and not only the first.
   bool is_repeated(std::string const& parameter) const;
+  /// Whether an export writes it so, whatever its dtype.
+  bool is_kept_in_fp32(std::string const& parameter) const;
   /// The parameters that share its stored tensor, in the order of their rows; at least itself.
   std::vector<std::string> stack_of(std::string const& parameter) const;
   std::optional<FusedExperts> find_fused_experts(std::string const& parameter) const;

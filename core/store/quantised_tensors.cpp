@@ -172,7 +172,6 @@ QuantisedTensor four_bit_tensor(TensorHomes const& homes, std::string const& nam
   return tensor;
 }
 
-/// Its rows are outputs, as they are stored.
 QuantisedTensor mxfp4_tensor(TensorHomes const& homes, std::string const& name,
                              Position const& where) {
   constexpr std::int64_t block = 32;
@@ -190,10 +189,11 @@ QuantisedTensor mxfp4_tensor(TensorHomes const& homes, std::string const& name,
   shape.back() *= block;
   std::vector<float> values = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
   for (int code = 0; code < 8; ++code) values.push_back(-values[code]);
-  return {shape,
-          {codes.name(), scales.name()},
-          nibble_reader(codes, values, false, block,
-                        [=](auto first, auto end) { return scales.floats(first, end); })};
+  return {.shape = shape,
+          .parts = {codes.name(), scales.name()},
+          .read = nibble_reader(codes, values, false, block,
+                                [=](auto first, auto end) { return scales.floats(first, end); }),
+          .has_rows_of_outputs = true};
 }
 
 std::vector<float> e4m3_values() {

@@ -14,14 +14,21 @@ struct Rows {
   std::int64_t total = 0;
 };
 
+/// The stored shape, but with the outputs first.
+Shape upright_shape(HubMapping const& mapping, Graph const& graph, Parameter const& parameter) {
+  auto shape = mapping.stored_shape(graph, parameter);
+  if (mapping.is_transposed(graph.tensors[parameter.tensor].name)) std::ranges::reverse(shape);
+  return shape;
+}
+
 Rows stacked_rows(HubMapping const& mapping, Graph const& graph, Parameter const& parameter,
                   std::vector<std::string> const& stack, std::int64_t matrices) {
   auto const& name = graph.tensors[parameter.tensor].name;
-  auto const shape = mapping.stored_shape(graph, parameter);
+  auto const shape = upright_shape(mapping, graph, parameter);
   Rows rows{.own = shape[0] / matrices};
   for (auto const& part : stack) {
     auto const* other = part == name ? &parameter : find_parameter(graph, part);
-    auto const other_shape = other != nullptr ? mapping.stored_shape(graph, *other) : Shape();
+    auto const other_shape = other != nullptr ? upright_shape(mapping, graph, *other) : Shape();
     bool const fits = other_shape.size() == shape.size() &&
                       std::equal(shape.begin() + 1, shape.end(), other_shape.begin() + 1) &&
                       (other == &parameter || !mapping.is_transposed(part));
@@ -51,9 +58,12 @@ std::vector<StoredRun> runs_in(std::vector<std::string> const& names,
   auto const experts = parameter.experts;
   auto const matrices = std::max<std::int64_t>(experts, 1);
   auto const rows = stacked_rows(mapping, graph, parameter, stack, matrices);
-  auto shape = mapping.stored_shape(graph, parameter);
+  auto shape = upright_shape(mapping, graph, parameter);
   auto const columns = elements(shape) / shape[0];
   shape[0] = rows.total;
+  bool const transposed =
+      shape.size() == 2 && mapping.is_transposed(graph.tensors[parameter.tensor].name);
+  if (transposed) std::ranges::reverse(shape);
   bool const apart = names[0].find('#') != std::string::npos;
   if (experts > 0 && !apart) shape.insert(shape.begin(), experts);
 
@@ -63,7 +73,8 @@ std::vector<StoredRun> runs_in(std::vector<std::string> const& names,
                     .shape = shape,
                     .first = matrix * rows.own * columns,
                     .first_stored = ((apart ? 0 : matrix * rows.total) + rows.before) * columns,
-                    .count = rows.own * columns});
+                    .count = rows.own * columns,
+                    .transposed = transposed});
   }
   return runs;
 }

@@ -14,6 +14,9 @@ struct StoredRun {
   std::int64_t first = 0;          // in the parameter
   std::int64_t first_stored = 0;
   std::int64_t count = 0;
+  /// The last two dimensions of `shape` are [inputs, outputs]. `first_stored` counts as if they
+  /// were not.
+  bool transposed = false;
 };
 
 /// Null if the graph has none of that name.

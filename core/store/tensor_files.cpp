@@ -62,7 +62,8 @@ void write_tensors(fs::path const& file, std::span<Outgoing const> tensors,
       for (std::int64_t done = 0; done < source.count; done += transfer_elements) {
         chunk.assign(std::min(transfer_elements, source.count - done), 0);
         if (!source.parameter.empty() && tensor.transposed) {
-          transposer.read(weights, source.parameter, tensor.shape[1], tensor.shape[0], done, chunk);
+          transposer.read(weights, source.parameter, tensor.shape.back(), tensor.shape.end()[-2],
+                          source.first + done, chunk);
         } else if (!source.parameter.empty()) {
           weights.read(source.parameter, source.first + done, chunk);
         }

@@ -10,7 +10,8 @@ namespace keel {
 /// cost few passes over the file.
 class TransposedReader {
  public:
-  /// Elements from `first` on of the transpose of `name`, which is stored as `rows` × `columns`.
+  /// Elements from `first` on of the transposes of `name`, which holds one or more matrices of
+  /// `rows` × `columns`.
   void read(TensorSource const& source, std::string const& name, std::int64_t rows,
             std::int64_t columns, std::int64_t first, std::span<float> to);
 

@@ -8,7 +8,6 @@ with:
   balance: false         # adds the balancing loss
   balance_weight: 0.001
   router_z_weight: 0     # above 0, adds the routers' z-loss
-require: true in routed
 inputs:
   attention_mask: {dtype: int32, shape: [batch, seq]}
 
@@ -50,7 +49,8 @@ blocks:
 nodes:
   layers: {in: [embed_tokens, null, null, null]}
   norm: {in: layers.hidden}
-  mean_balance: &mean {op: scale, in: layers.balance, factor: "1 / sum([routed[layer] for layer in range(layers)])"}
+  mean_balance: &mean
+    {op: scale, in: layers.balance, factor: "1 / sum([routed[layer] for layer in range(layers)])", if: true in routed}
   mean_load: {<<: *mean, in: layers.load}
   mean_z: {<<: *mean, in: layers.z}
 loss:

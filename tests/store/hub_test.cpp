@@ -196,7 +196,7 @@ TEST_SUITE("store.hub") {
     refused("llama", "{hidden_act: mish}", R"("hidden_act" is "mish")");
     refused("llama", "{hidden_size: null}", R"("hidden_size" is missing)");
     refused("llama", "{num_attention_heads: 0, head_dim: null}", "config.json");
-    refused("llama", "{model_type: mamba}", "'mamba', and Keel has bert, gemma3_text");
+    refused("llama", "{model_type: mamba}", "'mamba', and Keel has bert, deepseek_v3");
     refused("llama", "{tie_word_embeddings: false, attention_bias: true}",
             "q_proj.bias is missing");
     refused("llama", "{intermediate_size: 5}",
