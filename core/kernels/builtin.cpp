@@ -1,6 +1,7 @@
 #include "kernels/builtin.hpp"
 
 #include "kernels/families.hpp"
+#include "kernels/mixers.hpp"
 
 namespace keel {
 
@@ -9,6 +10,8 @@ void add_builtin_kernels(Registry& registry) {
   kernels::add_adapter_kernels(registry);
   kernels::add_attention_kernels(registry);
   kernels::add_broadcast_kernels(registry);
+  kernels::add_causal_conv_kernels(registry);
+  kernels::add_delta_rule_kernels(registry);
   kernels::add_elementwise_kernels(registry);
   kernels::add_embedding_kernels(registry);
   kernels::add_entropy_kernel(registry);

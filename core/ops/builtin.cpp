@@ -9,6 +9,8 @@ void add_builtin_ops(Registry& registry) {
   ops::add_adapter_ops(registry);
   ops::add_attention_op(registry);
   ops::add_broadcast_ops(registry);
+  ops::add_causal_conv_op(registry);
+  ops::add_delta_rule_op(registry);
   ops::add_elementwise_ops(registry);
   ops::add_embedding_ops(registry);
   ops::add_entropy_op(registry);

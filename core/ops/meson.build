@@ -5,6 +5,8 @@ core_sources += files(
   'attention_stripes.cpp',
   'broadcast.cpp',
   'builtin.cpp',
+  'causal_conv.cpp',
+  'delta_rule.cpp',
   'elementwise.cpp',
   'embedding.cpp',
   'entropy.cpp',

@@ -103,6 +103,8 @@ void add_arithmetic_ops(Registry& registry);
 void add_adapter_ops(Registry& registry);
 void add_attention_op(Registry& registry);
 void add_broadcast_ops(Registry& registry);
+void add_causal_conv_op(Registry& registry);
+void add_delta_rule_op(Registry& registry);
 void add_elementwise_ops(Registry& registry);
 void add_embedding_ops(Registry& registry);
 void add_entropy_op(Registry& registry);

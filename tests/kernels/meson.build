@@ -12,6 +12,8 @@ test_sources += files(
   'numbers_test.cpp',
   'ops_test.cpp',
   'places_test.cpp',
+  'recurrent_references.cpp',
+  'recurrent_test.cpp',
   'reference.cpp',
 )
 

@@ -7,6 +7,7 @@
 #include <numbers>
 
 #include "expert_references.hpp"
+#include "recurrent_references.hpp"
 
 namespace keel::test {
 namespace {
@@ -421,6 +422,8 @@ std::map<std::string, Reference> const& references() {
       {"grouped_linear", experts::grouped_linear},
       {"imbalance", experts::imbalance},
       {"attention", attention},
+      {"causal_conv", recurrent::causal_conv},
+      {"delta_rule", recurrent::delta_rule},
       {"softmax_terms", softmax_terms},
       {"cross_entropy", cross_entropy},
       {"correct", correct}};
