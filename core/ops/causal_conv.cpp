@@ -94,7 +94,7 @@ void add_causal_conv_op(Registry& registry) {
       .gradients = saving_places(conv_gradients),
       .flops = conv_flops,
       .scratch = conv_scratch,
-      .mixer = Mixer{.state = recent_inputs},
+      .mixer = Mixer{.state = recent_inputs, .takes_slots = true},
       .shares_starts = always,
       .kernel = {.choose = two_launches}});
 }

@@ -110,7 +110,7 @@ void add_delta_rule_op(Registry& registry) {
       .gradients = delta_gradients,
       .flops = delta_flops,
       .scratch = delta_scratch(scratch::DeltaPass::forward),
-      .mixer = Mixer{.state = delta_memory},
+      .mixer = Mixer{.state = delta_memory, .takes_slots = true},
       .shares_starts = always,
       .kernel = {.choose = delta_launches(2)}});
 }

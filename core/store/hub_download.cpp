@@ -24,17 +24,19 @@ namespace {
 namespace fs = std::filesystem;
 
 std::vector<std::string> settings_files() {
-  return {"config.json",
-          "generation_config.json",
-          "adapter_config.json",
-          "model.safetensors.index.json",
-          own_model_file,
-          "tokenizer.json",
-          "added_tokens.json",
-          "tokenizer_config.json",
-          "chat_template.jinja",
-          "additional_chat_templates/*.jinja",
-          "special_tokens_map.json"};
+  std::vector<std::string> names = {"config.json",
+                                    "generation_config.json",
+                                    "adapter_config.json",
+                                    "model.safetensors.index.json",
+                                    own_model_file,
+                                    "tokenizer.json",
+                                    "added_tokens.json",
+                                    "tokenizer_config.json",
+                                    "chat_template.jinja",
+                                    "additional_chat_templates/*.jinja",
+                                    "special_tokens_map.json"};
+  names.insert(names.end(), std::begin(processor_files), std::end(processor_files));
+  return names;
 }
 
 std::int64_t microseconds_now() noexcept {

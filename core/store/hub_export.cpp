@@ -15,6 +15,7 @@
 #include "store/adapter_base.hpp"
 #include "store/export_folder.hpp"
 #include "store/hub_mapping.hpp"
+#include "store/other_towers.hpp"
 #include "store/peft_adapter.hpp"
 #include "store/stored_runs.hpp"
 #include "store/tensor_files.hpp"
@@ -74,8 +75,22 @@ class Exporter {
 
   void write_model(fs::path const& folder) const {
     auto const weights = merged_weights(model_, graph_, catalog_);
-    auto const tensors = outgoing(complete_, true);
-    write_json(folder / "config.json", with_pad_token(config()));
+    auto tensors = outgoing(complete_, true);
+    std::ranges::move(other_towers(model_, settings_.dtype), std::back_inserter(tensors));
+    // The widest first, so that each tensor is aligned in its file.
+    std::ranges::stable_sort(tensors, std::greater(), [&](Outgoing const& tensor) {
+      return size_of(tensor.stored_as(settings_.dtype));
+    });
+    auto const written = with_pad_token(config());
+    if (mapping_.tower().exists() && items_of(written["architectures"]).empty()) {
+      throw InputError(fmt::format("Transformers' {} has no such head. Export with --text-only.",
+                                   mapping_.model_type()));
+    }
+    write_json(folder / "config.json", written);
+    for (auto const* name : processor_files) {
+      if (model_.hub_files.contains(name))
+        write_whole_file(folder / name, model_.hub_files.at(name));
+    }
     if (!is_shipped()) write_json(folder / own_model_file, own_model());
     write_weights(folder, tensors, *weights, settings_);
   }
@@ -85,10 +100,12 @@ class Exporter {
     auto const* const name = "generation_config.json";
     auto settings = stored_json(model_.hub_files, name);
     bool const is_stored = !settings.is_null();
-    auto const model_config = config();
-    for (auto const* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
-      if (!is_stored && !model_config[key].is_null())
-        settings = settings.with(key, model_config[key]);
+    auto const whole = config();
+    for (auto const& model_config : {mapping_.tower().own_config(whole), whole}) {
+      for (auto const* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
+        if (!is_stored && !model_config[key].is_null())
+          settings = settings.with(key, model_config[key]);
+      }
     }
     auto ends = items_of(settings["eos_token_id"]);
     auto const known = ends.size();
@@ -220,16 +237,17 @@ class Exporter {
     auto const* const dtype = settings_.dtype == DType::f32    ? "float32"
                               : settings_.dtype == DType::bf16 ? "bfloat16"
                                                                : "float16";
+    auto const written =
+        with_classes(mapping_.write_config(model_.with, model_.seq, original), model_.classes);
     // Transformers 4 knows only the second spelling.
-    return with_classes(mapping_.write_config(model_.with, model_.seq, original), model_.classes)
-        .with("dtype", dtype)
-        .with("torch_dtype", dtype);
+    return mapping_.tower().with_everywhere(written, "dtype", dtype).with("torch_dtype", dtype);
   }
 
   Value with_pad_token(Value const& config) const {
     if (!graph_.task->exports_pad_token || !model_.tokenizer) return config;
     for (auto const* role : {"pad", "eos"}) {
-      if (auto const id = model_.tokenizer->special(role)) return config.with("pad_token_id", *id);
+      if (auto const id = model_.tokenizer->special(role))
+        return mapping_.tower().with_everywhere(config, "pad_token_id", *id);
     }
     return config;
   }

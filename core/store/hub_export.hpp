@@ -10,7 +10,7 @@
 
 namespace keel {
 
-/// The model that an adapter is for.
+/// The model that an adapter is for, or whose other towers an export copies.
 struct AdapterBase {
   std::optional<HubFolder> folder;  // if it is at hand
   std::string name = {};            // on the Hub, if it has one

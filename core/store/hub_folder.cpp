@@ -17,6 +17,7 @@
 #include "store/quantised_tensors.hpp"
 #include "store/stored_runs.hpp"
 #include "store/transposed_reader.hpp"
+#include "store/weight_files.hpp"
 
 namespace keel {
 namespace {
@@ -25,89 +26,9 @@ namespace fs = std::filesystem;
 
 constexpr std::int64_t max_config_bytes = std::int64_t{8} << 20;
 
-/// The name is checked, not where it leads: in the Hub's cache every file is a link out of the
-/// folder.
-std::string const& file_of_entry(Value const& entry) {
-  auto const& name = entry.text();
-  fs::path const path = name;
-  if (path.is_absolute() || std::find(path.begin(), path.end(), "..") != path.end()) {
-    throw InputError(entry.position(), fmt::format("the file name '{}' leaves the folder.", name));
-  }
-  return name;
-}
-
 Value config_of(HubFolder const& folder) {
   return parse_json(folder.files.at("config.json"), "config.json");
 }
-
-/// The tensors of all of a folder's files, under their stored names. Quantised ones are whole.
-class WeightFiles : public TensorSource {
- public:
-  explicit WeightFiles(HubFolder const& hub) {
-    auto const& folder = hub.path;
-    auto const single = folder / "model.safetensors";
-    auto const index = folder / "model.safetensors.index.json";
-    if (fs::exists(single) || fs::is_symlink(single)) {
-      auto const& file = files_.try_emplace("", single).first->second;
-      for (auto const& tensor : file.tensors()) homes_[tensor.first] = &file;
-    } else if (fs::exists(index)) {
-      open_index(index);
-    } else {
-      bool const pickled = fs::exists(folder / "pytorch_model.bin") ||
-                           fs::exists(folder / "pytorch_model.bin.index.json");
-      throw InputError(
-          {folder},
-          fmt::format(
-              "has neither model.safetensors nor model.safetensors.index.json.{}",
-              pickled
-                  ? " Keel does not read PyTorch's pickles: save the model again with Transformers."
-                  : ""));
-    }
-    quantised_ = find_quantised(homes_, config_of(hub));
-    for (auto const& [name, tensor] : quantised_) {
-      auto const* const file = homes_[tensor.parts[0]];
-      for (auto const& part : tensor.parts) homes_.erase(part);
-      homes_[name] = file;
-    }
-  }
-
-  std::vector<std::string> names() const { return keys_of(homes_); }
-  bool has_any(std::vector<std::string> const& names) const {
-    return std::ranges::any_of(names, [&](auto const& name) { return homes_.contains(name); });
-  }
-  SafetensorsReader const& home(std::string const& name) const { return *homes_.at(name); }
-  QuantisedTensor const* quantised(std::string const& name) const {
-    return quantised_.contains(name) ? &quantised_.at(name) : nullptr;
-  }
-
-  std::optional<Shape> shape(std::string const& name) const override {
-    if (auto const* const tensor = quantised(name)) return tensor->shape;
-    return homes_.contains(name) ? home(name).shape(name) : std::nullopt;
-  }
-  void read(std::string const& name, std::int64_t first, std::span<float> to) const override {
-    if (auto const* const tensor = quantised(name)) return tensor->read(first, to);
-    home(name).read(name, first, to);
-  }
-
- private:
-  void open_index(fs::path const& path) {
-    auto const index = read_json(path);
-    if (index["weight_map"].is_null()) throw InputError({path}, "has no \"weight_map\".");
-    for (auto const& [tensor, entry] : index["weight_map"].entries()) {
-      auto const& name = file_of_entry(entry);
-      auto const& file = files_.try_emplace(name, path.parent_path() / name).first->second;
-      if (!file.shape(tensor)) {
-        throw InputError(entry.position(),
-                         fmt::format("the tensor {} is not in {}.", tensor, name));
-      }
-      homes_[tensor] = &file;
-    }
-  }
-
-  std::map<std::string, SafetensorsReader> files_;
-  TensorHomes homes_;
-  std::map<std::string, QuantisedTensor> quantised_;
-};
 
 constexpr char const* tying_key = "tie_word_embeddings";
 
@@ -137,7 +58,7 @@ class HubWeights : public TensorSource {
     }
     for (auto const& parameter : graph.parameters) {
       auto const& name = graph.tensors[parameter.tensor].name;
-      for (auto const& copy : mapping_.copies(name)) {
+      for (auto const& copy : mapping_.stored_copies(name)) {
         if (tied_ && used.insert(copy).second && entries_.contains(name))
           check_copy(entries_.at(name).runs[0].names[0], copy);
       }
@@ -194,7 +115,7 @@ class HubWeights : public TensorSource {
   void note_stray(std::vector<std::string> const& unused, Graph const& graph, Value const& fresh) {
     std::set<std::string> copies;
     for (auto const& parameter : graph.parameters) {
-      for (auto const& copy : mapping_.copies(graph.tensors[parameter.tensor].name))
+      for (auto const& copy : mapping_.stored_copies(graph.tensors[parameter.tensor].name))
         copies.insert(copy);
     }
     auto const stray = std::ranges::find_if(unused, [&](auto const& stored) {
@@ -228,7 +149,7 @@ class HubWeights : public TensorSource {
 
   std::string find(Tensor const& tensor, StoredRun const& run) const {
     auto names = run.names;
-    for (auto const& copy : mapping_.copies(tensor.name)) {
+    for (auto const& copy : mapping_.stored_copies(tensor.name)) {
       if (tied_) names.push_back(copy);
     }
     // A weight that model.with unties starts as the one that it was tied to.
@@ -353,7 +274,12 @@ HubFolder open_hub_folder(fs::path const& path) {
   check_other_weights(path, config);
   check_quantisation(config);
   folder.model_file = model_file_for(path, config);
-  folder.with = HubMapping(read_model_file(folder.model_file)).read_config(config);
+  HubMapping const mapping(read_model_file(folder.model_file));
+  folder.with = mapping.read_config(config);
+  for (auto const* name : processor_files) {
+    if (mapping.tower().exists() && fs::exists(path / name))
+      folder.files[name] = read_whole_file(path / name, max_config_bytes);
+  }
   return folder;
 }
 

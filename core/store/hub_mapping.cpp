@@ -38,7 +38,9 @@ Options const section_keys = {{.name = "model_type", .type = OptionType::text, .
                               {"copies"},
                               {"repeated", OptionType::texts},
                               {"transposed", OptionType::texts},
-                              {"optional", OptionType::texts}};
+                              {"depthwise", OptionType::texts},
+                              {"optional", OptionType::texts},
+                              {"tower"}};
 
 Options const key_options = {{.name = "with", .type = OptionType::text, .required = true},
                              {"default"},
@@ -145,15 +147,6 @@ Value without_nulls(Value const& value) {
   return Value::map(std::move(entries));
 }
 
-/// `spelling`, in which `*` becomes what the `*` of `pattern` matches in `name`.
-std::string carried_over(std::string const& pattern, std::string const& name,
-                         std::string spelling) {
-  auto const star = std::min(pattern.find('*'), pattern.size());
-  if (auto const at = spelling.find('*'); at != std::string::npos)
-    spelling.replace(at, 1, name.substr(star, name.size() + 1 - pattern.size()));
-  return spelling;
-}
-
 /// An entry of a section that gives each whole its parts, with the `*` filled in.
 struct Stack {
   std::string whole;
@@ -192,7 +185,7 @@ std::map<std::string, std::filesystem::path> shipped_models() {
 
 }  // namespace
 
-HubMapping::HubMapping(Value model) : model_(std::move(model)) {
+HubMapping::HubMapping(Value model) : model_(std::move(model)), tower_(model_) {
   if (model_["huggingface"].is_null()) {
     throw InputError(model_.position(),
                      "the model file has no `huggingface:` section, so Keel does not know how "
@@ -213,7 +206,11 @@ Value HubMapping::with_lets(Value const& given) const {
   return config.at(given.position());
 }
 
-Value HubMapping::read_config(Value const& given) const {
+Value HubMapping::read_config(Value const& config) const {
+  return read_own_config(tower_.own_config(config));
+}
+
+Value HubMapping::read_own_config(Value const& given) const {
   for (auto const* key : never_implemented) {
     if (is_true(given[key])) refuse_key(given, key, "");
   }
@@ -245,10 +242,11 @@ Value HubMapping::read_config(Value const& given) const {
 }
 
 Value HubMapping::with_woken(Value const& before, Value const& after, Value const& config) const {
+  auto const own = tower_.own_config(config);
   auto result = after;
   for (auto const& entry : section_["dormant"].entries()) {
     auto const& name = entry.first;
-    auto const value = after[name].is_null() ? on_config(entry.second, with_lets(config)) : Value();
+    auto const value = after[name].is_null() ? on_config(entry.second, with_lets(own)) : Value();
     if (value.is_null()) continue;
     auto const matters = [&](Value const& with) {
       return write_config(with, 1, config) != write_config(with.with(name, value), 1, config);
@@ -259,6 +257,15 @@ Value HubMapping::with_woken(Value const& before, Value const& after, Value cons
 }
 
 Value HubMapping::write_config(Value const& with, std::int64_t seq, Value const& original) const {
+  auto const fresh = [](Value const& config) {
+    return without(config, {"torch_dtype", "transformers_version", "quantization_config"});
+  };
+  auto const own = fresh(write_own_config(with, seq, tower_.own_config(original)));
+  return tower_.whole_config(own, fresh(original)).with("model_type", model_type());
+}
+
+Value HubMapping::write_own_config(Value const& with, std::int64_t seq,
+                                   Value const& original) const {
   auto const parameters = model_parameters(model_, with);
   auto config = original.with("model_type", model_type());
   for (auto const& [key, entry] : section_["keys"].entries()) {
@@ -277,7 +284,7 @@ Value HubMapping::write_config(Value const& with, std::int64_t seq, Value const&
   if (!labels.is_null() && labels.integer() != std::ssize(config["id2label"].entries())) {
     config = without(config, {"id2label", "label2id"});
   }
-  return without(config, {"torch_dtype", "transformers_version", "quantization_config"});
+  return config;
 }
 
 void HubMapping::check_expressible(Value const& with) const {
@@ -304,6 +311,10 @@ Value HubMapping::completed(Value const& with) const {
 }
 
 std::vector<std::string> HubMapping::stored_names(std::string const& parameter) const {
+  return tower_.stored_names(own_names(parameter));
+}
+
+std::vector<std::string> HubMapping::own_names(std::string const& parameter) const {
   auto const stack = find_stack(section_["stacked"], parameter);
   auto const whole = stack ? stack->whole : parameter;
   std::vector<std::string> names = {whole};
@@ -326,9 +337,10 @@ std::vector<std::string> HubMapping::stored_names(std::string const& parameter) 
 
 std::string HubMapping::loaded_name(std::string const& parameter) const {
   for (auto const& [pattern, spelling] : section_["loaded_names"].entries()) {
-    if (matches(pattern, parameter)) return carried_over(pattern, parameter, spelling.text());
+    if (matches(pattern, parameter))
+      return tower_.loaded_name(carried_over(pattern, parameter, spelling.text()));
   }
-  return stored_names(parameter).front();
+  return tower_.loaded_name(own_names(parameter).front());
 }
 
 std::vector<std::string> HubMapping::with_other_prefixes(std::vector<std::string> names) const {
@@ -359,7 +371,7 @@ std::vector<std::string> HubMapping::stack_of(std::string const& parameter) cons
 std::optional<FusedExperts> HubMapping::find_fused_experts(std::string const& parameter) const {
   auto const stack = find_stack(section_["fused_experts"], parameter);
   if (!stack) return std::nullopt;
-  return FusedExperts{stack->whole, stack->place, stack->parts};
+  return FusedExperts{tower_.loaded_name(stack->whole), stack->place, stack->parts};
 }
 
 FusedExperts HubMapping::fused_experts(std::string const& parameter) const {
@@ -371,6 +383,16 @@ FusedExperts HubMapping::fused_experts(std::string const& parameter) const {
 }
 
 std::vector<std::string> HubMapping::copies(std::string const& parameter) const {
+  auto names = own_copies(parameter);
+  for (auto& name : names) name = tower_.loaded_name(name);
+  return names;
+}
+
+std::vector<std::string> HubMapping::stored_copies(std::string const& parameter) const {
+  return tower_.stored_names(own_copies(parameter));
+}
+
+std::vector<std::string> HubMapping::own_copies(std::string const& parameter) const {
   std::vector<std::string> names;
   for (auto const& name : items_of(section_["copies"][parameter])) names.push_back(name.text());
   return names;
@@ -378,7 +400,7 @@ std::vector<std::string> HubMapping::copies(std::string const& parameter) const 
 
 std::optional<std::string> HubMapping::tied_original(std::string const& parameter) const {
   for (auto const& entry : section_["copies"].entries()) {
-    if (std::ranges::count(copies(entry.first), stored_names(parameter).front()) > 0)
+    if (std::ranges::count(own_copies(entry.first), own_names(parameter).front()) > 0)
       return entry.first;
   }
   return std::nullopt;
@@ -389,12 +411,17 @@ bool HubMapping::is_transposed(std::string const& parameter) const {
 }
 
 bool HubMapping::is_optional(std::string const& stored) const {
-  return matches_any(section_["optional"], stored);
+  std::vector<std::string> patterns;
+  for (auto const& pattern : items_of(section_["optional"])) patterns.push_back(pattern.text());
+  auto const fits = [&](std::string const& pattern) { return matches(pattern, stored); };
+  return tower_.is_other(stored) || std::ranges::any_of(tower_.stored_names(patterns), fits);
 }
 
 Shape HubMapping::stored_shape(Graph const& graph, Parameter const& parameter) const {
   auto const& [name, type] = graph.tensors[parameter.tensor];
   auto const count = elements(type.shape);
+  if (matches_any(section_["depthwise"], name))
+    return {count / type.shape.back(), 1, type.shape.back()};
   if (parameter.role == Role::bias || parameter.role == Role::norm || type.shape.size() < 2)
     return {count};
   auto const columns = count / parameter.rows;

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "store/hub_tower.hpp"
+
 namespace keel {
 
 /// The model file that a folder may carry, for a family that models/ lacks.
@@ -26,6 +28,7 @@ class HubMapping {
   explicit HubMapping(Value model);
 
   std::string const& model_type() const { return section_["model_type"].text(); }
+  HubTower const& tower() const { return tower_; }
 
   /// The model file's parameters for a config.json. Refuses what the model does not implement.
   Value read_config(Value const& config) const;
@@ -55,22 +58,30 @@ class HubMapping {
   std::optional<FusedExperts> find_fused_experts(std::string const& parameter) const;
   /// The same, or an InputError.
   FusedExperts fused_experts(std::string const& parameter) const;
-  /// Names under which a folder may hold a parameter a second time, as with a tied head.
+  /// Names under which a loaded model has a parameter a second time, as with a tied head; and
+  /// those under which a folder may hold it so.
   std::vector<std::string> copies(std::string const& parameter) const;
+  std::vector<std::string> stored_copies(std::string const& parameter) const;
   /// The parameter that this one is a copy of in a model that ties them.
   std::optional<std::string> tied_original(std::string const& parameter) const;
   bool is_transposed(std::string const& parameter) const;
   /// Whether a stored tensor may go unused.
   bool is_optional(std::string const& stored) const;
 
-  /// A vector, or a matrix of [outputs, inputs] unless it is transposed.
+  /// A vector, or a matrix of [outputs, inputs] unless it is transposed or depthwise.
   Shape stored_shape(Graph const& graph, Parameter const& parameter) const;
 
  private:
+  // These are for the model alone, as if its folder had no other towers.
   Value with_lets(Value const& config) const;
+  Value read_own_config(Value const& config) const;
+  Value write_own_config(Value const& with, std::int64_t seq, Value const& original) const;
+  std::vector<std::string> own_names(std::string const& parameter) const;
+  std::vector<std::string> own_copies(std::string const& parameter) const;
 
   Value model_;
   Value section_;
+  HubTower tower_;
 };
 
 /// Whether a model file's parameter is, by its name, a rate of dropout, a way to initialise or the

@@ -26,6 +26,8 @@ io_sources += files(
   'hub_export.cpp',
   'hub_folder.cpp',
   'hub_mapping.cpp',
+  'hub_tower.cpp',
+  'other_towers.cpp',
   'peft_adapter.cpp',
   'plain_export.cpp',
   'quantised_tensors.cpp',
@@ -36,4 +38,5 @@ io_sources += files(
   'transforms.cpp',
   'transposed_reader.cpp',
   'unbiased_rounding.cpp',
+  'weight_files.cpp',
 )

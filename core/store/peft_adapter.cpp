@@ -112,7 +112,7 @@ PeftAdapter::PeftAdapter(HubMapping const& mapping, Graph const& graph, LoraSett
     if (parameter.experts > 0) {
       auto const fused = mapping.fused_experts(weight);
       experts[module_of(fused.name)][fused.place] = fused;
-    } else if (auto const module = module_of(mapping.stored_names(weight)[0]);
+    } else if (auto const module = module_of(mapping.loaded_name(weight));
                modules_.insert(module).second) {
       add(module, module, mapping.stack_of(weight));
       transposed_ |= mapping.is_transposed(weight);

@@ -23,7 +23,7 @@ void write_shards(fs::path const& folder, std::span<Outgoing const> tensors,
   std::int64_t total = 0;
   std::int64_t room = 0;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
-    auto const size = elements(tensors[i].shape) * size_of(settings.dtype);
+    auto const size = elements(tensors[i].shape) * size_of(tensors[i].stored_as(settings.dtype));
     if (size > room) {
       starts.push_back(i);
       room = settings.shard_bytes;
@@ -52,11 +52,13 @@ void write_shards(fs::path const& folder, std::span<Outgoing const> tensors,
 void write_tensors(fs::path const& file, std::span<Outgoing const> tensors,
                    TensorSource const& weights, DType dtype) {
   std::vector<TensorEntry> entries;
-  for (auto const& tensor : tensors) entries.push_back({tensor.name, dtype, tensor.shape});
+  for (auto const& tensor : tensors)
+    entries.push_back({tensor.name, tensor.stored_as(dtype), tensor.shape});
   SafetensorsWriter writer(file, entries);
   TransposedReader transposer;
   std::vector<float> chunk;
   for (auto const& tensor : tensors) {
+    if (tensor.copy) tensor.copy->write(writer);
     for (auto const& entry : tensor.sources) {
       auto const& source = entry.second;
       for (std::int64_t done = 0; done < source.count; done += transfer_elements) {

@@ -1,9 +1,12 @@
 #pragma once
 
+#include <functional>
 #include <map>
+#include <optional>
 #include <span>
 
 #include "store/hub_export.hpp"
+#include "store/safetensors.hpp"
 
 // The safetensors files of an export.
 namespace keel {
@@ -15,11 +18,20 @@ struct Source {
   std::int64_t count = 0;
 };
 
+/// The contents of a tensor that is none of the model's.
+struct Copied {
+  DType dtype;
+  std::function<void(SafetensorsWriter&)> write;
+};
+
 struct Outgoing {
   std::string name;
   Shape shape;
-  std::map<std::int64_t, Source> sources;  // by where they begin in it
+  std::map<std::int64_t, Source> sources = {};  // by where they begin in it
   bool transposed = false;
+  std::optional<Copied> copy = {};  // in place of sources
+
+  DType stored_as(DType usual) const { return copy ? copy->dtype : usual; }
 };
 
 /// "a.b" for "a.b.weight".

@@ -10,6 +10,7 @@ test_sources += files(
   'objectives_test.cpp',
   'packing_test.cpp',
   'pipeline_loop_test.cpp',
+  'recurrent_test.cpp',
   'reducer_test.cpp',
   'quantised_test.cpp',
   'same_answer.cpp',

@@ -19,7 +19,7 @@ struct Family {
   std::string name;
 
   bool is_encoder() const { return name == "bert" || name == "roberta"; }
-  bool has_experts() const { return name == "mixtral" || name.ends_with("moe"); }
+  bool has_experts() const { return name == "mixtral" || name.find("moe") != std::string::npos; }
 };
 
 /// Settings that bring out what is particular to a family.

@@ -11,6 +11,7 @@ test_sources += files(
   'grpo_test.cpp',
   'hub_name_test.cpp',
   'kernel_choices_test.cpp',
+  'multimodal_test.cpp',
   'new_plugin_test.cpp',
   'objective_test.cpp',
   'packed_rows_test.cpp',

@@ -11,6 +11,7 @@
 #include "store/checkpoint_folder.hpp"
 #include "store/gguf_export.hpp"
 #include "store/hub_cache.hpp"
+#include "store/other_towers.hpp"
 #include "store/peft_adapter.hpp"
 
 namespace keel {
@@ -66,12 +67,18 @@ AdapterBase named_base(std::string const& name) {
   return base_at(folder, true);
 }
 
-/// A base that has gone cannot be checked, and serves only if the run began right there.
-AdapterBase own_base(Checkpoint const& checkpoint, ModelSource const& source,
-                     std::string const& from) {
+/// It has no folder if that has gone.
+AdapterBase base_at_hand(Checkpoint const& checkpoint) {
   for (auto const& place : first_weights_places(checkpoint)) {
     if (is_hub_folder(place) && missing_weight_files(place).empty()) return base_at(place, true);
   }
+  return {};
+}
+
+/// A base that has gone cannot be checked, and serves only if the run began right there.
+AdapterBase own_base(Checkpoint const& checkpoint, ModelSource const& source,
+                     std::string const& from) {
+  if (auto base = base_at_hand(checkpoint); base.folder) return base;
   if (source.base.is_direct && source.base.folder.empty()) return {.name = from};
   if (source.base.is_direct) return base_at(source.base.folder, false);
   throw InputError(
@@ -102,21 +109,21 @@ TrainedModel trained_model(ModelSource const& source, Value const& spec) {
 class Export : public LocalCommand {
  public:
   std::vector<Argument> arguments() override {
-    return {
-        {"RUN_DIR", &run_dir_, "A run folder, one of its checkpoints, or another model", true},
-        {"OUT", &out_, "A folder that is new or empty; or FILE.gguf, for llama.cpp", true},
-        {"--dtype",
-         &dtype_,
-         "Of the weights. Default: the base's; fp32 for an adapter or with no base",
-         false,
-         {"fp32", "bf16", "fp16", "q8_0"}},
-        {"--adapter", &adapter_, "Write LoRA's matrices as an adapter instead of merging them"},
-        {"--base", &base_, "The adapter's base, if not where the run found it", false, {}, "MODEL"},
-        step_option(step_),
-        {"--nfc", &nfc_,
-         "llama.cpp will get only text in Unicode's NFC, as Qwen's tokenizers need"},
-        {"--plain", &plain_, "Keep Keel's own names, as for a model that Transformers lacks"},
-        {"--plugin", &plugins_, "A plugin that the model needs", false, {}, "FILE"}};
+    return {{"RUN_DIR", &run_dir_, "A run folder, one of its checkpoints, or another model", true},
+            {"OUT", &out_, "A folder that is new or empty; or FILE.gguf, for llama.cpp", true},
+            {"--dtype",
+             &dtype_,
+             "Of the weights. Default: the base's; fp32 for an adapter or with no base",
+             false,
+             {"fp32", "bf16", "fp16", "q8_0"}},
+            {"--adapter", &adapter_, "Write LoRA's matrices as an adapter instead of merging them"},
+            {"--base", &base_, "The run's base, if not where the run found it", false, {}, "MODEL"},
+            {"--text-only", &text_only_, "Leave out a multimodal model's other towers"},
+            step_option(step_),
+            {"--nfc", &nfc_,
+             "llama.cpp will get only text in Unicode's NFC, as Qwen's tokenizers need"},
+            {"--plain", &plain_, "Keep Keel's own names, as for a model that Transformers lacks"},
+            {"--plugin", &plugins_, "A plugin that the model needs", false, {}, "FILE"}};
   }
 
   int run() override {
@@ -124,11 +131,13 @@ class Export : public LocalCommand {
     auto const catalog = load_catalog(plugins_);
     auto const chosen = chosen_model(run_dir_, step_);
     auto const* const checkpoint = chosen.checkpoint.get();
-    if (base_ && !adapter_ && !is_adapter_folder(chosen.path))
-      throw InputError("--base needs --adapter.");
     auto const source = checkpoint ? saved_model(*checkpoint) : published(chosen.path, catalog);
     auto const spec = checkpoint ? checkpoint->record(checkpoint_files::spec) : Value();
     auto model = trained_model(source, spec);
+    if (text_only_ || (is_gguf() && !adapter_)) model = without_other_towers(std::move(model));
+    bool const needs_base = adapter_ || (!plain_ && HubTower(model.definition).exists());
+    if (base_ && !needs_base && !is_adapter_folder(chosen.path))
+      throw InputError("--base needs --adapter.");
     std::unique_ptr<TensorSource> stored;
     if (!checkpoint) {
       auto const graph = build_model(source, 1, model.seq, DType::f32, catalog);
@@ -137,11 +146,13 @@ class Export : public LocalCommand {
     model.weights = checkpoint ? checkpoint : stored.get();
     if (adapter_ && !has_lora(model))
       throw InputError("--adapter exports LoRA's matrices, but this run had no model.lora.");
-    if (adapter_ && source.hub) {
+    if (needs_base && source.hub) {
       model.base = base_at(source.hub->path, true);
-    } else if (adapter_ && checkpoint) {
-      model.base =
-          base_ ? named_base(*base_) : own_base(*checkpoint, source, spec["model"]["from"].text());
+    } else if (needs_base && base_) {
+      model.base = named_base(*base_);
+    } else if (needs_base && checkpoint) {
+      model.base = adapter_ ? own_base(*checkpoint, source, spec["model"]["from"].text())
+                            : base_at_hand(*checkpoint);
     }
 
     auto const base_dtype = source.hub ? stored_dtype(*source.hub) : source.base.dtype;
@@ -166,6 +177,7 @@ class Export : public LocalCommand {
 
   void check_arguments() const {
     if (plain_ && adapter_) throw InputError("give only one of --plain and --adapter.");
+    if (text_only_ && adapter_) throw InputError("give only one of --text-only and --adapter.");
     if (plain_ && is_gguf()) throw InputError("--plain writes a folder, not a .gguf file.");
     if (nfc_ && !is_gguf()) throw InputError("--nfc needs a FILE.gguf to write.");
     if (dtype_ == "q8_0" && !is_gguf())
@@ -175,6 +187,8 @@ class Export : public LocalCommand {
   ModelSource published(fs::path const& folder, Catalog const& catalog) const {
     if (!is_hub_folder(folder) && !is_adapter_folder(folder))
       throw InputError({run_dir_}, "has no checkpoint. Name the output.dir of a run.");
+    if (base_ && !adapter_ && !is_adapter_folder(folder))
+      throw InputError("--base needs --adapter.");
     auto const base = base_ ? Value(base_folder(*base_).string()) : Value();
     return open_model({.from = fs::absolute(folder).string(), .base = base}, catalog);
   }
@@ -187,6 +201,7 @@ class Export : public LocalCommand {
   bool adapter_ = false;
   bool plain_ = false;
   bool nfc_ = false;
+  bool text_only_ = false;
   std::vector<std::string> plugins_;
 };
 

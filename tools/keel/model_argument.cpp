@@ -3,6 +3,7 @@
 #include "run/experiment/model_source.hpp"
 #include "run/train/chosen_checkpoint.hpp"
 #include "spec/json.hpp"
+#include "store/hub_tower.hpp"
 
 namespace keel {
 
@@ -23,7 +24,9 @@ ChosenModel chosen_model(std::string const& named, std::string const& step, Worl
 }
 
 Value config_file(ModelSource const& model, std::string const& name) {
-  return model.hub_files.contains(name) ? parse_json(model.hub_files.at(name), name) : Value();
+  if (!model.hub_files.contains(name)) return {};
+  auto const contents = parse_json(model.hub_files.at(name), name);
+  return name == "config.json" ? HubTower(model.definition).own_config(contents) : contents;
 }
 
 }  // namespace keel

@@ -40,17 +40,17 @@ FileSet Tokenizer::files_for_transformers(std::string const& model_type) const {
   auto const written = parse_json(result.at("tokenizer_config.json"), "tokenizer_config.json");
   auto const& declared = written["tokenizer_class"];
   auto const class_name = tokenizer_class(declared.is_null() ? "" : declared.text(), model_type);
-  bool const like_qwen2 =
-      is_built_like_qwen2(parse_tokenizer_json(json, "tokenizer.json").settings);
-  if (class_name == "Qwen2Tokenizer" && like_qwen2) return result;
+  bool const like_qwen =
+      is_built_like_qwen(parse_tokenizer_json(json, "tokenizer.json").settings, model_type);
+  if (class_name == "Qwen2Tokenizer" && like_qwen) return result;
 
   auto config = with_defaults_of(class_name, written, *this);
   if (declared.is_null() || tokenizer_class(written) != plain_class) {
     config = config.with("tokenizer_class", plain_class);
   }
-  if (model_type == "qwen2") {
-    // For this family AutoTokenizer overrules the declared class, unless the folder offers code of
-    // its own. That code is run only on request, and names the same class.
+  if (imposes_its_class(model_type)) {
+    // For such a family AutoTokenizer overrules the declared class, unless the folder offers code
+    // of its own. That code is run only on request, and names the same class.
     result["plain_tokenizer.py"] = std::string("from transformers import ") + plain_class + "\n";
     Value::List const classes = {{}, std::string("plain_tokenizer.") + plain_class};
     config = config.with("auto_map", Value::map({{"AutoTokenizer", Value::list(classes)}}));

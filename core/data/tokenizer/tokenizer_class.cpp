@@ -13,6 +13,16 @@ constexpr auto qwen2_words =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*)"
     R"(|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
+constexpr auto qwen3_5_words =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+)"
+    R"([\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
+/// For these families AutoTokenizer takes a class that cuts words so, whatever a folder declares.
+std::map<std::string, std::string> const imposed_words = {{"qwen2", qwen2_words},
+                                                          {"qwen3_5", qwen3_5_words},
+                                                          {"qwen3_5_moe", qwen3_5_words},
+                                                          {"qwen3_5_moe_text", qwen3_5_words}};
+
 std::map<std::string, std::string> const classes_by_model = {
     {"bert", "BertTokenizer"},       {"distilbert", "BertTokenizer"},
     {"roberta", "RobertaTokenizer"}, {"xlm-roberta", "XLMRobertaTokenizer"},
@@ -22,7 +32,8 @@ std::map<std::string, std::string> const classes_by_model = {
     {"qwen3_moe", "Qwen2Tokenizer"}, {"mistral", plain_class},
     {"mixtral", plain_class},        {"phi3", plain_class},
     {"olmo2", plain_class},          {"smollm3", plain_class},
-    {"granite", plain_class},        {"granitemoe", plain_class}};
+    {"granite", plain_class},        {"granitemoe", plain_class},
+    {"gemma3", "GemmaTokenizer"},    {"mistral3", plain_class}};
 
 bool has_step(Value const& stage, std::string const& list, std::string const& type) {
   auto const steps = stage_steps(stage, list);
@@ -183,12 +194,15 @@ Value stages_changed_by(Value const& config, Value const& stages) {
   return Value::map(std::move(changed));
 }
 
-bool is_built_like_qwen2(Value const& stages) {
+bool imposes_its_class(std::string const& model_type) { return imposed_words.contains(model_type); }
+
+bool is_built_like_qwen(Value const& stages, std::string const& model_type) {
+  auto const words = imposed_words.at(imposes_its_class(model_type) ? model_type : "qwen2");
   auto const normalizers = stage_steps(stages["normalizer"], "normalizers");
   auto const cuts = stage_steps(stages["pre_tokenizer"], "pretokenizers");
   if (normalizers.size() != 1 || type_of(normalizers[0]) != "NFC" || cuts.size() != 2) return false;
   bool const same_words = type_of(cuts[0]) == "Split" && cuts[0]["behavior"] == "Isolated" &&
-                          cuts[0]["pattern"]["Regex"] == qwen2_words;
+                          cuts[0]["pattern"]["Regex"] == Value(words);
   bool const same_bytes = type_of(cuts[1]) == "ByteLevel" && !flag_of(cuts[1], "use_regex", true) &&
                           !flag_of(cuts[1], "add_prefix_space", true);
   return same_words && same_bytes && !flag_of(stages["model"], "ignore_merges", false);

@@ -24,7 +24,10 @@ std::map<std::string, std::string> default_tokens(std::string const& class_name)
 /// A map of the stages that the class in `config` changes. Refuses a key that Keel cannot honour.
 Value stages_changed_by(Value const& config, Value const& stages);
 
-/// Whether Qwen2Tokenizer, which builds its own stages, builds these.
-bool is_built_like_qwen2(Value const& stages);
+/// Whether AutoTokenizer takes this family's own class, whatever a folder declares.
+bool imposes_its_class(std::string const& model_type);
+
+/// Whether that class, or else Qwen2Tokenizer, builds these very stages.
+bool is_built_like_qwen(Value const& stages, std::string const& model_type);
 
 }  // namespace keel

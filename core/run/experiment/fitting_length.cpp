@@ -9,6 +9,7 @@
 #include "run/experiment/objective_graph.hpp"
 #include "run/experiment/prompt_data.hpp"
 #include "spec/json.hpp"
+#include "store/hub_tower.hpp"
 
 namespace keel {
 namespace {
@@ -66,7 +67,8 @@ class ModelLengths {
 std::int64_t within_context(std::int64_t length, ModelSource const& model) {
   auto const config = model.hub_files.find("config.json");
   if (config == model.hub_files.end()) return length;
-  auto const context = parse_json(config->second, config->first)["max_position_embeddings"];
+  auto const own = HubTower(model.definition).own_config(parse_json(config->second, config->first));
+  auto const& context = own["max_position_embeddings"];
   bool const is_known = context.kind() == Value::Kind::integer && context.integer() > 0;
   return is_known ? std::min(length, context.integer()) : length;
 }
