@@ -149,7 +149,7 @@ Runtime const& Process::runtime() {
   HostFacts const facts = facts_of(all.same_host());
   all.handle().crowded = crowded(facts);
   HostShare share = choose_share(facts);
-  // Ranks that compute the same tensor must get the same bits, and those depend on the threads.
+  // Each rank plans for the others too, and scratch depends on the threads.
   auto const threads = all.all_gather(share.threads);
   if (auto const least = std::min_element(threads.begin(), threads.end()); *least < share.threads) {
     share.threads = *least;

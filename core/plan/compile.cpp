@@ -10,6 +10,7 @@
 #include "plan/first_passes.hpp"
 #include "plan/rank/allocate.hpp"
 #include "plan/rank/lower.hpp"
+#include "plan/sharding/leaves.hpp"
 #include "plan/sharding/whole_blocks.hpp"
 #include "plan/step/passes.hpp"
 #include "plan/verify/representatives.hpp"
@@ -35,6 +36,7 @@ ShardedJob shard_job(Job job, std::vector<std::string>& notes) {
   auto policies = make_policies(job);
   auto packing = pack(job, policies, notes);
   auto mesh_layout = arrange(job, policies);
+  check_leaves(job, mesh_layout, notes);
   keep_blocks_whole(mesh_layout, job.mesh, policies, notes);
   auto sharding = propagate(job, mesh_layout);
   auto buckets = make_buckets(job, policies, mesh_layout, sharding);

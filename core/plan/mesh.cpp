@@ -113,19 +113,22 @@ Batching make_batching(Mesh const& mesh, TrainSpec const& train) {
   }
   auto const share = ceil_div(train.batch, readers);
   auto per_rank = std::min(share, train.micro_batch.value_or(share));
-  if (!train.micro_batch) {
+  if (train.same_bits) {
+    per_rank = std::min(train.leaf, train.batch);
+  } else if (!train.micro_batch) {
     // The largest size that keeps all stages busy and needs no padding.
     per_rank = std::max<std::int64_t>(1, share / stages);
     while (share % per_rank != 0) --per_rank;
   }
   auto const micro_batches = ceil_div(share, per_rank);
   if (micro_batches > most_micro_batches) {
-    throw InputError(
-        fmt::format("train.batch {} makes {} micro-batches a step; the limit is {}. "
-                    "Raise train.micro_batch.",
-                    train.batch, micro_batches, most_micro_batches));
+    throw InputError(fmt::format(
+        "train.batch {} makes {} micro-batches a step; the limit is {}. "
+        "Raise train.{}.",
+        train.batch, micro_batches, most_micro_batches, train.same_bits ? "leaf" : "micro_batch"));
   }
-  return {train.batch, per_rank, per_rank * readers, static_cast<int>(micro_batches)};
+  return {train.batch, per_rank, per_rank * readers, static_cast<int>(micro_batches),
+          train.same_bits};
 }
 
 }  // namespace keel

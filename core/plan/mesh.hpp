@@ -31,6 +31,7 @@ struct Batching {
   std::int64_t per_rank = 1;   // examples in one forward pass on one rank
   std::int64_t all_ranks = 1;  // the graph's batch dimension
   int micro_batches = 1;
+  bool same_bits = false;  // each rank's micro-batch is a leaf; see sharding/leaves.hpp
 };
 
 Batching make_batching(Mesh const& mesh, TrainSpec const& train);

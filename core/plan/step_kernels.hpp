@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+
 /// The kernels that the compiler emits itself. Unless a line says otherwise they take any float
 /// dtype, and give the same bits on every run.
 namespace keel::step_kernels {
@@ -39,5 +41,30 @@ constexpr char const* squares = "step.squares";
 constexpr char const* decide = "step.decide";
 
 constexpr long reduction_scratch_bytes = 16384;
+
+// For train.same_bits.
+
+/// {} -> {fp32 y}: as `clear` if the rank's micro-batch has no example, and else nothing. The
+/// rank's begin at attrs.first_example, and may be attrs.packed.
+constexpr char const* clear_if_empty = "step.clear_if_empty";
+/// {fp32 [n, size]} -> {fp32 y [size]}: y = ((x0 + x1) + x2) + ..., or ((y + x0) + x1) + ...
+constexpr char const* add_in_order = "step.add_in_order";
+/// {fp64 [ranks, micro-batches, n]} -> {fp64 [n]}: adds the sum, by micro-batch and then by rank.
+constexpr char const* add_totals = "step.add_totals";
+/// {fp32 x} -> {fp64 [square_digits]}: takes Σ x² of each squares_block elements, and adds its
+/// digits in base 2^digit_bits, without carries. Up to 2^33 blocks, any order adds these exactly.
+constexpr char const* squares_exactly = "step.squares_exactly";
+/// {fp64 [square_digits]} -> {fp64 [1]}: the number that they stand for; infinity if not finite.
+constexpr char const* join_digits = "step.join_digits";
+
+constexpr std::int64_t squares_block = 256;
+constexpr std::int64_t blocks_in_a_part = 256;
+constexpr int digit_bits = 20;
+constexpr int square_digits = 29;  // from 2^-300 to 2^280
+
+constexpr std::int64_t square_digits_scratch_bytes(std::int64_t elements) {
+  auto const blocks = elements / squares_block + 1;
+  return 8 * (blocks + (blocks / blocks_in_a_part + 1) * square_digits);
+}
 
 }  // namespace keel::step_kernels

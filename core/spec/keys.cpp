@@ -208,6 +208,12 @@ SpecKeys train_keys() {
       per_job(choice("attention", "exact", {"exact", "fast"},
                      "fast lets a GPU use kernels with their own dropout masks, or whose bits do "
                      "not repeat.")),
+      {"same_bits", Type::boolean, false,
+       "Give the same bits on any number of data and pipeline ranks."},
+      count("leaf", {},
+            "Under same_bits, the examples that one forward pass has room for. Default: those of "
+            "1,024 to 2,048 tokens.",
+            most_examples),
       integer_option("seed", 0, 0, "Fixes initial weights, sample order and dropout."),
       per_job(count("stop_at", {}, "Checkpoint and exit after this step.", most_steps)),
       per_job(

@@ -1,5 +1,9 @@
 #include "spec/read_spec.hpp"
 
+#include <algorithm>
+#include <bit>
+
+#include "base/arithmetic.hpp"
 #include "base/dtype_named.hpp"
 #include "base/number.hpp"
 #include "spec/sections.hpp"
@@ -74,6 +78,34 @@ Value read_train(Value const& given, TrainSpec& train) {
   train.time_limit = maybe_number(resolved["time_limit"]);
   train.watchdog = resolved["watchdog"].number();
   return resolved;
+}
+
+/// Smaller leaves would spend too much on reading weights and adding gradients. Their number is a
+/// power of two, which the usual numbers of ranks share evenly.
+std::int64_t usual_leaf(std::int64_t batch, std::int64_t seq_len) {
+  constexpr std::int64_t least_tokens = 1024;
+  if (seq_len >= least_tokens) return 1;
+  auto const most = std::max<std::uint64_t>(batch * seq_len / least_tokens, 1);
+  return ceil_div(batch, static_cast<std::int64_t>(std::bit_floor(most)));
+}
+
+void read_same_bits(Value const& resolved, Spec& spec) {
+  auto& train = spec.train;
+  train.same_bits = resolved["same_bits"].boolean();
+  if (!train.same_bits && !resolved["leaf"].is_null()) {
+    throw InputError(resolved["leaf"].key_position(),
+                     "train.leaf has an effect only under train.same_bits: true. Set that, or "
+                     "remove this key; train.micro_batch is its like.");
+  }
+  if (!train.same_bits) return;
+  if (train.fast_attention) {
+    throw InputError(resolved["attention"].position(),
+                     "train.same_bits cannot hold under train.attention: fast, whose bits do not "
+                     "repeat. Remove one of the two.");
+  }
+  train.leaf = maybe_integer(resolved["leaf"])
+                   .value_or(usual_leaf(train.batch, spec.data.seq_len.value_or(1)));
+  spec.data.pack = true;
 }
 
 Value read_parallel(Value const& given, Catalog const& catalog,
@@ -212,6 +244,7 @@ Spec read_spec(SpecDocument const& document, Catalog const& catalog) {
     store("objective", read_objective(given["objective"], history_of(document.earlier, "objective"),
                                       catalog, spec.objective));
   store("train", read_train(section(given, "train"), spec.train));
+  read_same_bits(spec.resolved["train"], spec);
   store("optimizer",
         read_optimizer(section(given, "optimizer"), history_of(document.earlier, "optimizer"),
                        catalog, spec.optimizer));

@@ -51,6 +51,8 @@ struct TrainSpec {
   std::optional<double> time_limit;  // seconds
   double watchdog = 0;               // seconds; 0 for no limit
   bool fast_attention = false;
+  bool same_bits = false;
+  std::int64_t leaf = 1;  // under same_bits, what stands in for micro_batch
 };
 
 /// A plugin with its resolved options.

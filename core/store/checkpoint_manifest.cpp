@@ -98,16 +98,20 @@ Progress parse_progress(Json const& json) {
   return progress;
 }
 
+std::uint64_t hex_field(Json const& object, char const* key) {
+  auto const digits = text_field(object, key);
+  std::uint64_t value = 0;
+  std::from_chars(digits.data(), digits.data() + digits.size(), value, 16);
+  if (hex(value) != digits) throw InputError(fmt::format("'{}' is not 16 hexadecimal digits", key));
+  return value;
+}
+
 SavedFile parse_file(std::string const& name, Json const& json) {
   if (name.empty() || name == "." || name == ".." ||
       name.find_first_of(std::string_view("/\\\0", 3)) != std::string::npos) {
     throw InputError(fmt::format("'{}' is not the name of a file in the same folder", name));
   }
-  SavedFile file{.bytes = count_field(json, "bytes")};
-  auto const digits = text_field(json, "xxh3");
-  std::from_chars(digits.data(), digits.data() + digits.size(), file.checksum, 16);
-  if (hex(file.checksum) != digits) throw InputError("'xxh3' is not 16 hexadecimal digits");
-  return file;
+  return {count_field(json, "bytes"), hex_field(json, "xxh3")};
 }
 
 StoredShard parse_shard(Json const& json, Shape const& whole) {
@@ -208,6 +212,7 @@ int version_needed(SavedTensors const& tensors) {
 Manifest parse_contents(Json const& json) {
   Manifest manifest;
   manifest.progress = parse_progress(field(json, "progress", Json::value_t::object));
+  if (json.contains("weights_hash")) manifest.weights_hash = hex_field(json, "weights_hash");
   for (auto const& file : field(json, "files", Json::value_t::object).items()) {
     manifest.files[file.key()] = parse_file(file.key(), file.value());
   }
@@ -267,10 +272,12 @@ std::string to_json(Manifest const& manifest) {
   auto const files = lines_of(manifest.files, [](SavedFile const& file) {
     return Json{{"bytes", file.bytes}, {"xxh3", hex(file.checksum)}};
   });
+  auto const hash =
+      manifest.weights_hash ? "\"weights_hash\": \"" + hex(*manifest.weights_hash) + "\",\n" : "";
   return fmt::format(
-      "{{\"format\": \"{}\",\n\"version\": {},\n\"progress\": {},\n\"files\": {},\n\"tensors\": "
+      "{{\"format\": \"{}\",\n\"version\": {},\n\"progress\": {},\n{}\"files\": {},\n\"tensors\": "
       "{}}}\n",
-      format_name, version_needed(manifest.tensors), where.dump(), files,
+      format_name, version_needed(manifest.tensors), where.dump(), hash, files,
       to_json(manifest.tensors));
 }
 

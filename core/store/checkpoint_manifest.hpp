@@ -4,6 +4,7 @@
 #include <keel/error.hpp>
 #include <keel/launch.hpp>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -60,6 +61,7 @@ struct Manifest {
   Progress progress;
   std::map<std::string, SavedFile> files;
   SavedTensors tensors;
+  std::optional<std::uint64_t> weights_hash = {};  // see weights_hash.hpp; older ones have none
 
   bool operator==(Manifest const&) const = default;
 };

@@ -39,4 +39,5 @@ io_sources += files(
   'transposed_reader.cpp',
   'unbiased_rounding.cpp',
   'weight_files.cpp',
+  'weights_hash.cpp',
 )

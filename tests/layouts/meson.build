@@ -14,6 +14,8 @@ test_sources += files(
   'reducer_test.cpp',
   'quantised_test.cpp',
   'same_answer.cpp',
+  'same_bits.cpp',
+  'same_bits_test.cpp',
   'shared_starts_test.cpp',
   'step_by_step.cpp',
   'sweep.cpp',

@@ -10,6 +10,7 @@
 
 #include "../plan/planning.hpp"
 #include "device/runtime.hpp"
+#include "same_bits.hpp"
 #include "step_by_step.hpp"
 
 namespace keel::test {
@@ -44,7 +45,7 @@ constexpr std::array precisions{"fp32", "bf16", "fp32", "fp16"};
 class Combination {
  public:
   Combination(Family family, int seed, int most_ranks, Sweep const& cases)
-      : family_(std::move(family)), random_(seed) {
+      : family_(std::move(family)), random_(seed), same_bits_(cases.same_bits) {
     auto const degrees = choose_mesh(most_ranks, 4, {1, 2, 3, 4});
     stages_ = degrees.stages;
     tensor_ = degrees.tensor;
@@ -52,7 +53,10 @@ class Combination {
     setup = setup.with(cases.overrides);
     if (cases.adapt) cases.adapt(setup, vocab_, seq_len_);
     layout = choose_layout(degrees);
-    next_layout = choose_layout(choose_mesh(most_ranks, stages_, {1, tensor_}));
+    auto next = choose_mesh(most_ranks, stages_, {1, tensor_});
+    while (same_bits_ && most_ranks > 1 && next.ranks() == degrees.ranks())
+      next = maybe() ? choose_mesh(most_ranks, stages_, {1}) : Degrees{};
+    next_layout = choose_layout(next);
   }
 
   TrainerSetup setup{"{data: {train: {random: 1000}}, train: {steps: 3}}"};
@@ -78,9 +82,10 @@ class Combination {
 
   Degrees choose_mesh(int most_ranks, int most_stages, std::vector<int> const& tensor_degrees) {
     for (;;) {
-      Degrees const degrees{between(1, most_stages), between(1, 2), between(1, 4),
-                            tensor_degrees[between(0, static_cast<int>(tensor_degrees.size()) - 1)],
-                            maybe() ? between(2, 3) : 1};
+      Degrees degrees{between(1, most_stages), between(1, 2), between(1, 4),
+                      tensor_degrees[between(0, static_cast<int>(tensor_degrees.size()) - 1)],
+                      maybe() ? between(2, 3) : 1};
+      if (same_bits_) degrees.tensor = degrees.context = 1;
       if (degrees.ranks() <= most_ranks && degrees.ranks() >= std::min(2, most_ranks))
         return degrees;
     }
@@ -115,6 +120,10 @@ class Combination {
                     precision == "fp32" ? 0.01 : 0.05),
         "train.precision=" + precision,
     };
+    if (same_bits_) {
+      setup = setup.with({"train.same_bits=true", fmt::format("train.leaf={}", between(1, 3)),
+                          "optimizer={lr: 0.01}"});
+    }
     if (maybe()) setup.overrides.emplace_back("optimizer.clip_norm=0.8");
     // Random adapters at the default scale would saturate attention, and magnify all rounding.
     if (between(0, 5) == 0) setup.overrides.emplace_back("model.lora={rank: 3, alpha: 1}");
@@ -146,7 +155,7 @@ class Combination {
     Layout chosen{{}, degrees.ranks()};
     auto const add = [&](std::string setting) { chosen.overrides.push_back(std::move(setting)); };
     add(fmt::format("parallel.data={{zero: {}}}", between(0, 3)));
-    if (family_.has_experts()) {
+    if (family_.has_experts() && !same_bits_) {
       add(fmt::format("parallel.expert.degree={}", degrees.shards));
     } else if (degrees.replicas > 1) {
       add(fmt::format("parallel.data.shard_degree={}", degrees.shards));
@@ -178,6 +187,7 @@ class Combination {
 
   Family family_;
   std::mt19937 random_;
+  bool same_bits_;
   int vocab_ = between(20, 45);
   int seq_len_ = between(5, 13);
   int stages_ = 1;
@@ -201,7 +211,8 @@ void sweep(Sweep const& cases) {
     Combination const drawn({cases.families[seed % cases.families.size()]},
                             static_cast<int>(key % 1000) * 10'000 + 1001 * most_ranks + seed,
                             most_ranks, cases);
-    check_same_answer_across(drawn.setup, drawn.layout, drawn.next_layout);
+    (cases.same_bits ? check_same_bits_across : check_same_answer_across)(drawn.setup, drawn.layout,
+                                                                          drawn.next_layout);
   }
 }
 

@@ -13,10 +13,12 @@ struct Sweep {
   std::vector<std::string> overrides = {};
   /// For what overrides cannot say, such as examples.
   std::function<void(TrainerSetup& setup, int vocab, int seq_len)> adapt = {};
+  /// Under train.same_bits, with AdamW and the layouts that it allows.
+  bool same_bits = false;
 };
 
-/// Collective. Runs check_same_answer_across on each choice. KEEL_SWEEP sets their number, and
-/// KEEL_SWEEP_FROM the first.
+/// Collective. Runs check_same_answer_across, or check_same_bits_across, on each choice. KEEL_SWEEP
+/// sets their number, and KEEL_SWEEP_FROM the first.
 void sweep(Sweep const& cases);
 
 }  // namespace keel::test

@@ -18,6 +18,7 @@ test_sources += files(
   'preferences_test.cpp',
   'release_test.cpp',
   'resume_test.cpp',
+  'same_bits_test.cpp',
   'sample_test.cpp',
   'saved_work_test.cpp',
   'starter_test.cpp',

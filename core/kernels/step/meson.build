@@ -1,2 +1,2 @@
-update_sources += files('step.cpp')
+update_sources += files('fixed_order.cpp', 'step.cpp')
 kokkos_sources += files('draw.cpp')

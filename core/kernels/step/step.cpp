@@ -374,4 +374,5 @@ void keel::add_step_kernels(Registry& registry) {
   registry.add_kernel(step_kernels::squares, step::squares);
   registry.add_kernel(step_kernels::decide, step::decide);
   add_draw_kernel(registry);
+  add_fixed_order_kernels(registry);
 }

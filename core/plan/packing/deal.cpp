@@ -1,6 +1,7 @@
 #include "plan/packing/deal.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 #include <optional>
 #include <queue>
@@ -35,9 +36,23 @@ std::optional<Bins> fill_evenly(Sizes const& sizes, std::int64_t count, std::int
   return bins;
 }
 
-Bins fewest_micro_batches(Sizes const& sizes, Packing const& packing, std::int64_t most) {
+std::int64_t tokens_in(Sizes const& sizes) {
   std::int64_t tokens = 0;
   for (auto const& size : sizes) tokens += size.tokens;
+  return tokens;
+}
+
+/// Nothing here may depend on the mesh. A power of two suits the usual numbers of ranks.
+Bins fewest_leaves(Sizes const& sizes, std::int64_t capacity, std::int64_t most) {
+  auto const least = std::max<std::uint64_t>(2, ceil_div(tokens_in(sizes), capacity));
+  for (auto count = static_cast<std::int64_t>(std::bit_ceil(least)); count < most; count *= 2) {
+    if (auto bins = fill_evenly(sizes, count, capacity)) return *bins;
+  }
+  return fill_evenly(sizes, most, capacity).value();
+}
+
+Bins fewest_micro_batches(Sizes const& sizes, Packing const& packing, std::int64_t most) {
+  auto const tokens = tokens_in(sizes);
   auto count =
       std::max(std::min<std::int64_t>(most, 2), ceil_div(tokens, packing.rows * packing.capacity));
   for (count = packing.skips ? count : most; count < most; ++count) {
@@ -54,12 +69,19 @@ Bins as_if_padded(std::int64_t examples, Packing const& packing, Batching const&
   return bins;
 }
 
+Bins bins_for(Sizes const& sizes, Packing const& packing, Batching const& batching) {
+  if (!packing.deals) return as_if_padded(std::ssize(sizes), packing, batching);
+  if (!batching.same_bits) return fewest_micro_batches(sizes, packing, batching.micro_batches);
+  auto leaves = fewest_leaves(sizes, packing.capacity, ceil_div(batching.batch, batching.per_rank));
+  leaves.resize(round_up(std::ssize(leaves), packing.rows));
+  return leaves;
+}
+
 }  // namespace
 
 Deal deal(Sizes const& sizes, Packing const& packing, Batching const& batching) {
   auto const all = batching.micro_batches;
-  auto const bins = packing.deals ? fewest_micro_batches(sizes, packing, all)
-                                  : as_if_padded(std::ssize(sizes), packing, batching);
+  auto const bins = bins_for(sizes, packing, batching);
   Deal result{std::vector(all, Bins(packing.rows)), Sizes(all, {packing.grain, packing.grain, 0}),
               std::vector(all, !packing.skips)};
   auto const used = std::ssize(bins) / packing.rows;

@@ -221,7 +221,8 @@ std::optional<Packing> pack(Job& job, std::vector<ParameterPolicy> const& polici
   bool const fetches_tokens =
       job.fetches_logits() && graph.logits >= 0 && has_tokens(graph.tensors[graph.logits].type);
   auto const* const striping = token_axis(job.mesh);
-  if (striping == nullptr && (!job.pack || !has_sequences || fetches_tokens)) return std::nullopt;
+  bool const is_wanted = job.pack || job.batching.same_bits;
+  if (striping == nullptr && (!is_wanted || !has_sequences || fetches_tokens)) return std::nullopt;
   if (striping != nullptr) prepare_for_stripes(job, striping->degree);
 
   auto const mesh_layout = arrange(job, policies);

@@ -31,10 +31,8 @@ Collective sum_of_range(BucketMemory const& memory, int axis) {
 
 BucketTraffic::BucketTraffic(ShardedJob const& sharded, Storage const& storage,
                              PlanBuilder& builder)
-    : sharded_(sharded),
-      storage_(storage),
-      builder_(builder),
-      has_term_(sharded.policies.size(), false) {
+    : sharded_(sharded), storage_(storage), builder_(builder) {
+  if (sharded.job.batching.same_bits) leaves_.emplace(sharded, storage, builder);
   for (auto const& memory : storage.buckets) states_.push_back({memory.weights, memory.gradients});
 }
 
@@ -139,25 +137,25 @@ Span BucketTraffic::gradients_of(int bucket) {
 }
 
 // The first term overwrites, so gradients are never zeroed.
-Operand BucketTraffic::gradient(int parameter) {
-  auto operand = member(gradients_of(position_of(parameter)),
+Operand BucketTraffic::gradient(int parameter, int use) {
+  auto const bucket = position_of(parameter);
+  auto operand = member(leaves_ ? leaves_->term(bucket, use) : gradients_of(bucket),
                         {DType::f32, sharded_.policies[parameter].info.shape}, parameter);
-  operand.ref.accumulate = has_term_[parameter];
-  has_term_[parameter] = true;
+  operand.ref.accumulate = !has_term_.emplace(parameter, use).second;
   return operand;
 }
 
-void BucketTraffic::gradients_added(int bucket, bool final) {
+void BucketTraffic::gradients_added(int bucket, int use, bool final) {
   auto const& memory = storage_.buckets[bucket];
-  if (memory.gradients && !final) return;
+  if (memory.gradients && !final && !leaves_) return;
 
-  auto const whole = gradients_of(bucket);
   for (auto const parameter : shared(bucket).parameters) {
-    if (!has_term_[parameter]) {
-      builder_.call(step_kernels::clear, label_of(memory, "clear"), {}, {gradient(parameter)});
-    }
-    has_term_[parameter] = false;
+    if (!has_term_.contains({parameter, use}))
+      builder_.call(step_kernels::clear, label_of(memory, "clear"), {}, {gradient(parameter, use)});
+    has_term_.erase({parameter, use});
   }
+  if (leaves_) return leaves_->add_term(bucket, use, final);
+  auto const whole = gradients_of(bucket);
   auto& state = states_[bucket];
   reductions_.push_back({bucket, whole, !memory.gradients && state.range_has_terms, final});
   state.gradients = memory.gradients;
@@ -210,12 +208,15 @@ void BucketTraffic::advance_reductions() {
 }
 
 void BucketTraffic::finish_reductions() {
+  if (leaves_) leaves_->finish_additions();
   while (!reductions_.empty()) advance_reductions();
 }
 
 void BucketTraffic::end_backward() {
+  if (leaves_) return leaves_->end_backward();
   for (int bucket = 0; bucket < std::ssize(states_); ++bucket) {
-    if (!shared(bucket).frozen && !states_[bucket].range_has_terms) gradients_added(bucket, true);
+    if (!shared(bucket).frozen && !states_[bucket].range_has_terms)
+      gradients_added(bucket, 0, true);
   }
   finish_reductions();
   for (auto const& memory : storage_.buckets) {

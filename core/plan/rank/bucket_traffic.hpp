@@ -1,8 +1,10 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <vector>
 
+#include "plan/rank/leaf_sums.hpp"
 #include "plan/rank/plan_builder.hpp"
 
 namespace keel {
@@ -20,11 +22,11 @@ class BucketTraffic {
 
   /// An encoded one is decoded into a temporary, unless its reader `decodes`.
   Operand weight(int parameter, bool decodes = false);
-  /// For a node that is about to add a term.
-  Operand gradient(int parameter);
+  /// For a node that is about to add a term. `use` is StepTensor::use.
+  Operand gradient(int parameter, int use);
 
   /// A segment has added its last term to a bucket. If `final`, no later segment adds any.
-  void gradients_added(int bucket, bool final);
+  void gradients_added(int bucket, int use, bool final);
   /// Takes the steps that are left of the reductions under way.
   void finish_reductions();
   /// Leaves each rank's ranges of the gradients complete.
@@ -63,9 +65,10 @@ class BucketTraffic {
   Storage const& storage_;
   PlanBuilder& builder_;
   std::vector<State> states_;
-  std::vector<bool> has_term_;  // for each parameter
+  std::set<std::pair<int, int>> has_term_;  // parameters, with their uses
   std::vector<int> reads_;
   std::vector<Reduction> reductions_;
+  std::optional<LeafGradients> leaves_;  // in their place, under train.same_bits
 };
 
 }  // namespace keel

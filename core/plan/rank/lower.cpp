@@ -18,7 +18,8 @@ namespace {
 struct SegmentNodes {
   std::vector<int> nodes;
   std::vector<int> reads;
-  std::map<int, int> last_writer;  // for each bucket that gets gradients
+  std::map<std::pair<int, int>, int> last_writer;  // for each bucket and use that gets gradients
+  std::set<int> means;                             // that it adds to
 };
 
 class StepWriter {
@@ -40,13 +41,15 @@ class StepWriter {
       if (actions[index].kind != StageAction::Kind::run) continue;
       auto const& work = nodes_of(actions[index].segment);
       if (!seen.insert(&work).second) continue;
-      for (auto const& [bucket, node] : work.last_writer)
-        final_item_[bucket] = std::max(final_item_[bucket], index);
+      for (auto const& [written, node] : work.last_writer)
+        final_item_[written.first] = std::max(final_item_[written.first], index);
     }
   }
 
   Plan run(Repeat const& repeat) && {
     builder_.call(step_kernels::clear, "totals", {}, {flat(storage_.program.totals, DType::f64)});
+    if (sharded_.job.batching.same_bits && purpose_.means != nullptr)
+      leaf_totals_.emplace(sharded_, storage_, builder_);
     if (!purpose_.only_counts) traffic_.begin_step();
     Loop loop{.count = repeat.count};
     if (repeat.count > 0) {
@@ -61,11 +64,12 @@ class StepWriter {
     builder_.set_micro_batch(0);
     drop_repeated_totals();
     if (purpose_.trains) traffic_.end_backward();
+    if (leaf_totals_) leaf_totals_->add_up();
 
     auto const update_begins = builder_.size();
     if (purpose_.trains) {
       emit_update(builder_, sharded_, storage_);
-    } else {
+    } else if (!leaf_totals_) {
       emit_sum_over_ranks(builder_, storage_.coord, "totals", storage_.program.totals);
     }
     if (purpose_.only_counts) {
@@ -98,8 +102,11 @@ class StepWriter {
         if (std::ranges::count(into.reads, bucket) == 0) into.reads.push_back(bucket);
       }
       for (auto const output : node.outputs) {
-        if (step_.tensors[output].kind != StepTensor::Kind::parameter_gradient) continue;
-        into.last_writer[bucket_of(output)] = index;
+        auto const& tensor = step_.tensors[output];
+        if (node.kernel == step_kernels::total || node.kernel == step_kernels::count)
+          into.means.insert(tensor.index);
+        if (tensor.kind == StepTensor::Kind::parameter_gradient)
+          into.last_writer[{bucket_of(output), tensor.use}] = index;
       }
     }
     return into;
@@ -151,8 +158,8 @@ class StepWriter {
   void run_segment(int item) {
     auto const& segment = actions_[item].segment;
     auto const& work = nodes_of(segment);
-    std::multimap<int, int> completed_by;
-    for (auto const& [bucket, node] : work.last_writer) completed_by.emplace(node, bucket);
+    std::multimap<int, std::pair<int, int>> completed_by;
+    for (auto const& [written, node] : work.last_writer) completed_by.emplace(node, written);
     emitter_.begin_segment(segment.micro_batch);
     traffic_.begin_segment(work.reads);
     for (auto next = work.nodes.begin(); next != work.nodes.end();) {
@@ -164,12 +171,15 @@ class StepWriter {
         emitter_.emit(first);
       }
       while (!completed_by.empty() && completed_by.begin()->first <= next[-1]) {
-        auto const bucket = completed_by.begin()->second;
-        traffic_.gradients_added(bucket, final_item_[bucket] == item);
+        auto const [bucket, use] = completed_by.begin()->second;
+        traffic_.gradients_added(bucket, use, final_item_[bucket] == item);
         completed_by.erase(completed_by.begin());
       }
     }
     emitter_.end_segment();
+    for (auto const mean : work.means) {
+      if (leaf_totals_) leaf_totals_->set_aside(mean);
+    }
   }
 
   /// Where ranks computed the same items, only the first one's total may enter the sum.
@@ -196,6 +206,7 @@ class StepWriter {
   PlanBuilder builder_;
   BucketTraffic traffic_;
   NodeEmitter emitter_;
+  std::optional<LeafTotals> leaf_totals_;
   std::map<std::tuple<int, bool, std::optional<Phase>>, SegmentNodes> segments_;
   std::vector<int> final_item_;  // for each bucket, the last one that adds to it
   std::deque<int> sent_;         // instructions, not yet waited for

@@ -3,6 +3,7 @@ core_sources += files(
   'bucket_traffic.cpp',
   'close_loop.cpp',
   'joined_ranges.cpp',
+  'leaf_sums.cpp',
   'lower.cpp',
   'matrix_updates.cpp',
   'node_emitter.cpp',

@@ -138,7 +138,7 @@ Operand NodeEmitter::read(TensorId tensor) {
 Operand NodeEmitter::write(TensorId tensor) {
   auto const& described = step_.tensors[tensor];
   if (described.kind == StepTensor::Kind::parameter_gradient)
-    return traffic_.gradient(described.index);
+    return traffic_.gradient(described.index, described.use);
   if (described.kind == StepTensor::Kind::total) {
     auto total =
         flat(subspan(storage_.program.totals, DType::f64, 2 * described.index, 2), DType::f64);

@@ -64,11 +64,26 @@ class BucketBuilder {
     return subspan(*whole, format, layout.begin, layout.count);
   }
 
+  void reserve_leaf_sums() {
+    auto const& batching = sharded_.job.batching;
+    auto const share = memory_.layout.size / (batching.all_ranks / batching.per_rank);
+    auto& sums = memory_.leaf_sums;
+    if (bucket_.ranges_are_shares()) {
+      sums.push_back(memory_.gradient_range);
+    } else if (memory_.gradients) {
+      auto const own = storage_.program.first_example / batching.per_rank;
+      sums.push_back(subspan(*memory_.gradients, DType::f32, own * share, share));
+    }
+    while (std::ssize(sums) < bucket_.uses)
+      sums.push_back(flat("leaf sums", Space::device, Part::gradients, share * 4));
+  }
+
   void reserve_training_state() {
     auto const count = memory_.layout.count;
     memory_.gradient_range =
         whole_or_range("gradients", Part::gradients, DType::f32,
                        sharded_.mesh_layout.storage.shard_gradients, memory_.gradients);
+    if (sharded_.job.batching.same_bits) reserve_leaf_sums();
     if (policy_.has_master())
       master_ = flat("masters", bucket_.state_space, Part::optimizer_state, count * 4);
     if (!bucket_.is_updated_at(storage_.coord)) return;

@@ -31,6 +31,9 @@ struct BucketMemory {
   std::optional<Span> gradients;
   Span weight_range;  // in the parameters' format
   Span gradient_range;
+  /// Under train.same_bits, for each of Bucket::uses: the share that this rank adds the leaves
+  /// into.
+  std::vector<Span> leaf_sums;
   std::vector<ParameterRange> parts;
   bool owner = false;  // of the ranks that hold this range
 };

@@ -67,17 +67,39 @@ class UpdateWriter {
     emit_staged(builder_, batch.calls, batch.staging_bytes, storage_.program.step_state);
   }
 
-  void decide() {
-    auto const totals = storage_.program.totals;
-    auto squares = flat(gradient_squares(storage_.program), DType::f64);
-    squares.ref.accumulate = true;
+  /// Adds each shard's squares to `sums`.
+  void measure_gradient(char const* kernel, Span sums,
+                        std::int64_t (*scratch_bytes)(std::int64_t)) {
+    auto output = flat(sums, DType::f64);
+    output.ref.accumulate = true;
     for (auto const& shard : gradients_to_measure(storage_.program, sharded_.job.target)) {
-      builder_.call(step_kernels::squares, sharded_.policies[shard.parameter].info.name + ":norm",
-                    {flat(shard.span, DType::f32)}, {squares},
-                    step_kernels::reduction_scratch_bytes);
+      builder_.call(kernel, sharded_.policies[shard.parameter].info.name + ":norm",
+                    {flat(shard.span, DType::f32)}, {output},
+                    scratch_bytes(shard.span.bytes / size_of(DType::f32)));
     }
-    emit_sum_over_ranks(builder_, storage_.coord, "totals", totals);
+  }
 
+  void complete_totals() {
+    auto const squares = gradient_squares(storage_.program);
+    if (!sharded_.job.batching.same_bits) {
+      measure_gradient(step_kernels::squares, squares,
+                       [](std::int64_t) { return step_kernels::reduction_scratch_bytes; });
+      return emit_sum_over_ranks(builder_, storage_.coord, "totals", storage_.program.totals);
+    }
+    // The means are complete already. Cuts fall between the blocks whose squares are added exactly.
+    auto const digits = builder_.temporary("norm", Part::buffers,
+                                           step_kernels::square_digits * size_of(DType::f64));
+    builder_.call(step_kernels::clear, "norm", {}, {flat(digits, DType::f64)});
+    measure_gradient(step_kernels::squares_exactly, digits,
+                     step_kernels::square_digits_scratch_bytes);
+    emit_sum_over_ranks(builder_, storage_.coord, "norm", digits);
+    builder_.call(step_kernels::join_digits, "norm", {flat(digits, DType::f64)},
+                  {flat(squares, DType::f64)});
+  }
+
+  void decide() {
+    complete_totals();
+    auto const totals = storage_.program.totals;
     auto const& job = sharded_.job;
     Value::List factors;
     for (auto const& mean : loss_means(job.graph)) factors.emplace_back(mean.factor);

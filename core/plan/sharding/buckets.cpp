@@ -6,6 +6,9 @@
 #include <set>
 
 #include "base/arithmetic.hpp"
+#include "graph/queries.hpp"
+#include "plan/sharding/leaves.hpp"
+#include "plan/step_kernels.hpp"
 
 namespace keel {
 namespace {
@@ -16,7 +19,14 @@ constexpr std::int64_t least_alignment = 16;
 struct Usage {
   int first_node = std::numeric_limits<int>::max();
   std::set<int> chunks;
+  int terms = 0;  // of its gradient; counted only under train.same_bits
 };
+
+/// Under train.same_bits, an optimizer's sums over a parameter must not be taken in parts either.
+bool has_one_updater(ParameterPolicy const& policy, Job const& job) {
+  return policy.whole_matrix() ||
+         (job.batching.same_bits && !policy.frozen && policy.optimizer->sums > 0);
+}
 
 bool stores_buckets(MeshLayout const& mesh_layout, int axis) {
   return std::ranges::count(mesh_layout.storage_axes, axis) > 0;
@@ -39,6 +49,10 @@ std::vector<Usage> find_usage(Job const& job, MeshLayout const& mesh_layout,
       auto& used = usage[found->second];
       used.first_node = std::min(used.first_node, node);
       used.chunks.insert(mesh_layout.chunk_of_node[node]);
+      if (job.batching.same_bits) {
+        for (auto const& gradient : gradients_of(graph, graph.nodes[node]))
+          used.terms += static_cast<int>(std::ranges::count(gradient.of, input));
+      }
       auto const term = gradient_placements(sharding.nodes[node], input);
       for (int axis = 0; axis < std::ssize(term); ++axis) {
         auto& placement = gradients[found->second][axis];
@@ -55,8 +69,14 @@ std::vector<Usage> find_usage(Job const& job, MeshLayout const& mesh_layout,
 }
 
 Bucket empty_bucket(ParameterPolicy const& policy, Usage const& usage, Placements const& gradient,
-                    Mesh const& mesh, MeshLayout const& mesh_layout) {
-  Bucket bucket{.frozen = policy.frozen, .alignment = std::max(least_alignment, policy.block())};
+                    Job const& job, MeshLayout const& mesh_layout) {
+  auto const& mesh = job.mesh;
+  auto const alignment = job.batching.same_bits ? step_kernels::squares_block : least_alignment;
+  Bucket bucket{.frozen = policy.frozen, .alignment = std::max(alignment, policy.block())};
+  if (!policy.frozen) {
+    bucket.leaf_axes = leaf_axes(job);
+    bucket.uses = std::max(usage.terms, 1);
+  }
   std::set<int> stages;
   for (auto const chunk : usage.chunks) stages.insert(mesh_layout.stage_of_chunk(chunk));
   bucket.stages.assign(stages.begin(), stages.end());
@@ -87,7 +107,8 @@ auto sharing_key(Bucket const& bucket, ParameterPolicy const& policy, Usage cons
   // get theirs in the second, its bucket would be reduced after both.
   bool const is_early = mesh_layout.runs_halves_apart && mesh_layout.storage.shard_gradients &&
                         policy.info.role == Role::norm;
-  return std::tuple(policy.color, state, usage.chunks, bucket.replicated, bucket.partial, is_early);
+  return std::tuple(policy.color, state, usage.chunks, bucket.replicated, bucket.partial, is_early,
+                    bucket.uses);
 }
 
 std::vector<int> axes_that_split(Bucket const& bucket) {
@@ -101,10 +122,11 @@ std::vector<int> axes_that_split(Bucket const& bucket) {
 /// Gives each whole matrix, the largest first, to the rank with the least to do: among those that
 /// share its state, and then among those that hold its parts.
 void choose_updaters(std::vector<Bucket>& buckets, std::vector<ParameterPolicy> const& policies,
-                     std::vector<int> const& degrees) {
+                     Job const& job) {
+  auto const degrees = job.mesh.degrees();
   std::vector<Bucket*> whole;
   for (auto& bucket : buckets) {
-    if (policies[bucket.parameters[0]].whole_matrix()) whole.push_back(&bucket);
+    if (has_one_updater(policies[bucket.parameters[0]], job)) whole.push_back(&bucket);
   }
   auto const size = [&](Bucket const* b) {
     return elements(policies[b->parameters[0]].info.shape);
@@ -226,9 +248,9 @@ Buckets make_buckets(Job const& job, std::vector<ParameterPolicy> const& policie
     auto const& placements = result.gradient_placements[parameter];
     auto const bytes =
         elements(box_of(policy.info.shape, placements, coord).shape) * size_of(DType::f32);
-    auto bucket = empty_bucket(policy, usage[parameter], placements, job.mesh, mesh_layout);
+    auto bucket = empty_bucket(policy, usage[parameter], placements, job, mesh_layout);
     auto& current = open[sharing_key(bucket, policy, usage[parameter], mesh_layout)];
-    if (current.bucket < 0 || policy.whole_matrix() ||
+    if (current.bucket < 0 || has_one_updater(policy, job) || bucket.uses > 1 ||
         current.bytes + bytes > mesh_layout.storage.bucket_bytes) {
       current = {static_cast<int>(result.list.size())};
       result.list.push_back(std::move(bucket));
@@ -239,7 +261,7 @@ Buckets make_buckets(Job const& job, std::vector<ParameterPolicy> const& policie
   }
 
   if (job.target.kind == Target::Kind::cuda) gather_alike(result.list, policies);
-  choose_updaters(result.list, policies, coord.degrees);
+  choose_updaters(result.list, policies, job);
   if (job.optimizer.offload != Space::device) {
     place_state(result.list, job, policies, mesh_layout, sharding);
   }
@@ -256,9 +278,10 @@ BucketLayout lay_out(Bucket const& bucket, Graph const& graph, Sharding const& s
     layout.offsets.push_back(layout.size);
     layout.size += round_up(elements(layout.boxes.back().shape), bucket.alignment);
   }
-  if (bucket.updater.empty()) {
+  if (bucket.updater.empty() || !bucket.leaf_axes.empty()) {
     auto unit = bucket.alignment;
-    for (auto const axis : bucket.shard_axes) unit *= coord.degrees[axis];
+    for (auto const axis : bucket.leaf_axes.empty() ? bucket.shard_axes : bucket.leaf_axes)
+      unit *= coord.degrees[axis];
     layout.size = round_up(layout.size, unit);
   }
 

@@ -23,8 +23,18 @@ struct Bucket {
   std::vector<int> updater;
   Space state_space = Space::device;
   std::int64_t alignment = 1;  // of its parameters and its cuts, in elements
+  /// Under train.same_bits: the axes over which its leaves' gradients are added, the outermost
+  /// first.
+  std::vector<int> leaf_axes = {};
+  /// Likewise: how many terms a leaf gives its gradient. A parameter with several, such as a tied
+  /// one, has a bucket to itself, and a sum for each, since stages may make them.
+  int uses = 1;
 
   bool is_updated_at(MeshCoord const& coord) const;
+  /// Whether each rank's range is the even share of the leaves' gradients that it adds up.
+  bool ranges_are_shares() const {
+    return leaf_axes.empty() || (leaf_axes == shard_axes && updater.empty());
+  }
 };
 
 struct Buckets {

@@ -1,5 +1,6 @@
 core_sources += files(
   'buckets.cpp',
+  'leaves.cpp',
   'mesh_layout.cpp',
   'pipeline_schedule.cpp',
   'policy.cpp',

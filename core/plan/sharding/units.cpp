@@ -76,6 +76,10 @@ std::vector<int> tensors_crossing(Graph const& graph) {
   return crossing;
 }
 
+bool is_narrow(int node, int begin, int end, std::vector<int> const& crossing) {
+  return crossing[node] <= std::min(crossing[begin], crossing[end]);
+}
+
 /// The nodes in (begin, end) before which a layer may be cut.
 std::vector<int> cuts_inside(int begin, int end, std::vector<LayoutUnit> const& costs,
                              std::vector<int> const& crossing) {
@@ -87,8 +91,7 @@ std::vector<int> cuts_inside(int begin, int end, std::vector<LayoutUnit> const& 
   for (int node = begin + 1; node < end; ++node) {
     behind += costs[node - 1].flops;
     left -= costs[node - 1].flops;
-    bool const is_narrow = crossing[node] <= std::min(crossing[begin], crossing[end]);
-    if (!is_narrow || std::min(behind, left) <= least) continue;
+    if (!is_narrow(node, begin, end, crossing) || std::min(behind, left) <= least) continue;
     cuts.push_back(node);
     behind = 0;
   }
@@ -96,6 +99,23 @@ std::vector<int> cuts_inside(int begin, int end, std::vector<LayoutUnit> const& 
 }
 
 }  // namespace
+
+std::vector<int> uncut_runs(Graph const& graph) {
+  auto const last_unit = last_unit_of(graph);
+  auto const crossing = tensors_crossing(graph);
+  auto const nodes = static_cast<int>(graph.nodes.size());
+  std::vector<int> runs;
+  for (int begin = 0, end = 0; begin < nodes; begin = end) {
+    auto const& first = graph.nodes[begin];
+    bool const is_last = first.unit >= last_unit;
+    while (end < nodes && (is_last || graph.nodes[end].unit == first.unit)) ++end;
+    for (int node = begin; node < end; ++node) {
+      bool const may_cut = !is_last && first.layer >= 0 && is_narrow(node, begin, end, crossing);
+      runs.push_back(node == begin || may_cut ? node : runs.back());
+    }
+  }
+  return runs;
+}
 
 Units make_units(Job const& job, std::vector<ParameterPolicy> const& policies, bool inside_layers) {
   auto const& graph = job.graph;

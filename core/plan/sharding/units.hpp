@@ -15,4 +15,7 @@ struct Units {
 /// `inside_layers` is LayoutDef::cuts_inside_layers.
 Units make_units(Job const& job, std::vector<ParameterPolicy> const& policies, bool inside_layers);
 
+/// For each node, the number of its run of nodes that no pipeline cuts, whatever the nodes cost.
+std::vector<int> uncut_runs(Graph const& graph);
+
 }  // namespace keel

@@ -20,6 +20,7 @@ double sum_of(std::vector<std::int64_t> const& counts) {
 double bytes_of(Call const& call) {
   if (call.signature->kernel == step_kernels::copy_box)
     return 2 * static_cast<double>(std::min(call.inputs.at(0).bytes, call.outputs.at(0).bytes));
+  if (call.signature->kernel == step_kernels::clear_if_empty) return 0;
   double sum = 0;
   for (auto const& span : call.inputs) sum += static_cast<double>(span.bytes);
   for (auto const& span : call.outputs) sum += static_cast<double>(span.bytes);

@@ -136,8 +136,9 @@ class Differentiation {
   void contribute(TensorId tensor, TensorId term) {
     if (!wanted_[tensor]) return;
     if (step_.tensors[tensor].kind == StepTensor::Kind::parameter) {
-      if (gradient_[tensor] < 0) {
+      if (auto const last = gradient_[tensor]; last < 0 || sharded_.job.batching.same_bits) {
         gradient_[tensor] = new_gradient(tensor, true);
+        step_.tensors.back().use = last < 0 ? 0 : step_.tensors[last].use + 1;
         step_.tensors.back().kind = StepTensor::Kind::parameter_gradient;
         step_.tensors.back().index = step_.tensors[tensor].index;
       }

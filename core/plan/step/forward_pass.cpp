@@ -3,6 +3,7 @@
 #include "graph/heads.hpp"
 #include "graph/measures.hpp"
 #include "graph/queries.hpp"
+#include "plan/sharding/units.hpp"
 #include "plan/step/passes.hpp"
 #include "plan/step_kernels.hpp"
 
@@ -47,6 +48,8 @@ class ForwardPass {
     for (int head = 0; head < std::ssize(heads); ++head) {
       for (auto const node : heads[head].nodes) head_of[node] = head;
     }
+    auto const run_of =
+        sharded_.job.batching.same_bits ? uncut_runs(graph_) : std::vector(graph_.nodes.size(), 0);
     for (std::size_t index = 0; index < graph_.nodes.size(); ++index) {
       auto const& node = graph_.nodes[index];
       OpUse use{node.op, site_of(graph_, node), sharded_.sharding.nodes[index]};
@@ -56,8 +59,8 @@ class ForwardPass {
                              .attrs = node.attrs,
                              .inputs = node.inputs,
                              .outputs = node.outputs,
-                             .origin = std::make_shared<Origin const>(
-                                 Origin{node.name, node.tags, node.layer, head_of[index]}),
+                             .origin = std::make_shared<Origin const>(Origin{
+                                 node.name, node.tags, node.layer, head_of[index], run_of[index]}),
                              .chunk = sharded_.mesh_layout.chunk_of_node[index]});
     }
   }

@@ -33,7 +33,7 @@ class Fusion {
   StepNode* private_producer(TensorId tensor, StepNode const& reader) {
     if (producers_[tensor] < 0 || readers_[tensor] != 1) return nullptr;
     auto& producer = step_.nodes[producers_[tensor]];
-    return producer.chunk == reader.chunk ? &producer : nullptr;
+    return producer.may_share_a_kernel(reader) ? &producer : nullptr;
   }
 
   /// Makes the producer of `old` write `output` instead, and returns which of its outputs that is.

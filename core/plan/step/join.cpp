@@ -30,7 +30,7 @@ std::optional<StepNode> joined_with_next(StepGraph const& step, int index, Joine
   if (index + 1 == std::ssize(step.nodes)) return std::nullopt;
   auto const& first = step.nodes[index];
   auto const& second = step.nodes[index + 1];
-  bool const run_together = first.chunk == second.chunk && first.phase == second.phase;
+  bool const run_together = first.may_share_a_kernel(second) && first.phase == second.phase;
   if (!may_join(first, which) || !may_join(second, which) || !run_together) return std::nullopt;
   auto const between = first.outputs[0];
   bool const reads_result = second.inputs[0] == between;

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <map>
 
+#include "plan/sharding/leaves.hpp"
 #include "plan/step/passes.hpp"
 
 namespace keel {
@@ -19,7 +20,10 @@ Placements completed(Placements placements) {
 class Sharder {
  public:
   Sharder(StepGraph const& step, ShardedJob const& sharded)
-      : mesh_(sharded.job.mesh), sharding_(sharded.sharding), current_(step.tensors.size()) {
+      : mesh_(sharded.job.mesh),
+        sharding_(sharded.sharding),
+        same_bits_(sharded.job.batching.same_bits),
+        current_(step.tensors.size()) {
     result_.tensors = step.tensors;
     for (TensorId id = 0; id < std::ssize(step.tensors); ++id) {
       current_[id] = id;
@@ -88,6 +92,12 @@ class Sharder {
     for (int axis = 0; axis < axes; ++axis) {
       auto const from = placements(tensor)[axis];
       if (from == target[axis]) continue;
+      if (same_bits_) {
+        // The gradient of something made of weights alone stays the leaf's own.
+        if (reader.in_backward() && !from.is_split() && !target[axis].is_split()) continue;
+        refuse_under_same_bits(mesh_.axes[axis],
+                               reader.label + " does not keep to one rank's examples");
+      }
       // Inner axes cut this axis's ranges further, so they have to let go of them first.
       for (int inner = axes - 1; inner > axis; --inner) {
         auto const nested = placements(tensor)[inner];
@@ -195,6 +205,7 @@ class Sharder {
 
   Mesh const& mesh_;
   Sharding const& sharding_;
+  bool same_bits_;
   StepGraph result_;
   std::vector<TensorId> current_;  // each tensor with its partial sums completed
   std::map<OpUse const*, std::vector<TensorId>> operands_;  // as the forward node took them

@@ -25,6 +25,7 @@ struct StepTensor {
   int index = -1;  // which input, parameter or Mean
   Placements placements = {};
   Space space = Space::device;
+  int use = 0;  // of a parameter's gradient: which of Bucket::uses
 };
 
 /// The place in the model that a node works for.
@@ -32,7 +33,8 @@ struct Origin {
   std::string name;  // keys its random stream
   std::vector<std::string> tags;
   int layer = -1;
-  int head = -1;  // which of find_heads it is in
+  int head = -1;      // which of find_heads it is in
+  int uncut_run = 0;  // under train.same_bits, as uncut_runs says
 };
 
 /// An op on certain operands, which a forward node shares with its gradients and replays.
@@ -107,6 +109,10 @@ struct StepNode {
   }
   bool is_forward_op() const { return is<work::Op>() && gradient() == nullptr; }
   bool in_backward() const { return phase != Phase::forward; }
+  /// Under train.same_bits, only if no other pipeline would have kept them apart.
+  bool may_share_a_kernel(StepNode const& other) const {
+    return chunk == other.chunk && origin->uncut_run == other.origin->uncut_run;
+  }
 
   /// This node, for the same place in the model and in the same segment as `other`.
   StepNode beside(StepNode const& other) && {

@@ -226,6 +226,7 @@ std::string check_plugin_ops(Experiment const& experiment, CheckLog const& log) 
   add_builtin_ops(builtin);
   auto spec = plain_spec(experiment);
   spec.train.precision = DType::f32;
+  spec.train.same_bits = false;
   spec.train.micro_batch = std::min<std::int64_t>(spec.train.batch, 2);
   auto const graph = experiment.job(spec, 1, this_target()).graph;
 

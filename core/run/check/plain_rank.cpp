@@ -13,6 +13,7 @@
 #include "run/engine/engine.hpp"
 #include "run/experiment/preflight.hpp"
 #include "run/experiment/reference.hpp"
+#include "store/checkpoint_manifest.hpp"
 #include "store/elements.hpp"
 
 namespace keel {
@@ -133,7 +134,7 @@ Job plain_job(Experiment const& experiment, Job const& job, DType precision) {
 std::unique_ptr<Experiment> routed_by(SharedRouting& routing, Experiment const& experiment) {
   auto const& nodes = experiment.example_graph().nodes;
   auto const is_router = [](Node const& node) { return node.op->choice.has_value(); };
-  if (std::none_of(nodes.begin(), nodes.end(), is_router)) return nullptr;
+  if (experiment.spec().train.same_bits || std::ranges::none_of(nodes, is_router)) return nullptr;
   auto catalog = std::make_shared<Catalog>(experiment.catalog());
   routing.install(*catalog);
   return std::make_unique<Experiment>(SpecDocument{experiment.spec().resolved}, catalog);
@@ -177,7 +178,10 @@ class SideBySide {
     if (auto fault = world_.broadcast(first.fault()); !fault.empty()) return fault;
 
     for (std::int64_t step = 1, skipped = 0; step - skipped <= steps; ++step) {
-      if (step > 1) adopt_state();
+      if (step > 1) {
+        if (auto const fault = adopt_state(); !fault.empty())
+          return fmt::format("step {}: {}", step - 1, fault);
+      }
       if (!run_both(step)) {
         if (++skipped <= max_skipped_steps) continue;
         return fmt::format(
@@ -199,7 +203,10 @@ class SideBySide {
   std::string const& name(int parameter) const { return parameter_name(graph(), parameter); }
   int parameters() const { return static_cast<int>(graph().parameters.size()); }
 
+  bool same_bits() const { return experiment_.spec().train.same_bits; }
+
   double tolerance() const {
+    if (same_bits()) return 0;
     return experiment_.spec().train.precision == DType::f32 ? fp32_tolerance : half_tolerance;
   }
 
@@ -220,7 +227,9 @@ class SideBySide {
   }
 
   /// Starts the plain rank where the others are, so that rounding cannot build up over steps.
-  void adopt_state() {
+  /// Under train.same_bits it has to be there already; returns what is not.
+  std::string adopt_state() {
+    Tally state(0);
     auto const shards = plain_ ? plain_->program().state : std::vector<Shard>{};
     std::set<std::pair<int, std::string>> tensors;
     for (auto const& shard : shards) tensors.emplace(shard.parameter, shard.slot);
@@ -231,9 +240,15 @@ class SideBySide {
       int const parameter = world_.all_gather(tensor.first)[0];
       auto const slot = world_.broadcast(tensor.second);
       auto const whole = engine_->gather(parameter, slot);
-      on_first_rank([&] { overwrite(*plain_, shards, parameter, slot, whole); });
+      on_first_rank([&] {
+        if (same_bits())
+          state.add(saved_name(name(parameter), slot),
+                    gap_between(whole, plain_->gather(parameter, slot)));
+        overwrite(*plain_, shards, parameter, slot, whole);
+      });
     }
     on_first_rank([&] { plain_->set_step_state(engine_->step_state()); });
+    return world_.broadcast(state.fault());
   }
 
   /// Runs the spec's whole step, and the plain rank's up to the update. Returns whether that left
@@ -339,7 +354,7 @@ class SideBySide {
         return tally.allows(tensor.gap);
       });
       std::vector<double> rounding(tensors.size());
-      if (!all_allowed && experiment_.spec().train.precision != DType::f32) {
+      if (!all_allowed && !same_bits() && experiment_.spec().train.precision != DType::f32) {
         rounding = rounding_of(tensors, step);
         allowed_for_rounding_ = true;
       }
@@ -371,7 +386,8 @@ class SideBySide {
     adopt_gradients();
 
     Tally loss(tolerance());
-    Tally norm(fp32_tolerance);
+    auto const given_equal_gradients = same_bits() ? 0 : fp32_tolerance;
+    Tally norm(given_equal_gradients);
     std::vector<Floats> before;
     on_first_rank([&] {
       for (int i = 0; i < parameters(); ++i) before.push_back(plain_->gather(i));
@@ -380,11 +396,13 @@ class SideBySide {
       norm.add("given equal gradients, their norm",
                {std::abs(state_.gradient_norm - plain.gradient_norm), plain.gradient_norm});
     });
-    Tally updates(fp32_tolerance);
+    Tally updates(given_equal_gradients);
     for_each_parameter([&](int i) { return engine_->gather(i); },
                        [&](int i, Floats const& weight) {
+                         auto const plain = plain_->gather(i);
                          updates.add("given equal gradients, the update of " + name(i),
-                                     gap_between_updates(before[i], weight, plain_->gather(i)));
+                                     same_bits() ? gap_between(weight, plain)
+                                                 : gap_between_updates(before[i], weight, plain));
                        });
 
     if (fault.empty()) fault = loss.fault();
@@ -396,6 +414,11 @@ class SideBySide {
     }
     on_first_rank([&] {
       if (!fault.empty()) return;
+      if (same_bits()) {
+        return log_(fmt::format(
+            "step {}: loss {:.6g}; the loss, gradients and updates are equal to the bit", step,
+            state_.loss));
+      }
       log_(fmt::format(
           "step {}: loss {:.6g}; of the difference allowed, the loss uses {:.1f}%, gradients "
           "{:.1f}% and updates {:.1f}%",
@@ -430,7 +453,7 @@ Spec plain_spec(Experiment const& experiment) {
   spec.recompute = {.strategy = {&experiment.catalog().strategies.at("none"), Value::map({})}};
   spec.optimizer.offload = Space::device;
   spec.optimizer.resident = 0;
-  spec.data.pack = experiment.data().has_documents;
+  spec.data.pack = spec.train.same_bits || experiment.data().has_documents;
   return spec;
 }
 

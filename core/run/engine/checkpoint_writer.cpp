@@ -16,15 +16,16 @@ namespace fs = std::filesystem;
 
 /// What one rank adds to a checkpoint. A file without bytes is not written.
 struct RankFiles {
-  SavedFile trained;
-  SavedFile frozen;
+  WrittenFile trained;
+  WrittenFile frozen;
 };
 
 std::map<std::string, SavedFile> by_name(std::vector<RankFiles> const& ranks) {
   std::map<std::string, SavedFile> files;
   for (std::int64_t rank = 0; rank < std::ssize(ranks); ++rank) {
-    if (ranks[rank].trained.bytes > 0) files[shard_file_name("rank", rank)] = ranks[rank].trained;
-    if (ranks[rank].frozen.bytes > 0) files[shard_file_name("frozen", rank)] = ranks[rank].frozen;
+    auto const& [trained, frozen] = ranks[rank];
+    if (trained.saved.bytes > 0) files[shard_file_name("rank", rank)] = trained.saved;
+    if (frozen.saved.bytes > 0) files[shard_file_name("frozen", rank)] = frozen.saved;
   }
   return files;
 }
@@ -65,8 +66,9 @@ struct CheckpointWriter::Underway {
   Request request;
   std::optional<PendingCheckpoint> pending;  // on rank 0
   RankFiles mine;
-  std::future<SavedFile> writing;  // valid until all ranks have written
-  std::future<void> committing;    // on rank 0
+  std::uint64_t weights_hash = 0;
+  std::future<WrittenFile> writing;  // valid until all ranks have written
+  std::future<void> committing;      // on rank 0
 };
 
 CheckpointWriter::CheckpointWriter(Engine& engine, PackedFiles files, Checkpoint const* earlier)
@@ -78,24 +80,27 @@ CheckpointWriter::CheckpointWriter(Engine& engine, PackedFiles files, Checkpoint
       files_(std::move(files)) {
   // Touched now, so that no step waits for its pages.
   std::fill(snapshot_.begin(), snapshot_.end(), std::byte{});
+  if (earlier != nullptr) weights_hash_ = earlier->manifest().weights_hash;
   std::int64_t frozen_bytes = frozen_.bytes();
   world_.together([&] {
     trained_.list(tensors_);
     frozen_.list(tensors_);
     if (earlier == nullptr || frozen_.empty() || !earlier->has_file(frozen_.name())) return;
     auto const saved = earlier->manifest().files.at(frozen_.name());
-    if (saved.bytes != frozen_.bytes() || saved != frozen_.summary()) return;
+    if (saved.bytes != frozen_.bytes()) return;
+    auto const own = frozen_.summary();
+    if (saved != own.saved) return;
     auto const path = earlier->folder() / frozen_.name();
-    frozen_copy_ = {path, saved, stamp_of(path)};
+    frozen_copy_ = {path, own, stamp_of(path)};
     frozen_bytes = 0;
   });
   tensors_ = gather_tensors(std::move(tensors_), world_);
   for (auto const bytes : world_.all_gather(frozen_bytes)) bytes_once_ += bytes;
-  auto const sizes = world_.all_gather(RankFiles{{trained_.bytes()}, {frozen_.bytes()}});
+  auto const sizes = world_.all_gather(RankFiles{{{trained_.bytes()}}, {{frozen_.bytes()}}});
   world_.together([&] {
     if (world_.rank() != 0) return;
     Manifest manifest{.files = by_name(sizes)};
-    for (auto const& rank : sizes) bytes_each_ += rank.trained.bytes;
+    for (auto const& rank : sizes) bytes_each_ += rank.trained.saved.bytes;
     for (auto const& [name, contents] : files_) {
       require_readable(name, contents.size(), largest_small_file);
       manifest.files[name] = {contents.size()};
@@ -133,11 +138,11 @@ void CheckpointWriter::probe(fs::path const& run_dir) {
   try_to([&] { create_once_visible(folder / trained_.name(), patience).append("probe"); });
 }
 
-SavedFile CheckpointWriter::place_frozen(fs::path const& folder) const {
+WrittenFile CheckpointWriter::place_frozen(fs::path const& folder) const {
   if (frozen_copy_ && frozen_copy_->stamp && stamp_of(frozen_copy_->path) == frozen_copy_->stamp) {
     std::error_code no_links;
     fs::create_hard_link(frozen_copy_->path, folder / frozen_.name(), no_links);
-    if (!no_links) return frozen_copy_->saved;
+    if (!no_links) return frozen_copy_->written;
   }
   return frozen_.write(folder);
 }
@@ -158,7 +163,7 @@ void CheckpointWriter::begin(Request request) {
       save->writing = std::async(std::launch::async,
                                  [this, folder] { return trained_.write(folder, snapshot_); });
     } else {
-      std::promise<SavedFile> written;
+      std::promise<WrittenFile> written;
       written.set_value(trained_.write(folder));
       save->writing = written.get_future();
     }
@@ -180,11 +185,15 @@ bool CheckpointWriter::advance(Underway& save, bool wait) {
   if (save.writing.valid()) {
     if (!wait && !is_done_everywhere(save.writing, world_)) return false;
     world_.together([&] { save.mine.trained = save.writing.get(); });
-    auto const commit = [this, &save, saved = world_.all_gather(save.mine)] {
+    auto const saved = world_.all_gather(save.mine);
+    for (auto const& rank : saved)
+      save.weights_hash += rank.trained.weights_hash + rank.frozen.weights_hash;
+    auto const commit = [this, &save, saved] {
       if (save.request.before_commit) save.request.before_commit();
       auto files = files_;
       files.merge(pack_files(save.request.files));
-      save.pending.value().commit({save.request.progress, by_name(saved), tensors_}, files);
+      save.pending.value().commit(
+          {save.request.progress, by_name(saved), tensors_, save.weights_hash}, files);
     };
     if (save.pending) {
       save.committing = std::async(wait ? std::launch::deferred : std::launch::async, commit);
@@ -194,6 +203,7 @@ bool CheckpointWriter::advance(Underway& save, bool wait) {
   world_.together([&] {
     if (save.committing.valid()) save.committing.get();
   });
+  weights_hash_ = save.weights_hash;
   if (frozen_.empty()) return true;
   auto const path =
       checkpoint_folder(save.request.run_dir, save.request.progress.step) / frozen_.name();

@@ -52,17 +52,19 @@ class CheckpointWriter {
   /// Moves the save along. True once the checkpoint is there, which with `wait` is always.
   bool advance(bool wait);
   void abandon();
+  /// Of the last checkpoint that it completed, or else of `earlier`.
+  std::optional<std::uint64_t> weights_hash() const { return weights_hash_; }
 
  private:
   struct Underway;
   /// A file that holds this rank's frozen weights, as it was when that was known.
   struct FrozenCopy {
     std::filesystem::path path;
-    SavedFile saved;
+    WrittenFile written;
     std::optional<FileStamp> stamp;
   };
 
-  SavedFile place_frozen(std::filesystem::path const& folder) const;
+  WrittenFile place_frozen(std::filesystem::path const& folder) const;
   bool advance(Underway& save, bool wait);
 
   World world_;
@@ -73,6 +75,7 @@ class CheckpointWriter {
   PackedFiles files_;
   SavedTensors tensors_;
   std::optional<FrozenCopy> frozen_copy_;
+  std::optional<std::uint64_t> weights_hash_;
   std::int64_t bytes_each_ = 0;
   std::int64_t bytes_once_ = 0;
   std::unique_ptr<Underway> underway_;  // last, since its threads use the rest

@@ -210,14 +210,21 @@ PackedFeed::Fed PackedFeed::feed(std::int64_t examples, ExampleWriter const& wri
   fed.deal = deal(share(mine, examples, world), packing_, job_.batching);
   for (int micro_batch = 0; micro_batch < job_.batching.micro_batches; ++micro_batch) {
     Row row{.inputs = std::vector<Words>(loaded_.size())};
-    for (auto const example : fed.deal.examples[micro_batch][own_row_])
-      append(row, example, write, documents);
+    auto const& own = fed.deal.examples[micro_batch][own_row_];
+    for (auto const example : own) append(row, example, write, documents);
     auto& lengths = fed.deal.lengths[micro_batch];
+    // A leaf is not filled up to match those beside it, which depend on the mesh.
+    bool const is_leaf = job_.batching.same_bits;
+    if (is_leaf) lengths = {1, 1, 0};
+    if (is_leaf && !own.empty())
+      lengths = lengths.with(lengths_of(row.places, std::ssize(row.counted)), std::ranges::max);
     Words stored(row.places.size());
     if (packing_.shares_starts) {
       stored = distinct_tokens(row);
       std::int64_t const distinct = stored.empty() ? 1 : std::ranges::max(stored) + 1;
-      lengths.distinct = round_up(std::ranges::max(world.all_gather(distinct)), packing_.grain);
+      lengths.distinct =
+          is_leaf ? distinct
+                  : round_up(std::ranges::max(world.all_gather(distinct)), packing_.grain);
     } else {
       auto const stripe = static_cast<std::int32_t>(lengths.tokens / packing_.stripes);
       for (std::int32_t token = 0; token < std::ssize(stored); ++token)

@@ -10,8 +10,25 @@
 #include "comm/world.hpp"
 #include "graph/queries.hpp"
 #include "store/elements.hpp"
+#include "store/weights_hash.hpp"
 
 namespace keel {
+namespace {
+
+/// Of a shard's elements [first, first + count), which are at `data`.
+std::uint64_t hash_of_part(std::string const& name, Shard const& shard, std::int64_t first,
+                           std::int64_t count, std::byte const* data) {
+  auto const format = shard.format;
+  std::uint64_t hash = 0;
+  for_each_run(shard, first, count,
+               [&](std::int64_t global, std::int64_t local, std::int64_t length) {
+                 hash += hash_of_run(name, format, global,
+                                     std::span(data + format.bytes(local), format.bytes(length)));
+               });
+  return hash;
+}
+
+}  // namespace
 
 std::vector<std::string> saved_names(Engine const& engine) {
   std::map<int, std::string> evaluated_slots;
@@ -66,13 +83,15 @@ void ShardFile::list(SavedTensors& tensors) const {
   }
 }
 
-SavedFile ShardFile::stream(std::span<std::byte const> snapshot, Sink const& sink) const {
+WrittenFile ShardFile::stream(std::span<std::byte const> snapshot, Sink const& sink) const {
   Checksum sum;
   sum.add(header_.data(), header_.size());
   std::vector<std::byte> buffer;
   std::int64_t done = 0;
+  std::uint64_t weights_hash = 0;
   for (auto const& named : shards_) {
     auto const& shard = *named.shard;
+    bool const is_weight = named.name.find(':') == std::string::npos;
     for_each_transfer(shard.count, [&](std::int64_t first, std::int64_t count) {
       auto const length = shard.format.bytes(count);
       if (snapshot.empty()) {
@@ -81,21 +100,24 @@ SavedFile ShardFile::stream(std::span<std::byte const> snapshot, Sink const& sin
       }
       auto const* const data = snapshot.empty() ? buffer.data() : snapshot.data() + done;
       sum.add(data, length);
+      if (is_weight) weights_hash += hash_of_part(named.name, shard, first, count, data);
       sink(std::span(data, length));
       done += length;
     });
   }
-  return {bytes(), sum.value()};
+  return {{bytes(), sum.value()}, weights_hash};
 }
 
-SavedFile ShardFile::summary() const {
+WrittenFile ShardFile::summary() const {
   return stream({}, [](std::span<std::byte const>) {});
 }
 
-SavedFile ShardFile::write(std::filesystem::path const& folder) const { return write(folder, {}); }
+WrittenFile ShardFile::write(std::filesystem::path const& folder) const {
+  return write(folder, {});
+}
 
-SavedFile ShardFile::write(std::filesystem::path const& folder,
-                           std::span<std::byte const> snapshot) const {
+WrittenFile ShardFile::write(std::filesystem::path const& folder,
+                             std::span<std::byte const> snapshot) const {
   if (empty()) return {};
   SafetensorsWriter writer(folder / name_, entries_);
   auto const saved = stream(snapshot, [&](std::span<std::byte const> data) {

@@ -15,6 +15,11 @@ namespace keel {
 /// name, so that no reader has to know the optimizer; those that it trains then take the slot's.
 std::vector<std::string> saved_names(Engine const& engine);
 
+struct WrittenFile {
+  SavedFile saved;
+  std::uint64_t weights_hash = 0;  // its part of Manifest::weights_hash
+};
+
 /// One rank's file of a checkpoint: the shards that it owns, either the frozen ones or the others.
 class ShardFile {
  public:
@@ -28,13 +33,13 @@ class ShardFile {
   void list(SavedTensors& tensors) const;
 
   /// These three read the engine, and so are for use between steps.
-  SavedFile write(std::filesystem::path const& folder) const;
+  WrittenFile write(std::filesystem::path const& folder) const;
   /// What `write` would return.
-  SavedFile summary() const;
+  WrittenFile summary() const;
   void copy_to(std::span<std::byte> snapshot) const;
 
   /// Any thread may call this one.
-  SavedFile write(std::filesystem::path const& folder, std::span<std::byte const> snapshot) const;
+  WrittenFile write(std::filesystem::path const& folder, std::span<std::byte const> snapshot) const;
 
  private:
   struct Named {
@@ -44,7 +49,7 @@ class ShardFile {
   using Sink = std::function<void(std::span<std::byte const>)>;
 
   /// Hands over the data a chunk at a time: the snapshot's, or without one the engine's.
-  SavedFile stream(std::span<std::byte const> snapshot, Sink const& sink) const;
+  WrittenFile stream(std::span<std::byte const> snapshot, Sink const& sink) const;
 
   Engine const& engine_;
   std::string name_;

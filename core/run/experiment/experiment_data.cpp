@@ -99,7 +99,8 @@ bool wants_packing(Spec const& spec, Graph const& graph) {
 }
 
 bool wants_shared_starts(Experiment const& experiment, Spec const& spec, Graph const& graph) {
-  if (auto const& stated = spec.resolved["data"]["share_starts"]; !stated.is_null())
+  if (auto const& stated = spec.resolved["data"]["share_starts"];
+      !stated.is_null() && !spec.train.same_bits)
     return stated.boolean();
   if (samples_rollouts(spec)) return true;
   ModelInputs const inputs(graph);

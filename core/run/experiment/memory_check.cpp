@@ -15,7 +15,10 @@ namespace {
 
 /// Good for planning: no op mixes examples, so only the first dimensions change.
 Job with_micro_batch(Job job, std::int64_t examples) {
-  job.batching = make_batching(job.mesh, {.batch = job.batching.batch, .micro_batch = examples});
+  job.batching = make_batching(job.mesh, {.batch = job.batching.batch,
+                                          .micro_batch = examples,
+                                          .same_bits = job.batching.same_bits,
+                                          .leaf = examples});
   for (auto& tensor : job.graph.tensors) {
     if (tensor.type.leading > 0) tensor.type.shape[0] = job.batching.all_ranks;
   }
@@ -36,7 +39,9 @@ std::int64_t largest_micro_batch(Job const& job, std::function<bool(Compiler con
   return fitting;
 }
 
-std::string advice(std::int64_t micro_batch) {
+std::string advice(Job const& job, std::int64_t micro_batch) {
+  if (job.batching.same_bits)
+    return fmt::format("The largest leaf that fits, for a new run, is train.leaf={}", micro_batch);
   return fmt::format("The largest micro-batch that fits is train.micro_batch={}", micro_batch);
 }
 
@@ -94,6 +99,7 @@ std::int64_t usable_host_memory(std::int64_t free, int ranks, double share) {
 }
 
 std::int64_t smaller_micro_batch(Job const& job, std::function<bool(Compiler const&)> const& fits) {
+  if (job.batching.same_bits) return 0;  // a leaf must not follow the machine
   auto const largest = largest_micro_batch(job, fits);
   if (largest == 0) return 0;
   auto const& batching = job.batching;
@@ -106,11 +112,12 @@ std::unique_ptr<Compiler> compile_within_budget(Job const& job, Resize const& re
     return std::make_unique<Compiler>(job);
   } catch (DoesNotFit const& refusal) {
     auto const compiles = [](Compiler const&) { return true; };
+    bool const resizes = resize && !job.batching.same_bits;
     auto const fitting =
-        resize ? smaller_micro_batch(job, compiles) : largest_micro_batch(job, compiles);
+        resizes ? smaller_micro_batch(job, compiles) : largest_micro_batch(job, compiles);
     if (fitting == 0) throw;
-    if (resize) return std::make_unique<Compiler>(resize(fitting));
-    throw InputError(fmt::format("{}\n{}", refusal.what(), advice(fitting)));
+    if (resizes) return std::make_unique<Compiler>(resize(fitting));
+    throw InputError(fmt::format("{}\n{}", refusal.what(), advice(job, fitting)));
   }
 }
 
@@ -121,7 +128,7 @@ std::int64_t micro_batch_at_hand(Program const& program, Job const& job, World c
   auto const fits = [&](Program const& mine) {
     return holds_everywhere(room.shortfall(mine.arenas).empty(), world);
   };
-  if (fits(program)) return job.batching.per_rank;
+  if (job.batching.same_bits || fits(program)) return job.batching.per_rank;
   return std::max<std::int64_t>(1, smaller_micro_batch(job, [&](Compiler const& smaller) {
                                   return fits(smaller.program(world.rank()));
                                 }));
@@ -145,7 +152,7 @@ void require_memory(Program const& program, Job const& job, World const& world) 
         "the plan does not fit in memory: {}.\n{}{}\nYou can set recompute.name, shard with "
         "parallel.data.zero, or set optimizer.offload. `keel plan` shows what each one saves.",
         shortfall, figures,
-        fitting > 0 ? advice(fitting) : "No train.micro_batch is small enough."));
+        fitting > 0 ? advice(job, fitting) : "No train.micro_batch is small enough."));
   });
 }
 

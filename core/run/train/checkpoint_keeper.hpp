@@ -39,6 +39,8 @@ class CheckpointKeeper {
   /// Once the folder is out of place: gives up the save under way, and goes where it now is.
   void follow_folder();
 
+  /// Of the last checkpoint.
+  std::optional<std::uint64_t> weights_hash() const { return writer_.weights_hash(); }
   bool has_failed() const { return failed_; }
   /// On rank 0: the newest checkpoint that is no later than `step`.
   std::optional<std::int64_t> newest_until(std::int64_t step) const;

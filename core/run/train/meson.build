@@ -3,6 +3,7 @@ core_sources += files(
   'checkpoint_keeper.cpp',
   'chosen_checkpoint.cpp',
   'health.cpp',
+  'instructions.cpp',
   'lease.cpp',
   'metrics_log.cpp',
   'progress_bar.cpp',

@@ -15,6 +15,7 @@
 #include "run/experiment/reference.hpp"
 #include "run/messages.hpp"
 #include "run/train/health.hpp"
+#include "run/train/instructions.hpp"
 #include "run/train/metrics_log.hpp"
 #include "spec/json.hpp"
 #include "store/checkpoint_folder.hpp"
@@ -82,6 +83,7 @@ PackedFiles checkpoint_records(Experiment const& experiment, Job const& job, Ran
       with_defaults(spec.resolved, {{"train.micro_batch",
                                      spec.train.micro_batch.value_or(job.batching.per_rank)}}));
   add(job_file, Value::map({{"ranks", job.mesh.ranks()},
+                            {"instructions", instructions_in_use(spec, world)},
                             {"validation", ranking.validation},
                             {"best", ranking.highest_wins ? "highest" : "lowest"}}));
   if (auto table = reference_record(experiment); !table.empty())
@@ -146,6 +148,8 @@ void resume(RunState& run, Checkpoint const& checkpoint) {
                                  listed, checkpoint.manifest().progress.step));
   }
   if (!changes.empty()) warn(world, "carrying on with a changed experiment:" + listed);
+  if (checkpoint.has_file(job_file))
+    compare_instructions(checkpoint.record(job_file), experiment.spec(), world);
 
   auto& progress = run.progress = checkpoint.manifest().progress;
   auto state = engine.step_state();

@@ -99,6 +99,8 @@ std::string outcome(RunState const& run, RunLog& log, CheckpointKeeper const& ke
                           run.stop.empty() ? "finished" : "stopped", last.step,
                           run.stop.empty() ? "" : " (" + run.stop + ")", describe_losses(last),
                           checkpoint_folder(output.dir, last.step).string());
+  if (auto const hash = keeper.weights_hash())
+    text += fmt::format("weights hash: {:016x}\n", *hash);
   if (run.options.machine)
     text +=
         fmt::format("the last step ran at {:.1f}% of the peak\n", 100 * run.share_of_peak(last));

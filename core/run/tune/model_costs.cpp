@@ -58,6 +58,7 @@ StepGraph with_joined_kernels(StepGraph step, ShardedJob const& sharded) {
 Spec on_one_rank(Spec spec) {
   spec.parallel.clear();
   spec.train.micro_batch = 1;
+  spec.train.same_bits = false;
   spec.recompute.offload = spec.optimizer.offload = Space::device;
   spec.recompute.partition.clear();
   return spec;

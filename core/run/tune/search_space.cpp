@@ -154,6 +154,13 @@ bool SearchSpace::have_same_degrees(int layout, int other) const {
 std::vector<std::int64_t> SearchSpace::micro_batches(Mesh const& mesh) const {
   std::int64_t readers = 1;
   for (auto const& axis : mesh.axes) readers *= axis.layout->splits_batch ? axis.degree : 1;
+  if (spec_.train.same_bits) {
+    auto const splits_examples = [](MeshAxis const& axis) {
+      return axis.degree > 1 && !axis.layout->splits_batch && !axis.layout->fills_a_pipeline;
+    };
+    if (std::ranges::any_of(mesh.axes, splits_examples)) return {};
+    return {make_batching(mesh, spec_.train).per_rank};
+  }
   auto const share = ceil_div(spec_.train.batch, readers);
   if (micro_batch_is_pinned()) return {std::min(share, spec_.train.micro_batch.value_or(share))};
   // For each number of micro-batches, doubling, the size that pads the least; and exact divisors.
