@@ -14,6 +14,10 @@ emulate_gpu = get_option('emulate_gpu')
 cuda = get_option('cuda') or emulate_gpu
 join_folders = get_option('join_folders')
 backend = cuda ? 'cuda' : 'cpu'
+wheel = get_option('wheel')
+if wheel
+  subdir('tools/meson/wheel/inputs')
+endif
 
 add_project_arguments(
   '-DOMPI_SKIP_MPICXX', '-Wshadow',
@@ -43,7 +47,7 @@ endif
 update_args = kernel_args + ['-ffp-contract=off']
 
 openmp = dependency('openmp')
-mpi = dependency('mpi', language: 'cpp', include_type: 'system')
+mpi = wheel ? wheel_mpi : dependency('mpi', language: 'cpp', include_type: 'system')
 fmt = dependency('fmt')
 if fmt.version().version_compare('>=12')
   # Without this, <fmt/core.h> no longer declares fmt::format.
@@ -81,15 +85,26 @@ command_sources = []
 subdir('tools/keel')
 cli11 = dependency('CLI11')
 command_args = '-DKEEL_VERSION="@0@"'.format(meson.project_version())
-keel = executable('keel', command_sources,
+includes = ''
+foreach source : command_sources
+  includes += '#include "tools/keel/@0@"\n'.format(fs.name(source))
+endforeach
+joined_commands = configure_file(input: 'core/folder.cpp.in', output: 'commands.cpp',
+  configuration: {'includes': includes},
+)
+keel = executable('keel', join_folders ? joined_commands : command_sources,
   cpp_args: command_args,
   dependencies: [core, cli11],
-  override_options: join_folders ? ['unity=on', 'unity_size=100'] : [],
   build_rpath: kokkos_libdir,
   install: true,
   install_rpath: ':'.join(['$ORIGIN/..' / get_option('libdir')] + library_dirs),
 )
 alias_target('product', keel, plugins, modules)
+
+if wheel
+  subdir('tools/meson/wheel')
+  subdir_done()
+endif
 
 if join_folders
   # Never built: it gives each file its own entry in compile_commands.json, for clangd and clang-tidy.

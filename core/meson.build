@@ -29,42 +29,65 @@ endif
 public_headers = include_directories('include')
 headers = [public_headers, include_directories('.')]
 
+# The CPU's matrix products, which alone use the bf16 instructions, and the other kernels.
+product_sources = []
+kernel_sources = []
+foreach source : cuda ? [] : backend_sources + kokkos_sources
+  if fs.parent(source).endswith('kernels/cpu')
+    product_sources += source
+  else
+    kernel_sources += source
+  endif
+endforeach
+
 # Most of a small file's compile time goes to its headers, so a folder's files compile as one.
-to_compile = {'core': core_sources, 'io': io_sources}
-foreach part, sources : join_folders ? to_compile : {}
+# Kernels take longer, and go by eights.
+to_compile = {
+  'core': core_sources,
+  'io': io_sources,
+  'kernels': cuda ? [backend_sources, kokkos_sources] : kernel_sources,
+}
+joinable = wheel ? ['core', 'io', 'kernels'] : ['core', 'io']
+foreach part : join_folders ? joinable : []
   includes = {}
-  foreach source : sources
+  counts = {}
+  foreach source : to_compile[part]
     folder = fs.parent(source).split('core/')[-1]
+    count = counts.get(folder, 0)
+    counts += {folder: count + 1}
+    unit = part == 'kernels' ? '@0@_@1@'.format(folder, count / 8) : folder
     line = '#include "@0@"\n'.format(folder / fs.name(source))
-    includes += {folder: includes.get(folder, '') + line}
+    includes += {unit: includes.get(unit, '') + line}
   endforeach
   joined = []
-  foreach folder, lines : includes
+  foreach unit, lines : includes
     joined += configure_file(
       input: 'folder.cpp.in',
-      output: folder.underscorify() + '.cpp',
+      output: unit.underscorify() + '.cpp',
       configuration: {'includes': lines},
     )
   endforeach
   to_compile += {part: joined}
 endforeach
 
+kernel_dependencies = [kokkos, openmp, vendor, fmt, mpi]
+libkeel_io = static_library('keel-io', to_compile['io'],
+  include_directories: headers,
+  cpp_args: io_args,
+  dependencies: libraries + [openmp],
+)
 parts = [
-  static_library('keel-kernels', backend_sources, kokkos_sources,
+  static_library('keel-kernels', to_compile['kernels'], product_sources,
     include_directories: headers,
     cpp_args: kernel_args,
-    dependencies: [kokkos, openmp, vendor, fmt, mpi],
+    dependencies: kernel_dependencies,
   ),
   static_library('keel-update', update_sources,
     include_directories: headers,
     cpp_args: update_args,
     dependencies: [kokkos, openmp, fmt],
   ),
-  static_library('keel-io', to_compile['io'],
-    include_directories: headers,
-    cpp_args: io_args,
-    dependencies: libraries + [openmp],
-  ),
+  libkeel_io,
 ]
 libkeel = shared_library('keel', to_compile['core'],
   include_directories: headers,
@@ -83,14 +106,18 @@ core = declare_dependency(
 
 # Apache Arrow is large, so only a module that Keel loads for a Parquet file links to it.
 modules = []
-parquet = dependency('parquet', version: '>=21', method: 'pkg-config', required: false)
+if wheel
+  parquet = wheel_parquet
+else
+  parquet = dependency('parquet', version: '>=21', method: 'pkg-config', required: false)
+endif
 if parquet.found()
   modules += shared_module('keel-parquet', 'data/files/parquet/module.cpp',
     cpp_args: io_args,
     dependencies: [core, parquet.as_system()],
     gnu_symbol_visibility: 'hidden',
     install: true,
-    install_rpath: ':'.join(['$ORIGIN', parquet.get_variable(pkgconfig: 'libdir')] + library_dirs),
+    install_rpath: ':'.join(['$ORIGIN', parquet.get_variable('libdir')] + library_dirs),
   )
 endif
 

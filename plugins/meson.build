@@ -10,7 +10,9 @@ subdir('reward')
 subdir('transform')
 
 plugins = []
+plugin_files = {}
 foreach source : plain_plugins + kokkos_plugins
+  plugin_files += {source: files(source)}
   has_kernels = source in kokkos_plugins
   plugins += shared_module(fs.parent(source) + '-' + fs.stem(source),
     cuda and has_kernels ? nvcc.process(source, extra_args: nvcc_plugin_args) : source,

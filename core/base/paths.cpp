@@ -19,7 +19,8 @@ fs::path find_library_dir() {
 // The loader's path may be relative, so resolve it before anyone can change the working directory.
 fs::path const library_dir = find_library_dir();
 
-/// The library lies in PREFIX/lib, in PREFIX/lib/TRIPLET, or in BUILD/core.
+/// The library lies in PREFIX/lib, in a folder of that (a triplet's, or a wheel's for one
+/// instruction set), or in BUILD/core.
 fs::path shared_dir(char const* name) {
   auto const parent = library_dir.parent_path();
   for (auto const& prefix : {parent, parent.parent_path()}) {
@@ -45,6 +46,9 @@ fs::path configs_dir() { return shared_dir("configs"); }
 
 fs::path templates_dir() { return shared_dir("templates"); }
 
-fs::path pkgconfig_dir() { return library_dir / "pkgconfig"; }
+fs::path pkgconfig_dir() {
+  auto const own = library_dir / "pkgconfig";
+  return fs::is_directory(own) ? own : library_dir.parent_path() / "pkgconfig";
+}
 
 }  // namespace keel

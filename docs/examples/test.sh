@@ -8,19 +8,15 @@ here=$(dirname "$0")
 runs=$(mktemp -d)
 trap 'rm -rf "$runs"' EXIT
 
-# Open MPI needs these in a container, and on one core.
-export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
-export OMPI_MCA_rmaps_base_oversubscribe=1
-
 fail() { echo "$example: $*" >&2 && exit 1; }
 
 spec=("$here/spec.yaml" "plugins=['$plugin']")
 
 # Compares two ranks with one plain rank, tensor by tensor.
-check() { mpirun -n 2 "$keel" check "${spec[@]}" "$@"; }
+check() { "$keel" check --ranks 2 "${spec[@]}" "$@"; }
 
 # train RUN [KEY=VALUE...]
-train() { mpirun -n 2 "$keel" train "${spec[@]}" "output.dir='$runs/$1'" "${@:2}"; }
+train() { "$keel" train --ranks 2 "${spec[@]}" "output.dir='$runs/$1'" "${@:2}"; }
 
 metric() { sed -nE "s/.*\"$2\": ?([^,}]*).*/\1/p" "$runs/$1/metrics.jsonl"; }
 
@@ -93,7 +89,7 @@ case $example in
     ;;
   moving_average)
     spec+=("model={from: '$here/moving_average_model.yaml'}" optimizer.lr=2e-2)
-    mpirun -n 4 "$keel" check "${spec[@]}" parallel.context.degree=2 parallel.tensor.degree=2
+    "$keel" check --ranks 4 "${spec[@]}" parallel.context.degree=2 parallel.tensor.degree=2
     train packed data.pack=true
     learns packed
     ;;

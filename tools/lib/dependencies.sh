@@ -50,6 +50,11 @@ missing_dependencies() {
   have_library libcsv csv.h || echo "libcsv-dev libcsv, which Spack has and conda-forge lacks"
 }
 
+# The same for a wheel: pip fetches Meson, Ninja and MPI, and there are no tests.
+missing_for_wheel() {
+  missing_dependencies | sed -E '/^(meson|ninja-build|libopenmpi-dev|openmpi-bin|doctest-dev) /d'
+}
+
 # Builds libcsv from the distribution's source, which needs no root, and adds it to the prefixes.
 provide_libcsv() {
   # shellcheck disable=SC2154 # common.sh sets it
@@ -71,11 +76,13 @@ provide_libcsv() {
   [[ ! -d $folder ]] || export CMAKE_PREFIX_PATH=${CMAKE_PREFIX_PATH:+$CMAKE_PREFIX_PATH:}$folder
 }
 
-install_dependencies() {
+install_dependencies() { install_listed_by missing_dependencies; }
+
+install_listed_by() {
   use_user_prefixes
   have_library libcsv csv.h || can_install || provide_libcsv
   local missing packages
-  missing=$(missing_dependencies)
+  missing=$("$1")
   [[ -n $missing ]] || return 0
   if can_install; then
     mapfile -t packages < <(cut -d' ' -f1 <<<"$missing")

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "base/checksum.hpp"
 #include "base/differences.hpp"
@@ -40,7 +41,10 @@ void require_same_spec(Experiment const& experiment, World const& world) {
       plugins = plugins.with(file.filename(), fingerprint(file_checksum(File::open(file))));
     }
   });
+  // A wheel chooses them for each node, and ranks that compute one tensor must get the same bits.
+  char const* const instructions = std::getenv("KEEL_INSTRUCTIONS");
   require_same(agreed_within(KeyScope::job, spec.resolved)
+                   .with("KEEL_INSTRUCTIONS", instructions != nullptr ? instructions : "")
                    .with("plugins", plugins)
                    .with("model file", experiment.model().definition),
                world);
