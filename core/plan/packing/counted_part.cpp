@@ -19,7 +19,7 @@ std::vector<bool> counted_part(Graph const& graph) {
   std::vector<bool> is_labels(graph.tensors.size(), false);
   auto const producers = producers_of(graph);
   auto const means = all_means(graph);
-  for (auto const& [items, count, factor] : means) {
+  for (auto const& [items, count, factor, is_largest] : means) {
     if (count.marks >= 0) is_labels[count.marks] = true;
     if (part[producers[items]] && count.kind == Count::Kind::labels) continue;
     needed_whole[items] = true;
