@@ -10,7 +10,7 @@
 namespace keel {
 namespace {
 
-using Spellings = Decoder::Spellings;
+using Spellings = SpellingDecoder::Spellings;
 
 /// An added token may hold characters that spell no byte. It then stands for itself.
 std::string unspelled(std::string_view spelling) {
@@ -81,7 +81,7 @@ auto make_stripper(Value const& step) {
 
 }  // namespace
 
-Decoder::Decoder(Value const& stage) {
+SpellingDecoder::SpellingDecoder(Value const& stage) {
   for (auto const& step : stage_steps(stage, "decoders")) add(step);
   if (!stage.is_null()) return;
   steps_.emplace_back([](Spellings& spellings) {
@@ -89,7 +89,7 @@ Decoder::Decoder(Value const& stage) {
   });
 }
 
-void Decoder::add(Value const& step) {
+void SpellingDecoder::add(Value const& step) {
   auto const for_each = [&](std::function<std::string(std::string_view)> const& change) {
     steps_.emplace_back([change](Spellings& spellings) {
       for (auto& spelling : spellings) spelling = change(spelling);
@@ -122,7 +122,7 @@ void Decoder::add(Value const& step) {
   }
 }
 
-std::string Decoder::apply(Spellings spellings) const {
+std::string SpellingDecoder::apply(Spellings spellings) const {
   for (auto const& step : steps_) step(spellings);
   fuse(spellings);
   return std::move(spellings[0]);

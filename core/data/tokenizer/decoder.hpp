@@ -8,11 +8,11 @@
 namespace keel {
 
 /// The "decoder" of a tokenizer.json, which joins spellings into text.
-class Decoder {
+class SpellingDecoder {
  public:
   using Spellings = std::vector<std::string>;
 
-  explicit Decoder(Value const& stage);
+  explicit SpellingDecoder(Value const& stage);
   /// Bytes that are no UTF-8 stay as they are, since the next token may complete them.
   std::string apply(Spellings spellings) const;
 

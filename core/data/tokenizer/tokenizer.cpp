@@ -87,7 +87,7 @@ struct Tokenizer::Parts {
   PackedFiles files;
   TokenizerSettings settings;
   Framing framing;
-  Decoder decoder;
+  SpellingDecoder decoder;
   std::int64_t vocab_size = 0;
   Tokens special_ids;  // rising
   bool letter_by_letter = false;
@@ -167,7 +167,7 @@ PlacedTokens Tokenizer::encode_with_places(std::string_view text,
 
 std::string Tokenizer::decode(std::span<Token const> ids) const {
   auto const pipeline = parts_->pipeline();
-  Decoder::Spellings spellings;
+  SpellingDecoder::Spellings spellings;
   spellings.reserve(ids.size());
   for (Token const id : ids) {
     auto const added = pipeline->added().find(id);
