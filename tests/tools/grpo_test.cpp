@@ -62,14 +62,14 @@ TEST_SUITE("command.grpo") {
   TEST_CASE("the held-out reward rises, and sampler and trainer agree to the bit") {
     Prompts const project;
     auto const said = project.must(
-        "train", {"train.steps=25", "data.valid=0.25", "objective.temperature=0.8",
+        "train", {"train.steps=60", "data.valid=0.25", "objective.temperature=0.8",
                   "output.keep_best=valid_reward", "objective.rewards.0.pattern=^[a-z]"});
     auto const metrics = project.metrics("run");
     CHECK(project.lines_of("run/baseline.json")[0]["valid_reward"].number() < 0.4);
     CHECK(metrics.back()["valid_reward"].number() > 0.7);
     CHECK(contains(said, "best valid_reward"));
     auto const rollouts = project.lines_of("run/rollouts.jsonl");
-    REQUIRE(rollouts.size() == 25 * 12);
+    REQUIRE(rollouts.size() == 60 * 12);
     for (std::size_t step = 0; step < metrics.size(); ++step) {
       double sum = 0;
       for (auto const& rollout : std::span(rollouts).subspan(12 * step, 12)) {

@@ -28,8 +28,6 @@ Figures RolloutTally::means() const {
   if (lengths_.empty()) return {};
   Figures figures;
   if (!each_.empty()) figures.emplace_back("reward", spread_of(rewards_).mean);
-  for (auto const& [name, scores] : each_)
-    figures.emplace_back("rewards/" + name + "/mean", spread_of(scores).mean);
   figures.emplace_back("completions/mean_length", spread_of(lengths_).mean);
   figures.emplace_back("completions/clipped_ratio",
                        truncated_ / static_cast<double>(lengths_.size()));
@@ -43,8 +41,11 @@ Figures RolloutTally::all_figures() const {
   figures.emplace_back("completions/max_length", std::ranges::max(lengths_));
   if (each_.empty()) return figures;
   figures.emplace_back("reward_std", spread_of(rewards_).deviation);
-  for (auto const& [name, scores] : each_)
-    figures.emplace_back("rewards/" + name + "/std", spread_of(scores).deviation);
+  for (auto const& [name, scores] : each_) {
+    auto const spread = spread_of(scores);
+    figures.emplace_back("rewards/" + name + "/mean", spread.mean);
+    figures.emplace_back("rewards/" + name + "/std", spread.deviation);
+  }
   figures.emplace_back("frac_reward_zero_std",
                        in_even_groups_ / static_cast<double>(lengths_.size()));
   return figures;

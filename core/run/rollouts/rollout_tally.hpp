@@ -11,7 +11,7 @@ class RolloutTally {
   void add(Rollouts const& rollouts);
 
   Figures means() const;
-  /// Those, with spreads and extremes.
+  /// Those, with spreads, extremes, and each reward's own.
   Figures all_figures() const;
 
  private:
