@@ -103,7 +103,7 @@ TEST_SUITE("command.sample") {
   }
 
   TEST_CASE("a chat remembers its turns until it is cleared, or they no longer fit") {
-    Arguments const chat = {"chat", "run", "--temperature", "0", "--max-tokens", "10"};
+    Arguments const chat = {"chat", "run", "--temperature", "0", "--max-tokens", "20"};
     CHECK(talker().keel(chat, 0, "Hi\n\nHi\n/clear\nHi\n/exit\nHi\n").out == "Olé\nAgain\nOlé\n");
     auto const narrow = talker().keel(chat + Arguments{"--context", "100"}, 0, "Hi\nHi\n");
     CHECK(narrow.out == "Olé\nOlé\n");

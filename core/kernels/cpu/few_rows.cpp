@@ -1,8 +1,10 @@
 #include "kernels/cpu/few_rows.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
+#include "kernels/cpu/eights.hpp"
 #include "kernels/cpu/instructions.hpp"
 #include "kernels/cpu/matrix_element.hpp"
 #include "kernels/cpu/threads.hpp"
@@ -35,6 +37,48 @@ void transpose(float const* from, Index from_stride, Index rows, Index columns, 
   }
 }
 
+/// Rows of weights that are read side by side, one in each lane.
+constexpr Index streams = 8;
+
+/// sums[i][j] = Σ tokens[i, p] × weights[j, p], added up as `multiply` does.
+template <int rows, class T>
+void multiply_streams(Index depth, float const* tokens, Index token_stride, T const* weights,
+                      Index apart, float* sums) {
+  using Lanes = float __attribute__((vector_size(streams * 4)));
+  Lanes own[rows] = {};
+  auto const add = [&](Index p, float const* column) __attribute__((always_inline)) {
+    Lanes lanes;
+    std::memcpy(&lanes, column, sizeof lanes);
+#pragma GCC unroll 6
+    for (int i = 0; i < rows; ++i) {
+#ifdef __FMA__
+      // Left to itself, GCC for Zen does not fuse a lone chain of sums, which would round
+      // otherwise.
+      own[i] = _mm256_fmadd_ps(_mm256_set1_ps(tokens[i * token_stride + p]), lanes, own[i]);
+#else
+      own[i] += tokens[i * token_stride + p] * lanes;
+#endif
+    }
+  };
+  Index p = 0;
+  for (; p + streams <= depth; p += streams) {
+    float square[streams * tile_columns];
+    transpose_eight(weights + p, apart, square);
+#pragma GCC unroll 8
+    for (Index step = 0; step < streams; ++step) add(p + step, square + step * tile_columns);
+  }
+  for (; p < depth; ++p) {
+    float column[streams];
+    for (Index j = 0; j < streams; ++j) column[j] = weights[j * apart + p];
+    add(p, column);
+  }
+#pragma GCC unroll 6
+  for (int i = 0; i < rows; ++i) {
+    Lanes const lanes = own[i];
+    std::memcpy(sums + i * streams, &lanes, sizeof lanes);
+  }
+}
+
 class Band {
  public:
   Band(Gemm const& product, Index deep, Index first, Worker& worker)
@@ -61,24 +105,43 @@ class Band {
   }
 
  private:
-  Result result(float* data, Index stride, bool adds) const {
-    auto into = adds ? Result::added_to(data, stride) : Result{data, stride};
-    into.alpha = product_.alpha;
-    return into;
+  static Result result(float* data, Index stride, bool adds) {
+    return adds ? Result::added_to(data, stride) : Result{data, stride};
   }
 
-  /// Each tile of weights is used as soon as it is packed, in the first-level cache.
+  /// Each stream is an eighth of the band, so that it runs on through memory from row to row.
+  template <class T>
+  void stream_weights(T const* weights, bool has_start) const {
+    static constexpr decltype(&multiply_streams<1, T>) for_rows[] = {
+        multiply_streams<1, T>, multiply_streams<2, T>, multiply_streams<3, T>,
+        multiply_streams<4, T>, multiply_streams<5, T>, multiply_streams<6, T>};
+    Index const k = product_.k;
+    Index const each = columns_ / streams;
+    for (Index step = 0; step < each; ++step, weights += product_.b.stride) {
+      for (Index p = 0; p < k; p += deep_) {
+        float found[tile_rows * streams];
+        for_rows[product_.m - 1](std::min(deep_, k - p), tokens_ + p, k, weights + p,
+                                 each * product_.b.stride, found);
+        for (Index i = 0; i < product_.m * streams; ++i) {
+          float& sum = sums_[i / streams * band + i % streams * each + step];
+          sum = has_start || p > 0 ? found[i] + sum : found[i];
+        }
+      }
+    }
+  }
+
   void tokens_times_weights(bool has_start) const {
     Index const k = product_.k;
     if (is_fresh_) load(element(product_.a, 0, 0, 0), product_.m, k, tokens_, k);
-    for (Index j = 0; j < columns_; j += tile_columns) {
-      Index const wide = std::min(tile_columns, columns_ - j);
-      for (Index p = 0; p < k; p += deep_) {
-        Index const depth = std::min(deep_, k - p);
-        multiply(product_.m, tile_columns, depth, Left::rows(tokens_ + p, k),
-                 pack_right(element(product_.b, 0, p, first_ + j), true, depth, wide, weights_),
-                 result(sums_ + j, band, has_start || p > 0));
-      }
+    with_elements(element(product_.b, 0, 0, first_),
+                  [&](auto const* weights) { stream_weights(weights, has_start); });
+    Index const done = columns_ / streams * streams;
+    for (Index p = 0; p < k && done < columns_; p += deep_) {
+      Index const depth = std::min(deep_, k - p);
+      Index const rest = columns_ - done;
+      multiply(product_.m, rest, depth, Left::rows(tokens_ + p, k),
+               pack_right(element(product_.b, 0, p, first_ + done), true, depth, rest, weights_),
+               result(sums_ + done, band, has_start || p > 0));
     }
   }
 
@@ -120,7 +183,7 @@ class Band {
 bool has_few_rows(Gemm const& product) {
   bool const is_by_weight = product.batch == 1 && !product.a.transposed && product.b.transposed &&
                             product.b.encoding == Encoding::plain;
-  return is_by_weight && product.m <= most_rows && product.k >= 64 &&
+  return is_by_weight && product.alpha == 1 && product.m <= most_rows && product.k >= 64 &&
          instructions_for(product.a.dtype) == Instructions::floats &&
          Room(product).floats() <= scratch::GemmBlocks(product.m, product.n, product.k).floats();
 }

@@ -36,7 +36,7 @@ TEST_SUITE("kernels.few_rows") {
                              {a.data, dtype, k},
                              {b.data, dtype, k, true},
                              {c.data, dtype, n},
-                             0.7F,
+                             1,
                              start == Start::itself};
           if (dtype == DType::f32) CHECK(cpu::has_few_rows(product) == (m < most));
           runner.run(
@@ -48,8 +48,8 @@ TEST_SUITE("kernels.few_rows") {
           return runner.read(c);
         };
         auto const all = first_rows(most);
-        for (std::int64_t const m : {1, 2, 6, 7, 16, 33, 64})
-          CHECK(first_rows(m) == std::vector(all.begin(), all.begin() + m * n));
+        for (std::int64_t const m : {1, 2, 3, 4, 5, 6, 7, 16, 33, 64})
+          CHECK_MESSAGE(first_rows(m) == std::vector(all.begin(), all.begin() + m * n), m, " rows");
       }
     }
   }
