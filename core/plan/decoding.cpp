@@ -164,8 +164,8 @@ DecodingCompiler::DecodingCompiler(Job const& job, ShardedJob const& sharded)
   model_ = decoding_graph(job.graph, job.decoding, *job.catalog);
   step_ = fuse(replicated_step(model_.graph, job.mesh.axes.size()));
   if (model_.caches) {
-    std::ranges::stable_partition(step_.nodes,
-                                  [&](StepNode const& node) { return is_constant(step_, node); });
+    std::stable_partition(step_.nodes.begin(), step_.nodes.end(),
+                          [&](StepNode const& node) { return is_constant(step_, node); });
   }
   model_.graph = {.inputs = model_.graph.inputs, .logits = model_.graph.logits};
 }

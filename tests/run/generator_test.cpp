@@ -88,6 +88,11 @@ TEST_SUITE("run.generator") {
           model("gemma3_text", ", kv_heads: 2, head_dim: 4, window: 7"),
           model("olmoe", ", experts: 4, active_experts: 2"),
           model("qwen3", ", kv_heads: 2, head_dim: 4").with({"model.lora={rank: 2, dora: true}"}),
+          model("gpt_oss", ", kv_heads: 2, experts: 4, active_experts: 2, window: 5"),
+          model("deepseek_v3",
+                ", experts: 4, active_experts: 2, query_rank: 6, kv_rank: 4, value_dim: 6"),
+          model("gemma4_text",
+                ", kv_heads: 2, head_dim: 8, window: 5, shared_layers: 1, sliding: [false, false]"),
           model_file("{op: attention, in: [heads, heads, heads], causal: true, window: 5}")}) {
       INFO(setup.spec, setup.model);
       Trainer const trainer(writing(setup, {3, length, 8, 50}), World::self());

@@ -70,7 +70,7 @@ TEST_SUITE("command.sample") {
     CHECK(run.keel(sample + Arguments{"--prompt", "Hi"}).out ==
           "Hi" + lines[0]["completion"].text() + "\n");
     CHECK(run.keel(sample + Arguments{"--prompts", "-", "--samples", "2", "--batch", "1"}, 0,
-                   "\xEF\xBB\xBFHi\r\n\r\nAgain<|im_end|>\r\nO")
+                   "\xEF\xBB\xBFHi\r\n\r\nAgain<|im_end|>\rO")
               .out == written);
   }
 

@@ -152,6 +152,10 @@ class Sample : public ParallelCommand {
     };
     note(std::ranges::count(rows, true, &PromptRow::had_answer),
          "conversations end with an answer, which is written anew.");
+    auto const is_empty = [](PromptRow const& row) {
+      return !row.conversation && row.text.empty();
+    };
+    if (file_) note(std::ranges::count_if(rows, is_empty), "prompts are empty.");
     if (!model.tokenizer().chat_template().empty()) {
       note(std::ranges::count(prompts, false, &EncodedPrompt::is_chat),
            "prompts are continued as plain text; --chat would put them as messages.");

@@ -57,6 +57,12 @@ SpecDocument writing_spec(std::filesystem::path const& folder, WritingArguments 
   return document;
 }
 
+std::int64_t weight_bytes(Program const& program) {
+  std::int64_t bytes = 0;
+  for (auto const& shard : program.state) bytes += shard.span.bytes;
+  return bytes;
+}
+
 /// A model of bytes can write anything.
 std::string as_valid_utf8(std::string_view text) {
   std::string valid;
@@ -182,7 +188,10 @@ void TextModel::load(std::int64_t most_slots,
     job.decoding = sizes;
     auto program = compiler_.emplace(std::move(job)).program(0);
     bool const may_narrow = !arguments_.precision && spec.train.precision == DType::f32;
-    if (static_cast<double>(program.arenas.device) <= room || (slots == 1 && !may_narrow)) {
+    // More slots only save time, so they get no more than half of what the weights leave.
+    auto needed = program.arenas.device;
+    if (slots > 1) needed += program.arenas.device - weight_bytes(program);
+    if (static_cast<double>(needed) <= room || (slots == 1 && !may_narrow)) {
       experiment_.set_first_weights(
           engine_.emplace(*compiler_, std::move(program), World::self(), ""));
       return;

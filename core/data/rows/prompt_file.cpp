@@ -92,10 +92,12 @@ void read_lines(std::filesystem::path const& file, PromptSettings const& setting
     more = reader.append_to(text);
     if (!more) text += '\n';
     std::size_t first = 0;
-    for (std::size_t end = 0; (end = text.find('\n', first)) != text.npos; first = end + 1) {
+    for (std::size_t end = 0; (end = text.find_first_of("\r\n", first)) != text.npos;
+         first = end + 1) {
+      if (text[end] == '\r' && end + 1 == text.size()) break;  // the next block may have its LF
       Passage line{text.substr(first, end - first), where};
       ++where.line;
-      if (line.text.ends_with('\r')) line.text.pop_back();
+      if (text.compare(end, 2, "\r\n") == 0) ++end;
       check_utf8(line);
       if (line.text.find('\0') != text.npos)
         throw InputError(line.where, "this is no text: it has a null byte.");
