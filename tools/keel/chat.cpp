@@ -80,6 +80,7 @@ class Chat : public ParallelCommand {
   void chat() const {
     writing_.check();
     TextModel model(writing_);
+    model.chat_format();  // so that nobody types to a model that cannot chat
     Dialogue dialogue(model, writing_);
     if (is_typed_)
       inform(World::self(), "/clear starts anew, \\ continues a line, and /exit or Ctrl-D ends.");

@@ -47,6 +47,8 @@ class TextModel {
 
   std::int64_t context() const { return context_; }
   Tokenizer const& tokenizer() const { return experiment_.tokenizer(); }
+  /// Throws if the model has none.
+  ChatFormat const& chat_format();
   EncodedPrompt encode(PromptRow const& prompt);
 
   /// Prints a text as it grows, after a plain prompt. What the last call computed is used again.
@@ -60,7 +62,6 @@ class TextModel {
   void write(std::vector<EncodedPrompt> const& prompts, std::int64_t samples, Watcher const& watch);
 
  private:
-  ChatFormat const& chat_format();
   void load(std::int64_t most_slots, std::function<Decoding(std::int64_t slots)> const& sizes_for);
   void make_room(std::int64_t length, std::int64_t wanted);
   Generation generation(std::int64_t max_tokens) const;
