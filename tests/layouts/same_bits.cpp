@@ -77,7 +77,8 @@ void check_same_bits_across(TrainerSetup const& given, Layout const& first, Layo
   Record plain;
   take_steps(trainer, plain);
   take_steps(trainer, plain);
-  save(trainer, mine / "plain", 2 * steps_in_each_layout, plain);
+  TempDir const own;
+  save(trainer, own.path(), 2 * steps_in_each_layout, plain);
   CHECK(moved.figures == plain.figures);
   CHECK(bit_equal(moved.tensors, plain.tensors));
   CHECK(moved.hash.value() == plain.hash.value());

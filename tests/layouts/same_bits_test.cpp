@@ -17,7 +17,8 @@ namespace {
 
 TrainerSetup const tiny{
     "{model: {from: llama, with: {vocab: 30, hidden: 24, heads: 2, ffn: 40, layers: 4, tied: true, "
-    "attention_dropout: 0.1}}, data: {seq_len: 12}, train: {batch: 9, leaf: 2, same_bits: true}, "
+    "attention_dropout: 0.1}}, data: {train: {random: 99}, seq_len: 12}, "
+    "train: {steps: 9, batch: 9, leaf: 2, same_bits: true}, "
     "optimizer: {lr: 0.01, clip_norm: 0.5}}"};
 
 /// All ranks with sharded state, and then one fewer.
@@ -100,7 +101,8 @@ loss: loss
 
 TEST_SUITE("plan.same_bits") {
   TEST_CASE("the key changes no more than rounding") {
-    auto const plain = train(tiny.with({"train={batch: 9}"}), World::self());
+    auto const plain =
+        train(tiny.with({"train.same_bits=false", "train.leaf=null"}), World::self());
     auto const keyed = train(tiny, World::self());
     CHECK(matches(keyed.gradients, plain.gradients));
     CHECK(keyed.losses[0] == doctest::Approx(plain.losses[0]).epsilon(1e-6));

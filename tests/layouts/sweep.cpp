@@ -116,14 +116,13 @@ class Combination {
         fmt::format("train.batch={}", between(0, 3) == 0 ? between(20, 40) : between(3, 9)),
         fmt::format("train.seed={}", seed),
         // High enough for a stale weight to show above the precision's rounding.
-        fmt::format("optimizer={{{}, lr: {}}}", optimizers[seed % optimizers.size()],
+        fmt::format("optimizer={{{}, lr: {}}}",
+                    optimizers[same_bits_ ? 0 : seed % optimizers.size()],
                     precision == "fp32" ? 0.01 : 0.05),
         "train.precision=" + precision,
     };
-    if (same_bits_) {
-      setup = setup.with({"train.same_bits=true", fmt::format("train.leaf={}", between(1, 3)),
-                          "optimizer={lr: 0.01}"});
-    }
+    if (same_bits_)
+      setup = setup.with({"train.same_bits=true", fmt::format("train.leaf={}", between(1, 3))});
     if (maybe()) setup.overrides.emplace_back("optimizer.clip_norm=0.8");
     // Random adapters at the default scale would saturate attention, and magnify all rounding.
     if (between(0, 5) == 0) setup.overrides.emplace_back("model.lora={rank: 3, alpha: 1}");

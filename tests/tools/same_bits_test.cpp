@@ -47,11 +47,28 @@ TEST_SUITE("command.same_bits") {
     CHECK(occurrences(checked.out, "equal to the bit") == 3);
   }
 
+  TEST_CASE("so does one that samples its own examples") {
+    Project const project;
+    project.dir.write("spec.yaml", R"(
+model: {from: llama, with: {layers: 2, hidden: 16, heads: 2, ffn: 24}}
+data: {train: prompts.jsonl, cache: cache, chat_format: chatml}
+objective: {name: grpo, samples: 4, max_tokens: 5, rewards: [{name: regex, pattern: "[a-z]"}]}
+train: {steps: 3, batch: 5, same_bits: true, leaf: 2}
+optimizer: {lr: 1e-2})");
+    std::string rows;
+    for (std::size_t i = 1; i <= 8; ++i) rows += "{\"prompt\": \"" + std::string(i, 'q') + "\"}\n";
+    project.dir.write("prompts.jsonl", rows);
+    CHECK(printed_hash(project.must_train("one", {})) ==
+          printed_hash(project.must_train("two", {"parallel.data.zero=3"}, 2)));
+    CHECK(project.metrics("one").back()["grad_norm"].number() > 0);
+    CHECK(project.metrics("two") == project.metrics("one"));
+  }
+
   TEST_CASE("the hash is of the weights, frozen ones too, however they are cut") {
     Project const project;
     std::vector<std::string> const still{"train.steps=1", "optimizer={lr: 0}",
                                          "train.precision=bf16",
-                                         "optimizer.groups=[{match: 'layers.0.*', frozen: true}]"};
+                                         "optimizer.groups=[{match: '*.0.*', frozen: true}]"};
     auto const hash = printed_hash(project.must_train("one", still));
     CHECK(hash == printed_hash(project.must_train(
                       "cut", still + std::vector<std::string>{"parallel.tensor.degree=2"}, 2)));
