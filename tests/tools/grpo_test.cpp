@@ -129,6 +129,14 @@ TEST_SUITE("command.grpo") {
     project.must("check", common + Arguments{"parallel.data.zero=2"}, 2);
   }
 
+  TEST_CASE("with train.same_bits, rollouts and weights keep their bits on any data ranks") {
+    Prompts const project;
+    project.must("train", {"train.same_bits=true"});
+    project.must("train", {"train.same_bits=true", "output.dir=two", "parallel.data.zero=3"}, 2);
+    CHECK(project.rollouts("two") == project.rollouts("run"));
+    CHECK(project.state("two") == project.state("run"));
+  }
+
   TEST_CASE("the KL term starts at 0, and its reference is the starting model") {
     Prompts const project;
     project.must("train", {"output.dir=base", "train.steps=1"});

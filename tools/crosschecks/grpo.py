@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import logging
 import runpy
 import sys
 import warnings
@@ -47,12 +48,12 @@ class Case:
 
 def make_model(folder: Path, seed: int, mixture: bool) -> Path:
     """With so few tokens, completions end at any length."""
-    vocabulary = {token: number for number, token in enumerate(["<pad>", "<turn>", "<end>", *"abcd "])}
+    vocabulary = {token: number for number, token in enumerate(["<turn>", "<end>", *"abcde "])}
     letters = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, []))
     letters.decoder = tokenizers.decoders.Fuse()
-    letters.add_special_tokens(["<pad>", "<turn>", "<end>"])
+    letters.add_special_tokens(["<turn>", "<end>"])
     transformers.PreTrainedTokenizerFast(
-        tokenizer_object=letters, pad_token="<pad>", eos_token="<end>", chat_template=TEMPLATE
+        tokenizer_object=letters, pad_token="<end>", eos_token="<end>", chat_template=TEMPLATE
     ).save_pretrained(folder)
     family = transformers.MixtralConfig if mixture else transformers.LlamaConfig
     config = family(
@@ -143,7 +144,7 @@ def check(case: Case, scratch: Path) -> None:
 
     trainer = trainer_for(case, start, rows, rollouts, script)
     if other:
-        trainer.ref_model = load(other).eval()
+        trainer.ref_model.load_state_dict(load(other).state_dict())
     trainer.model.train()
     trainer.current_gradient_accumulation_steps = 1
     batch = trainer._generate_and_score_completions([row for row in rows for _ in range(SAMPLES)])
@@ -156,6 +157,8 @@ def check(case: Case, scratch: Path) -> None:
     loss.backward()
     expect("loss", abs(logged["loss"] - loss.item()), 1e-5)
     theirs = trainer._metrics["train"]
+    if case.options.get("scale_rewards") == "batch":
+        del theirs["frac_reward_zero_std"]  # which TRL then takes from the batch, not the groups
     shared = [key for key in logged if key in theirs]
     if len(shared) < 10:
         raise Failure(f"only the metrics {shared} have TRL's names")
@@ -180,5 +183,6 @@ if __name__ == "__main__":
     torch.set_num_threads(1)  # the models are too small to share
     datasets.disable_progress_bars()
     warnings.simplefilter("ignore")  # that rollout_func is experimental
+    logging.disable(logging.WARNING)  # that no reward has scored some completion
     cases = {name: partial(check, case) for name, case in CASES.items()}
     sys.exit(run_cases(cases, argparse.ArgumentParser(description=__doc__)))

@@ -8,6 +8,7 @@
 #include "run/experiment/experiment.hpp"
 #include "run/experiment/experiment_data.hpp"
 #include "run/experiment/memory_check.hpp"
+#include "run/experiment/prompt_data.hpp"
 #include "run/experiment/reference.hpp"
 #include "run/report/plan_page.hpp"
 #include "run/train/training.hpp"
@@ -138,7 +139,8 @@ class PlanCommand : public LocalCommand {
     if (auto const line = describe_defaults(experiment, compiler.job(), false); !line.empty())
       fmt::print("{}\n", line);
     for (auto const& note : compiler.notes()) fmt::print("{}\n", note);
-    fmt::print("{}", describe_reference(experiment, compiler.job()));
+    fmt::print("{}{}", describe_reference(experiment, compiler.job()),
+               describe_rollouts(experiment.spec()));
     for (auto const& line : describe_data_quickly(experiment)) fmt::print("{}\n", line);
     return 0;
   }

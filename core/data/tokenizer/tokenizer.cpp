@@ -51,6 +51,35 @@ void apply_changes(TokenizerSettings const& settings, TokenizerDescription& desc
   }
 }
 
+/// All that decoding needs, in a few bytes for each token.
+class SpellingTable {
+ public:
+  SpellingTable(Pipeline const& pipeline, std::int64_t size) {
+    for (Token id = 0; id < size; ++id) {
+      auto const added = pipeline.added().find(id);
+      if (added != pipeline.added().end()) added_.push_back(id);
+      letters_ += added != pipeline.added().end() ? std::string_view(added->second.content)
+                                                  : pipeline.vocabulary().spelling(id);
+      ends_.push_back(static_cast<std::uint32_t>(letters_.size()));
+    }
+  }
+
+  std::string_view spelling(Token id) const {
+    if (id < 0 || id + 1 >= std::ssize(ends_)) return {};
+    return std::string_view(letters_).substr(ends_[id], ends_[id + 1] - ends_[id]);
+  }
+
+  std::optional<Token> find_added(std::string_view token) const {
+    auto const found = std::ranges::find(added_, token, [&](Token id) { return spelling(id); });
+    return found != added_.end() ? std::optional(*found) : std::nullopt;
+  }
+
+ private:
+  std::string letters_;
+  std::vector<std::uint32_t> ends_ = {0};
+  Tokens added_;
+};
+
 }  // namespace
 
 struct Tokenizer::Parts {
@@ -79,6 +108,22 @@ struct Tokenizer::Parts {
     return pipeline_ = make_pipeline(std::move(description));
   }
 
+  /// Made when it is first needed, and never released: a run may decode in every step.
+  SpellingTable const& spellings() const {
+    std::call_once(spelled_, [&] {
+      auto made = std::make_unique<SpellingTable>(*pipeline(), vocab_size);
+      std::lock_guard const lock(mutex_);
+      spellings_ = std::move(made);
+    });
+    return *spellings_;
+  }
+
+  /// Only if that needs no pipeline.
+  std::optional<Token> find_spelled(std::string_view token) const {
+    std::lock_guard const lock(mutex_);
+    return spellings_ ? spellings_->find_added(token) : std::nullopt;
+  }
+
   void release_pipeline() const {
     std::lock_guard const lock(mutex_);
     pipeline_.reset();
@@ -101,6 +146,8 @@ struct Tokenizer::Parts {
 
   mutable std::mutex mutex_;
   mutable std::shared_ptr<Pipeline const> pipeline_;
+  mutable std::once_flag spelled_;
+  mutable std::unique_ptr<SpellingTable const> spellings_;
 };
 
 Tokenizer Tokenizer::bytes() {
@@ -166,15 +213,10 @@ PlacedTokens Tokenizer::encode_with_places(std::string_view text,
 }
 
 std::string Tokenizer::decode(std::span<Token const> ids) const {
-  auto const pipeline = parts_->pipeline();
+  auto const& table = parts_->spellings();
   SpellingDecoder::Spellings spellings;
   spellings.reserve(ids.size());
-  for (Token const id : ids) {
-    auto const added = pipeline->added().find(id);
-    spellings.emplace_back(added != pipeline->added().end()
-                               ? std::string_view(added->second.content)
-                               : pipeline->vocabulary().spelling(id));
-  }
+  for (Token const id : ids) spellings.emplace_back(table.spelling(id));
   return parts_->decoder.apply(std::move(spellings));
 }
 
@@ -187,6 +229,7 @@ std::size_t Tokenizer::last_safe_cut(std::string_view text) const {
 }
 
 std::optional<Token> Tokenizer::find(std::string_view token) const {
+  if (auto const id = parts_->find_spelled(token)) return id;
   auto const pipeline = parts_->pipeline();
   for (auto const& [id, added] : pipeline->added()) {
     if (added.content == token) return id;

@@ -31,6 +31,7 @@ struct RolloutGroup {
   Value prompt;  // a text, or a list of messages
   Value row;     // a map of all its columns
   Words prompt_ids;
+  Words turn_ends = {};  // the tokens that end a chat's answer, beside those that end any text
   std::vector<Rollout> rollouts = {};
 };
 

@@ -134,6 +134,8 @@ Datasets open_experiment_data(Experiment const& experiment) {
     sets.notes.push_back(
         "each row of text is an example of its own, and shares no window: " + obstacle + ".");
   }
+  // Rollouts are decoded by a small table, which this makes and which stays.
+  if (samples_rollouts(experiment.spec())) experiment.tokenizer().decode({});
   // Neither the tables nor what tokenizing has freed may stay resident beside the plan.
   experiment.tokenizer().release_tables();
 #ifdef __GLIBC__

@@ -27,6 +27,15 @@ DataOptions with_reward_checks(DataOptions options, Spec const& spec, Catalog co
   return options;
 }
 
+std::string describe_rollouts(Spec const& spec) {
+  if (!samples_rollouts(spec)) return {};
+  auto const settings = spec.objective.def->sample(spec.objective.options);
+  return fmt::format(
+      "an example is a prompt with {} completions of {} tokens. The memory holds for "
+      "sampling too; FLOPs and times are those of training.\n",
+      settings.samples, settings.max_tokens);
+}
+
 std::unique_ptr<Dataset> examples_of_groups(Experiment const& experiment,
                                             std::span<RolloutGroup const> groups) {
   ModelInputs const inputs(experiment.example_graph());

@@ -15,6 +15,9 @@ inline bool samples_rollouts(Spec const& spec) {
 /// `options`, with the rewards' checks of each row.
 DataOptions with_reward_checks(DataOptions options, Spec const& spec, Catalog const& catalog);
 
+/// A line for `keel plan` on what it counts of sampling, or nothing.
+std::string describe_rollouts(Spec const& spec);
+
 /// An example for each group.
 std::unique_ptr<Dataset> examples_of_groups(Experiment const& experiment,
                                             std::span<RolloutGroup const> groups);

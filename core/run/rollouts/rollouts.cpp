@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cstring>
 
-#include "data/chat.hpp"
 #include "data/prompts.hpp"
 #include "run/engine/engine.hpp"
 #include "run/sample/generator.hpp"
@@ -14,16 +14,6 @@
 
 namespace keel {
 namespace {
-
-Tokens stop_tokens_of(Experiment const& experiment) {
-  auto tokens = end_tokens(experiment.model(), experiment.tokenizer());
-  if (!experiment.data().has_conversations) return tokens;
-  auto const& data = experiment.spec().data;
-  ChatFormat const format(experiment.tokenizer(), data.chat_format, data.date,
-                          data.chat_template_kwargs);
-  for (auto const token : format.turn_ends()) tokens.push_back(token);
-  return tokens;
-}
 
 template <class T>
 void append_items(std::string& bytes, std::vector<T> const& items) {
@@ -79,13 +69,17 @@ Rollouts roll_out(Experiment const& experiment, Engine& engine, PromptRange cons
                         .tf32 = spec.train.tf32};
   world.together([&] {
     ModelInputs const inputs(experiment.example_graph());
-    generation.stop_tokens = stop_tokens_of(experiment);
+    generation.stop_tokens = end_tokens(experiment.model(), experiment.tokenizer());
     for (auto at = prompts.position; at < prompts.position + prompts.count; ++at) {
       bool const is_mine = std::ssize(groups) % world.size() == world.rank();
       groups.push_back(group_in(prompts.data.example(at), inputs));
       if (is_mine) generation.prompts.push_back({groups.back().prompt_ids, at});
     }
   });
+  generation.watch = [&](std::size_t index, Completion& completion) {
+    auto const& group = groups[index / settings.samples * world.size() + world.rank()];
+    if (std::ranges::count(group.turn_ends, completion.ids.back()) > 0) completion.finished = true;
+  };
 
   auto const gathered = world.all_gather(packed_completions(generate(engine, generation)));
   std::vector<std::string_view> unread(gathered.begin(), gathered.end());
