@@ -5,12 +5,7 @@ import json
 import random
 from pathlib import Path
 
-QUESTIONS = (
-    "What is {} + {}?",
-    "Calculate {} + {}.",
-    "Add {} and {}.",
-    "I have {} stamps and buy {} more. How many is that?",
-)
+QUESTIONS = ("What is {} + {}?", "Calculate {} + {}.", "Add {} and {}.", "How much is {} plus {}?")
 
 draw = random.Random(0)
 sums = [(first, second) for first in range(10, 40) for second in range(2, 10)]

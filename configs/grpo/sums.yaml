@@ -7,4 +7,4 @@ objective:
   max_tokens: 10
   rewards: [{name: number}]
 train: {epochs: 1, batch: 4}
-optimizer: {lr: 1e-5}
+optimizer: {lr: 2e-5}
