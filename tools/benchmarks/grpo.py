@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from _race import race, spec, verdict
+from _race import MIB, plan, race, spec, verdict
 
 WORKLOAD = "smollm2-135m"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -45,8 +45,7 @@ def main() -> int:
             "max_tokens": options.max_tokens,
             "rewards": [{"name": "length", "target": 1000, "unit": "characters"}],
         }
-        keel = running.keel(
-            WORKLOAD,
+        settings = (
             f"model={json.dumps(model)}",
             f"data={json.dumps({'train': str(prompts)})}",
             f"objective={json.dumps(objective)}",
@@ -55,6 +54,8 @@ def main() -> int:
             f"train.batch={options.prompts}",
             "train.micro_batch=1",
         )
+        planned = plan(WORKLOAD, *settings)["ranks"][0]
+        keel = running.keel(WORKLOAD, *settings)
         flags = [f"--samples={SAMPLES}", f"--max-tokens={options.max_tokens}"]
         flags += [] if options.full else ["--lora-rank=16"]
         peer = running.script("_grpo_peer.py", spec(WORKLOAD), options.model, str(prompts), *flags)
@@ -65,7 +66,9 @@ def main() -> int:
             print(f"  {name:6}{one.seconds:14.2f}{one.peak_mib:10,.0f}")
         fast = verdict("speed over TRL", keel.speed_over(peer), least=2)
         small = verdict("memory over TRL", keel.peak_mib / peer.peak_mib, most=0.5)
-    return 0 if fast and small else 1
+        excess = keel.peak_mib - (planned["device_bytes"] + planned["host_bytes"]) / MIB
+        as_planned = verdict("MiB above the plan", excess, most=48)
+    return 0 if fast and small and as_planned else 1
 
 
 if __name__ == "__main__":
