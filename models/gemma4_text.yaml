@@ -118,7 +118,7 @@ huggingface:
     scores: false
     rope: rope_parameters.full_attention
     rope_kind: "'proportional'"  # of which the default is the case that turns all
-    rope_unknown: rope_parameters and (rope.rope_type not in ['proportional', 'default'] or not local_rope)
+    rope_unknown: rope_parameters and (rope.rope_type not in ['proportional', 'default'] or not rope_parameters.sliding_attention)
     rope_stretch: rope.rope_type == 'proportional' and rope.factor or 1
     slides: "[(layer_types[layer] == 'sliding_attention' if layer_types else (layer + 1) % 6 != 0) and layer + 1 < num_hidden_layers
               for layer in range(num_hidden_layers)]"

@@ -13,6 +13,7 @@
 #include "graph/same_model.hpp"
 #include "spec/json.hpp"
 #include "store/adapter_base.hpp"
+#include "store/elements.hpp"
 #include "store/export_folder.hpp"
 #include "store/hub_mapping.hpp"
 #include "store/other_towers.hpp"
@@ -33,6 +34,10 @@ Value without_paths(Value const& settings) {
            matches_any(Value::list({"*_path", "*_file", "*_dir"}), entry.first);
   });
   return Value::map(entries);
+}
+
+std::string outermost_module(std::string const& tensor) {
+  return tensor.substr(0, tensor.find('.'));
 }
 
 Value text_or_null(std::string const& text) { return text.empty() ? Value() : Value(text); }
@@ -76,6 +81,7 @@ class Exporter {
   void write_model(fs::path const& folder) const {
     auto const weights = merged_weights(model_, graph_, catalog_);
     auto tensors = outgoing(complete_, true);
+    for (auto& tensor : tensors) keep_in_fp32_if_asked(tensor, *weights);
     std::ranges::move(other_towers(model_, settings_.dtype), std::back_inserter(tensors));
     // The widest first, so that each tensor is aligned in its file.
     std::ranges::stable_sort(tensors, std::greater(), [&](Outgoing const& tensor) {
@@ -174,7 +180,12 @@ class Exporter {
           "without --adapter.",
           module));
     }
-    for (auto& tensor : tensors) tensor.name = "base_model.model." + tensor.name;
+    for (auto& tensor : tensors) {
+      tensor.name = "base_model.model." + tensor.name;
+      keep_in_fp32_if_asked(tensor, adapter);
+    }
+    std::ranges::stable_partition(tensors,
+                                  [](Outgoing const& one) { return one.copy.has_value(); });
     write_tensors(folder / "adapter_model.safetensors", tensors, adapter, settings_.dtype);
     write_json(folder / "adapter_config.json",
                adapter.described_in(Value::map(
@@ -189,19 +200,37 @@ class Exporter {
   }
 
  private:
+  void keep_in_fp32_if_asked(Outgoing& tensor, TensorSource const& weights) const {
+    auto const name = tensor.sources.begin()->second.parameter;
+    if (name.empty() || !mapping_.is_kept_in_fp32(name)) return;
+    if (tensor.transposed || tensor.sources.size() > 1 ||
+        elements(tensor.shape) != elements(weights.shape(name).value_or(Shape()))) {
+      throw InputError(
+          fmt::format("`kept_in_fp32` names {}, which is not stored whole and as it is.", name));
+    }
+    auto const write = [&weights, name, stored = tensor.name](SafetensorsWriter& writer) {
+      auto values = read_whole(weights, name);
+      require_finite(stored, values, DType::f32);
+      writer.append(values, DType::f32);
+    };
+    tensor.sources.clear();
+    tensor.copy = Copied{DType::f32, write};
+  }
+
   bool is_tied(Parameter const& parameter) const {
     return std::count_if(graph_.nodes.begin(), graph_.nodes.end(), [&](Node const& node) {
              return std::count(node.inputs.begin(), node.inputs.end(), parameter.tensor) > 0;
            }) > 1;
   }
 
-  /// PEFT takes a classifier's head from the adapter, trained or not, and as one module.
+  /// PEFT takes a classifier's head from the adapter, trained or not. It knows the head's modules
+  /// by how their names end.
   bool is_in_classifier(std::string const& stored) const {
-    return !graph_.task->head.empty() && stored.starts_with("classifier.");
+    return !graph_.task->head.empty() && outermost_module(stored).ends_with("classifier");
   }
 
   std::string saved_module(std::string const& stored) const {
-    return is_in_classifier(stored) ? "classifier" : module_of(stored);
+    return is_in_classifier(stored) ? outermost_module(stored) : module_of(stored);
   }
 
   /// The stored tensors of all parameters, and if asked the `repeated` ones' repeats.

@@ -57,13 +57,21 @@ TEST_SUITE("graph.shipped_models") {
     CHECK(trained_elements(shipped("granitemoe",
                                    "{vocab: 49155, hidden: 1024, ffn: 512, layers: 24, heads: 16, "
                                    "kv_heads: 8, experts: 32}")) == 1'334'628'352);
+    CHECK(trained_elements(shipped("modernbert")) == 149'655'232);
+    CHECK(trained_elements(shipped("distilbert")) == 66'985'530);
+    CHECK(
+        trained_elements(shipped("gpt_oss",
+                                 "{vocab: 201088, hidden: 2880, ffn: 2880, layers: 36, heads: 64, "
+                                 "kv_heads: 8, head_dim: 64, experts: 128}")) == 116'829'156'672);
     CHECK(trained_elements(shipped("roberta")) == 124'697'433);
   }
 
   TEST_CASE("each layer of each model has every tag") {
-    for (std::string const name : {"gpt2", "llama", "bert", "qwen", "qwen2", "qwen3", "mistral",
-                                   "gemma3_text", "phi3", "smollm3", "olmo2", "granite", "roberta",
-                                   "mixtral", "qwen3_moe", "olmoe", "granitemoe"}) {
+    for (std::string const name :
+         {"gpt2",        "llama",       "bert",       "qwen",      "qwen2",      "qwen3",
+          "mistral",     "gemma3_text", "phi3",       "smollm3",   "olmo2",      "granite",
+          "roberta",     "mixtral",     "qwen3_moe",  "olmoe",     "granitemoe", "gpt_oss",
+          "deepseek_v3", "gemma4_text", "modernbert", "distilbert"}) {
       CAPTURE(name);
       auto const graph = shipped(name, "{layers: 2}");
       REQUIRE(graph.layers == 2);

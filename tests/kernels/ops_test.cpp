@@ -68,7 +68,7 @@ std::vector<OpCase> small_cases() {
       {"attention", "{causal: true, sinks: true}", {heads, kv, floats({2, 5, 1, 4}, 2), mask}},
       {"attention",
        "{window: 2, sinks: true, dropout: 0.3}",
-       {heads, heads, floats({2, 5, 3, 1}, 2)}},
+       {heads, heads, floats({2, 5, 3, 5}, 2)}},
       {"attention", "{sinks: true}", {floats({2, 5, 3, 2, 7}, 2)}},
       {"rope", "{skip: 3, interleaved: true, share: 0.7}", {floats({2, 5, 2, 10}, 2)}},
       {"rope", "{scaling: proportional, share: 0.5}", {floats({2, 5, 2, 10}, 2)}},

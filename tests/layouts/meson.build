@@ -11,6 +11,7 @@ test_sources += files(
   'packing_test.cpp',
   'pipeline_loop_test.cpp',
   'recurrent_test.cpp',
+  'recent_families_test.cpp',
   'reducer_test.cpp',
   'quantised_test.cpp',
   'same_answer.cpp',

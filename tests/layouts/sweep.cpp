@@ -19,8 +19,14 @@ namespace {
 struct Family {
   std::string name;
 
-  bool is_encoder() const { return name == "bert" || name == "roberta"; }
-  bool has_experts() const { return name == "mixtral" || name.find("moe") != std::string::npos; }
+  bool is_encoder() const { return name.ends_with("bert") || name == "roberta"; }
+  bool has_experts() const {
+    return name == "mixtral" || name == "gpt_oss" || name == "deepseek_v3" ||
+           name.find("moe") != std::string::npos;
+  }
+  bool shares_heads() const {
+    return name != "gpt2" && name != "qwen" && name != "deepseek_v3" && !is_encoder();
+  }
 };
 
 /// Settings that bring out what is particular to a family.
@@ -34,6 +40,14 @@ std::map<std::string, std::string> const particulars = {
     {"mixtral", ", experts: 4, balance: true, balance_weight: 0.5"},
     {"qwen3_moe", ", experts: 5, routed: '[i != 1 for i in range(layers)]'"},
     {"olmoe", ", experts: 6, active_experts: 3, router_z_weight: 0.1"},
+    {"gpt_oss", ", experts: 4, window: 3, swiglu_limit: 0.5"},
+    {"deepseek_v3",
+     ", query_rank: 7, kv_rank: 9, plain_dim: 6, rope_dim: 4, value_dim: 3, experts: 6, groups: 3, "
+     "active_groups: 2, balance: true"},
+    {"gemma4_text",
+     ", window: 4, layer_embedding: 3, sliding: '[i % 2 == 0 for i in range(layers)]', "
+     "shared_layers: layers - 2, double_wide: true"},
+    {"modernbert", ", window: 3, pooling: mean"},
     {"granitemoe", ", experts: 3, active_experts: 2, balance: true"}};
 
 // Seeds take these in turn, so twenty in a row meet every pair.
@@ -94,7 +108,7 @@ class Combination {
   void choose_experiment(int seed) {
     auto const& model = family_.name;
     auto const kv_heads = tensor_ * between(1, 2);
-    bool const grouped = model != "gpt2" && model != "qwen" && !family_.is_encoder();
+    bool const grouped = family_.shares_heads();
     auto const heads = kv_heads * (grouped ? between(1, 2) : 1);
     auto const hidden = heads * (heads < 4 ? 16 : 6);
     auto const dropout = maybe() ? 0.2 : 0.0;

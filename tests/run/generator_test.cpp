@@ -87,6 +87,8 @@ TEST_SUITE("run.generator") {
           model("bert", ", causal: true"),
           model("gemma3_text", ", kv_heads: 2, head_dim: 4, window: 7"),
           model("olmoe", ", experts: 4, active_experts: 2"),
+          model("gpt_oss", ", kv_heads: 2, experts: 4, window: 7"),
+          model("deepseek_v3", ", experts: 4, groups: 2, value_dim: 6"),
           model("qwen3", ", kv_heads: 2, head_dim: 4").with({"model.lora={rank: 2, dora: true}"}),
           model("gpt_oss", ", kv_heads: 2, experts: 4, active_experts: 2, window: 5"),
           model("deepseek_v3",

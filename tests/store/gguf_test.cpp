@@ -201,6 +201,7 @@ TEST_SUITE("store.gguf") {
              {"qwen2", "{rope_factor: 2}", "rope_type: llama3"},
              {"gemma3_text", "{score_divisor: 5}", "score_divisor: 5"},
              {"qwen3_moe", "{normalise: false}", "normalise: false"},
+             {"gpt_oss", "{}", "Keel writes GGUF for"},
              {"bert", "{}", "Keel writes GGUF for"}}) {
       check_refused([&] { SmallModel(one[0], one[1]).exported(); }, one[2]);
     }

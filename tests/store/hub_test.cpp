@@ -140,6 +140,17 @@ TEST_SUITE("store.hub") {
         {"qwen3_moe", "{experts: 3, expert_ffn: 5, routed: [false, true]}"},
         {"olmoe", "{experts: 3, ffn: 6}"},
         {"granitemoe", "{experts: 3, ffn: 6}"},
+        {"gpt_oss", "{experts: 3, ffn: 6, swiglu_limit: 2}"},
+        {"gpt_oss", "{experts: 3, ffn: 6, window: 0, rope_type: yarn, rope_factor: 4}"},
+        {"deepseek_v3", "{experts: 4, ffn: 6, groups: 2, query_rank: 0, interleaved: false}"},
+        {"deepseek_v3",
+         "{experts: 3, ffn: 6, rope_type: yarn, rope_factor: 4, rope_score_gain: 1}"},
+        {"gemma4_text", "{sliding: [false, false], shared_layers: 1, rope_factor: 2}"},
+        {"gemma4_text",
+         "{mixture: true, experts: 3, ffn: 6, keys_as_values: true, global_kv_heads: 1}"},
+        {"modernbert", "{window: 3, mlp_bias: true}"},
+        {"modernbert", "{head: tokens, classes: 3}"},
+        {"distilbert", "{head: regression}"},
         {"roberta", "{}"},
         {"xlm_roberta", "{head: classifier, classes: 3}"},
         {"qwen", "{ffn: 12}"}};
@@ -205,6 +216,15 @@ TEST_SUITE("store.hub") {
     refused("qwen2", "{use_sliding_window: true}", "sliding_window");
     refused("qwen3", "{layer_types: [full_attention, linear_attention]}", "layer_types");
     refused("gemma3_text", "{use_bidirectional_attention: true}", "use_bidirectional_attention");
+    refused("llama", "{per_layer_config: {'0': {head_dim: 2}}}", "per_layer_config");
+    for (std::string const layers :
+         {"{'0': {head_dim: 2}}", "{'1': {sliding_window: 2}}", "{'2': {}}", "{x: {}}", "[1]"})
+      refused("gemma4_text", "{per_layer_config: " + layers + "}", "per_layer_config");
+    refused("gemma4_text", "{use_bidirectional_attention: all}", "use_bidirectional_attention");
+    refused("gemma4_text", "{rope_parameters: {full_attention: {rope_type: yarn}}}",
+            "rope_parameters");
+    refused("deepseek_v3", "{scoring_func: softmax}", "scoring_func");
+    refused("modernbert", "{rope_scaling: {type: linear, factor: 2}}", "rope_scaling");
     refused("mixtral", "{router_jitter_noise: 0.1}", "router_jitter_noise");
     refused("olmoe", "{clip_qkv: 8}", "clip_qkv");
     refused("phi3", "{rope_scaling: {type: linear, factor: 2}}", "rope_scaling");

@@ -1,14 +1,16 @@
 """Compares losses, gradients, training and exports with Transformers."""
 
+import random
 import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import tokenizers
 import torch
 import transformers
-from _harness import Failure, Row, expect, export, train, write_rows
+from _harness import Failure, Row, expect, export, keel, train, write_rows
 from torch.overrides import TorchFunctionMode
 
 transformers.logging.set_verbosity_error()
@@ -131,6 +133,27 @@ def check_model(subject: Subject, scratch: Path) -> None:
     model = subject.load(subject.folder, exactly=False)
     check_gradients(subject, model, scratch)
     check_training(subject, model, scratch)
+
+
+def check_greedy(subject: Subject, whole_pass: Callable[[list[int]], Any] | None = None) -> None:
+    """Gives the folder a letter for each token. The reference runs the whole text for each."""
+    model = subject.load(subject.folder, exactly=False)
+    size = model.config.get_text_config().vocab_size
+    letters = [chr(0x100 + token) for token in range(size)]
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE({letter: token for token, letter in enumerate(letters)}, []))
+    tokenizer.decoder = tokenizers.decoders.Fuse()
+    tokenizer.save(str(subject.folder / "tokenizer.json"))
+    (subject.folder / "generation_config.json").write_text('{"eos_token_id": []}')
+    ids = random.Random(9).choices(range(size), k=9)
+    for _ in range(20):
+        with torch.no_grad():
+            output = whole_pass(ids) if whole_pass else model(input_ids=torch.tensor([ids]))
+        ids.append(int(output.logits[0, -1].argmax()))
+    text = "".join(letters[token] for token in ids)
+    ours = keel("sample", subject.folder, "--prompt", text[:9], "--temperature=0", "--max-tokens=20")
+    if ours != text + "\n":
+        raise Failure(f"keel sample wrote {ours!r}, not {text!r}")
+    print(f"  greedy text: equal, with {len(set(ids[9:]))} different tokens")
 
 
 def causal_row(ids: list[int]) -> Row:

@@ -10,11 +10,20 @@ from pathlib import Path
 from typing import Any
 
 import peft
-import tokenizers
 import torch
 import transformers as hf
 from _harness import Failure, Row, expect, export, keel, run_cases, train, write_rows
-from _models import BATCH, FP32, STEPS, Subject, causal_row, check_loss, check_model, masked_row
+from _models import (
+    BATCH,
+    FP32,
+    STEPS,
+    Subject,
+    causal_row,
+    check_greedy,
+    check_loss,
+    check_model,
+    masked_row,
+)
 from safetensors.torch import load_file, save_file
 
 VOCAB = 97
@@ -292,22 +301,7 @@ def check_lengths(make: Callable[[Path], Subject], scratch: Path) -> None:
         loss = train(scratch / f"run-{index}", spec, ranks=context)[0]["loss"]
         expect(f"loss at {length}, packed: {pack}, on {context}", abs(loss - wanted), 1e-4)
 
-    letters = [chr(0x100 + token) for token in range(VOCAB)]
-    vocabulary = {letter: token for token, letter in enumerate(letters)}
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, []))
-    tokenizer.decoder = tokenizers.decoders.Fuse()
-    tokenizer.save(str(subject.folder / "tokenizer.json"))
-    (subject.folder / "generation_config.json").unlink()
-    ids = list(texts[0])
-    for _ in range(20):
-        ids.append(int(whole_pass(ids).logits[0, -1].argmax()))
-    text = "".join(letters[token] for token in ids)
-    ours = keel(
-        "sample", subject.folder, "--prompt", text[:9], "--temperature=0", "--max-tokens=20"
-    )
-    if ours != text + "\n":
-        raise Failure(f"keel sample wrote {ours!r}, not {text!r}")
-    print("  greedy text: equal")
+    check_greedy(subject, whole_pass)
 
 
 def stretched_by_spec(scratch: Path) -> None:

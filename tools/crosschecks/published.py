@@ -70,6 +70,8 @@ def check(name: str, model_class: Any, scratch: Path) -> None:
     rows = [causal_row(ids) if mask is None else masked_row(ids, mask) for ids in sentences]
     if model_class is hf.RobertaForMaskedLM:  # which has one token type
         rows = [{**row, "token_type_ids": [0] * len(row["input_ids"])} for row in rows]
+    if model_class in (hf.ModernBertForMaskedLM, hf.DistilBertForMaskedLM):  # which have none
+        rows = [{key: row[key] for key in ("input_ids", "labels")} for row in rows]
     assert len(rows) == STEPS * BATCH
     settings = {} if model_class is hf.LlamaForCausalLM else {"dropout": 0}
     check_model(Subject(folder, model_class, rows, settings, 2e-5, torch.float32), scratch)
@@ -116,6 +118,8 @@ CASES = {
     "bert": lambda at: check("google-bert/bert-base-uncased", hf.BertForMaskedLM, at),
     "smollm2": lambda at: check("HuggingFaceTB/SmolLM2-135M-Instruct", hf.LlamaForCausalLM, at),
     "roberta": lambda at: check("FacebookAI/roberta-base", hf.RobertaForMaskedLM, at),
+    "modernbert": lambda at: check("answerdotai/ModernBERT-base", hf.ModernBertForMaskedLM, at),
+    "distilbert": lambda at: check("distilbert/distilbert-base-uncased", hf.DistilBertForMaskedLM, at),
     "granite": granite,
     "xlm-roberta-ids": lambda at: check("FacebookAI/xlm-roberta-base", None, at),
     "t5-ids": lambda at: check("google-t5/t5-small", None, at),

@@ -33,7 +33,8 @@ std::map<std::string, std::string> const classes_by_model = {
     {"mixtral", plain_class},        {"phi3", plain_class},
     {"olmo2", plain_class},          {"smollm3", plain_class},
     {"granite", plain_class},        {"granitemoe", plain_class},
-    {"gemma3", "GemmaTokenizer"},    {"mistral3", plain_class}};
+    {"modernbert", plain_class},     {"gemma3", "GemmaTokenizer"},
+    {"mistral3", plain_class}};
 
 bool has_step(Value const& stage, std::string const& list, std::string const& type) {
   auto const steps = stage_steps(stage, list);
