@@ -17,7 +17,8 @@ constexpr double weight_of_the_mean = 0.02;
 /// A setting that seems 1% too large has to seem this many percent faster to be planned.
 constexpr double cost_of_excess = 8;
 /// A budget drops the cheapest activations first: a share s of them costs s to this power of all.
-constexpr double thrift = 2.5;
+/// It is near 1, since backward already does without most of the cheap ones.
+constexpr double thrift = 1.25;
 /// A budget takes dozens of plans, so it has to promise this much more than a setting without.
 constexpr double cost_of_a_budget = 1.01;
 /// Likewise, a setting whose plans would take all the work that the search may do.
