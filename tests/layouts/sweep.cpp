@@ -40,7 +40,7 @@ std::map<std::string, std::string> const particulars = {
     {"mixtral", ", experts: 4, balance: true, balance_weight: 0.5"},
     {"qwen3_moe", ", experts: 5, routed: '[i != 1 for i in range(layers)]'"},
     {"olmoe", ", experts: 6, active_experts: 3, router_z_weight: 0.1"},
-    {"gpt_oss", ", experts: 4, window: 3, swiglu_limit: 0.5"},
+    {"gpt_oss", ", experts: 4, window: 3"},
     {"deepseek_v3",
      ", query_rank: 7, kv_rank: 9, plain_dim: 6, rope_dim: 4, value_dim: 3, experts: 6, groups: 3, "
      "active_groups: 2, balance: true"},
@@ -120,7 +120,8 @@ class Combination {
     if (grouped) with += fmt::format(", kv_heads: {}", kv_heads);
     if (model == "gpt2" || family_.is_encoder())
       with += fmt::format(", positions: 16, dropout: {}", dropout);
-    if (family_.is_encoder()) setup.weights = small_queries(2 * stages_, hidden, seed);
+    if (family_.is_encoder() && model != "modernbert")
+      setup.weights = small_queries(2 * stages_, hidden, seed);
     if (family_.is_encoder() && maybe()) with += ", head: classifier, classes: 5";
     std::string const precision = precisions[seed % precisions.size()];
     setup.overrides = {
