@@ -96,7 +96,7 @@ MULTIMODAL = {
         vision_config={**TOWER, "image_size": 8, "patch_size": 2},
         mm_tokens_per_image=4,
     ),
-    "gemma4": family("gemma4", text_config=GEMMA4, **GEMMA4_TOWERS),
+    "gemma4": family("gemma4", text_config=GEMMA4, tie_word_embeddings=False, **GEMMA4_TOWERS),
     "mistral3": family(
         "mistral3",
         text_config={**TEXT, "sliding_window": None},
