@@ -107,12 +107,20 @@ if wheel
 endif
 
 if join_folders
-  # Never built: it gives each file its own entry in compile_commands.json, for clangd and clang-tidy.
-  static_library('each-file', core_sources, io_sources, command_sources,
+  # Never built: they give each file its own entry in compile_commands.json, for clangd and clang-tidy.
+  core_headers = core.partial_dependency(compile_args: true, includes: true)
+  static_library('each-file', core_sources, mpi_sources, io_sources, command_sources, plain_plugin_files,
     cpp_args: command_args,
-    dependencies: [core.partial_dependency(compile_args: true, includes: true), openmp, cli11],
+    dependencies: [core_headers, mpi, openmp, cli11],
     build_by_default: false,
   )
+  if not cuda
+    static_library('each-kernel', kernel_sources, kokkos_plugin_files,
+      cpp_args: kernel_args,
+      dependencies: [core_headers, kernel_dependencies],
+      build_by_default: false,
+    )
+  endif
 endif
 
 subdir('tools/meson/install')

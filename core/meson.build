@@ -1,6 +1,7 @@
 # Each folder adds its files to these lists. Only the last three see the back end's headers, so the
 # CPU and CUDA builds share the other objects through ccache.
 core_sources = []
+mpi_sources = []      # apart, so that builds with another MPI share the rest too
 io_sources = []       # optimised further, since they read whole corpora and checkpoints
 backend_sources = []  # may include NVIDIA's libraries
 kokkos_sources = []   # include Kokkos, and so go through nvcc in a CUDA build
@@ -41,21 +42,35 @@ foreach source : cuda ? [] : backend_sources + kokkos_sources
 endforeach
 
 # Most of a small file's compile time goes to its headers, so a folder's files compile as one.
-# Kernels take longer, and go by eights.
+# Kernels take longer, and go by eights. A small folder joins a neighbour:
+joins = {
+  'spec': 'base',
+  'ops': 'graph',
+  'data/chat': 'data', 'data/rows': 'data',
+  'data/sources': 'data/files',
+  'comm/cpu': 'device', 'device/cpu': 'device',
+  'plan/packing': 'plan', 'plan/report': 'plan', 'plan/simulate': 'plan', 'plan/verify': 'plan',
+  'plan/sharding': 'plan/step',
+  'run/check': 'run', 'run/plugins': 'run', 'run/report': 'run', 'run/rollouts': 'run', 'run/sample': 'run',
+  'run/train': 'run/engine',
+}
 to_compile = {
   'core': core_sources,
+  'mpi': mpi_sources,
   'io': io_sources,
   'kernels': cuda ? [backend_sources, kokkos_sources] : kernel_sources,
 }
-joinable = wheel ? ['core', 'io', 'kernels'] : ['core', 'io']
+joinable = ['core', 'mpi', 'io'] + (cuda ? [] : ['kernels'])
 foreach part : join_folders ? joinable : []
   includes = {}
-  counts = {}
+  kernels = 0
   foreach source : to_compile[part]
     folder = fs.parent(source).split('core/')[-1]
-    count = counts.get(folder, 0)
-    counts += {folder: count + 1}
-    unit = part == 'kernels' ? '@0@_@1@'.format(folder, count / 8) : folder
+    unit = joins.get(folder, folder)
+    if folder.startswith('kernels')
+      unit = 'kernels_@0@'.format(kernels / 8)
+      kernels += 1
+    endif
     line = '#include "@0@"\n'.format(folder / fs.name(source))
     includes += {unit: includes.get(unit, '') + line}
   endforeach
@@ -71,12 +86,18 @@ foreach part : join_folders ? joinable : []
 endforeach
 
 kernel_dependencies = [kokkos, openmp, vendor, fmt, mpi]
-libkeel_io = static_library('keel-io', to_compile['io'],
-  include_directories: headers,
-  cpp_args: io_args,
-  dependencies: libraries + [openmp],
-)
-parts = [
+portable_parts = [
+  static_library('keel-mpi', to_compile['mpi'],
+    include_directories: headers,
+    dependencies: libraries + [mpi],
+  ),
+  static_library('keel-io', to_compile['io'],
+    include_directories: headers,
+    cpp_args: io_args,
+    dependencies: libraries + [openmp],
+  ),
+]
+kernel_parts = [
   static_library('keel-kernels', to_compile['kernels'], product_sources,
     include_directories: headers,
     cpp_args: kernel_args,
@@ -87,12 +108,11 @@ parts = [
     cpp_args: update_args,
     dependencies: [kokkos, openmp, fmt],
   ),
-  libkeel_io,
 ]
 libkeel = shared_library('keel', to_compile['core'],
   include_directories: headers,
-  link_whole: parts,
-  dependencies: libraries + [openmp, mpi],
+  link_whole: kernel_parts + portable_parts,
+  dependencies: libraries + [openmp],
   build_rpath: kokkos_libdir,
   install: true,
   install_rpath: ':'.join([bundle_kokkos ? '$ORIGIN/keel' : kokkos_libdir] + library_dirs),
@@ -101,7 +121,7 @@ libkeel = shared_library('keel', to_compile['core'],
 core = declare_dependency(
   include_directories: headers,
   link_with: libkeel,
-  dependencies: libraries + [mpi],
+  dependencies: libraries,
 )
 
 # Apache Arrow is large, so only a module that Keel loads for a Parquet file links to it.

@@ -42,7 +42,7 @@ foreach name : plain_fixtures + kokkos_fixtures + examples
 endforeach
 
 test_args = ['-O0', '-DDOCTEST_CONFIG_SUPER_FAST_ASSERTS']
-test_dependencies = [core, openmp, dependency('doctest')]
+test_dependencies = [core, mpi, openmp, dependency('doctest')]
 
 # Only these see the stand-ins' headers, so that all builds share the other tests' objects.
 double_objects = []

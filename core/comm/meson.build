@@ -1,4 +1,4 @@
-core_sources += files(
+mpi_sources += files(
   'group.cpp',
   'patience.cpp',
   'process.cpp',

@@ -4,12 +4,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <regex>
 
 #include "base/values.hpp"
 #include "graph/inheritance.hpp"
 #include "graph/model_file.hpp"
 #include "store/adapter_file.hpp"
+#include "store/layer_numbers.hpp"
 #include "store/stored_runs.hpp"
 #include "store/tensor_files.hpp"
 
@@ -91,11 +91,10 @@ Value patterns_for(std::set<TensorId> const& targets, GraphRewriter const& model
     if (node.layer >= 0 && adaptable.contains(weight_of(node))) in_layers.insert(weight_of(node));
   }
   if (targets == in_layers) return {};
-  std::regex const layer_number(R"(\.\d+\.)");
   Value::List patterns;
   for (auto const target : targets) {
     auto const module = module_of(model.name(target));
-    auto const any_layer = std::regex_replace(module, layer_number, ".*.");
+    auto const any_layer = with_layers_as(".*.", module);
     bool const takes_no_other = std::ranges::all_of(adaptable, [&](auto const& entry) {
       return targets.contains(entry.first) ||
              !matches(any_layer, module_of(model.name(entry.first)));

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <regex>
 
 #include "base/paths.hpp"
 #include "base/suggest.hpp"
@@ -15,6 +14,7 @@
 #include "spec/json.hpp"
 #include "store/gguf_vocabulary.hpp"
 #include "store/hub_mapping.hpp"
+#include "store/layer_numbers.hpp"
 #include "store/tensor_files.hpp"
 
 namespace keel {
@@ -78,16 +78,15 @@ void GgufFamily::add_keys(GgufKeys& keys) const {
 }
 
 std::vector<GgufPlace> GgufFamily::places() const {
-  std::regex const layer_number(R"(\.\d+\.)");
   std::vector<GgufPlace> places;
   for (auto const& parameter : graph_.parameters) {
     auto const& own = graph_.tensors[parameter.tensor].name;
     auto const module = module_of(own);
-    auto const& theirs = rules_["tensors"][std::regex_replace(module, layer_number, ".N.")];
+    auto const& theirs = rules_["tensors"][with_layers_as(".N.", module)];
     if (theirs.is_null()) refuse_for_gguf(fmt::format("have {} in its {}", own, architecture()));
     auto name = theirs.text() + own.substr(module.size());
-    if (std::smatch number; std::regex_search(module, number, layer_number))
-      name.replace(name.find(".N."), 3, number.str());
+    if (auto const number = first_layer_number(module); !number.empty())
+      name.replace(name.find(".N."), 3, number);
     auto place = std::ranges::find(places, name, &GgufPlace::name);
     if (place == places.end()) {
       auto const is = [&](char const* key) { return matches_any(rules_[key], theirs.text()); };

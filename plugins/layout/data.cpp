@@ -26,7 +26,7 @@ std::vector<SubAxis> divide(Value const& options) {
           {"data", options.with("degree", group)}};
 }
 
-std::vector<Value> choices(TuningProblem const& problem) {
+std::vector<Value> data_choices(TuningProblem const& problem) {
   auto const node = problem.ranks_per_node;
   bool const spans_nodes = node > 1 && problem.degree > node && problem.degree % node == 0;
   std::vector<Value> settings;
@@ -39,7 +39,7 @@ std::vector<Value> choices(TuningProblem const& problem) {
   return settings;
 }
 
-AxisLayout arrange(LayoutProblem const& problem) {
+AxisLayout arrange_data(LayoutProblem const& problem) {
   bool const only_adds = problem.options["zero"].is_null();
   if (only_adds) return {};
   auto const zero = problem.options["zero"].integer();
@@ -76,9 +76,9 @@ KEEL_PLUGIN(registry) {
             .min = 1}},
       .depth = 20,
       .splits_batch = true,
-      .arrange = arrange,
+      .arrange = arrange_data,
       .divide = divide,
       .takes_leftover_ranks = true,
-      .choices = choices,
+      .choices = data_choices,
   });
 }

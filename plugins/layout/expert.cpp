@@ -7,7 +7,7 @@ namespace {
 
 using namespace keel;
 
-AxisLayout arrange(LayoutProblem const& problem) {
+AxisLayout arrange_expert(LayoutProblem const& problem) {
   AxisLayout layout{.scatter_dim = 0, .joins_storage = true};
   for (auto const& tensor : problem.tensors) {
     if (tensor.experts > 0 && tensor.split_hint >= 0)
@@ -29,7 +29,7 @@ KEEL_PLUGIN(registry) {
       .summary = "Each rank takes its own examples, and holds a slice of every expert",
       .depth = 25,
       .splits_batch = true,
-      .arrange = arrange,
+      .arrange = arrange_expert,
       .choices = [](TuningProblem const&) { return std::vector{Value::map({})}; },
   });
 }

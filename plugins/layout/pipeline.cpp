@@ -110,7 +110,7 @@ std::vector<Segment> with_weight_gradients_put_off(std::vector<Segment> const& w
   return order;
 }
 
-std::vector<Value> choices(TuningProblem const& problem) {
+std::vector<Value> pipeline_choices(TuningProblem const& problem) {
   std::vector<Value> settings;
   for (auto const* schedule : {"1f1b", "zero_bubble"}) {
     for (int const chunks : {1, 2, 4}) {
@@ -121,7 +121,7 @@ std::vector<Value> choices(TuningProblem const& problem) {
   return settings;
 }
 
-AxisLayout arrange(LayoutProblem const& problem) {
+AxisLayout arrange_pipeline(LayoutProblem const& problem) {
   auto const chunks = problem.options["chunks"].integer();
   if (chunks * problem.degree > std::ssize(problem.units)) {
     throw InputError(
@@ -160,8 +160,8 @@ KEEL_PLUGIN(registry) {
                    .choices = {"1f1b", "zero_bubble"}}},
       .depth = 10,
       .fills_a_pipeline = true,
-      .arrange = arrange,
+      .arrange = arrange_pipeline,
       .cuts_inside_layers = true,
-      .choices = choices,
+      .choices = pipeline_choices,
   });
 }

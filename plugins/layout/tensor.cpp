@@ -66,13 +66,13 @@ void check_heads(LayoutProblem const& problem, Placements const& placements) {
                                fault, layout::divisors_of(common)));
 }
 
-std::vector<Value> choices(TuningProblem const& problem) {
+std::vector<Value> tensor_choices(TuningProblem const& problem) {
   auto const plain = Value::map({{"sequence", false}});
   if (problem.degree == 1) return {plain};
   return {Value::map({{"sequence", true}}), plain};
 }
 
-AxisLayout arrange(LayoutProblem const& problem) {
+AxisLayout arrange_tensor(LayoutProblem const& problem) {
   Placements placements;
   for (auto const& tensor : problem.tensors) {
     if (tensor.split_hint >= 0) placements[tensor.name] = Placement::split(tensor.split_hint);
@@ -103,8 +103,8 @@ KEEL_PLUGIN(registry) {
             {},
             "Inputs and parameters, by name or pattern, to `replicate` or `{split: DIMENSION}`"}},
       .depth = 30,
-      .arrange = arrange,
+      .arrange = arrange_tensor,
       .partitions_by_default = true,
-      .choices = choices,
+      .choices = tensor_choices,
   });
 }

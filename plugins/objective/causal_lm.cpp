@@ -49,7 +49,7 @@ Document document_in(ExampleBuilder& examples, Form form) {
   return examples.chat(prompt, messages_in(row, "completion"));
 }
 
-void read(ExampleBuilder& examples) {
+void read_causal_lm_row(ExampleBuilder& examples) {
   auto const form = form_of(examples.row(), ids_field(examples));
   if (form == Form::none && examples.row().has("chosen")) {
     throw InputError(
@@ -74,7 +74,7 @@ KEEL_PLUGIN(registry) {
   registry.add(keel::ObjectiveDef{
       .name = "causal_lm",
       .summary = "Predicts each next token: pre-training and supervised fine-tuning.",
-      .read = keel::objectives::read,
+      .read = keel::objectives::read_causal_lm_row,
       .fields = with_side_fields(with_chat_fields({"text", "prompt", "completion", "output"})),
       .is_text = [](auto const& row, auto const& ids) { return form_of(row, ids) == Form::text; },
       .labels_are_tokens = true,

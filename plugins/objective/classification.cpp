@@ -7,7 +7,7 @@
 namespace keel::objectives {
 namespace {
 
-void read(ExampleBuilder& examples) {
+void read_classification_row(ExampleBuilder& examples) {
   auto const& row = examples.row();
   if (prefers_text(row, ids_field(examples))) return examples.add({text_in(examples)});
   if (!row.has(ids_field(examples)))
@@ -15,7 +15,7 @@ void read(ExampleBuilder& examples) {
   read_tokenized(examples);
 }
 
-Value::Map predict(std::span<float const> logits, Value::List const& classes) {
+Value::Map predict_classification(std::span<float const> logits, Value::List const& classes) {
   if (logits.empty()) return {{"label", {}}, {"scores", {}}};
   auto const best = std::ranges::max_element(logits);
   double const highest = *best;
@@ -35,12 +35,12 @@ KEEL_PLUGIN(registry) {
   using namespace keel::objectives;
   registry.add(keel::ObjectiveDef{.name = "classification",
                                   .summary = "Gives a text, or a pair of texts, one class.",
-                                  .read = keel::objectives::read,
+                                  .read = keel::objectives::read_classification_row,
                                   .fields = with_side_fields({"text", "text_pair"}),
                                   .rate = rate_with_new_head,
                                   .warmup = warmup_with_new_head,
                                   .head = "classifier",
                                   .has_classes = true,
-                                  .predict = predict,
+                                  .predict = predict_classification,
                                   .peft_task = "SEQ_CLS"});
 }

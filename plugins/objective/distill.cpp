@@ -31,7 +31,7 @@ Formula jensen_shannon(Formula teacher, Formula student, double beta) {
   return beta * divergence(teacher, mixture) + (1 - beta) * divergence(student, mixture);
 }
 
-void add_loss(LossBuilder& loss) {
+void distill_loss(LossBuilder& loss) {
   auto& graph = loss.graph();
   auto const other = loss.add_model("teacher");
   switch_dropout_off(graph, other_model_prefix);
@@ -69,5 +69,5 @@ KEEL_PLUGIN(registry) {
                    .min = 1e-3}},
       .task = "causal_lm",
       .models = {"teacher"},
-      .loss = objectives::add_loss});
+      .loss = objectives::distill_loss});
 }

@@ -52,7 +52,7 @@ void report_tokens(LossBuilder& loss, Count const& answers) {
                .combine = [](std::vector<double> const& means) { return means[0] / means[1]; }});
 }
 
-void add_loss(LossBuilder& loss) {
+void dpo_loss(LossBuilder& loss) {
   auto const& options = loss.options();
   auto const& types = options["loss"].items();
   auto const weights = options["loss_weights"].is_null() ? Value::List(types.size(), 1)
@@ -107,6 +107,6 @@ KEEL_PLUGIN(registry) {
       .read = read_pair,
       .fields = pair_fields(),
       .documents = 2,
-      .loss = add_loss,
+      .loss = dpo_loss,
       .rate = preference_rate});
 }

@@ -39,7 +39,7 @@ std::vector<Judged> answers_in(ExampleBuilder& examples) {
 }
 
 /// An example also has its prompt with the next row's answer, from which the drift is estimated.
-void read(ExampleBuilder& examples) {
+void read_kto_row(ExampleBuilder& examples) {
   auto const own = answers_in(examples);
   auto const others = answers_in(examples.next());
   if (own.size() == 2 && own[0].document.ids == own[1].document.ids)
@@ -65,7 +65,7 @@ void read(ExampleBuilder& examples) {
   }
 }
 
-void add_loss(LossBuilder& loss) {
+void kto_loss(LossBuilder& loss) {
   auto const& options = loss.options();
   auto const beta = options["beta"].number();
   auto const sums = log_probabilities(loss, 2);
@@ -106,11 +106,11 @@ KEEL_PLUGIN(registry) {
                   reference_option(), dropout_option()},
       .task = "causal_lm",
       .models = {"reference"},
-      .read = keel::objectives::read,
+      .read = keel::objectives::read_kto_row,
       .fields = with_chat_fields(
           {"completion", "prompt", "label", "kto_tag", "output", "chosen", "rejected"}),
       .documents = 2,
       .trained_documents = 1,
-      .loss = add_loss,
+      .loss = kto_loss,
       .rate = preference_rate});
 }

@@ -33,7 +33,7 @@ void hide(Masking const& example) {
   }
 }
 
-void read(ExampleBuilder& examples) {
+void read_masked_lm_row(ExampleBuilder& examples) {
   if (!examples.row().has(ids_field(examples)))
     examples.refuse_form(or_tokenized(R"("text",)", examples.inputs()));
   read_tokenized(examples);
@@ -46,7 +46,7 @@ KEEL_PLUGIN(registry) {
   using namespace keel::objectives;
   registry.add(keel::ObjectiveDef{.name = "masked_lm",
                                   .summary = "Predicts hidden tokens, as BERT does.",
-                                  .read = keel::objectives::read,
+                                  .read = keel::objectives::read_masked_lm_row,
                                   .fields = with_side_fields({"text"}),
                                   .is_text = prefers_text,
                                   .labels_are_tokens = true,

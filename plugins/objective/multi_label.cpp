@@ -34,7 +34,7 @@ std::vector<double> targets_in(ExampleBuilder& examples, std::size_t classes) {
   return targets;
 }
 
-void read(ExampleBuilder& examples) {
+void read_multi_label_row(ExampleBuilder& examples) {
   if (!examples.row().has("text")) examples.refuse_form(R"("text", and a list as "labels")");
   auto const& inputs = examples.inputs();
   auto const classes = static_cast<std::size_t>(
@@ -43,7 +43,7 @@ void read(ExampleBuilder& examples) {
                                                                  : std::vector<double>(classes)}});
 }
 
-void add_loss(LossBuilder& loss) {
+void multi_label_loss(LossBuilder& loss) {
   Formula const x{&loss, loss.term().items};
   Formula const y{&loss, loss.add_input({"targets", loss.type(x.tensor)})};
   loss.minimize(-(y * apply("log_sigmoid", x) + (1 - y) * apply("log_sigmoid", -x)));
@@ -55,7 +55,7 @@ void add_loss(LossBuilder& loss) {
                                   f1});
 }
 
-Value::Map predict(std::span<float const> logits, Value::List const& classes) {
+Value::Map predict_multi_label(std::span<float const> logits, Value::List const& classes) {
   if (logits.empty()) return {{"labels", {}}, {"scores", {}}};
   require_finite(logits);
   Value::List labels;
@@ -75,14 +75,14 @@ KEEL_PLUGIN(registry) {
   registry.add(
       keel::ObjectiveDef{.name = "multi_label",
                          .summary = "Gives a text, or a pair of texts, any number of classes.",
-                         .read = keel::objectives::read,
+                         .read = keel::objectives::read_multi_label_row,
                          .fields = {"text", "text_pair", "labels"},
-                         .loss = add_loss,
+                         .loss = multi_label_loss,
                          .rate = rate_with_new_head,
                          .warmup = warmup_with_new_head,
                          .head = "multi_label",
                          .has_classes = true,
                          .class_sets = {"labels", "label"},
-                         .predict = predict,
+                         .predict = predict_multi_label,
                          .peft_task = "SEQ_CLS"});
 }

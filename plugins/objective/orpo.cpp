@@ -21,7 +21,7 @@ void read_with_prompt(ExampleBuilder& examples) {
   pair->add_to(examples, {{"nll_tokens", {prompt_tokens + pair->chosen_tokens}}});
 }
 
-void add_loss(LossBuilder& loss) {
+void orpo_loss(LossBuilder& loss) {
   auto const beta = loss.options()["beta"].number();
   auto const sums = loss.entries(log_probabilities(loss, 3));
   auto const chosen = per_token(sums[0], loss.input("chosen_tokens"));
@@ -51,6 +51,6 @@ KEEL_PLUGIN(registry) {
       .read = read_with_prompt,
       .fields = pair_fields(),
       .documents = 2,
-      .loss = add_loss,
+      .loss = orpo_loss,
       .rate = preference_rate});
 }

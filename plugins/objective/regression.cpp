@@ -6,7 +6,7 @@
 namespace keel::objectives {
 namespace {
 
-void read(ExampleBuilder& examples) {
+void read_regression_row(ExampleBuilder& examples) {
   auto const& row = examples.row();
   if (!row.has("text")) examples.refuse_form(R"("text", and a number as "label")");
   auto const* const field = row.has("labels") && !row.is_mapped("label") ? "labels" : "label";
@@ -19,7 +19,7 @@ double pearson(std::vector<double> const& m) {
   return (m[4] - m[0] * m[1]) / std::sqrt((m[2] - m[0] * m[0]) * (m[3] - m[1] * m[1]));
 }
 
-void add_loss(LossBuilder& loss) {
+void regression_loss(LossBuilder& loss) {
   auto const x = loss.entries(loss.term().items)[0];
   auto const y = loss.input("target");
   loss.minimize(apply("square", x - y));
@@ -29,7 +29,7 @@ void add_loss(LossBuilder& loss) {
   loss.graph().metrics.push_back(correlation);
 }
 
-Value::Map predict(std::span<float const> scores, Value::List const& /*classes*/) {
+Value::Map predict_regression(std::span<float const> scores, Value::List const& /*classes*/) {
   require_finite(scores);
   return {{"label", scores.empty() ? Value() : short_number(scores[0])}};
 }
@@ -41,12 +41,12 @@ KEEL_PLUGIN(registry) {
   using namespace keel::objectives;
   registry.add(keel::ObjectiveDef{.name = "regression",
                                   .summary = "Gives a text, or a pair of texts, a number.",
-                                  .read = keel::objectives::read,
+                                  .read = keel::objectives::read_regression_row,
                                   .fields = {"text", "text_pair", "labels"},
-                                  .loss = add_loss,
+                                  .loss = regression_loss,
                                   .rate = rate_with_new_head,
                                   .warmup = warmup_with_new_head,
                                   .head = "regression",
-                                  .predict = predict,
+                                  .predict = predict_regression,
                                   .peft_task = "SEQ_CLS"});
 }

@@ -27,7 +27,7 @@ void read_to_score(ExampleBuilder& examples) {
   examples.add({*document}, {{"margin", {0}}});
 }
 
-void read(ExampleBuilder& examples) {
+void read_reward_row(ExampleBuilder& examples) {
   if (!examples.inputs().labelled) return read_to_score(examples);
   auto const margin = examples.row().has("margin") && !examples.ignores("margin")
                           ? examples.row().number("margin")
@@ -43,7 +43,7 @@ void read(ExampleBuilder& examples) {
   examples.add({pair->begin(), pair->end()}, {{"margin", {margin}}});
 }
 
-void add_loss(LossBuilder& loss) {
+void reward_loss(LossBuilder& loss) {
   if (!loss.options()["dropout"].boolean()) switch_dropout_off(loss.graph());
   auto const taken = loss.apply("sum_tokens", {loss.term().items, loss.groups()}, {{"groups", 2}});
   auto const scores = loss.apply("select", {taken}, {{"axis", 2}, {"index", 0}});
@@ -58,7 +58,7 @@ void add_loss(LossBuilder& loss) {
   loss.report("mean_reward", 0.5 * sum);
 }
 
-Value::Map predict(std::span<float const> scores, Value::List const& /*classes*/) {
+Value::Map predict_reward(std::span<float const> scores, Value::List const& /*classes*/) {
   require_finite(scores);
   return {{"score", scores.empty() ? Value() : short_number(scores[0])}};
 }
@@ -77,15 +77,15 @@ KEEL_PLUGIN(registry) {
                    .help = "The weight of a term that pulls the mean score to 0.",
                    .min = 0},
                   dropout_option()},
-      .read = keel::objectives::read,
+      .read = keel::objectives::read_reward_row,
       .fields = with_chat_fields(
           {"chosen", "rejected", "prompt", "margin", "completion", "output", "text"}),
       .documents = 2,
-      .loss = add_loss,
+      .loss = reward_loss,
       .rate = rate_with_new_head,
       .warmup = warmup_with_new_head,
       .head = "reward",
-      .predict = predict,
+      .predict = predict_reward,
       .peft_task = "SEQ_CLS",
       .exports_pad_token = true});
 }

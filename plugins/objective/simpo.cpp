@@ -5,7 +5,7 @@
 namespace keel::objectives {
 namespace {
 
-void add_loss(LossBuilder& loss) {
+void simpo_loss(LossBuilder& loss) {
   auto const beta = loss.options()["beta"].number();
   auto const gamma = loss.options()["gamma"].number();
   auto const sums = loss.entries(log_probabilities(loss, 2));
@@ -31,6 +31,6 @@ KEEL_PLUGIN(registry) {
       .read = read_pair,
       .fields = pair_fields(),
       .documents = 2,
-      .loss = add_loss,
+      .loss = simpo_loss,
       .rate = preference_rate});
 }

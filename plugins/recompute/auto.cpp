@@ -274,7 +274,7 @@ RecomputeProblem timed(RecomputeProblem const& counted) {
   return problem;
 }
 
-RecomputeChoice choose(RecomputeProblem const& problem) {
+RecomputeChoice choose_auto(RecomputeProblem const& problem) {
   if (problem.options["machine"].is_null()) return Search(problem).run();
   return Search(timed(problem)).run();
 }
@@ -295,6 +295,6 @@ KEEL_PLUGIN(registry) {
                    .type = keel::OptionType::text,
                    .help =
                        "A machine profile, to count seconds with traffic in the place of FLOPs."}},
-      .choose = keel::recompute::choose,
+      .choose = keel::recompute::choose_auto,
   });
 }

@@ -5,7 +5,7 @@
 namespace keel::recompute {
 namespace {
 
-RecomputeChoice choose(RecomputeProblem const& problem) {
+RecomputeChoice choose_full(RecomputeProblem const& problem) {
   require_layers(problem, "full");
   auto const& granularity = problem.options["granularity"];
   bool const whole_layers = granularity.text() == "full";
@@ -36,6 +36,6 @@ KEEL_PLUGIN(registry) {
                    .type = keel::OptionType::integers,
                    .help = "Layers, counted from 0, that are not replayed.",
                    .min = 0}},
-      .choose = keel::recompute::choose,
+      .choose = keel::recompute::choose_full,
   });
 }

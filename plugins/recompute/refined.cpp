@@ -101,7 +101,7 @@ Kept read_keep(RecomputeProblem const& problem) {
   refuse(problem, keep.position(), "must be a text like \"TAG:-1,TAG:2\" or a map of tags.");
 }
 
-RecomputeChoice choose(RecomputeProblem const& problem) {
+RecomputeChoice choose_refined(RecomputeProblem const& problem) {
   require_layers(problem, "refined");
   auto const kept = read_keep(problem);
   auto choice = replay_all_but(problem, [&](ForwardNode const& node) {
@@ -130,6 +130,6 @@ KEEL_PLUGIN(registry) {
       .options = {{.name = "keep",
                    .help = "Tags and their layers: \"flash_attn:-1,mlp_row_ln:2\", or "
                            "{flash_attn: all, mlp_row_ln: [0, 1]}."}},
-      .choose = keel::recompute::choose,
+      .choose = keel::recompute::choose_refined,
   });
 }

@@ -44,13 +44,13 @@ std::string stamp_in_key(fs::path const& source) {
 }
 
 std::string contents_in_key(fs::path const& path) {
-  constexpr std::int64_t block_bytes = 1 << 18;
+  constexpr std::int64_t bytes_at_once = 1 << 18;
   auto const file = File::open(path);
   auto const size = file.size();
   Checksum sum;
-  for (std::int64_t at = 0; at < size; at += block_bytes) {
+  for (std::int64_t at = 0; at < size; at += bytes_at_once) {
     heed_stop_request();
-    auto const block = file.read(at, std::min(block_bytes, size - at));
+    auto const block = file.read(at, std::min(bytes_at_once, size - at));
     sum.add(block.data(), block.size());
   }
   return fmt::format("{} {:x}", size, sum.value());

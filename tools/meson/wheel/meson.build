@@ -18,13 +18,16 @@ avx512_parts = [
   ),
 ]
 avx512_plugins = []
-foreach source : kokkos_plugins
-  avx512_plugins += shared_module(fs.parent(source) + '-' + fs.stem(source),
-    plugin_files[source],
-    cpp_args: update_args + avx512,
+foreach group, joined : joined_kokkos_plugins
+  all = static_library(group, joined['source'],
+    include_directories: '../../../plugins',
+    cpp_args: update_args + avx512 + separable,
     dependencies: kokkos_plugin_api,
     gnu_symbol_visibility: 'hidden',
   )
+  foreach name, args : joined['link_args']
+    avx512_plugins += shared_module(name, link_whole: all, link_args: args, dependencies: kokkos_plugin_api)
+  endforeach
 endforeach
 
 sets = ['--set', 'avx2', libkeel]
@@ -33,7 +36,7 @@ foreach name, args : {'avx512': avx512, 'avx512-bf16': avx512_bf16}
     objects: libkeel.extract_all_objects(recursive: false),
     include_directories: headers,
     cpp_args: kernel_args + args,
-    link_whole: avx512_parts + [libkeel_io],
+    link_whole: avx512_parts + portable_parts,
     link_args: '-Wl,-soname,libkeel.so',
     dependencies: libraries + kernel_dependencies,
   )

@@ -2,6 +2,7 @@
 if host_machine.system() != 'linux' or host_machine.cpu_family() != 'x86_64' or cuda
   error('The wheel is for x86-64 processors under Linux. For others, and for GPUs, use tools/build.')
 endif
+assert(join_folders, 'A wheel is built with join_folders.')
 python = find_program('python', 'python3')
 
 prepared = run_command('prepare', python, meson.project_build_root() / 'given',
