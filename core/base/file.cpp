@@ -152,13 +152,4 @@ Staged::~Staged() {
 
 void Staged::commit() { std::filesystem::rename(path_, target_); }
 
-void Staged::remove_leftovers(std::filesystem::path const& target) {
-  auto const prefix = target.filename().string() + staged_suffix;
-  std::error_code ignored;
-  for (auto const& entry : std::filesystem::directory_iterator(target.parent_path(), ignored)) {
-    if (entry.path().filename().string().starts_with(prefix))
-      std::filesystem::remove_all(entry, ignored);
-  }
-}
-
 }  // namespace keel

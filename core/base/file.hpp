@@ -65,8 +65,6 @@ class Staged {
   std::filesystem::path const& path() const { return path_; }
   /// Renames it to the target.
   void commit();
-  /// Removes what killed processes have left beside `target`. Nobody may be writing it.
-  static void remove_leftovers(std::filesystem::path const& target);
 
  private:
   std::filesystem::path target_;

@@ -8,7 +8,7 @@ namespace keel {
 /// What a plugin's binary must have in common with the `keel` that loads it.
 struct Stamp {
   /// Rises whenever a public header changes so that plugins must be compiled again.
-  static constexpr std::uint32_t current_abi = 5;
+  static constexpr std::uint32_t current_abi = 6;
   enum Backend : std::uint32_t { serial = 1, openmp = 2, threads = 4, cuda = 8, hip = 16 };
   enum Library : std::uint32_t { libstdcxx = 1, libstdcxx_old_abi, libstdcxx_debug, libcxx };
 
