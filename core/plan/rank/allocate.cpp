@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <memory_resource>
 #include <numeric>
 #include <span>
 #include <utility>
@@ -19,6 +20,8 @@ struct AddressRange {
 /// Sorted ranges of addresses. Neighbours are merged, which keeps the sets short.
 class AddressSet {
  public:
+  explicit AddressSet(std::pmr::memory_resource* memory) : ranges_(memory) {}
+
   void insert(std::int64_t begin, std::int64_t end) {
     auto const first = std::ranges::lower_bound(ranges_, begin, {}, &AddressRange::end);
     auto last = first;
@@ -37,7 +40,7 @@ class AddressSet {
   std::span<AddressRange const> ranges() const { return ranges_; }
 
  private:
-  std::vector<AddressRange> ranges_;
+  std::pmr::vector<AddressRange> ranges_;
 };
 
 /// The lowest address with room for `bytes` in all the sets. Thousands of ranges may interleave, as
@@ -60,8 +63,11 @@ std::int64_t first_gap(std::vector<std::span<AddressRange const>>& sets, std::in
 class Occupancy {
  public:
   explicit Occupancy(int times)
-      : leaves_(static_cast<int>(std::bit_ceil(static_cast<unsigned>(times)))),
-        nodes_(2 * leaves_) {}
+      : leaves_(static_cast<int>(std::bit_ceil(static_cast<unsigned>(times)))) {
+    nodes_.reserve(std::size_t{2} * leaves_);
+    for (int node = 0; node < 2 * leaves_; ++node)
+      nodes_.push_back({AddressSet(&memory_), AddressSet(&memory_)});
+  }
 
   /// One address for two lifetimes, of which the second may be empty.
   std::int64_t place(Lifetime lifetime, Lifetime again, std::int64_t bytes) {
@@ -98,6 +104,8 @@ class Occupancy {
   }
 
   int leaves_;
+  // So many small sets would leave the heap in pieces, and slow all that comes after.
+  std::pmr::monotonic_buffer_resource memory_;
   std::vector<Interval> nodes_;
   std::vector<Interval*> covered_;
   std::vector<Interval*> crossed_;
