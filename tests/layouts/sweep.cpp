@@ -44,8 +44,10 @@ std::map<std::string, std::string> const particulars = {
     {"deepseek_v3",
      ", query_rank: 7, kv_rank: 9, plain_dim: 6, rope_dim: 4, value_dim: 3, experts: 6, groups: 3, "
      "active_groups: 2, balance: true"},
+    // Unscaled, its scores of random heads are so far apart that 16 bits would say nothing.
     {"gemma4_text",
-     ", window: 4, layer_embedding: 3, sliding: '[i % 2 == 0 for i in range(layers)]', "
+     ", score_divisor: 16, window: 4, layer_embedding: 15, sliding: '[i % 2 == 0 for i in "
+     "range(layers)]', "
      "shared_layers: layers - 2, double_wide: true"},
     {"modernbert", ", window: 3, pooling: mean"},
     {"granitemoe", ", experts: 3, active_experts: 2, balance: true"}};

@@ -247,6 +247,7 @@ TEST_SUITE("store.gguf") {
   TEST_CASE("a tokenizer that composes accents needs the word that its text will have them so") {
     SmallModel model("qwen2");
     model.with_tokenizer("{normalizer: {type: NFC}}");
+    model.model.ends = {0};
     check_refused([&] { model.exported(); }, "Add --nfc");
     CHECK(model.exported({.text_is_nfc = true}).keys["tokenizer.ggml.model"] == "gpt2");
   }
