@@ -245,9 +245,8 @@ TEST_SUITE("mpi.generator") {
           llama.with({"model.lora={rank: 3, dora: true}", "model.quantize=nf4"}),
           wide("gpt2", ", dropout: 0"),
           wide("gemma3_text", ", kv_heads: 1, head_dim: 20, window: 37"), mixture,
-          mixture.with({"model.lora={rank: 2}"}),
-          wide("qwen3_5_text", ", kv_heads: 2"), wide("lfm2"),
-          wide("gpt_oss", ", kv_heads: 2, experts: 4, active_experts: 2, window: 37"),
+          mixture.with({"model.lora={rank: 2}"}), wide("qwen3_5_text", ", kv_heads: 2"),
+          wide("lfm2"), wide("gpt_oss", ", kv_heads: 2, experts: 4, active_experts: 2, window: 37"),
           wide("deepseek_v3", ", experts: 4, active_experts: 2, value_dim: 20")}) {
       INFO(setup.spec, setup.overrides.back());
       std::vector<Scored> trained;
