@@ -145,26 +145,20 @@ class Combination {
     if (between(0, 5) == 0) setup.overrides.emplace_back("model.lora={rank: 3, alpha: 1}");
   }
 
-  /// Halfway between the least that `auto` can reach and what keeping everything takes.
+  /// Halfway between what replaying every layer and keeping everything take. Asking `auto` for its
+  /// least would make it plan every candidate.
   std::int64_t tight_budget(Layout const& chosen) const {
-    auto const compile = [&](std::int64_t budget) {
-      auto job =
-          job_of(setup.with(chosen.overrides).with({fmt::format("recompute.budget={}", budget)}),
-                 chosen.ranks);
+    auto const peak = [&](std::string const& recompute) {
+      auto job = job_of(setup.with(chosen.overrides).with({recompute}), chosen.ranks);
       job.target = this_target();
       std::int64_t most = 0;
       for (auto const& rank : summarize(Compiler(job)).ranks)
         most = std::max(most, rank.arenas.device);
       return most;
     };
-    auto const ample = compile(std::int64_t{1} << 30);
-    try {
-      return compile(1);
-    } catch (DoesNotFit const& refusal) {
-      auto const budget = (refusal.least + ample) / 2;
-      CHECK(compile(budget) <= budget);
-      return budget;
-    }
+    auto const budget = (peak("recompute.name=full") + peak("recompute.name=none")) / 2;
+    CHECK(peak(fmt::format("recompute.budget={}", budget)) <= budget);
+    return budget;
   }
 
   Layout choose_layout(Degrees const& degrees) {
