@@ -25,7 +25,7 @@ TEST_SUITE("command.layout_sweep") {
   TEST_CASE("the sweep passes on eight ranks") {
     auto const result = RunningCommand({std::filesystem::read_symlink("/proc/self/exe"),
                                         "-ts=mpi.layout_sweep", "--list-passed"},
-                                       {.ranks = 8})
+                                       {.ranks = 8, .timeout = 900})
                             .wait();
     INFO(result.out, result.err);
     CHECK(result.status == 0);
