@@ -184,8 +184,8 @@ class Exporter {
       tensor.name = "base_model.model." + tensor.name;
       keep_in_fp32_if_asked(tensor, adapter);
     }
-    std::ranges::stable_partition(tensors,
-                                  [](Outgoing const& one) { return one.copy.has_value(); });
+    std::stable_partition(tensors.begin(), tensors.end(),
+                          [](Outgoing const& one) { return one.copy.has_value(); });
     write_tensors(folder / "adapter_model.safetensors", tensors, adapter, settings_.dtype);
     write_json(folder / "adapter_config.json",
                adapter.described_in(Value::map(
