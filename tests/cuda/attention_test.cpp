@@ -84,7 +84,7 @@ struct Trial {
   Outcome both_passes(
       std::function<void(Launch const&, Attention const&, bool)> const& pass) const {
     auto const with = [&](KernelCall call, bool backward) {
-      call.scratch_bytes = scratch_bytes;
+      call.scratch_bytes = std::max(call.scratch_bytes, scratch_bytes);
       call.step = step;
       call.step.longer_documents = longer;
       call.kernel = [&, backward](Launch launch) {
