@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/ordered_jobs.hpp"
 #include "graph/example_lengths.hpp"
 #include "graph/measures.hpp"
 #include "plan/bookkeeping.hpp"
@@ -53,9 +54,10 @@ std::vector<StepGraph> make_stages(ShardedJob const& sharded, Purpose const& pur
 }
 
 struct Compiler::Shared {
-  Shared(Job job, Meter on_plan)
+  Shared(Job job, Meter on_plan, int at_once)
       : given(std::move(job)),
         meter(std::move(on_plan)),
+        plans_at_once(at_once),
         sharded(shard_job(given, notes)),
         schedule(time_segments(sharded.mesh_layout.order, sharded.mesh_layout.chunks)) {
     for (auto const& purpose : sharded.job.purposes()) {
@@ -79,20 +81,59 @@ struct Compiler::Shared {
     return {sharded.job.mesh.degrees(), sharded.job.mesh.coordinates(rank)};
   }
 
-  Plan metered(Plan plan) const {
-    if (meter) meter(std::ssize(plan.instructions));
-    return plan;
+  void count_work(Program const& program) const {
+    for (auto const& plan : program.plans) {
+      if (meter) meter(std::ssize(plan.instructions));
+    }
+  }
+
+  /// Programs are counted in order, so that a meter stops at the same one on any number of threads.
+  template <class Source, class Make, class Use>
+  void make_each(std::vector<Source> const& sources, Make const& make, Use const& use) const {
+    auto next = sources.begin();
+    OrderedJobs<Program> jobs(
+        [&](Program const& program) {
+          count_work(program);
+          use(*next++, program);
+        },
+        sources.size() > 1 ? plans_at_once : 1);
+    for (auto const& source : sources) jobs.add([&] { return make(source); });
+    jobs.finish();
   }
 
   Plan decoding_plan(StepGraph const& stage, Storage const& storage, Program& into) const {
     auto [made, memory] = decoding.value().lower(stage, sharded, storage);
     into.decoding = std::make_shared<DecodingMemory const>(std::move(memory));
-    return metered(allocate(std::move(made)));
+    return allocate(std::move(made));
   }
 
   Plan plan(StepGraph const& stage, Storage const& storage, Purpose const& purpose) const {
     if (Program unused; purpose == Purpose::decode) return decoding_plan(stage, storage, unused);
-    return metered(lower_and_allocate(stage, sharded, schedule, storage, purpose));
+    return lower_and_allocate(stage, sharded, schedule, storage, purpose);
+  }
+
+  Program sketch(StepGraph const& stage, Storage const& storage, Purpose const& purpose) const {
+    Program program;
+    program.plans.push_back(plan(stage, storage, purpose));
+    return program;
+  }
+
+  Program program(int rank) const {
+    auto const storage = make_storage(sharded, coord_of(rank));
+    auto program = storage.program;
+    for (auto const& [purpose, stages] : steps) {
+      auto const& stage = stages[storage.stage];
+      auto const& made = program.plans.emplace_back(purpose == Purpose::decode
+                                                        ? decoding_plan(stage, storage, program)
+                                                        : plan(stage, storage, purpose));
+      verify_memory(made);
+      for (auto const space : {&ArenaSizes::device, &ArenaSizes::host, &ArenaSizes::disk})
+        program.arenas.*space = std::max(program.arenas.*space, made.arenas.*space);
+    }
+    constexpr std::int64_t mib = 1 << 20;
+    // Planning leaves gaps in the heap, of about a quarter of what it keeps.
+    program.bookkeeping = (bookkeeping() + bookkeeping_bytes(program)) * 5 / 4 / mib * mib;
+    return program;
   }
 
   /// By the instructions of one micro-batch, since the others only repeat them.
@@ -110,8 +151,9 @@ struct Compiler::Shared {
         auto const& stage = stages[storage.stage];
         program.plans.push_back(purpose == Purpose::decode
                                     ? decoding_plan(stage, storage, program)
-                                    : metered(lower(stage, sharded, first, storage, purpose)));
+                                    : lower(stage, sharded, first, storage, purpose));
       }
+      count_work(program);
       return fingerprint(program);
     });
   }
@@ -120,12 +162,10 @@ struct Compiler::Shared {
   std::vector<Storage> distinct_ranks(int stage) {
     if (representatives.empty()) representatives = find_representatives();
     std::vector<Storage> storages;
-    for (int rank = 0; rank < std::ssize(representatives); ++rank) {
+    for (auto const rank : those_that_represent(representatives)) {
       auto const coord = coord_of(rank);
-      if (representatives[rank] == rank &&
-          sharded.mesh_layout.stage_at(coord.coordinates) == stage) {
+      if (sharded.mesh_layout.stage_at(coord.coordinates) == stage)
         storages.push_back(make_storage(sharded, coord));
-      }
     }
     return storages;
   }
@@ -137,8 +177,11 @@ struct Compiler::Shared {
       std::int64_t others = 0;
       auto const peak_of = [&](StepGraph const& stage, Purpose const& purpose) {
         std::int64_t most = 0;
-        for (auto const& storage : storages)
-          most = std::max(most, plan(stage, storage, purpose).arenas.device);
+        make_each(
+            storages, [&](Storage const& storage) { return sketch(stage, storage, purpose); },
+            [&](Storage const& /*storage*/, Program const& made) {
+              most = std::max(most, made.plan().arenas.device);
+            });
         return most;
       };
       auto const peak = [&](StepGraph const& candidate) {
@@ -185,6 +228,7 @@ struct Compiler::Shared {
 
   Job given;
   Meter meter;
+  int plans_at_once;
   std::vector<std::string> notes;
   ShardedJob sharded;
   PipelineSchedule schedule;  // in ticks
@@ -193,8 +237,8 @@ struct Compiler::Shared {
   std::vector<int> representatives;  // found when first needed
 };
 
-Compiler::Compiler(Job job, Meter meter)
-    : shared_(std::make_unique<Shared>(std::move(job), std::move(meter))) {}
+Compiler::Compiler(Job job, Meter meter, int plans_at_once)
+    : shared_(std::make_unique<Shared>(std::move(job), std::move(meter), plans_at_once)) {}
 
 Compiler::~Compiler() = default;
 
@@ -235,34 +279,28 @@ Packing const* Compiler::packing() const {
 }
 
 Program Compiler::program(int rank) const {
-  auto const storage = make_storage(shared_->sharded, shared_->coord_of(rank));
-  auto program = storage.program;
-  for (auto const& [purpose, stages] : shared_->steps) {
-    auto const& stage = stages[storage.stage];
-    auto const& plan = program.plans.emplace_back(
-        purpose == Purpose::decode ? shared_->decoding_plan(stage, storage, program)
-                                   : shared_->plan(stage, storage, purpose));
-    verify_memory(plan);
-    for (auto const space : {&ArenaSizes::device, &ArenaSizes::host, &ArenaSizes::disk})
-      program.arenas.*space = std::max(program.arenas.*space, plan.arenas.*space);
-  }
-  constexpr std::int64_t mib = 1 << 20;
-  // Planning leaves gaps in the heap, of about a quarter of what it keeps.
-  program.bookkeeping = (shared_->bookkeeping() + bookkeeping_bytes(program)) * 5 / 4 / mib * mib;
+  auto program = shared_->program(rank);
+  shared_->count_work(program);
   return program;
 }
 
-Plan Compiler::unproved_plan(int rank) const {
-  auto const storage = make_storage(shared_->sharded, shared_->coord_of(rank));
-  return shared_->plan(shared_->own_stages()[storage.stage], storage, job().purpose);
+void Compiler::sketch(std::vector<int> const& ranks, Inspect const& inspect) const {
+  auto const sketch_of = [&](int rank) {
+    auto const storage = make_storage(shared_->sharded, shared_->coord_of(rank));
+    return shared_->sketch(shared_->own_stages()[storage.stage], storage, job().purpose);
+  };
+  shared_->make_each(ranks, sketch_of, inspect);
 }
 
-void Compiler::verify(std::function<void(int rank, Program const&)> const& inspect) const {
-  verify_communication(representatives(), job().mesh, [&](int rank) {
-    auto made = program(rank);
-    if (inspect) inspect(rank, made);
-    return made;
-  });
+void Compiler::verify(Inspect const& inspect) const {
+  CommunicationProof proof(job().mesh);
+  shared_->make_each(
+      those_that_represent(representatives()), [&](int rank) { return shared_->program(rank); },
+      [&](int rank, Program const& program) {
+        if (inspect) inspect(rank, program);
+        proof.add(rank, program);
+      });
+  proof.prove(representatives());
 }
 
 std::vector<Compiler::Placed> Compiler::placements() const {

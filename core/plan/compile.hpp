@@ -42,7 +42,12 @@ class Compiler {
   /// Is told the length of each plan that is made, as a measure of work. It may throw.
   using Meter = std::function<void(std::int64_t instructions)>;
 
-  explicit Compiler(Job job, Meter meter = {});
+  /// Sees one rank's program, on the caller's thread.
+  using Inspect = std::function<void(int rank, Program const&)>;
+
+  /// Above 1, `plans_at_once` takes as many threads and that much more memory, and changes nothing
+  /// else.
+  explicit Compiler(Job job, Meter meter = {}, int plans_at_once = 1);
   ~Compiler();
   Compiler(Compiler const&) = delete;
   Compiler& operator=(Compiler const&) = delete;
@@ -50,15 +55,15 @@ class Compiler {
   Job const& job() const;
   /// Throws unless it can prove that no stream touches memory that another is using.
   Program program(int rank) const;
-  /// Only the plan of the job's own purpose: to time and to size, not to run.
-  Plan unproved_plan(int rank) const;
+  /// Programs with only the plan of the job's own purpose: to time and to size, not to run.
+  void sketch(std::vector<int> const& ranks, Inspect const& inspect) const;
 
   /// For each rank, the lowest one whose instructions are alike.
   std::vector<int> const& representatives() const;
 
   /// Proves that all ranks' communication matches and cannot deadlock, or throws. `inspect` sees
   /// each representative's program.
-  void verify(std::function<void(int rank, Program const&)> const& inspect = {}) const;
+  void verify(Inspect const& inspect = {}) const;
 
   /// The model's own FLOPs for a step, and what recompute adds, over all ranks.
   double flops() const;

@@ -4,10 +4,10 @@
 #include <utility>
 
 #include "base/checksum.hpp"
+#include "base/ordered_jobs.hpp"
 #include "data/files/row_reader.hpp"
 #include "data/rows/row_encoder.hpp"
 #include "data/sources/corpus_cache.hpp"
-#include "data/sources/ordered_jobs.hpp"
 #include "data/sources/sources.hpp"
 
 namespace keel {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/ordered_jobs.hpp"
 #include "base/stop_request.hpp"
 #include "base/units.hpp"
 #include "base/values.hpp"
@@ -12,7 +13,6 @@
 #include "data/files/row_reader.hpp"
 #include "data/files/text_reader.hpp"
 #include "data/rows/row_text.hpp"
-#include "data/sources/ordered_jobs.hpp"
 #include "data/tokenizer/settings.hpp"
 #include "data/unicode.hpp"
 

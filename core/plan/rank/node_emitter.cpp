@@ -4,7 +4,6 @@
 #include <keel/random.hpp>
 
 #include "plan/rank/padded_rows.hpp"
-#include "plan/rank/reshard.hpp"
 #include "plan/step/passes.hpp"
 
 namespace keel {
@@ -39,7 +38,8 @@ NodeEmitter::NodeEmitter(ShardedJob const& sharded, StepGraph const& step, Stora
       builder_(builder),
       traffic_(traffic),
       producers_(step.producers()),
-      last_readers_(step.last_readers()) {
+      last_readers_(step.last_readers()),
+      cached_(step.nodes.size()) {
   refs_.reserve(step.tensors.size());
   for (auto const& tensor : step.tensors) {
     refs_.push_back(
@@ -60,7 +60,7 @@ void NodeEmitter::end_segment() {
 }
 
 void NodeEmitter::skip(int micro_batches) {
-  decltype(frames_) later;
+  decltype(frames_) later(&frames_memory_);
   for (auto& [micro_batch, frame] : frames_) later[micro_batch + micro_batches] = std::move(frame);
   frames_ = std::move(later);
 }
@@ -200,10 +200,17 @@ void NodeEmitter::share_memory(int index) {
   }
 }
 
+NodeEmitter::Cached& NodeEmitter::cached_for(int node) {
+  auto& rounds = cached_[node];
+  std::size_t const round = round_ ? round_->number : 0;
+  if (round >= rounds.size()) rounds.resize(round + 1);
+  return rounds[round];
+}
+
 void NodeEmitter::emit_kernel(int index) {
   auto const& node = step_.nodes[index];
   share_memory(index);
-  auto& cached = calls_[{index, round_ ? round_->number : 0}];
+  auto& cached = cached_for(index);
   // Only the signature needs shapes, and copying them is most of the time that a plan takes.
   auto const needs_only_memory = [&](TensorId tensor) {
     return cached.signature && !round_ && step_.is_temporary(tensor);
@@ -211,6 +218,7 @@ void NodeEmitter::emit_kernel(int index) {
   std::vector<Operand> inputs;
   std::vector<Operand> outputs;
   inputs.reserve(node.inputs.size());
+  outputs.reserve(node.outputs.size());
   for (auto const input : node.inputs) {
     auto const& described = step_.tensors[input];
     inputs.push_back(needs_only_memory(input)   ? Operand{memory_of(input, micro_batch_)}
@@ -271,7 +279,8 @@ void NodeEmitter::emit(int index) {
     if (reshard.from[reshard.axis] == Placement::partial())
       take_over(node.outputs[0], node.inputs[0], index);
     auto const from = read(node.inputs[0]);
-    emit_reshard(builder_, reshard, storage_.coord, from, write(node.outputs[0]));
+    emit_reshard(builder_, reshard, storage_.coord, from, write(node.outputs[0]),
+                 cached_for(index).parts);
   } else {
     emit_kernel(index);
   }

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <map>
+#include <memory_resource>
 #include <optional>
 #include <unordered_map>
 
 #include "plan/rank/bucket_traffic.hpp"
+#include "plan/rank/reshard.hpp"
 #include "plan/step/step_graph.hpp"
 
 namespace keel {
@@ -40,7 +42,9 @@ class NodeEmitter {
   struct Cached {
     std::shared_ptr<Signature const> signature;
     std::int64_t scratch_bytes = 0;
+    ReshardParts parts;
   };
+  using Frame = std::pmr::unordered_map<TensorId, Span>;
 
   std::vector<Round> cut_into_rounds(int token_loop, int end_node) const;
   int extent_of(TensorId tensor);
@@ -56,6 +60,7 @@ class NodeEmitter {
   /// Lets `output` take over the memory of `input`, if it can.
   bool take_over(TensorId output, TensorId input, int node);
   void share_memory(int node);
+  Cached& cached_for(int node);
   void emit_kernel(int node);
   void emit_transfer(StepNode const& node);
 
@@ -67,10 +72,12 @@ class NodeEmitter {
   std::vector<int> producers_;
   std::vector<int> last_readers_;
   std::vector<TensorRef> refs_;
-  std::map<std::pair<int, int>, Cached> calls_;               // by node and round
-  std::map<int, std::unordered_map<TensorId, Span>> frames_;  // by micro-batch
-  std::unordered_map<TensorId, Span> fed_;                    // in this segment
-  std::unordered_map<TensorId, Span> round_frame_;            // in this round
+  std::vector<std::vector<Cached>> cached_;  // by node and round
+  // A pipeline has a million entries, which would leave the heap in pieces.
+  std::pmr::monotonic_buffer_resource frames_memory_;
+  std::pmr::map<int, Frame> frames_{&frames_memory_};  // by micro-batch
+  Frame fed_;                                          // in this segment
+  Frame round_frame_;                                  // in this round
   std::optional<Round> round_;
   int micro_batch_ = 0;
   std::vector<std::pair<int, int>> leaving_;  // copies off the device, with their layers

@@ -85,6 +85,7 @@ void PlanBuilder::call(std::shared_ptr<Signature const> signature,
   }
   call.signature = std::move(signature);
   call.inputs.reserve(inputs.size());
+  call.outputs.reserve(outputs.size());
   for (auto const& input : inputs) call.inputs.push_back(input.span);
   for (auto const& output : outputs) {
     if (output.ref.accumulate) call.accumulate |= 1U << call.outputs.size();

@@ -18,51 +18,61 @@ Box intersection(Box a, Box const& b) {
   return a;
 }
 
-/// A local tensor cut along one dimension into a part for each rank of the axis, end to end.
-class Parts {
+enum class Side { sending, receiving };
+
+Parts parts_of(Operand const& tensor, Reshard const& reshard, MeshCoord const& coord, Side side) {
+  auto const& ref = tensor.ref;
+  bool const sends = side == Side::sending;
+  auto const& cut = sends ? reshard.to : reshard.from;
+  // The tensor may be one round's tokens: only the dimension that is cut differs between ranks.
+  auto const dim = cut[reshard.axis].dim;
+  bool const is_staged = elements({ref.type.shape.begin(), ref.type.shape.begin() + dim}) > 1;
+  Parts parts;
+  for (int member = 0; member < coord.degrees[reshard.axis]; ++member) {
+    auto const theirs = keel::box_of(ref.whole, cut, coord.moved(reshard.axis, member));
+    auto const box = intersection(box_of(ref), theirs);
+    parts.counts.push_back(elements(box.shape));
+    if (!is_staged) continue;
+    Operand const part{{}, part_of({ref.type.dtype, ref.whole, ref.type.leading}, box)};
+    parts.copies.push_back(make_signature({reshard.label + ":pack", step_kernels::copy_box},
+                                          {sends ? tensor : part}, {sends ? part : tensor}));
+  }
+  return parts;
+}
+
+/// The memory in which a collective finds a tensor's parts, or leaves them.
+class Staging {
  public:
-  Parts(PlanBuilder& builder, Reshard const& reshard, MeshCoord const& coord, Operand const& tensor,
-        Placements const& cut)
-      : builder_(builder), label_(reshard.label), tensor_(tensor), span_(tensor.span) {
-    auto const& ref = tensor.ref;
-    // The tensor may be one round's tokens: only the dimension that is cut differs between ranks.
-    auto const dim = cut[reshard.axis].dim;
-    for (int member = 0; member < coord.degrees[reshard.axis]; ++member) {
-      auto const theirs = keel::box_of(ref.whole, cut, coord.moved(reshard.axis, member));
-      boxes_.push_back(intersection(box_of(ref), theirs));
-      counts_.push_back(elements(boxes_.back().shape));
-    }
-    is_staged_ = elements({ref.type.shape.begin(), ref.type.shape.begin() + dim}) > 1;
-    if (is_staged_)
-      span_ = builder.temporary_like(span_, label_ + ":staged", Part::buffers, tensor.span.bytes);
+  Staging(PlanBuilder& builder, Reshard const& reshard, MeshCoord const& coord,
+          Operand const& tensor, Side side, ReshardParts& known)
+      : builder_(builder), tensor_(tensor), span_(tensor.span) {
+    auto& parts = side == Side::sending ? known.sent : known.received;
+    if (!parts) parts = parts_of(tensor, reshard, coord, side);
+    parts_ = &*parts;
+    if (!parts_->copies.empty())
+      span_ = builder.temporary_like(span_, reshard.label + ":staged", Part::buffers, span_.bytes);
   }
 
   Span span() const { return span_; }
-  std::vector<std::int64_t> const& counts() const { return counts_; }
+  std::vector<std::int64_t> const& counts() const { return parts_->counts; }
   void pack() { copy(true); }
   void unpack() { copy(false); }
 
  private:
   void copy(bool packing) {
-    if (!is_staged_) return;
-    auto const& ref = tensor_.ref;
     std::int64_t first = 0;
-    for (std::size_t member = 0; member < boxes_.size(); ++member) {
-      Operand const part{subspan(span_, ref.type.dtype, first, counts_[member]),
-                         part_of({ref.type.dtype, ref.whole, ref.type.leading}, boxes_[member])};
-      builder_.call(step_kernels::copy_box, label_ + ":pack", {packing ? tensor_ : part},
-                    {packing ? part : tensor_});
-      first += counts_[member];
+    for (std::size_t member = 0; member < parts_->copies.size(); ++member) {
+      auto const part = subspan(span_, tensor_.ref.type.dtype, first, counts()[member]);
+      builder_.call(parts_->copies[member], {{packing ? tensor_.span : part}},
+                    {{packing ? part : tensor_.span}});
+      first += counts()[member];
     }
   }
 
   PlanBuilder& builder_;
-  std::string label_;
-  Operand tensor_;
+  Operand const& tensor_;
   Span span_;
-  bool is_staged_ = false;
-  std::vector<Box> boxes_;
-  std::vector<std::int64_t> counts_;
+  Parts const* parts_ = nullptr;
 };
 
 /// From copies or ranges, to ranges or terms of a sum: each rank has all that it needs.
@@ -104,7 +114,8 @@ void emit_gather_to(int root, PlanBuilder& builder, Reshard const& reshard, Mesh
     builder.add(std::move(collective));
     return;
   }
-  Parts received(builder, reshard, coord, whole, reshard.from);
+  ReshardParts parts;
+  Staging received(builder, reshard, coord, whole, Side::receiving, parts);
   collective.receive_counts = received.counts();
   collective.to = received.span();
   builder.add(std::move(collective));
@@ -115,7 +126,8 @@ void emit_scatter_from(int root, PlanBuilder& builder, Reshard const& reshard,
                        MeshCoord const& coord, Operand const& whole, Operand const& part) {
   auto collective = reversed(towards(root, reshard, coord, part));
   if (coord.coordinates[reshard.axis] == root) {
-    Parts sent(builder, reshard, coord, whole, reshard.to);
+    ReshardParts parts;
+    Staging sent(builder, reshard, coord, whole, Side::sending, parts);
     sent.pack();
     collective.counts = sent.counts();
     collective.from = sent.span();
@@ -124,7 +136,7 @@ void emit_scatter_from(int root, PlanBuilder& builder, Reshard const& reshard,
 }
 
 void emit_reshard(PlanBuilder& builder, Reshard const& reshard, MeshCoord const& coord,
-                  Operand const& from, Operand const& to) {
+                  Operand const& from, Operand const& to, ReshardParts& known) {
   using Kind = Collective::Kind;
   auto const have = reshard.from[reshard.axis];
   auto const want = reshard.to[reshard.axis];
@@ -159,16 +171,16 @@ void emit_reshard(PlanBuilder& builder, Reshard const& reshard, MeshCoord const&
   } else if (have.is_partial() && !want.is_split()) {
     start(Kind::all_reduce, from.span, to.span, {count});
   } else if (have.is_partial()) {
-    Parts sent(builder, reshard, coord, from, reshard.to);
+    Staging sent(builder, reshard, coord, from, Side::sending, known);
     sent.pack();
     start(Kind::reduce_scatter, sent.span(), to.span, sent.counts());
   } else if (!want.is_split()) {
-    Parts received(builder, reshard, coord, to, reshard.from);
+    Staging received(builder, reshard, coord, to, Side::receiving, known);
     start(Kind::all_gather, from.span, received.span(), received.counts());
     received.unpack();
   } else {
-    Parts sent(builder, reshard, coord, from, reshard.to);
-    Parts received(builder, reshard, coord, to, reshard.from);
+    Staging sent(builder, reshard, coord, from, Side::sending, known);
+    Staging received(builder, reshard, coord, to, Side::receiving, known);
     sent.pack();
     start(Kind::all_to_all, sent.span(), received.span(), sent.counts(), received.counts());
     received.unpack();

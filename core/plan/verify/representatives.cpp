@@ -168,6 +168,14 @@ std::vector<int> representatives_of(std::vector<std::uint64_t> const& fingerprin
   return representatives;
 }
 
+std::vector<int> those_that_represent(std::vector<int> const& representatives) {
+  std::vector<int> ranks;
+  for (int rank = 0; rank < std::ssize(representatives); ++rank) {
+    if (representatives[rank] == rank) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
 std::vector<int> find_representatives(Mesh const& mesh,
                                       std::function<std::uint64_t(int)> const& fingerprint_of) {
   return representatives_of(Survey(mesh, fingerprint_of).run());

@@ -22,4 +22,7 @@ std::vector<int> representatives_of(std::vector<std::uint64_t> const& fingerprin
 std::vector<int> find_representatives(Mesh const& mesh,
                                       std::function<std::uint64_t(int rank)> const& fingerprint_of);
 
+/// The ranks that stand for themselves, rising.
+std::vector<int> those_that_represent(std::vector<int> const& representatives);
+
 }  // namespace keel

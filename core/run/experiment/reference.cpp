@@ -12,6 +12,7 @@
 #include "data/dataset.hpp"
 #include "data/reference_table.hpp"
 #include "graph/measures.hpp"
+#include "plan/verify/representatives.hpp"
 #include "run/engine/engine.hpp"
 #include "run/experiment/changes.hpp"
 #include "run/experiment/newest_readable.hpp"
@@ -183,10 +184,10 @@ std::string describe_reference(Experiment const& experiment, Job const& job) {
   spec.train.micro_batch = job.batching.per_rank;
   Compiler const compiler(reference.job(spec, job.mesh.ranks(), job.target, Purpose::predict));
   std::int64_t most = 0;
-  for (int rank = 0; rank < job.mesh.ranks(); ++rank) {
-    if (compiler.representatives()[rank] == rank)
-      most = std::max(most, compiler.unproved_plan(rank).arenas.device);
-  }
+  compiler.sketch(those_that_represent(compiler.representatives()),
+                  [&](int /*rank*/, Program const& program) {
+                    most = std::max(most, program.plan().arenas.device);
+                  });
   return fmt::format(
       "the reference takes one forward pass over the data, with up to {} on a rank, and is freed "
       "before training.\n",

@@ -100,14 +100,18 @@ void MeshEstimator::set_micro_batch(std::int64_t examples) {
   auto const batching = make_batching(mesh_, train);
   loads_ = &model_.loads(mesh_, costs_.stage_axis, batching.micro_batches);
   micro_batches_ = batching.micro_batches;
+  passes_.clear();
+  updates_.clear();
   typical_ = planned_ = costs_.placed->at(static_cast<double>(batching.per_rank));
   auto const& packing = costs_.placed->packing;
-  if (!packing) return;
-  auto const& step = model_.typical(*packing, batching, loads_->stages.size() == 1);
-  if (!step) return;
-  micro_batches_ -= step->skipped;
-  typical_ = costs_.placed->at(static_cast<double>(step->lengths.tokens) /
-                               static_cast<double>(packing->padded_length));
+  auto const step =
+      packing ? model_.typical(*packing, batching, loads_->stages == 1) : std::nullopt;
+  if (step) {
+    micro_batches_ -= step->skipped;
+    typical_ = costs_.placed->at(static_cast<double>(step->lengths.tokens) /
+                                 static_cast<double>(packing->padded_length));
+  }
+  message_seconds_ = message_seconds();
 }
 
 /// Traffic is fetched only a bucket ahead, so it is wholly hidden only where it is much shorter.
@@ -115,7 +119,7 @@ void MeshEstimator::set_micro_batch(std::int64_t examples) {
 double MeshEstimator::together(double compute, double traffic) const {
   bool const overlaps = machine_.target.kind == Target::Kind::cuda && costs_.storage.overlap;
   auto const cube = [](double seconds) { return seconds * seconds * seconds; };
-  return overlaps ? std::cbrt(cube(compute) + cube(traffic)) : compute + traffic;
+  return overlaps && traffic > 0 ? std::cbrt(cube(compute) + cube(traffic)) : compute + traffic;
 }
 
 MeshEstimator::UnitSeconds MeshEstimator::seconds_of(std::size_t unit, double replayed,
@@ -145,24 +149,31 @@ double MeshEstimator::update_seconds(Stored const& stored, Space state_space) co
 
 /// Of what one chunk hands to the next.
 double MeshEstimator::message_seconds() const {
-  if (loads_->stages.size() == 1) return 0;
+  if (loads_->stages == 1) return 0;
   auto const bytes = std::ranges::max(typical_, {}, &UnitCost::layer_inputs).layer_inputs;
   return link_seconds(CollectiveKind::send, costs_.stage_axis, bytes);
 }
 
-Estimate MeshEstimator::memory_of(StageLoad const& stage, Replaying const& replaying,
-                                  Space activation_space, Space state_space) const {
-  Estimate need;
-  double passing = 0;
+/// The most that any of a stage's units needs while it runs.
+double MeshEstimator::working_bytes(StageLoad const& stage, Replaying const& replaying) const {
+  double most = 0;
   for (std::size_t unit = 0; unit < stored_.size(); ++unit) {
-    auto const count = stage.units[unit];
-    if (count == 0) continue;
-    auto const& stored = stored_[unit];
-    need.device += count * stored.weight_bytes;
-    if (state_space != Space::disk)
-      (state_space == Space::host ? need.host : need.device) += count * stored.state_bytes;
-    passing = std::max(passing, stored.passing_bytes + planned_[unit].working +
-                                    std::min(1.0, replaying.bytes) * planned_[unit].replayed);
+    if (stage.units[unit] == 0) continue;
+    most = std::max(most, stored_[unit].passing_bytes + planned_[unit].working +
+                              std::min(1.0, replaying.bytes) * planned_[unit].replayed);
+  }
+  return most;
+}
+
+MeshEstimator::StageCost MeshEstimator::passes_of(StageLoad const& stage,
+                                                  std::vector<UnitSeconds> const& seconds,
+                                                  Replaying const& replaying,
+                                                  Space activation_space) const {
+  StageCost sum;
+  for (std::size_t unit = 0; unit < stored_.size(); ++unit) {
+    sum.seconds.each += stage.units[unit] * seconds[unit].each;
+    sum.seconds.once += stage.units[unit] * seconds[unit].once;
+    sum.device += stage.units[unit] * stored_[unit].weight_bytes;
   }
   double most_kept = 0;
   double most_moved = 0;
@@ -180,38 +191,62 @@ Estimate MeshEstimator::memory_of(StageLoad const& stage, Replaying const& repla
     most_kept = std::max(most_kept, kept);
     most_moved = std::max(most_moved, moved);
   }
-  need.device += staging_bytes_ + passing + most_kept;
-  if (activation_space == Space::host) need.host += most_moved;
-  if (machine_.target.kind != Target::Kind::cuda) need.host += need.device;
-  need.device += library_bytes_;
-  return need;
+  sum.device += staging_bytes_ + working_bytes(stage, replaying) + most_kept;
+  if (activation_space == Space::host) sum.host = most_moved;
+  return sum;
+}
+
+MeshEstimator::StageCost MeshEstimator::update_of(StageLoad const& stage, Space state_space) const {
+  StageCost sum;
+  for (std::size_t unit = 0; unit < stored_.size(); ++unit) {
+    sum.seconds.once += stage.units[unit] * update_seconds(stored_[unit], state_space);
+    if (state_space != Space::disk)
+      (state_space == Space::host ? sum.host : sum.device) +=
+          stage.units[unit] * stored_[unit].state_bytes;
+  }
+  return sum;
+}
+
+std::vector<MeshEstimator::StageCost> const& MeshEstimator::passes(Replaying const& replaying,
+                                                                   Space activation_space) {
+  auto& stages = passes_[{replaying.bytes, replaying.seconds, activation_space}];
+  if (!stages.empty()) return stages;
+  std::vector<UnitSeconds> seconds;
+  seconds.reserve(stored_.size());
+  for (std::size_t unit = 0; unit < stored_.size(); ++unit)
+    seconds.push_back(seconds_of(unit, replaying.seconds, activation_space));
+  for (auto const& stage : loads_->heaviest)
+    stages.push_back(passes_of(stage, seconds, replaying, activation_space));
+  return stages;
+}
+
+std::vector<MeshEstimator::StageCost> const& MeshEstimator::updates(Space state_space) {
+  auto& stages = updates_[state_space];
+  if (!stages.empty()) return stages;
+  for (auto const& stage : loads_->heaviest) stages.push_back(update_of(stage, state_space));
+  return stages;
 }
 
 Estimate MeshEstimator::estimate(Replaying const& replaying, Space activation_space,
-                                 Space state_space) const {
-  std::vector<UnitSeconds> seconds;
-  seconds.reserve(stored_.size());
-  for (std::size_t unit = 0; unit < stored_.size(); ++unit) {
-    seconds.push_back(seconds_of(unit, replaying.seconds, activation_space));
-    seconds.back().once += update_seconds(stored_[unit], state_space);
-  }
+                                 Space state_space) {
+  auto const& of_passes = passes(replaying, activation_space);
+  auto const& of_updates = updates(state_space);
+  bool const device_is_host = machine_.target.kind != Target::Kind::cuda;
   Estimate result;
   UnitSeconds slowest;
-  for (auto const& stage : loads_->stages) {
-    UnitSeconds sum;
-    for (std::size_t unit = 0; unit < seconds.size(); ++unit) {
-      sum.each += stage.units[unit] * seconds[unit].each;
-      sum.once += stage.units[unit] * seconds[unit].once;
-    }
-    slowest = {std::max(slowest.each, sum.each), std::max(slowest.once, sum.once)};
-    auto const need = memory_of(stage, replaying, activation_space, state_space);
-    result.device = std::max(result.device, need.device);
-    result.host = std::max(result.host, need.host);
+  for (std::size_t stage = 0; stage < of_passes.size(); ++stage) {
+    auto const& pass = of_passes[stage];
+    auto const& update = of_updates[stage];
+    slowest = {std::max(slowest.each, pass.seconds.each),
+               std::max(slowest.once, pass.seconds.once + update.seconds.once)};
+    auto const device = pass.device + update.device;
+    result.device = std::max(result.device, device + library_bytes_);
+    result.host = std::max(result.host, pass.host + update.host + (device_is_host ? device : 0));
   }
   // Little of a chunk's messages is hidden, since the next chunk waits for them.
   auto const chunks = static_cast<double>(loads_->chunks);
-  auto const passes = chunks + micro_batches_ * chunks / static_cast<double>(loads_->stages.size());
-  auto const messages = 2 * passes * message_seconds();
+  auto const handovers = chunks + micro_batches_ * chunks / static_cast<double>(loads_->stages);
+  auto const messages = 2 * handovers * message_seconds_;
   result.seconds = (micro_batches_ + loads_->bubble) * slowest.each + slowest.once + messages;
   return result;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <tuple>
 
 #include "run/tune/model_costs.hpp"
@@ -27,7 +28,7 @@ class MeshEstimator {
   /// For the estimates that follow.
   void set_micro_batch(std::int64_t examples);
   int micro_batches() const { return micro_batches_; }
-  Estimate estimate(Replaying const& replaying, Space activation_space, Space state_space) const;
+  Estimate estimate(Replaying const& replaying, Space activation_space, Space state_space);
 
  private:
   /// What a unit's weights cost a rank.
@@ -48,14 +49,24 @@ class MeshEstimator {
     double once = 0;  // a step
   };
 
+  struct StageCost {
+    UnitSeconds seconds;
+    double device = 0;
+    double host = 0;
+  };
+
   Stored store(std::vector<WeightCost> const& weights) const;
   double link_seconds(Collective::Kind kind, int axis, double bytes) const;
   double together(double compute, double traffic) const;
   UnitSeconds seconds_of(std::size_t unit, double replayed, Space activation_space) const;
   double update_seconds(Stored const& stored, Space state_space) const;
   double message_seconds() const;
-  Estimate memory_of(StageLoad const& stage, Replaying const& replaying, Space activation_space,
-                     Space state_space) const;
+  double working_bytes(StageLoad const& stage, Replaying const& replaying) const;
+  StageCost passes_of(StageLoad const& stage, std::vector<UnitSeconds> const& seconds,
+                      Replaying const& replaying, Space activation_space) const;
+  StageCost update_of(StageLoad const& stage, Space state_space) const;
+  std::vector<StageCost> const& passes(Replaying const& replaying, Space activation_space);
+  std::vector<StageCost> const& updates(Space state_space);
 
   ModelCosts& model_;
   Mesh const& mesh_;
@@ -70,6 +81,10 @@ class MeshEstimator {
   int micro_batches_ = 1;          // that run
   std::vector<UnitCost> planned_;  // for full rows
   std::vector<UnitCost> typical_;  // for the data's
+  double message_seconds_ = 0;
+  // For each of the heaviest stages. Many settings share either half of their estimate.
+  std::map<std::tuple<double, double, Space>, std::vector<StageCost>> passes_;
+  std::map<Space, std::vector<StageCost>> updates_;
 };
 
 }  // namespace keel

@@ -89,7 +89,7 @@ class Prospector {
   }
 
   /// Replays and offloading never gain time, so they are ranked only as far as they may be needed.
-  void estimate_savings(MeshEstimator const& estimator, int layout, std::int64_t micro_batch,
+  void estimate_savings(MeshEstimator& estimator, int layout, std::int64_t micro_batch,
                         double work) {
     survey_.settings +=
         std::ssize(order_) * std::ssize(activation_spaces_) * std::ssize(state_spaces_);

@@ -47,11 +47,31 @@ std::vector<InFlight> peaks_of(std::vector<Segment> const& order,
   return peaks;
 }
 
+bool is_within(UnitCounts const& counts, UnitCounts const& bound) {
+  return std::ranges::equal(counts, bound, std::less_equal());
+}
+
+bool is_within(StageLoad const& load, StageLoad const& bound) {
+  auto const holds_no_more = [](InFlight const& a, InFlight const& b) {
+    return is_within(a.awaiting_backward, b.awaiting_backward) &&
+           is_within(a.awaiting_weight_gradients, b.awaiting_weight_gradients);
+  };
+  return is_within(load.units, bound.units) &&
+         std::ranges::equal(load.peaks, bound.peaks, holds_no_more);
+}
+
+void keep_if_heavy(std::vector<StageLoad>& heaviest, StageLoad load) {
+  if (std::ranges::any_of(heaviest, [&](auto const& other) { return is_within(load, other); }))
+    return;
+  std::erase_if(heaviest, [&](auto const& other) { return is_within(other, load); });
+  heaviest.push_back(std::move(load));
+}
+
 }  // namespace
 
 StageLoads stage_loads(Stages const& stages, LayoutProblem const& problem,
                        std::vector<UnitCounts> const& counts) {
-  StageLoads loads{std::vector<StageLoad>(stages.order.size()), stages.chunk_of_unit.back() + 1};
+  StageLoads loads{{}, static_cast<int>(stages.order.size()), stages.chunk_of_unit.back() + 1};
   std::vector<ChunkLoad> chunks(loads.chunks);
   for (std::size_t index = 0; index < counts.size(); ++index) {
     auto& chunk = chunks[stages.chunk_of_unit[index]];
@@ -68,12 +88,13 @@ StageLoads stage_loads(Stages const& stages, LayoutProblem const& problem,
   double end = 0;
   double busiest = 0;
   for (std::size_t stage = 0; stage < stages.order.size(); ++stage) {
+    StageLoad load{{}, peaks_of(stages.order[stage], chunks)};
     double flops = 0;
     for (auto chunk = stage; chunk < chunks.size(); chunk += stages.order.size()) {
-      add_counts(loads.stages[stage].units, chunks[chunk].units, 1);
+      add_counts(load.units, chunks[chunk].units, 1);
       flops += chunks[chunk].all_flops();
     }
-    loads.stages[stage].peaks = peaks_of(stages.order[stage], chunks);
+    keep_if_heavy(loads.heaviest, std::move(load));
     busiest = std::max(busiest, flops);
     end = std::max(end, schedule[stage].back().finish);
   }

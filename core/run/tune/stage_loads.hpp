@@ -21,7 +21,8 @@ struct StageLoad {
 
 /// A pipeline, in terms that hold whatever the other axes do.
 struct StageLoads {
-  std::vector<StageLoad> stages;
+  std::vector<StageLoad> heaviest;  // without those that do and hold no more than another
+  int stages = 1;
   int chunks = 1;
   /// How much longer a step is than the busiest stage's work, in its micro-batches.
   double bubble = 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/ordered_jobs.hpp"
 #include "plan/packing/packing.hpp"
 #include "plan/report/allowances.hpp"
 #include "plan/simulate/machine_pace.hpp"
@@ -21,6 +22,9 @@ constexpr std::int64_t instructions_of_a_node = 8;
 /// half as long as other plans of their length. At the full price, a deep model's would be given
 /// up.
 constexpr std::int64_t discount_of_a_budget = 3;
+
+/// A long pipeline's plan takes 100 MiB.
+constexpr int most_plans_at_once = 8;
 
 struct OutOfWork {};
 
@@ -66,12 +70,12 @@ std::shared_ptr<Compiler const> TrialPlanner::compile(Trial const& trial) {
   auto const weight = work_of_an_instruction(job.mesh);
   bool const has_budget = space_.strategies()[trial.setting.strategy].has_budget();
   auto const discount = has_budget && stages_of(job.mesh) == 1 ? discount_of_a_budget : 1;
-  return std::make_shared<Compiler const>(std::move(job),
-                                          [this, weight, discount](std::int64_t instructions) {
-                                            work_ += weight * instructions / discount;
-                                            if (static_cast<double>(work_) > limit_)
-                                              throw OutOfWork{};
-                                          });
+  auto const meter = [this, weight, discount](std::int64_t instructions) {
+    work_ += weight * instructions / discount;
+    if (static_cast<double>(work_) > limit_) throw OutOfWork{};
+  };
+  return std::make_shared<Compiler const>(std::move(job), meter,
+                                          std::min(usable_processors() + 1, most_plans_at_once));
 }
 
 Trial TrialPlanner::timed(Setting const& setting) {
@@ -87,13 +91,11 @@ Trial TrialPlanner::timed(Setting const& setting) {
   auto const& job = compiler->job();
   StepTimer timer(*compiler, machine_pace(task_.machine, experiment_.spec().train, job.mesh),
                   typical_step(*compiler, sizes_));
-  for (auto const rank : first_ranks(*compiler)) {
-    Program program;
-    program.plans.push_back(compiler->unproved_plan(rank));
+  compiler->sketch(first_ranks(*compiler), [&](int rank, Program const& program) {
     candidate.need.add(program.plan().arenas, job);
     timer.add(rank, program);
     trial.work += work_of_an_instruction(job.mesh) * std::ssize(program.plan().instructions);
-  }
+  });
   candidate.step_seconds = step_seconds(timer.stages());
   if (space_.strategies()[setting.strategy].has_budget()) trial.compiler = compiler;
   return trial;
