@@ -14,7 +14,12 @@ GemmBlocks::GemmBlocks(std::int64_t m, std::int64_t n, std::int64_t k)
   columns = std::min(widest, fitting);
   // These never shrink as a size grows, so that room for one product is room for any smaller.
   a = round_up(round_up(std::min(m, band), 6) * (depth + 1), 64);
-  b = round_up(std::min(k * widest, most_kept), 64);
+  auto const half_wide = std::min(widest, most_depth);
+  auto const halved = k < 2 * most_depth ? 0
+                                         : ceil_div(k, 2) * half_wide +
+                                               std::min(m, most_kept) * std::min(n, most_kept);
+  b = round_up(std::min(std::max(k * widest, halved), most_kept), 64);
+  if (halved > 0 && halved <= b) halved_columns = half_wide;
   c = round_up(std::min(m * widest, keeps_b ? band * widest : rows * columns), 64);
 }
 

@@ -26,6 +26,8 @@ struct GemmBlocks {
   bool keeps_b;                // all of k fits; otherwise one slab of most_depth at a time
   std::int64_t rows, columns;  // of a block of c
   std::int64_t a, b, c;        // floats
+  /// Of a block, if b's room can hold half of k beside a whole c; otherwise 0.
+  std::int64_t halved_columns = 0;
 };
 
 /// A GPU decodes b, [k, n], so many of its columns at a time.

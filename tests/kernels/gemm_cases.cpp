@@ -35,23 +35,20 @@ Array expected(Gemm const& g, Array const& a, Array const& b, Array c) {
 
 void check_products(std::function<void(Launch const&, Gemm const&)> const& multiply, DType operands,
                     DType result) {
-  std::vector<Gemm> const sizes = {{1, 1, 1},
-                                   {.m = 7, .n = 33, .k = 9, .batch = 3},
-                                   {101, 47, 61},
-                                   {1201, 5, 3},
-                                   {5, 1061, 7},
-                                   {14, 19, 531},
-                                   {9, 35, 2100},
-                                   {1, 203, 75},
-                                   {.m = 70, .n = 40, .k = 102, .batch = 2}};
-  for (auto product : sizes) {
+  std::vector<Gemm> const sizes = {{1, 1, 1},     {.m = 7, .n = 33, .k = 9, .batch = 3},
+                                   {101, 47, 61}, {1201, 5, 3},
+                                   {5, 1061, 7},  {14, 19, 531},
+                                   {9, 35, 2100}, {.m = 29, .n = 270, .k = 515, .accumulate = true},
+                                   {1, 203, 75},  {.m = 70, .n = 40, .k = 102, .batch = 2}};
+  for (auto const& size : sizes) {
     for (int form = 0; form < 4; ++form) {
+      auto product = size;
       INFO(product.m, " x ", product.n, " x ", product.k, ", form ", form, ", ",
            to_string(operands));
       product.a = {.dtype = operands, .transposed = form % 2 == 1};
       product.b = {.dtype = operands, .transposed = form >= 2};
       product.c = {.dtype = result};
-      product.accumulate = form % 3 == 0;
+      product.accumulate = size.accumulate || form % 3 == 0;
       product.alpha = (form < 2) == (product.m % 2 == 1) ? 1 : -0.5;
       KernelCall call{
           .inputs = {stored(product.a, product.batch, product.m, product.k, 1),

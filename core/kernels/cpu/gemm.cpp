@@ -18,6 +18,8 @@ using scratch::GemmBlocks;
 
 /// A slab this wide leaves room for a and c in the second-level cache of AVX-512 processors.
 constexpr Index widest_slab = tile_columns == 32 ? 384 : GemmBlocks::most_columns;
+/// Likewise for the others' smaller caches, where more passes over a need no more packing.
+constexpr Index widest_slab_in_place = tile_columns == 32 ? widest_slab : 288;
 
 /// Whether a is transposed, and small enough for a few passes from cache to cost less than packing.
 /// Narrower tiles than AVX-512's would need too many passes.
@@ -49,10 +51,10 @@ Index slab_depth(Gemm const& product) {
 /// slabs of k whoever computes it, so the bits do not depend on the threads.
 class Blocked {
  public:
-  Blocked(Gemm const& product, void const* bias, Index threads)
+  Blocked(Gemm const& product, GemmBlocks const& room, void const* bias, Index threads)
       : product_(product),
         bias_(bias),
-        room_(product.m, product.n, product.k),
+        room_(room),
         instructions_(instructions_for(product.a.dtype)),
         deep_(slab_depth(product)),
         unit_rows_(on_amx() ? amx_rows : 2 * tile_rows) {
@@ -61,7 +63,9 @@ class Blocked {
     double const best =
         std::sqrt(pass_cost * static_cast<double>(product.m * product.n * product.batch) /
                   static_cast<double>(std::max<Index>(threads - 1, 1)));
-    Index const widest = has_cached_columns(product) ? 4 * tile_columns : widest_slab;
+    Index const widest = has_cached_columns(product) ? 4 * tile_columns
+                         : reads_a_in_place()        ? widest_slab_in_place
+                                                     : widest_slab;
     Index blocks = ceil_div(
         product.n, std::min({room_.columns, widest, round_up(static_cast<Index>(best) + 1, 64)}));
     if (!room_.keeps_b) {
@@ -81,9 +85,10 @@ class Blocked {
             units_};
   }
 
+  /// Units are counted round and round, so that products of one shape can share a line of work.
   void run(Index first, Index last, Worker& worker) const {
     Index const block = first / units_;
-    Index const item = block / blocks_;
+    Index const item = block / blocks_ % product_.batch;
     Range const rows{first % units_ * unit_rows_,
                      std::min((last - block * units_) * unit_rows_, product_.m)};
     Range const columns{block % blocks_ * wide_,
@@ -165,6 +170,51 @@ class Blocked {
   Index wide_, blocks_, units_;
 };
 
+/// Whether it is a weight's gradient that is small beside its operands. It depends on the product
+/// alone, since the halves round otherwise. With AVX-512, the gain has not been measured.
+bool is_worth_halving(Gemm const& product, GemmBlocks const& room) {
+  bool const sums_over_tokens = product.a.transposed && !product.b.transposed &&
+                                product.batch == 1 && product.b.encoding == Encoding::plain &&
+                                product.c.dtype == DType::f32;
+  return tile_columns == 16 && sums_over_tokens && room.halved_columns > 0 &&
+         instructions_for(product.a.dtype) == Instructions::floats &&
+         4 * product.m * product.n <= product.k * (product.m + product.n);
+}
+
+/// Sums each half of k apart. A thread then packs only tokens that it has made, and on another die
+/// the others would come three times as slowly.
+void multiply_in_halves(Gemm const& product, GemmBlocks room, Workers const& workers,
+                        float* scratch) {
+  // The first thread's room for b ends with the second half's sums.
+  float* const apart = scratch + room.a + room.b - product.m * product.n;
+  room.keeps_b = true;
+  room.columns = room.halved_columns;
+  auto first = product;
+  auto second = product;
+  first.k = product.k / 2;
+  second.k -= first.k;
+  second.a.data = element(product.a, 0, 0, first.k).data;
+  second.b.data = element(product.b, 0, first.k, 0).data;
+  second.c = {apart, DType::f32, product.n};
+  second.accumulate = false;
+
+  Index const threads = ceil_div(workers.size(), 2);
+  Blocked const halves[] = {{first, room, nullptr, threads}, {second, room, nullptr, threads}};
+  auto const [units, longest_run, period] = halves[0].work();
+  workers.run("gemm", {2 * units, longest_run, period},
+              [&, each = units](Index from, Index to, Worker& worker) {
+                halves[from / each].run(from, to, worker);
+              });
+  workers.run("gemm.join", {product.m, product.m, product.m},
+              [&](Index from, Index to, Worker& /*worker*/) {
+                for (Index i = from; i < to; ++i) {
+                  auto* const sums = static_cast<float*>(element(product.c, 0, i, 0).data);
+#pragma omp simd
+                  for (Index j = 0; j < product.n; ++j) sums[j] += apart[i * product.n + j];
+                }
+              });
+}
+
 Index threads_worth(Gemm const& product) {
   // Fewer multiply-adds than this do not pay for waking a thread.
   constexpr Index least_work = 1 << 16;
@@ -176,16 +226,19 @@ Index threads_worth(Gemm const& product) {
 
 Index packed_gemm_threads(Gemm const& product, Index threads) {
   threads = std::min(threads, threads_worth(product));
-  return std::min(threads, Blocked(product, nullptr, threads).work().units);
+  return std::min(
+      threads, Blocked(product, {product.m, product.n, product.k}, nullptr, threads).work().units);
 }
 
 void packed_gemm(Launch const& launch, Gemm const& product, void const* bias,
                  std::span<std::byte> scratch) {
   if (has_few_rows(product))
     return few_rows_gemm(launch, product, bias, scratch, slab_depth(product));
-  Workers const workers(launch, scratch, GemmBlocks(product.m, product.n, product.k).floats(),
-                        threads_worth(product));
-  Blocked const blocked(product, bias, workers.size());
+  GemmBlocks const room(product.m, product.n, product.k);
+  Workers const workers(launch, scratch, room.floats(), threads_worth(product));
+  if (bias == nullptr && is_worth_halving(product, room))
+    return multiply_in_halves(product, room, workers, reinterpret_cast<float*>(scratch.data()));
+  Blocked const blocked(product, room, bias, workers.size());
   workers.run("gemm", blocked.work(),
               [&](Index first, Index last, Worker& worker) { blocked.run(first, last, worker); });
 }
