@@ -90,6 +90,10 @@ class Contender:
         lines = (line for status in statuses for line in status.read_text().splitlines())
         return max(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) / 1024
 
+    def flop_rate_over(self, other: "Contender", flops: float) -> float:
+        """For a step of so many FLOPs, beside a contender that counts its own."""
+        return self.speed_over(other) * flops / other.steps()[0]["flops"]
+
     def speed_over(self, other: "Contender") -> float:
         """The median, over rounds, of the ratio of steps a second."""
         return statistics.median(b / a for a, b in zip(self.turns, other.turns, strict=True))
@@ -156,6 +160,14 @@ class Race:
 
     def gemm(self) -> Contender:
         return self._start([sys.executable, str(HERE / "_gemm.py"), str(self._next_folder())], 1)
+
+    def peak(self) -> Contender:
+        """Nothing but fused multiply-adds: the most that the processor gives at the time."""
+        folder = self._next_folder()
+        folder.mkdir()
+        flags = ["-O2", "-march=native", "-ffp-contract=fast", "-fopenmp"]
+        subprocess.run(["cc", *flags, HERE / "_peak.c", "-o", folder / "peak"], check=True)
+        return self._start(["sh", "-c", 'exec "$0/peak" >"$0/metrics.jsonl"', str(folder)], 1)
 
     def run(self, rounds: int) -> None:
         take_turns(self.contenders, rounds)

@@ -22,13 +22,14 @@ def main() -> int:
     with race() as running:
         keel = running.keel(WORKLOAD, length)
         peer = running.script("_qwen3_5.py", spec(WORKLOAD), str(options.length))
-        dense = running.keel(DENSE)
+        dense, peak = running.keel(DENSE), running.peak()
         running.run(options.rounds)
 
-        print(f"{WORKLOAD:28}tokens/s  GFLOP/s  peak MiB")
+        print(f"{WORKLOAD:28}tokens/s  GFLOP/s  of peak  peak MiB")
         for name, one in {"Keel": keel, "Transformers": peer}.items():
-            rate = flops / one.seconds / 1e9
-            print(f"  {name:26}{one.tokens_per_second:8,.0f}{rate:9.0f}{one.peak_mib:10,.0f}")
+            rate, share = flops / one.seconds / 1e9, one.flop_rate_over(peak, flops)
+            speed = f"{one.tokens_per_second:8,.0f}{rate:9.0f}{share:9.2f}"
+            print(f"  {name:26}{speed}{one.peak_mib:10,.0f}")
         print(f"  {'Keel, ' + DENSE:34}{dense_flops / dense.seconds / 1e9:9.0f}")
         share = keel.speed_over(dense) * flops / dense_flops
         met = [

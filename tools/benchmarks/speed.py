@@ -26,16 +26,17 @@ def measure(workload: str, options: argparse.Namespace) -> bool:
         peers = {"PyTorch, eager": running.peer(workload, *autocast)}
         if not options.eager_only:
             peers["PyTorch, compiled"] = running.peer(workload, "--compile", *autocast)
-        gemm = running.gemm()
+        gemm, peak = running.gemm(), running.peak()
         running.run(options.rounds)
 
-        gemm_rate = max(step["flops"] / step["seconds"] for step in gemm.steps())
-        usual_rate = gemm.steps()[0]["flops"] / gemm.seconds
-        print(f"{workload:22}tokens/s  GFLOP/s  peak MiB")
+        print(f"{workload:22}tokens/s  GFLOP/s  of peak  peak MiB")
         for name, one in ({"Keel": keel} | peers).items():
-            rate = flops / one.seconds / 1e9
-            print(f"  {name:20}{one.tokens_per_second:8,.0f}{rate:9.0f}{one.peak_mib:10,.0f}")
-        print(f"  {'oneDNN GEMM':28}{usual_rate / 1e9:9.0f}  at best {gemm_rate / 1e9:.0f}")
+            rate, share = flops / one.seconds / 1e9, one.flop_rate_over(peak, flops)
+            speed = f"{one.tokens_per_second:8,.0f}{rate:9.0f}{share:9.2f}"
+            print(f"  {name:20}{speed}{one.peak_mib:10,.0f}")
+        for name, one in {"oneDNN GEMM": gemm, "The processor's peak": peak}.items():
+            own = one.steps()[0]["flops"]
+            print(f"  {name:28}{own / one.seconds / 1e9:9.0f}{one.flop_rate_over(peak, own):9.2f}")
 
         over_best = min(keel.speed_over(peer) for peer in peers.values())
         met = [verdict("speed over PyTorch's", over_best, least=1.5 if fp32 else 1.4)]
@@ -44,7 +45,7 @@ def measure(workload: str, options: argparse.Namespace) -> bool:
         if not fp32:
             return all(met)
         if workload in NEAR_GEMM_RATE:
-            share = keel.speed_over(gemm) * flops / gemm.steps()[0]["flops"]
+            share = keel.flop_rate_over(gemm, flops)
             met.append(verdict("rate over oneDNN's GEMM", share, least=0.9))
         if workload in MOST_MEMORY:
             memory = keel.peak_mib / min(peer.peak_mib for peer in peers.values())
