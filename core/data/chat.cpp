@@ -57,8 +57,7 @@ Conversation sample_exchanges(bool content_in_parts) {
   Conversation sample;
   for (auto const* role : {"user", "assistant", "user", "assistant"}) {
     auto const parts = Value::list({Value::map({{"type", "text"}, {"text", "a"}})});
-    sample.messages.push_back(
-        Value::map({{"role", role}, {"content", content_in_parts ? parts : "a"}}));
+    sample.messages.push_back(message_of(role, content_in_parts ? parts : "a"));
   }
   return sample;
 }
@@ -313,8 +312,7 @@ Tokens ChatFormat::prompt(std::vector<Message> const& messages) const {
     if (find_invalid_utf8(text) != std::string::npos)
       throw InputError("the prompt is not valid UTF-8.");
     auto const parts = Value::list({Value::map({{"type", "text"}, {"text", text}})});
-    conversation.messages.push_back(
-        Value::map({{"role", role}, {"content", usual_->content_in_parts ? parts : text}}));
+    conversation.messages.push_back(message_of(role, usual_->content_in_parts ? parts : text));
   }
   conversation = with_variables(std::move(conversation));
   auto const& layout = conversation.variables["tools"].is_null() ? *usual_ : *with_tools_;

@@ -16,6 +16,10 @@ struct Message {
   std::string content;
 };
 
+inline Value message_of(std::string const& role, Value content) {
+  return Value::map({{"role", role}, {"content", std::move(content)}});
+}
+
 /// All of a row that a chat template sees.
 struct Conversation {
   Value::List messages;  // maps, with every field that the row gave them

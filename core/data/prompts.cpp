@@ -94,8 +94,7 @@ Example prompt_example(RolloutGroup const& group, ModelInputs const& inputs) {
   Example example(inputs.all.size() + 1);
   example[inputs.find(InputRole::ids)] = group.prompt_ids;
   example.at(inputs.derived_labels()) = Words(group.prompt_ids.size(), ignored_label);
-  auto const turn_ends = Value::list({group.turn_ends.begin(), group.turn_ends.end()});
-  auto json = to_string(Value::list({group.prompt, group.row, turn_ends}));
+  auto json = to_string(Value::list({group.prompt, group.row}));
   json.resize(round_up(json.size(), sizeof(std::int32_t)), ' ');
   Words words(json.size() / sizeof(std::int32_t));
   std::memcpy(words.data(), json.data(), json.size());
@@ -108,11 +107,7 @@ RolloutGroup group_in(Example const& example, ModelInputs const& inputs) {
   std::string const json(reinterpret_cast<char const*>(words.data()),
                          words.size() * sizeof(std::int32_t));
   auto const kept = json_value(json, {});
-  RolloutGroup group{kept.items()[0], kept.items()[1],
-                     example[inputs.find(InputRole::ids)].value()};
-  for (auto const& id : kept.items().at(2).items())
-    group.turn_ends.push_back(static_cast<Token>(id.integer()));
-  return group;
+  return {kept.items()[0], kept.items()[1], example[inputs.find(InputRole::ids)].value()};
 }
 
 std::unique_ptr<Dataset> rollout_examples(std::span<RolloutGroup const> groups,

@@ -160,6 +160,12 @@ std::string pretty_json(Value const& value) {
   return text;
 }
 
+std::string as_utf8(std::string const& text) {
+  using Json = nlohmann::json;
+  return Json::parse(Json(text).dump(-1, ' ', false, Json::error_handler_t::replace))
+      .get<std::string>();
+}
+
 std::string json_number(double value) {
   return std::isfinite(value) ? fmt::format("{}", value) : "null";
 }

@@ -22,6 +22,9 @@ inline Value read_json_if_any(std::filesystem::path const& file) {
 /// Indented JSON, without a final newline. `to_string(value)` gives one line.
 std::string pretty_json(Value const& value);
 
+/// With U+FFFD for what is not UTF-8, which a path or a model's text may hold and JSON may not.
+std::string as_utf8(std::string const& text);
+
 /// A number in JSON that reads back as the same bits; null if it is not finite.
 std::string json_number(double value);
 

@@ -2,6 +2,7 @@
 
 #include "base/dtype_named.hpp"
 #include "base/values.hpp"
+#include "spec/json.hpp"
 #include "store/checkpoint.hpp"
 #include "store/hub_cache.hpp"
 

@@ -306,11 +306,6 @@ std::vector<std::string> saved_parameters(Manifest const& manifest) {
   return names;
 }
 
-std::string as_utf8(std::string const& text) {
-  return Json::parse(Json(text).dump(-1, ' ', false, Json::error_handler_t::replace))
-      .get<std::string>();
-}
-
 std::string seal(std::string const& json) {
   auto const rest = json.substr(1);
   return seal_line(rest) + rest;

@@ -87,9 +87,6 @@ std::string to_json(Manifest const& manifest);
 /// file of the folder itself, and each tensor's shards add up to its size.
 Manifest parse_manifest(std::string_view json, std::string const& origin);
 
-/// With U+FFFD for what is not UTF-8, which a path may hold and JSON may not.
-std::string as_utf8(std::string const& text);
-
 /// Puts a line before a JSON object's entries that holds the checksum of all later lines.
 std::string seal(std::string const& json);
 /// Throws an InputError unless that line is there and right.

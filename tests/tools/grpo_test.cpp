@@ -87,6 +87,33 @@ TEST_SUITE("command.grpo") {
                      "eval")["valid_reward"] == metrics.back()["valid_reward"]);
   }
 
+  TEST_CASE("an answer ends with its turn, even if that end takes several tokens") {
+    Prompts const project;
+    project.dir.write(
+        "chats.jsonl",
+        R"({"messages": [{"role": "user", "content": "q"}, {"role": "assistant", "content": "yes"}]})");
+    project.dir.write("asked.jsonl", R"({"prompt": [{"role": "user", "content": "q"}]})");
+    project.dir.write("chats.yaml", R"(
+model: {from: llama, with: {layers: 1, hidden: 32, heads: 2, ffn: 48}}
+data: {train: chats.jsonl, cache: cache, chat_format: chatml, seq_len: 128}
+train: {steps: 80, batch: 1}
+optimizer: {lr: 1e-2}
+output: {dir: taught})");
+    project.dir.write("prompts.yaml", R"(
+model: {from: taught}
+data: {train: asked.jsonl, cache: cache, chat_format: chatml}
+objective:
+  {name: grpo, samples: 2, max_tokens: 30, temperature: 0.1, rewards: [{name: regex, pattern: ^yes$}]}
+train: {steps: 1, batch: 1}
+output: {dir: run})");
+    REQUIRE(project.run({"train", "chats.yaml"}).status == 0);
+    project.must("train", {});
+    auto const rollout = project.lines_of("run/rollouts.jsonl").at(0);
+    CHECK(rollout["completion"] == "yes");
+    CHECK(rollout["completion_ids"].items().size() == std::string_view("yes<|im_end|>").size());
+    CHECK(rollout["reward"] == 1);
+  }
+
   TEST_CASE("a mismatch is measured: the largest, whatever the ranks and the micro-batch") {
     Prompts const project;
     // Sampling leaves dropout out.

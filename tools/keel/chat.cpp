@@ -20,7 +20,7 @@ class Dialogue {
   /// A message that the model cannot take leaves the others as they are.
   void answer(std::string const& message) {
     auto turns = turns_;
-    turns.push_back(turn("user", message));
+    turns.push_back(message_of("user", message));
     auto prompt = encode(turns);
     // Past its context, the model would lose the system prompt, and run all again for each token.
     auto const room = model_.context() - std::min(arguments_.max_tokens, model_.context() / 4);
@@ -33,18 +33,14 @@ class Dialogue {
     auto const said = model_.print(prompt);
     if (!said.finished)
       inform(World::self(), fmt::format("(cut at --max-tokens {})", arguments_.max_tokens));
-    turns.push_back(turn("assistant", said.text));
+    turns.push_back(message_of("assistant", said.text));
     turns_ = std::move(turns);
   }
 
  private:
   EncodedPrompt encode(Value::List turns) {
-    if (arguments_.system) turns.insert(turns.begin(), turn("system", *arguments_.system));
+    if (arguments_.system) turns.insert(turns.begin(), message_of("system", *arguments_.system));
     return model_.encode({.where = {"the conversation"}, .conversation = Conversation{turns}});
-  }
-
-  static Value turn(char const* role, std::string const& content) {
-    return Value::map({{"role", role}, {"content", content}});
   }
 
   TextModel& model_;

@@ -63,23 +63,13 @@ std::int64_t weight_bytes(Program const& program) {
   return bytes;
 }
 
-/// A model of bytes can write anything.
-std::string as_valid_utf8(std::string_view text) {
-  std::string valid;
-  for (auto bad = find_invalid_utf8(text); bad != text.npos; bad = find_invalid_utf8(text)) {
-    valid.append(text.substr(0, bad)).append("\uFFFD");
-    text.remove_prefix(bad + 1);
-  }
-  return valid.append(text);
-}
-
 /// Prints a growing text, a whole character at a time.
 class Printer {
  public:
   void update(std::string_view text) {
     auto const end = whole_characters(text);
     if (end <= printed_) return;
-    std::cout << as_valid_utf8(text.substr(printed_, end - printed_)) << std::flush;
+    std::cout << as_utf8(std::string(text.substr(printed_, end - printed_))) << std::flush;
     printed_ = end;
   }
 
@@ -214,25 +204,10 @@ Generation TextModel::generation(std::int64_t max_tokens) const {
           .seed = static_cast<std::uint64_t>(arguments_.seed)};
 }
 
-/// A tokenizer may spell the end of a turn in several tokens.
-bool TextModel::ends_turn(Tokens const& written) {
-  auto const end = chat_format().end_of_turn();
-  auto const last = std::span(written).last(std::min(written.size(), end.size()));
-  return std::ranges::count(chat_format().turn_ends(), written.back()) > 0 ||
-         (!end.empty() && tokenizer().decode(last).ends_with(end));
-}
-
-std::string TextModel::text_of(Tokens ids, bool is_chat, bool finished) {
+std::string TextModel::answer_in(Tokens const& ids, bool is_chat, bool finished) {
   if (!finished) return tokenizer().decode(ids);
-  auto const is_last_among = [&](Tokens const& ends) {
-    return std::ranges::count(ends, ids.back()) > 0;
-  };
-  if (is_last_among(end_tokens_) || (is_chat && is_last_among(chat_format().turn_ends())))
-    ids.pop_back();
-  auto text = tokenizer().decode(ids);
-  if (is_chat && text.ends_with(chat_format().end_of_turn()))
-    text.resize(text.size() - chat_format().end_of_turn().size());
-  return text;
+  return finished_text(ids, end_tokens_, is_chat ? &chat_format() : nullptr, tokenizer(),
+                       SpecialTokens::shown);
 }
 
 /// For one text of `length` tokens, which may grow by `wanted`.
@@ -255,7 +230,8 @@ Answer TextModel::print(EncodedPrompt const& prompt) {
   bool finished = false;
   auto const watch = [&](std::size_t /*index*/, Completion& completion) {
     written.push_back(completion.ids.back());
-    finished = completion.finished = completion.finished || (prompt.is_chat && ends_turn(written));
+    finished = completion.finished =
+        completion.finished || (prompt.is_chat && ends_turn(written, chat_format(), tokenizer()));
     if (finished) return;
     auto const text = tokenizer().decode(joined(shown, written));
     printer.update(
@@ -272,9 +248,9 @@ Answer TextModel::print(EncodedPrompt const& prompt) {
     asked.cached = &cached_;
     generate(engine_.value(), asked);
   }
-  auto const text = text_of(joined(shown, written), prompt.is_chat, finished);
+  auto const text = answer_in(joined(shown, written), prompt.is_chat, finished);
   printer.update(text + "\n");
-  return {as_valid_utf8(text), std::ssize(written), finished};
+  return {as_utf8(text), std::ssize(written), finished};
 }
 
 void TextModel::prepare(std::vector<EncodedPrompt> const& prompts, std::int64_t samples,
@@ -306,15 +282,15 @@ void TextModel::write(std::vector<EncodedPrompt> const& prompts, std::int64_t sa
   asked.watch = [&](std::size_t index, Completion& completion) {
     auto const& prompt = prompts[index / samples];
     auto& [ids, logprobs, finished] = completion;
-    finished = finished || (prompt.is_chat && ends_turn(ids));
+    finished = finished || (prompt.is_chat && ends_turn(ids, chat_format(), tokenizer()));
     if (!finished && std::ssize(ids) < asked.max_tokens) return watch(index, std::nullopt);
     // Alone, a completion's first word might lose the space before it.
     auto const shown = std::span(prompt.ids).last(prompt.shown);
     auto const before = tokenizer().decode(shown);
-    auto text = text_of(joined(shown, ids), prompt.is_chat, finished);
+    auto text = answer_in(joined(shown, ids), prompt.is_chat, finished);
     text = text.starts_with(before) ? text.substr(before.size())
-                                    : text_of(ids, prompt.is_chat, finished);
-    watch(index, Answer{as_valid_utf8(text), std::ssize(ids), finished});
+                                    : answer_in(ids, prompt.is_chat, finished);
+    watch(index, Answer{as_utf8(text), std::ssize(ids), finished});
   };
   generate(engine_.value(), asked);
 }

@@ -65,9 +65,7 @@ class TextModel {
   void load(std::int64_t most_slots, std::function<Decoding(std::int64_t slots)> const& sizes_for);
   void make_room(std::int64_t length, std::int64_t wanted);
   Generation generation(std::int64_t max_tokens) const;
-  bool ends_turn(Tokens const& written);
-  /// Drops from `ids` and from their text what ended the answer.
-  std::string text_of(Tokens ids, bool is_chat, bool finished);
+  std::string answer_in(Tokens const& ids, bool is_chat, bool finished);
 
   WritingArguments const& arguments_;
   ChosenModel chosen_;

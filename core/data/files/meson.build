@@ -9,6 +9,7 @@ io_sources += files(
   'json_reader.cpp',
   'json_values.cpp',
   'json_walk.cpp',
+  'line_reader.cpp',
   'parquet_reader.cpp',
   'quoting.cpp',
   'row_builder.cpp',

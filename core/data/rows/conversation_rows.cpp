@@ -36,7 +36,7 @@ Value with_opening(DataRow const& row, Value::List turns) {
   };
   if (row.is_filled("system") && system->kind == Kind::text &&
       std::ranges::none_of(turns, is_system))
-    turns.insert(turns.begin(), Value::map({{"role", "system"}, {"content", row.text("system")}}));
+    turns.insert(turns.begin(), message_of("system", row.text("system")));
   return Value::list(std::move(turns));
 }
 

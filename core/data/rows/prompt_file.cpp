@@ -9,6 +9,7 @@
 #include "base/values.hpp"
 #include "data/files/data_files.hpp"
 #include "data/files/file_format.hpp"
+#include "data/files/line_reader.hpp"
 #include "data/files/row_reader.hpp"
 #include "data/files/text_reader.hpp"
 #include "data/rows/conversation_rows.hpp"
@@ -16,10 +17,6 @@
 
 namespace keel {
 namespace {
-
-Value message_of(char const* role, std::string const& content) {
-  return Value::map({{"role", role}, {"content", content}});
-}
 
 PromptRow with_system(PromptRow prompt, PromptSettings const& settings) {
   if (!settings.system) return prompt;
@@ -85,27 +82,12 @@ void read_lines(std::filesystem::path const& file, PromptSettings const& setting
                 std::vector<PromptRow>& prompts) {
   if (!settings.columns.entries().empty())
     throw InputError({file.string()}, "has a prompt on each line, and no columns.");
-  TextReader reader(file);
-  Position where{file.string(), 1};
-  std::string text;
-  for (bool more = true; more;) {
-    more = reader.append_to(text);
-    if (!more) text += '\n';
-    std::size_t first = 0;
-    for (std::size_t end = 0; (end = text.find_first_of("\r\n", first)) != text.npos;
-         first = end + 1) {
-      if (text[end] == '\r' && end + 1 == text.size()) break;  // the next block may have its LF
-      Passage line{text.substr(first, end - first), where};
-      ++where.line;
-      if (text.compare(end, 2, "\r\n") == 0) ++end;
-      check_utf8(line);
-      if (line.text.find('\0') != text.npos)
-        throw InputError(line.where, "this is no text: it has a null byte.");
-      if (after_white_space(line.text) < line.text.size())
-        prompts.push_back(text_prompt(line.where, std::move(line.text), settings));
-    }
-    text.erase(0, first);
-    check_row_size(text.size(), where);
+  LineReader lines(file);
+  while (auto line = lines.next()) {
+    if (line->text.find('\0') != std::string::npos)
+      throw InputError(line->where, "this is no text: it has a null byte.");
+    if (after_white_space(line->text) < line->text.size())
+      prompts.push_back(text_prompt(line->where, std::move(line->text), settings));
   }
 }
 

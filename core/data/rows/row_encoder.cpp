@@ -247,8 +247,7 @@ class RowEncoder::Builder : public ExampleBuilder {
           "but it is {}. Raise it or leave it out, or ask for shorter completions.",
           ids.size(), max_tokens, encoded.length, inputs_.document_length()));
     }
-    auto const turn_ends = facts_.conversation ? chat_format().turn_ends() : Tokens();
-    encoded.example = prompt_example({prompt, columns, ids, turn_ends}, inputs_);
+    encoded.example = prompt_example({prompt, columns, ids}, inputs_);
     encoded.packed = inputs_.reader->documents_with(inputs_.options) > 1;
     examples_.push_back(std::move(encoded));
   }

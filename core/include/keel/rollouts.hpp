@@ -11,7 +11,7 @@ namespace keel {
 
 /// One completion that the model has written.
 struct Rollout {
-  Words ids;  // they end with the token that stopped it, if it is `finished`
+  Words ids;                                  // they end with what stopped it, if it is `finished`
   std::vector<float> log_probabilities = {};  // the sampler's, for each of `ids`
   bool finished = false;
   std::string text = {};              // valid UTF-8, without special tokens
@@ -31,7 +31,6 @@ struct RolloutGroup {
   Value prompt;  // a text, or a list of messages
   Value row;     // a map of all its columns
   Words prompt_ids;
-  Words turn_ends = {};  // the tokens that end a chat's answer, beside those that end any text
   std::vector<Rollout> rollouts = {};
 };
 

@@ -6,6 +6,7 @@
 #include "base/paths.hpp"
 #include "run/experiment/changes.hpp"
 #include "run/experiment/newest_readable.hpp"
+#include "spec/json.hpp"
 
 namespace keel {
 namespace {

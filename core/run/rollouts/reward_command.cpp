@@ -20,7 +20,7 @@
 #include "base/file.hpp"
 #include "base/shell.hpp"
 #include "base/units.hpp"
-#include "store/checkpoint_manifest.hpp"
+#include "spec/json.hpp"
 
 namespace keel {
 namespace {

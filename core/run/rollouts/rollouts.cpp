@@ -10,7 +10,6 @@
 #include "run/sample/generator.hpp"
 #include "run/sample/text_ends.hpp"
 #include "spec/json.hpp"
-#include "store/checkpoint_manifest.hpp"
 
 namespace keel {
 namespace {
@@ -39,17 +38,20 @@ std::string packed_completions(std::vector<Completion> const& completions) {
   return bytes;
 }
 
-Rollout take_rollout(std::string_view& bytes, Tokenizer const& tokenizer) {
+Rollout take_rollout(std::string_view& bytes, Tokens const& ends, ChatFormat const* chat,
+                     Tokenizer const& tokenizer) {
   auto const head = take_items<std::int32_t>(bytes, 2);
   Rollout rollout{.ids = take_items<std::int32_t>(bytes, head[0]),
                   .log_probabilities = take_items<float>(bytes, head[0]),
                   .finished = head[1] != 0};
-  auto shown = rollout.ids;
-  if (rollout.finished) shown.pop_back();
-  std::erase_if(shown, [&](Token id) { return tokenizer.is_special(id); });
-  rollout.text = as_utf8(tokenizer.decode(shown));
+  constexpr auto special = SpecialTokens::hidden;
+  rollout.text =
+      as_utf8(rollout.finished ? finished_text(rollout.ids, ends, chat, tokenizer, special)
+                               : text_of(rollout.ids, tokenizer, special));
   return rollout;
 }
+
+bool is_chat(RolloutGroup const& group) { return group.prompt.kind() != Value::Kind::text; }
 
 }  // namespace
 
@@ -58,34 +60,43 @@ Rollouts roll_out(Experiment const& experiment, Engine& engine, PromptRange cons
   auto const& spec = experiment.spec();
   auto const& [objective, options] = spec.objective;
   auto const& world = engine.world();
+  auto const& tokenizer = experiment.tokenizer();
+  std::optional<ChatFormat> chat;
   auto const settings = objective->sample(options);
   Rollouts rollouts;
   auto& groups = rollouts.groups;
   Generation generation{.samples = settings.samples,
                         .max_tokens = settings.max_tokens,
-                        .vocabulary = experiment.tokenizer().vocab_size(),
+                        .vocabulary = tokenizer.vocab_size(),
                         .seed = spec.train.seed,
                         .step = step,
                         .tf32 = spec.train.tf32};
   world.together([&] {
     ModelInputs const inputs(experiment.example_graph());
-    generation.stop_tokens = end_tokens(experiment.model(), experiment.tokenizer());
+    generation.stop_tokens = end_tokens(experiment.model(), tokenizer);
     for (auto at = prompts.position; at < prompts.position + prompts.count; ++at) {
       bool const is_mine = std::ssize(groups) % world.size() == world.rank();
       groups.push_back(group_in(prompts.data.example(at), inputs));
       if (is_mine) generation.prompts.push_back({groups.back().prompt_ids, at});
     }
+    if (std::ranges::any_of(groups, is_chat))
+      chat.emplace(tokenizer, spec.data.chat_format, spec.data.date,
+                   spec.data.chat_template_kwargs);
   });
   generation.watch = [&](std::size_t index, Completion& completion) {
     auto const& group = groups[index / settings.samples * world.size() + world.rank()];
-    if (std::ranges::count(group.turn_ends, completion.ids.back()) > 0) completion.finished = true;
+    if (is_chat(group) && ends_turn(completion.ids, chat.value(), tokenizer))
+      completion.finished = true;
   };
 
   auto const gathered = world.all_gather(packed_completions(generate(engine, generation)));
   std::vector<std::string_view> unread(gathered.begin(), gathered.end());
   for (std::size_t i = 0; i < groups.size(); ++i) {
-    for (int sample = 0; sample < settings.samples; ++sample)
-      groups[i].rollouts.push_back(take_rollout(unread[i % unread.size()], experiment.tokenizer()));
+    auto const* const format = is_chat(groups[i]) ? &chat.value() : nullptr;
+    for (int sample = 0; sample < settings.samples; ++sample) {
+      groups[i].rollouts.push_back(
+          take_rollout(unread[i % unread.size()], generation.stop_tokens, format, tokenizer));
+    }
   }
   rollouts.rewards = score_rollouts(groups, spec, experiment.catalog(), world);
   if (objective->learn) objective->learn(groups, options);
