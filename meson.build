@@ -25,6 +25,11 @@ add_project_arguments(
   '-Wno-missing-field-initializers',
   language: 'cpp',
 )
+# Either saves compile time. GCC would otherwise collect its garbage from 128 MiB on.
+add_project_arguments('-fvisibility-inlines-hidden',
+  cxx.get_id() == 'gcc' ? ['--param=ggc-min-heapsize=786432'] : [],
+  language: 'cpp',
+)
 sanitize = get_option('b_sanitize') != 'none'
 if sanitize
   add_project_arguments('-g1', '-fno-sanitize-recover=all', language: 'cpp')

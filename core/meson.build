@@ -54,6 +54,8 @@ joins = {
   'run/check': 'run', 'run/plugins': 'run', 'run/report': 'run', 'run/rollouts': 'run', 'run/sample': 'run',
   'run/train': 'run/engine',
 }
+# These share their instances of one large library's templates.
+json_files = ['json.cpp', 'json_walk.cpp', 'for_transformers.cpp', 'checkpoint_manifest.cpp']
 to_compile = {
   'core': core_sources,
   'mpi': mpi_sources,
@@ -66,7 +68,7 @@ foreach part : join_folders ? joinable : []
   kernels = 0
   foreach source : to_compile[part]
     folder = fs.parent(source).split('core/')[-1]
-    unit = joins.get(folder, folder)
+    unit = fs.name(source) in json_files ? 'json' : joins.get(folder, folder)
     if folder.startswith('kernels')
       unit = 'kernels_@0@'.format(kernels / 8)
       kernels += 1

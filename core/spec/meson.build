@@ -1,7 +1,6 @@
 core_sources += files(
   'catalog.cpp',
   'data_section.cpp',
-  'json.cpp',
   'keys.cpp',
   'load_spec.cpp',
   'misplaced.cpp',
@@ -11,3 +10,5 @@ core_sources += files(
   'schema.cpp',
   'yaml.cpp',
 )
+
+io_sources += files('json.cpp')

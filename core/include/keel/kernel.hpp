@@ -119,15 +119,30 @@ struct HostBlocks {
   }
 };
 
-template <class Task>
-void run_on_host(HostSpace const& space, char const* label, Index tasks, Index work,
-                 Task const& task) {
+/// Calls a task of any type. With one Kokkos loop for all of them, kernels compile much sooner.
+struct AnyTask {
+  void const* task;
+  void (*call)(void const* task, Index index);
+
+  void operator()(Index index) const { call(task, index); }
+};
+
+__attribute__((noinline)) inline void run_any_on_host(HostSpace const& space, char const* label,
+                                                      Index tasks, Index work,
+                                                      AnyTask const& task) {
   if (work < least_parallel_work) {
     for (Index i = 0; i < tasks; ++i) task(i);
     return;
   }
   Kokkos::parallel_for(
       label, Kokkos::RangePolicy<HostSpace, Kokkos::IndexType<Index>>(space, 0, tasks), task);
+}
+
+template <class Task>
+void run_on_host(HostSpace const& space, char const* label, Index tasks, Index work,
+                 Task const& task) {
+  auto const call = [](void const* any, Index index) { (*static_cast<Task const*>(any))(index); };
+  run_any_on_host(space, label, tasks, work, {&task, call});
 }
 
 template <class Body>

@@ -81,6 +81,13 @@ KEEL_INLINE void transpose(Line (&lines)[line_words]) {
 
 #else
 
+#ifdef __ARM_FEATURE_BF16_VECTOR_ARITHMETIC
+#define KEEL_LINE KEEL_INLINE
+#else
+// Only imitations of the instructions call these, and unrolled copies take long to compile.
+#define KEEL_LINE inline __attribute__((noinline))
+#endif
+
 using Line = std::array<std::uint32_t, line_words>;
 
 template <class T>
@@ -94,7 +101,7 @@ KEEL_INLINE std::uint32_t half_at(T const* row, Index index, Index count) {
 }
 
 template <class T>
-KEEL_INLINE Line join_neighbours(T const* row, Index count) {
+KEEL_LINE Line join_neighbours(T const* row, Index count) {
   Line line;
   for (Index j = 0; j < line_words; ++j)
     line[j] = half_at(row, 2 * j, count) | half_at(row, 2 * j + 1, count) << 16;
@@ -102,18 +109,20 @@ KEEL_INLINE Line join_neighbours(T const* row, Index count) {
 }
 
 template <class T>
-KEEL_INLINE Line join_rows(T const* row, Index count, T const* below, Index count_below) {
+KEEL_LINE Line join_rows(T const* row, Index count, T const* below, Index count_below) {
   Line line;
   for (Index j = 0; j < line_words; ++j)
     line[j] = half_at(row, j, count) | half_at(below, j, count_below) << 16;
   return line;
 }
 
-KEEL_INLINE void transpose(Line (&lines)[line_words]) {
+KEEL_LINE void transpose(Line (&lines)[line_words]) {
   for (Index i = 0; i < line_words; ++i) {
     for (Index j = 0; j < i; ++j) std::swap(lines[i][j], lines[j][i]);
   }
 }
+
+#undef KEEL_LINE
 
 #endif
 

@@ -104,14 +104,16 @@ void MeshEstimator::set_micro_batch(std::int64_t examples) {
   updates_.clear();
   typical_ = planned_ = costs_.placed->at(static_cast<double>(batching.per_rank));
   auto const& packing = costs_.placed->packing;
-  auto const step =
-      packing ? model_.typical(*packing, batching, loads_->stages == 1) : std::nullopt;
-  if (step) {
-    micro_batches_ -= step->skipped;
-    typical_ = costs_.placed->at(static_cast<double>(step->lengths.tokens) /
-                                 static_cast<double>(packing->padded_length));
-  }
+  if (packing) take_typical(*packing, batching);
   message_seconds_ = message_seconds();
+}
+
+void MeshEstimator::take_typical(Packing const& packing, Batching const& batching) {
+  auto const& step = model_.typical(packing, batching, loads_->stages == 1);
+  if (!step) return;
+  micro_batches_ -= step->skipped;
+  typical_ = costs_.placed->at(static_cast<double>(step->lengths.tokens) /
+                               static_cast<double>(packing.padded_length));
 }
 
 /// Traffic is fetched only a bucket ahead, so it is wholly hidden only where it is much shorter.

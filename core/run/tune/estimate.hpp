@@ -55,6 +55,7 @@ class MeshEstimator {
     double host = 0;
   };
 
+  void take_typical(Packing const& packing, Batching const& batching);
   Stored store(std::vector<WeightCost> const& weights) const;
   double link_seconds(Collective::Kind kind, int axis, double bytes) const;
   double together(double compute, double traffic) const;
