@@ -1,5 +1,6 @@
 """Sets four of Qwen3.5's layers beside Transformers, and beside Keel's dense Llama.
 
+Transformers' backward pass grows with the square of the length.
 Exits 1 if a target is missed.
 """
 
