@@ -134,7 +134,8 @@ output: {dir: run})");
     auto const expected = project.lines_of("run/rollouts.jsonl");
     for (auto const& [layout, ranks] :
          {std::pair{"data.zero=1", 2}, {"data.zero=3", 4}, {"context.degree=2", 2}}) {
-      CAPTURE(layout);
+      std::string const tried = layout;
+      CAPTURE(tried);
       project.must("train",
                    common + Arguments{std::string("parallel.") + layout,
                                       std::string("output.dir=") + layout},
@@ -249,7 +250,8 @@ output: {dir: ../run})");
                                          {"echo 1", "printed 1 line for 12 completions"},
                                          {"sed 's/.*/nan/'", "printed \"nan\" as line 1"},
                                          {"yes", "printed over"}}) {
-      CAPTURE(fault);
+      std::string const tried = fault;
+      CAPTURE(tried);
       project.dir.write("fault", fault);
       std::filesystem::remove(project.dir / "once");
       auto const run = fmt::format("run{}", number++);

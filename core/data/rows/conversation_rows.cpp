@@ -7,6 +7,7 @@
 
 #include "base/suggest.hpp"
 #include "base/values.hpp"
+#include "data/chat.hpp"
 #include "data/files/json_values.hpp"
 
 namespace keel {
