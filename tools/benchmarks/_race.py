@@ -24,6 +24,7 @@ MIB = 2**20
 WORKLOADS = ("gpt-char", "llama-8m", "smollm2-135m")
 WARM_UP_STEPS = 2
 TURN_SECONDS = 0.5
+FIGURES = "tokens/s  GFLOP/s  of peak  peak MiB"
 
 
 def spec(workload: str) -> str:
@@ -93,6 +94,11 @@ class Contender:
     def flop_rate_over(self, other: "Contender", flops: float) -> float:
         """For a step of so many FLOPs, beside a contender that counts its own."""
         return self.speed_over(other) * flops / other.steps()[0]["flops"]
+
+    def figures(self, flops: float, peak: "Contender") -> str:
+        """The columns of FIGURES, for a step of so many FLOPs."""
+        rate, share = flops / self.seconds / 1e9, self.flop_rate_over(peak, flops)
+        return f"{self.tokens_per_second:8,.0f}{rate:9.0f}{share:9.2f}{self.peak_mib:10,.0f}"
 
     def speed_over(self, other: "Contender") -> float:
         """The median, over rounds, of the ratio of steps a second."""

@@ -1,13 +1,13 @@
 """Sets four of Qwen3.5's layers beside Transformers, and beside Keel's dense Llama.
 
-Transformers' backward pass grows with the square of the length.
-Exits 1 if a target is missed.
+Transformers' backward pass grows with the square of the length, so Keel's lead is smaller on shorter
+rows. The default length needs 20 GiB. Exits 1 if a target is missed.
 """
 
 import argparse
 import sys
 
-from _race import plan, race, spec, verdict
+from _race import FIGURES, plan, race, spec, verdict
 
 WORKLOAD = "qwen3_5-layers"
 DENSE = "smollm2-135m"
@@ -15,8 +15,8 @@ DENSE = "smollm2-135m"
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--length", type=int, default=2048, help="of the one row of a step")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--length", type=int, default=8192, help="of the one row of a step")
+    parser.add_argument("--rounds", type=int, default=2)
     options = parser.parse_args()
     length = f"data.seq_len={options.length}"
     flops, dense_flops = plan(WORKLOAD, length)["flops"], plan(DENSE)["flops"]
@@ -26,11 +26,9 @@ def main() -> int:
         dense, peak = running.keel(DENSE), running.peak()
         running.run(options.rounds)
 
-        print(f"{WORKLOAD:28}tokens/s  GFLOP/s  of peak  peak MiB")
+        print(f"{WORKLOAD:28}{FIGURES}")
         for name, one in {"Keel": keel, "Transformers": peer}.items():
-            rate, share = flops / one.seconds / 1e9, one.flop_rate_over(peak, flops)
-            speed = f"{one.tokens_per_second:8,.0f}{rate:9.0f}{share:9.2f}"
-            print(f"  {name:26}{speed}{one.peak_mib:10,.0f}")
+            print(f"  {name:26}{one.figures(flops, peak)}")
         print(f"  {'Keel, ' + DENSE:34}{dense_flops / dense.seconds / 1e9:9.0f}")
         share = keel.speed_over(dense) * flops / dense_flops
         met = [

@@ -8,7 +8,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from _race import WORKLOADS, plan, race, verdict
+from _race import FIGURES, WORKLOADS, plan, race, verdict
 
 MOST_MEMORY = {"llama-8m": 0.35, "smollm2-135m": 0.8}
 NEAR_GEMM_RATE = ("llama-8m", "smollm2-135m")
@@ -29,11 +29,9 @@ def measure(workload: str, options: argparse.Namespace) -> bool:
         gemm, peak = running.gemm(), running.peak()
         running.run(options.rounds)
 
-        print(f"{workload:22}tokens/s  GFLOP/s  of peak  peak MiB")
+        print(f"{workload:22}{FIGURES}")
         for name, one in ({"Keel": keel} | peers).items():
-            rate, share = flops / one.seconds / 1e9, one.flop_rate_over(peak, flops)
-            speed = f"{one.tokens_per_second:8,.0f}{rate:9.0f}{share:9.2f}"
-            print(f"  {name:20}{speed}{one.peak_mib:10,.0f}")
+            print(f"  {name:20}{one.figures(flops, peak)}")
         for name, one in {"oneDNN GEMM": gemm, "The processor's peak": peak}.items():
             own = one.steps()[0]["flops"]
             print(f"  {name:28}{own / one.seconds / 1e9:9.0f}{one.flop_rate_over(peak, own):9.2f}")
