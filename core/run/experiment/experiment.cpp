@@ -11,6 +11,7 @@
 
 #include "base/arithmetic.hpp"
 #include "base/values.hpp"
+#include "data/chat.hpp"
 #include "data/dataset.hpp"
 #include "device/runtime.hpp"
 #include "graph/model_file.hpp"
@@ -169,6 +170,7 @@ struct Experiment::Parts {
   ModelSource model;
   std::optional<RecordedBase> recorded;
   std::optional<Tokenizer> tokenizer;
+  std::optional<ChatFormat> chat_format;
   std::optional<Graph> graph;
   std::optional<Datasets> data;
   std::exception_ptr data_fault;  // met before the data was asked for
@@ -274,6 +276,13 @@ Tokenizer const& Experiment::tokenizer() const {
   if (tokenizer) return *tokenizer;
   tokenizer = choose_tokenizer(spec().data, model().folder);
   return *tokenizer;
+}
+
+ChatFormat const& Experiment::chat_format() const {
+  auto& format = parts_->chat_format;
+  auto const& data = spec().data;
+  if (!format) format.emplace(tokenizer(), data.chat_format, data.date, data.chat_template_kwargs);
+  return *format;
 }
 
 Datasets const& Experiment::data() const {

@@ -11,6 +11,7 @@
 
 namespace keel {
 
+class ChatFormat;
 class Dataset;
 class Engine;
 class TensorSource;
@@ -49,6 +50,7 @@ class Experiment {
           Purpose purpose = Purpose::train) const;
 
   Tokenizer const& tokenizer() const;
+  ChatFormat const& chat_format() const;
   Datasets const& data() const;
   /// `train.steps`, or what `train.epochs` comes to for a run that has seen `examples` in its first
   /// `done` steps.

@@ -61,7 +61,7 @@ Rollouts roll_out(Experiment const& experiment, Engine& engine, PromptRange cons
   auto const& [objective, options] = spec.objective;
   auto const& world = engine.world();
   auto const& tokenizer = experiment.tokenizer();
-  std::optional<ChatFormat> chat;
+  ChatFormat const* chat = nullptr;
   auto const settings = objective->sample(options);
   Rollouts rollouts;
   auto& groups = rollouts.groups;
@@ -79,20 +79,17 @@ Rollouts roll_out(Experiment const& experiment, Engine& engine, PromptRange cons
       groups.push_back(group_in(prompts.data.example(at), inputs));
       if (is_mine) generation.prompts.push_back({groups.back().prompt_ids, at});
     }
-    if (std::ranges::any_of(groups, is_chat))
-      chat.emplace(tokenizer, spec.data.chat_format, spec.data.date,
-                   spec.data.chat_template_kwargs);
+    if (std::ranges::any_of(groups, is_chat)) chat = &experiment.chat_format();
   });
   generation.watch = [&](std::size_t index, Completion& completion) {
     auto const& group = groups[index / settings.samples * world.size() + world.rank()];
-    if (is_chat(group) && ends_turn(completion.ids, chat.value(), tokenizer))
-      completion.finished = true;
+    if (is_chat(group) && ends_turn(completion.ids, *chat, tokenizer)) completion.finished = true;
   };
 
   auto const gathered = world.all_gather(packed_completions(generate(engine, generation)));
   std::vector<std::string_view> unread(gathered.begin(), gathered.end());
   for (std::size_t i = 0; i < groups.size(); ++i) {
-    auto const* const format = is_chat(groups[i]) ? &chat.value() : nullptr;
+    auto const* const format = is_chat(groups[i]) ? chat : nullptr;
     for (int sample = 0; sample < settings.samples; ++sample) {
       groups[i].rollouts.push_back(
           take_rollout(unread[i % unread.size()], generation.stop_tokens, format, tokenizer));
