@@ -9,7 +9,7 @@
 
 namespace keel {
 
-/// Those that this process may run on.
+/// Those that threads started from this one may run on: under OMP_PROC_BIND, only its own place.
 inline int usable_processors() {
   cpu_set_t cores;
   if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);

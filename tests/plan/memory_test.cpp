@@ -7,6 +7,7 @@
 #include "../support/temp_dir.hpp"
 #include "plan/access.hpp"
 #include "plan/rank/allocate.hpp"
+#include "plan/verify/representatives.hpp"
 #include "plan/verify/verify.hpp"
 #include "planning.hpp"
 
@@ -106,6 +107,26 @@ TEST_SUITE("plan.memory") {
       auto const summary = summarize(Compiler(experiment.job(4, {})));
       CHECK(summary.ranks.at(0).arenas.device <= summary.parameters * (4 + 4) / 2);
     }
+  }
+
+  TEST_CASE("several threads make the plans that one does, and report them in the same order") {
+    auto const setup = small_llama({"parallel.pipeline.degree=2", "parallel.tensor.degree=2",
+                                    "recompute={name: auto, budget: 1GiB}"});
+    auto const reports = [&](int threads) {
+      std::vector<std::uint64_t> seen;
+      Compiler const compiler(
+          job_of(setup, 4), [&](std::int64_t length) { seen.push_back(length); }, threads);
+      auto const note = [&](int rank, Program const& program) {
+        seen.insert(seen.end(), {static_cast<std::uint64_t>(rank), fingerprint(program),
+                                 static_cast<std::uint64_t>(program.plan().arenas.device)});
+      };
+      compiler.sketch({0, 1, 2, 3}, note);
+      compiler.verify(note);
+      return seen;
+    };
+    auto const alone = reports(1);
+    REQUIRE(alone.size() > 12);
+    CHECK(reports(4) == alone);
   }
 
   TEST_CASE("a plan's length does not depend on the number of micro-batches") {

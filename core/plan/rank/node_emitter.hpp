@@ -73,7 +73,7 @@ class NodeEmitter {
   std::vector<int> last_readers_;
   std::vector<TensorRef> refs_;
   std::vector<std::vector<Cached>> cached_;  // by node and round
-  // A pipeline has a million entries, which would leave the heap in pieces.
+  // A pipeline has an entry for each tensor and micro-batch, which would leave the heap in pieces.
   std::pmr::monotonic_buffer_resource frames_memory_;
   std::pmr::map<int, Frame> frames_{&frames_memory_};  // by micro-batch
   Frame fed_;                                          // in this segment

@@ -45,7 +45,7 @@ class Staging {
  public:
   Staging(PlanBuilder& builder, Reshard const& reshard, MeshCoord const& coord,
           Operand const& tensor, Side side, ReshardParts& known)
-      : builder_(builder), tensor_(tensor), span_(tensor.span) {
+      : builder_(builder), tensor_(tensor), side_(side), span_(tensor.span) {
     auto& parts = side == Side::sending ? known.sent : known.received;
     if (!parts) parts = parts_of(tensor, reshard, coord, side);
     parts_ = &*parts;
@@ -55,11 +55,10 @@ class Staging {
 
   Span span() const { return span_; }
   std::vector<std::int64_t> const& counts() const { return parts_->counts; }
-  void pack() { copy(true); }
-  void unpack() { copy(false); }
 
- private:
-  void copy(bool packing) {
+  /// Out of the tensor before it is sent, or into it once they are received.
+  void copy_parts() {
+    bool const packing = side_ == Side::sending;
     std::int64_t first = 0;
     for (std::size_t member = 0; member < parts_->copies.size(); ++member) {
       auto const part = subspan(span_, tensor_.ref.type.dtype, first, counts()[member]);
@@ -69,8 +68,10 @@ class Staging {
     }
   }
 
+ private:
   PlanBuilder& builder_;
   Operand const& tensor_;
+  Side side_;
   Span span_;
   Parts const* parts_ = nullptr;
 };
@@ -119,7 +120,7 @@ void emit_gather_to(int root, PlanBuilder& builder, Reshard const& reshard, Mesh
   collective.receive_counts = received.counts();
   collective.to = received.span();
   builder.add(std::move(collective));
-  received.unpack();
+  received.copy_parts();
 }
 
 void emit_scatter_from(int root, PlanBuilder& builder, Reshard const& reshard,
@@ -128,7 +129,7 @@ void emit_scatter_from(int root, PlanBuilder& builder, Reshard const& reshard,
   if (coord.coordinates[reshard.axis] == root) {
     ReshardParts parts;
     Staging sent(builder, reshard, coord, whole, Side::sending, parts);
-    sent.pack();
+    sent.copy_parts();
     collective.counts = sent.counts();
     collective.from = sent.span();
   }
@@ -172,18 +173,18 @@ void emit_reshard(PlanBuilder& builder, Reshard const& reshard, MeshCoord const&
     start(Kind::all_reduce, from.span, to.span, {count});
   } else if (have.is_partial()) {
     Staging sent(builder, reshard, coord, from, Side::sending, known);
-    sent.pack();
+    sent.copy_parts();
     start(Kind::reduce_scatter, sent.span(), to.span, sent.counts());
   } else if (!want.is_split()) {
     Staging received(builder, reshard, coord, to, Side::receiving, known);
     start(Kind::all_gather, from.span, received.span(), received.counts());
-    received.unpack();
+    received.copy_parts();
   } else {
     Staging sent(builder, reshard, coord, from, Side::sending, known);
     Staging received(builder, reshard, coord, to, Side::receiving, known);
-    sent.pack();
+    sent.copy_parts();
     start(Kind::all_to_all, sent.span(), received.span(), sent.counts(), received.counts());
-    received.unpack();
+    received.copy_parts();
   }
 }
 

@@ -23,7 +23,7 @@ constexpr std::int64_t instructions_of_a_node = 8;
 /// up.
 constexpr std::int64_t discount_of_a_budget = 3;
 
-/// A long pipeline's plan takes 100 MiB.
+/// Each is held in memory, so a host's many cores must not all make one.
 constexpr int most_plans_at_once = 8;
 
 struct OutOfWork {};
