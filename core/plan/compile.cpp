@@ -237,6 +237,11 @@ struct Compiler::Shared {
   std::vector<int> representatives;  // found when first needed
 };
 
+int plans_for_all_cores() {
+  constexpr int most = 8;  // each is held in memory
+  return std::min(usable_processors() + 1, most);
+}
+
 Compiler::Compiler(Job job, Meter meter, int plans_at_once)
     : shared_(std::make_unique<Shared>(std::move(job), std::move(meter), plans_at_once)) {}
 

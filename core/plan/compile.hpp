@@ -36,6 +36,9 @@ struct Job {
   bool fetches_logits() const;
 };
 
+/// How many plans a process that has the host to itself should make at once.
+int plans_for_all_cores();
+
 /// Plans a job for any of its ranks, sharing the work that they have in common.
 class Compiler {
  public:

@@ -72,6 +72,27 @@ TEST_SUITE("command.tune") {
     CHECK(clash.status == 2);
   }
 
+  TEST_CASE("the planned micro-batch fits the fullest rank, which need not be the first") {
+    Folder const folder;
+    auto const plan = [&](std::string const& machine, std::string const& micro_batch = "null") {
+      return folder.json({"plan", "run.yaml", "parallel.pipeline.degree=2", "model.with.vocab=8192",
+                          "train.micro_batch=" + micro_batch, "--machine", machine});
+    };
+    auto const bytes = [](Value const& planned, std::size_t stage) {
+      return planned["ranks"].items().at(stage)["device_bytes"].integer();
+    };
+    auto const roomy = plan("cpu.yaml");
+    auto const half = roomy["micro_batch"].integer() / 2;
+    auto const usable = (bytes(roomy, 1) + bytes(plan("cpu.yaml", std::to_string(half)), 1)) / 2;
+    REQUIRE(bytes(roomy, 0) < usable);
+
+    auto profile = read_file(folder.dir / "cpu.yaml");
+    std::string const memory = "79GiB";
+    profile.replace(profile.find(memory), memory.size(), std::to_string(usable * 100 / 95));
+    folder.dir.write("tight.yaml", profile);
+    CHECK(plan("tight.yaml")["micro_batch"] == Value(half));
+  }
+
   TEST_CASE("the time is for the lengths that the rows have") {
     Folder const folder;
     std::string rows;

@@ -62,6 +62,14 @@ bool has_room(PlanSummary const& summary, Job const& job,
   return !runs_here || of_all_ranks <= usable_host_memory(available_host_memory(), ranks);
 }
 
+/// Rules out most micro-batches at the cost of one plan, where a summary may take hundreds.
+bool first_rank_has_room(Compiler const& compiler, std::optional<MachineProfile> const& machine) {
+  PlanSummary alone;
+  alone.ranks.push_back(summarize(compiler.program(0), compiler.job().mesh));
+  alone.ranks.front().ranks = {0};
+  return has_room(alone, compiler.job(), machine);
+}
+
 /// With the micro-batch that the run would choose, if the spec leaves that open.
 std::pair<std::unique_ptr<Compiler>, PlanSummary> plan_to_fit(
     Experiment const& experiment, int ranks, Target const& target,
@@ -72,18 +80,26 @@ std::pair<std::unique_ptr<Compiler>, PlanSummary> plan_to_fit(
     return experiment.job(spec, ranks, target);
   };
   bool const chooses = !experiment.spec().train.micro_batch;
-  auto compiler = compile_within_budget(experiment.job(ranks, target), chooses ? resize : Resize());
+  int const at_once = plans_for_all_cores();
+  auto compiler =
+      compile_within_budget(experiment.job(ranks, target), chooses ? resize : Resize(), at_once);
+  // A job that cannot fit at all is meant for another machine, and stays as it is.
+  auto const shrink_until = [&](auto const& fits) {
+    auto const fitting = smaller_micro_batch(compiler->job(), fits, at_once);
+    if (fitting > 0) compiler = std::make_unique<Compiler>(resize(fitting), nullptr, at_once);
+    return fitting > 0;
+  };
+  auto const first_fits = [&](Compiler const& sized) {
+    return first_rank_has_room(sized, machine);
+  };
+  auto const all_fit = [&](Compiler const& sized) {
+    return has_room(summarize(sized), sized.job(), machine);
+  };
+
+  bool const may_fit = chooses && (first_fits(*compiler) || shrink_until(first_fits));
   auto summary = summarize(*compiler);
-  if (!chooses || has_room(summary, compiler->job(), machine))
-    return {std::move(compiler), std::move(summary)};
-  auto const fitting = smaller_micro_batch(compiler->job(), [&](Compiler const& smaller) {
-    return has_room(summarize(smaller), smaller.job(), machine);
-  });
-  // A job that cannot fit at all is meant for another machine.
-  if (fitting > 0) {
-    compiler = std::make_unique<Compiler>(resize(fitting));
+  if (may_fit && !has_room(summary, compiler->job(), machine) && shrink_until(all_fit))
     summary = summarize(*compiler);
-  }
   return {std::move(compiler), std::move(summary)};
 }
 

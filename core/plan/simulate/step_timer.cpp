@@ -34,11 +34,11 @@ void StepTimer::add(int rank, Program const& program) {
 }
 
 std::vector<RankTime> StepTimer::stages() {
+  auto missing = ranks_;
+  std::erase_if(missing, [&](int rank) { return trace_of_.contains(rank); });
+  compiler_.sketch(missing, [&](int rank, Program const& program) { add(rank, program); });
   std::vector<int> traces;
-  for (auto const rank : ranks_) {
-    if (!trace_of_.contains(rank)) add(rank, compiler_.program(rank));
-    traces.push_back(trace_of_.at(rank));
-  }
+  for (auto const rank : ranks_) traces.push_back(trace_of_.at(rank));
   return simulator_.time(compiler_.stage_axis(), traces);
 }
 

@@ -26,12 +26,14 @@ Job with_micro_batch(Job job, std::int64_t examples) {
 }
 
 /// 0 if not even one example fits.
-std::int64_t largest_micro_batch(Job const& job, std::function<bool(Compiler const&)> const& fits) {
+std::int64_t largest_micro_batch(Job const& job, std::function<bool(Compiler const&)> const& fits,
+                                 int plans_at_once = 1) {
   std::int64_t fitting = 0;
   for (auto too_many = job.batching.per_rank; too_many - fitting > 1;) {
     auto const middle = (fitting + too_many) / 2;
     try {
-      (fits(Compiler(with_micro_batch(job, middle))) ? fitting : too_many) = middle;
+      Compiler const smaller(with_micro_batch(job, middle), {}, plans_at_once);
+      (fits(smaller) ? fitting : too_many) = middle;
     } catch (InputError const&) {
       too_many = middle;  // over its budget, or too few micro-batches for its layout
     }
@@ -98,25 +100,30 @@ std::int64_t usable_host_memory(std::int64_t free, int ranks, double share) {
   return static_cast<std::int64_t>(share * static_cast<double>(free)) - ranks * beside_the_plan;
 }
 
-std::int64_t smaller_micro_batch(Job const& job, std::function<bool(Compiler const&)> const& fits) {
+std::int64_t smaller_micro_batch(Job const& job, std::function<bool(Compiler const&)> const& fits,
+                                 int plans_at_once) {
   if (job.batching.same_bits) return 0;  // a leaf must not follow the machine
-  auto const largest = largest_micro_batch(job, fits);
+  auto const largest = largest_micro_batch(job, fits, plans_at_once);
   if (largest == 0) return 0;
   auto const& batching = job.batching;
   auto const share = ceil_div(batching.batch, batching.all_ranks / batching.per_rank);
   return ceil_div(share, ceil_div(share, largest));
 }
 
-std::unique_ptr<Compiler> compile_within_budget(Job const& job, Resize const& resize) {
+std::unique_ptr<Compiler> compile_within_budget(Job const& job, Resize const& resize,
+                                                int plans_at_once) {
+  auto const compile = [&](Job const& sized) {
+    return std::make_unique<Compiler>(sized, nullptr, plans_at_once);
+  };
   try {
-    return std::make_unique<Compiler>(job);
+    return compile(job);
   } catch (DoesNotFit const& refusal) {
     auto const compiles = [](Compiler const&) { return true; };
     bool const resizes = resize && !job.batching.same_bits;
-    auto const fitting =
-        resizes ? smaller_micro_batch(job, compiles) : largest_micro_batch(job, compiles);
+    auto const fitting = resizes ? smaller_micro_batch(job, compiles, plans_at_once)
+                                 : largest_micro_batch(job, compiles, plans_at_once);
     if (fitting == 0) throw;
-    if (resizes) return std::make_unique<Compiler>(resize(fitting));
+    if (resizes) return compile(resize(fitting));
     throw InputError(fmt::format("{}\n{}", refusal.what(), advice(job, fitting)));
   }
 }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/ordered_jobs.hpp"
 #include "plan/packing/packing.hpp"
 #include "plan/report/allowances.hpp"
 #include "plan/simulate/machine_pace.hpp"
@@ -22,9 +21,6 @@ constexpr std::int64_t instructions_of_a_node = 8;
 /// half as long as other plans of their length. At the full price, a deep model's would be given
 /// up.
 constexpr std::int64_t discount_of_a_budget = 3;
-
-/// Each is held in memory, so a host's many cores must not all make one.
-constexpr int most_plans_at_once = 8;
 
 struct OutOfWork {};
 
@@ -74,8 +70,7 @@ std::shared_ptr<Compiler const> TrialPlanner::compile(Trial const& trial) {
     work_ += weight * instructions / discount;
     if (static_cast<double>(work_) > limit_) throw OutOfWork{};
   };
-  return std::make_shared<Compiler const>(std::move(job), meter,
-                                          std::min(usable_processors() + 1, most_plans_at_once));
+  return std::make_shared<Compiler const>(std::move(job), meter, plans_for_all_cores());
 }
 
 Trial TrialPlanner::timed(Setting const& setting) {
