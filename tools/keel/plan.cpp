@@ -83,7 +83,7 @@ std::pair<std::unique_ptr<Compiler>, PlanSummary> plan_to_fit(
   int const at_once = plans_for_all_cores();
   auto compiler =
       compile_within_budget(experiment.job(ranks, target), chooses ? resize : Resize(), at_once);
-  // A job that cannot fit at all is meant for another machine, and stays as it is.
+  // A job that cannot fit at all is meant for another machine, so that is no error.
   auto const shrink_until = [&](auto const& fits) {
     auto const fitting = smaller_micro_batch(compiler->job(), fits, at_once);
     if (fitting > 0) compiler = std::make_unique<Compiler>(resize(fitting), nullptr, at_once);
